@@ -1,0 +1,56 @@
+"""Triple-barrier labels that are the same in research and live."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from streamlabel.errors import (
+    BarError,
+    ConfigError,
+    InputError,
+    LookAheadError,
+    SignalError,
+    StaleBarError,
+    StateError,
+    StreamlabelError,
+)
+
+if TYPE_CHECKING:
+    from streamlabel.config import Config
+    from streamlabel.frames import Labeler, label
+    from streamlabel.records import Label, Window
+
+# Imported on first use, so that `--help` and the service do not wait for pandas.
+_HOMES = {
+    "Config": "config",
+    "Label": "records",
+    "Labeler": "frames",
+    "Window": "records",
+    "label": "frames",
+}
+
+__all__ = [
+    "BarError",
+    "Config",
+    "ConfigError",
+    "InputError",
+    "Label",
+    "Labeler",
+    "LookAheadError",
+    "SignalError",
+    "StaleBarError",
+    "StateError",
+    "StreamlabelError",
+    "Window",
+    "label",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'streamlabel' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"streamlabel.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

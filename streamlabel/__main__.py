@@ -1,0 +1,3 @@
+from streamlabel.cli.main import main
+
+raise SystemExit(main())

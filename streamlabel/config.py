@@ -1,0 +1,214 @@
+"""The settings that decide what a label is."""
+
+import difflib
+import math
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from streamlabel.errors import ConfigError
+from streamlabel.times import format_duration, parse_duration
+
+MAX_HORIZON_BARS = 10**12
+MAX_HORIZON = timedelta(days=36_500)
+MAX_SPAN = 10**7
+
+
+class Settings(BaseModel):
+    """A frozen group of settings whose errors name the setting at fault."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        validate_default=True,
+        hide_input_in_errors=True,
+    )
+
+    def __init__(self, /, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise ConfigError("; ".join(map(self._explain, error.errors()))) from None
+
+    @classmethod
+    def _explain(cls, fault: Any) -> str:
+        name = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "extra_forbidden":
+            near = difflib.get_close_matches(name, cls.model_fields, n=1)
+            return f"unknown setting {name!r}" + (f" (did you mean {near[0]!r}?)" if near else "")
+        cause: str = fault["msg"].removeprefix("Value error, ")
+        return f"{name}: {cause}" if name else cause
+
+
+def _duration(value: Any) -> timedelta:
+    duration = parse_duration(value) if isinstance(value, str) else value
+    if not isinstance(duration, timedelta) or not timedelta(0) < duration <= MAX_HORIZON:
+        raise ValueError("must be a duration such as '2h' or '7D', above 0 and up to 100 years")
+    return timedelta(duration.days, duration.seconds, duration.microseconds)
+
+
+def parse_horizon(value: Any) -> int | timedelta:
+    """A count of bars, or a duration. Raises ValueError."""
+    try:
+        bars = float(value)
+    except (TypeError, ValueError):
+        return _duration(value)
+    if isinstance(value, bool) or not 0 <= bars <= MAX_HORIZON_BARS or not bars.is_integer():
+        raise ValueError("must be a whole number of bars from 0 to 10**12, or a duration")
+    return int(bars)
+
+
+def _volatility(value: Any) -> str | float:
+    if value in ("ewm", "afml", "atr"):
+        return str(value)
+    try:
+        fixed = float(value)
+    except (TypeError, ValueError):
+        fixed = math.nan
+    if isinstance(value, bool) or not 0 < fixed < math.inf:
+        raise ValueError("must be 'ewm', 'afml', 'atr' or a number above 0")
+    return fixed
+
+
+_as_written = PlainSerializer(
+    lambda value: format_duration(value) if isinstance(value, timedelta) else value,
+    when_used="json",
+)
+Duration = Annotated[timedelta, PlainValidator(_duration), _as_written]
+Horizon = Annotated[int | timedelta, PlainValidator(parse_horizon), _as_written]
+Volatility = Annotated[
+    Literal["ewm", "afml", "atr"] | float, PlainValidator(_volatility), _as_written
+]
+
+
+class Config(Settings):
+    """The labelling rules. The same names serve as keywords, TOML keys and flags."""
+
+    name: str = Field(
+        default="default",
+        pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$",
+        description="names these settings in topics and label ids",
+    )
+    profit: float = Field(default=2, ge=0, description="profit barrier in volatilities; 0 is off")
+    stop: float = Field(default=2, ge=0, description="stop barrier in volatilities; 0 is off")
+    horizon: Horizon = Field(
+        default=10, description="bars after entry, or a duration such as 2h or 7D; 0 is off"
+    )
+    volatility: Volatility = Field(default="ewm", description="ewm, afml, atr or a fixed number")
+    span: float | None = Field(
+        default=20, ge=1, le=MAX_SPAN, description="EWM span, or the ATR's window"
+    )
+    halflife: float | None = Field(
+        default=None, ge=0.1, le=MAX_SPAN, description="EWM half-life in bars, instead of span"
+    )
+    min_periods: int | None = Field(
+        default=None,
+        ge=2,
+        le=MAX_HORIZON_BARS,
+        description="returns seen before ewm or afml opens a window; the span if not given",
+    )
+    min_volatility: float = Field(default=1e-9, ge=0, description="no window opens at or below it")
+    returns: Literal["simple", "log", "difference"] = Field(
+        default="simple", description="how a move is measured; difference allows prices below 0"
+    )
+    touch: Literal["high_low", "close"] = Field(
+        default="high_low", description="which prices can touch a barrier"
+    )
+    tie: Literal["stop", "profit"] = Field(
+        default="stop", description="who wins when one bar reaches both barriers"
+    )
+    timeout: Literal["zero", "sign"] = Field(
+        default="zero", description="the label at the vertical barrier"
+    )
+    threshold: float = Field(
+        default=0, ge=0, description="a timeout is labelled by its sign only beyond this return"
+    )
+    events: Literal["every_bar", "cusum", "signal"] = Field(
+        default="every_bar", description="which bars open a window"
+    )
+    cusum: float = Field(default=2, gt=0, description="the CUSUM threshold in volatilities")
+    cost: float = Field(default=0, ge=0, description="round-trip cost as a return, for meta")
+    weights: bool = Field(default=False, description="add uniqueness and attribution")
+    max_idle: Duration | None = Field(
+        default=None, description="after a longer pause a symbol is censored and starts afresh"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_implied(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("halflife") is not None:
+            given = {"span": None, **given}
+        if isinstance(given, dict) and given.get("threshold") not in (None, 0, "0"):
+            given = {"timeout": "sign", **given}
+        return given
+
+    @model_validator(mode="after")
+    def _refuse_impossible(self) -> Self:
+        if not (self.profit or self.stop or self.horizon):
+            raise ValueError("profit, stop and horizon are all 0, so no window could ever end")
+        if (self.span is None) == (self.halflife is None):
+            raise ValueError("give either span or halflife")
+        if self.volatility == "atr" and (self.span is None or self.span % 1):
+            raise ValueError("span: the ATR needs a whole number of bars, and takes no halflife")
+        if self.volatility in ("ewm", "afml") and self.span == 1:
+            raise ValueError("span: must be above 1, since one return has no deviation")
+        if isinstance(self.volatility, float) and self.volatility <= self.min_volatility:
+            raise ValueError("volatility: at or below min_volatility no window could ever open")
+        if self.threshold and self.timeout != "sign":
+            raise ValueError("threshold: applies only with timeout = 'sign'")
+        return self
+
+    @property
+    def alpha(self) -> float:
+        """The EWM's weight on the newest return, by pandas' own arithmetic."""
+        if self.span is not None:
+            return 1 / (1 + (self.span - 1) / 2)
+        assert self.halflife is not None
+        return 1 / (1 + (1 / (1 - math.exp(math.log(0.5) / self.halflife)) - 1))
+
+    @property
+    def warmup(self) -> int:
+        """`min_periods` with its default filled in. A half-life counts as its equivalent span."""
+        return self.min_periods or max(2, math.ceil(self.span or 2 / self.alpha - 1))
+
+    @classmethod
+    def layered(cls, *layers: dict[str, Any]) -> Self:
+        """Settings from several sources, of which a later one wins."""
+        merged: dict[str, Any] = {}
+        for layer in layers:
+            if layer.get("span") is not None or layer.get("halflife") is not None:
+                merged.pop("span", None)
+                merged.pop("halflife", None)
+            merged.update(layer)
+        return cls(**merged)
+
+    def replace(self, **settings: Any) -> Self:
+        """A copy with these settings changed."""
+        return self.layered(self.model_dump(exclude_defaults=True), settings)
+
+    def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
+        """Each setting that differs, with its value here and in `other`."""
+        ours, theirs = self.model_dump(mode="json"), other.model_dump(mode="json")
+        return {key: (ours[key], theirs[key]) for key in ours if ours[key] != theirs[key]}
+
+
+_DEFAULTS = Config()
+
+
+def resolve(config: Config | None, settings: dict[str, Any]) -> Config:
+    """The rules for a call that takes a `Config`, keywords, or both. Keywords win."""
+    if config is None:
+        return Config(**settings) if settings else _DEFAULTS
+    if not isinstance(config, Config):
+        raise ConfigError(f"config must be a streamlabel.Config, not {type(config).__name__}")
+    return config.replace(**settings) if settings else config

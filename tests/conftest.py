@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def market_data():
+    """The folder of real vendor files, which the project may not ship."""
+    folder = os.environ.get("STREAMLABEL_TEST_DATA")
+    if not folder:
+        pytest.skip("set STREAMLABEL_TEST_DATA to the folder of real market data")
+    return Path(folder)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("STREAMLABEL_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+    return report
