@@ -1,0 +1,1 @@
+"""The compiled rules and the engine that owns their state. No clock, I/O, asyncio or pandas."""

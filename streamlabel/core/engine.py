@@ -1,0 +1,212 @@
+"""The streaming labeler: it feeds the kernel one bar or signal at a time."""
+
+import struct
+from collections.abc import Callable
+from datetime import timedelta
+from math import nan
+from typing import Any, cast
+
+import numpy as np
+
+from streamlabel.config import Config, resolve
+from streamlabel.core import admission, checks, layout, one_bar
+from streamlabel.core.features import LATEST_BAR, freeze, hand_back
+from streamlabel.core.jit import without_dispatch
+from streamlabel.core.layout import MISSING
+from streamlabel.core.symbols import Symbols
+from streamlabel.core.workspace import CAPACITY, OPEN_COUNT, OPENED, Workspace, encode_rules
+from streamlabel.errors import BarError, LookAheadError, SignalError
+from streamlabel.records import (
+    OUTCOMES,
+    WEIGHT_COLUMNS,
+    CensorReason,
+    Features,
+    Label,
+    Window,
+)
+from streamlabel.times import MAX_STAMP, format_stamp, to_nanoseconds
+
+REASONS: dict[int, CensorReason] = {layout.GAP: "gap", layout.IDLE: "idle"}
+_KINDS = (*OUTCOMES, *REASONS.values())
+_ROW_FIELDS = Label.__struct_fields__[1:-1]
+_ROW = struct.Struct("<qqqqqddqddddd?7xq?7xqdd")
+_WITHOUT_WEIGHTS = struct.Struct(_ROW.format[:-2])
+_STEP = "i8(i8, i8, i8, i8, f8, f8, f8, f8, f8, f8, f8, f8, i8)"
+
+
+class Engine(Symbols):
+    """Labels bars as they arrive. Use it from one thread at a time."""
+
+    def __init__(self, config: Config | None = None, **settings: Any) -> None:
+        super().__init__(resolve(config, settings))
+        #: Called with the windows that a bar has censored, after missing bars or a long pause.
+        self.on_censored: Callable[[list[Window]], object] | None = None
+        self._work = Workspace()
+        self._work_address = self._work.address
+        self._work.set_rules(encode_rules(self._config))
+        self._step = without_dispatch(one_bar.step, _STEP)
+        self._read_row = (_ROW if self._config.weights else _WITHOUT_WEIGHTS).unpack_from
+        self._make_output(64)
+
+    @property
+    def open_count(self) -> int:
+        """How many windows are open, over all symbols."""
+        return self._work.job[OPEN_COUNT] + self._other_open
+
+    def update(
+        self,
+        symbol: str,
+        time: Any,
+        close: float,
+        open: float | None = None,
+        high: float | None = None,
+        low: float | None = None,
+        volume: float | None = None,
+        seq: int | None = None,
+        split: float | None = None,
+        dividend: float | None = None,
+        side: int | None = None,
+        features: Features | None = None,
+        opens: bool = True,
+    ) -> list[Label]:
+        """Take a finished bar, and return the labels that it resolved, oldest first.
+
+        `time` is integer nanoseconds, a datetime or ISO 8601 text. A repeat of the last bar changes
+        nothing; nor does a bar that raises `BarError`. With `opens=False` the bar opens no window.
+        """
+        if type(time) is not int or not -MAX_STAMP <= time <= MAX_STAMP:
+            time = to_nanoseconds(time)
+        if features is not None:
+            features = freeze(features)
+        if open != open or high != high or low != low:
+            raise checks.refusal(admission.NOT_FINITE, symbol, format_stamp(time))
+        state = self._addresses.get(symbol) or self._admit(symbol, time)
+        try:
+            count = self._step(
+                self._work_address,
+                state,
+                time,
+                MISSING if seq is None else seq,
+                close,
+                nan if open is None else open,
+                nan if high is None else high,
+                nan if low is None else low,
+                nan if volume is None else volume,
+                nan if split is None else split,
+                nan if dividend is None else dividend,
+                nan if side is None else side,
+                opens,
+            )
+        except (TypeError, ValueError, OverflowError):
+            self._drop_if_empty(symbol)
+            raise BarError(
+                f"the bar of {symbol!r:.80} at {format_stamp(time)} is refused: "
+                "its values must be numbers, and seq a 64-bit integer"
+            ) from None
+        if count == one_bar.NEEDS_ROOM:
+            self._make_output(2 * int(self._states[symbol]["live"]))
+            bar = open, high, low, volume, seq, split, dividend, side, features, opens
+            return self.update(symbol, time, close, *bar)
+        if count < 0:
+            return self._not_taken(symbol, time, -count)
+
+        labels = []
+        for row in range(count % one_bar.SOME_CENSORED):
+            label = Label(symbol, *self._read_row(self._output, row * _ROW.size))
+            label.outcome = _KINDS[label.outcome]  # type: ignore[call-overload]
+            labels.append(label)
+        if features is not None or self._frozen:
+            self._pass_features(symbol, time, labels, features)
+        if count >= one_bar.SOME_CENSORED:
+            self._report_censored([_as_censored(label) for label in labels])
+            return []
+        return labels
+
+    def signal(
+        self,
+        symbol: str,
+        time: Any,
+        side: int,
+        *,
+        profit: float | None = None,
+        stop: float | None = None,
+        horizon: int | str | timedelta | None = None,
+        features: Features | None = None,
+    ) -> Window | None:
+        """Open a window on the symbol's latest bar, whose stamp `time` must be.
+
+        Returns None, and opens nothing, for a repeated signal or while volatility warms up.
+        """
+        if self._config.events != "signal":
+            raise SignalError('signals need the setting events = "signal"')
+        if side not in (1, -1):
+            raise SignalError(f"a signal's side must be +1 or -1, not {side!r:.40}")
+        stamp, position = to_nanoseconds(time), self.position(symbol)
+        subject = f"the signal for {symbol!r:.80} at {format_stamp(stamp)}"
+        if position is None or stamp > position.time:
+            raise SignalError(f"{subject} is refused: that bar has not arrived")
+        if stamp < position.time:
+            latest = format_stamp(position.time)
+            raise LookAheadError(f"{subject} is look-ahead: the bar of {latest} came before it")
+        own = checks.signal_words(self._config, profit, stop, horizon)
+        frozen = None if features is None else freeze(features)
+        state = self._addresses[symbol]
+        result = one_bar.open_on_signal(self._work_address, state, float(side), *own)
+        if result == one_bar.OTHER_SIGNAL:
+            raise SignalError(f"{subject} is refused: that bar already has another signal")
+        if result != one_bar.OPENED:
+            return None
+        window = self._as_windows(symbol, self._work.fresh_window())[0]
+        if frozen is not None or symbol in self._frozen:
+            held = self._frozen.setdefault(symbol, {})
+            if LATEST_BAR in held:
+                frozen = {**held.pop(LATEST_BAR), **(frozen or {})}
+            if frozen is not None:
+                held[stamp, window.nth], window.features = frozen, freeze(frozen)
+        return window
+
+    def _admit(self, symbol: str, time: int) -> int:
+        if not isinstance(symbol, str):
+            raise BarError(f"a symbol must be text, not {symbol!r:.40}")
+        checks.check_first_stamp(self._config, time)
+        return self._add(symbol)
+
+    def _drop_if_empty(self, symbol: str) -> None:
+        if not self._states[symbol]["bars"]:
+            self._remove(symbol)
+
+    def _not_taken(self, symbol: str, time: int, verdict: int) -> list[Label]:
+        if verdict == admission.REPEAT:
+            return []
+        self._drop_if_empty(symbol)
+        raise checks.refusal(verdict, symbol, format_stamp(time))
+
+    def _pass_features(
+        self, symbol: str, time: int, labels: list[Label], features: Features | None
+    ) -> None:
+        held = self._frozen.setdefault(symbol, {})
+        hand_back(held, labels)
+        held.pop(LATEST_BAR, None)
+        if features is not None and (nth := self._work.job[OPENED]) >= 0:
+            held[time, nth] = features
+        elif features is not None and self._config.events == "signal":
+            held[LATEST_BAR] = features
+
+    def _report_censored(self, windows: list[Window]) -> None:
+        if self.on_censored is not None:
+            self.on_censored(windows)
+        else:
+            checks.report_unwatched(len(windows))
+
+    def _make_output(self, rows: int) -> None:
+        table = np.zeros((rows, len(_ROW_FIELDS)), np.int64)
+        wanted = (n for n in _ROW_FIELDS if self._config.weights or n not in WEIGHT_COLUMNS)
+        self._output = table.data
+        self._work.write_to({name: table[:, index] for index, name in enumerate(wanted)})
+        self._work.job[CAPACITY] = rows
+
+
+def _as_censored(row: Label) -> Window:
+    place = row.symbol, row.start, row.bars - 1, row.side
+    prices = row.entry, row.upper, row.lower, row.volatility
+    return Window(*place, *prices, row.nth, row.features, cast(CensorReason, row.outcome))

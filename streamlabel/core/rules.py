@@ -1,0 +1,147 @@
+"""The labelling rules: where a window opens, where its barriers stand, and what ends it how.
+
+They are written here once. `search` and `book` only find the bar at which to apply them.
+"""
+
+import math
+
+import numpy as np
+
+from streamlabel.core.arithmetic import change, larger, moved, smaller
+from streamlabel.core.jit import inlined, routine
+from streamlabel.core.layout import CUSUM, EVERY_BAR, MISSING, NEVER, PROFIT, STOP, TIMEOUT
+from streamlabel.core.memory import Record
+
+
+@inlined
+def touches(top: float, bottom: float, upper: float, lower: float) -> bool:
+    """Whether a range of prices reaches a barrier. One that is off is NaN, and out of reach."""
+    return (top >= upper) | (bottom <= lower)
+
+
+@inlined
+def expires(number: int, time: int, last_bar: int, last_time: int) -> bool:
+    return (number >= last_bar) | (time >= last_time)
+
+
+@routine
+def complete_bars(rules: Record, bars: Record, count: int, previous: float) -> None:
+    """Fill in each bar's open, range and return. `previous` is the close before, or NaN."""
+    returns = rules.returns
+    bars.change[0] = previous
+    for i in range(1, count):
+        bars.change[i] = bars.close[i - 1]
+    for i in range(count):
+        close, given, before = bars.close[i], bars.open[i], bars.change[i]
+        top = larger(bars.high[i], larger(bars.low[i], larger(given, close)))
+        bottom = smaller(bars.low[i], smaller(bars.high[i], smaller(given, close)))
+        bars.first[i] = given if given == given else smaller(larger(before, bottom), top)
+        bars.top[i], bars.bottom[i] = top, bottom
+    for i in range(count):
+        bars.change[i] = change(returns, bars.change[i], bars.close[i])
+
+
+@routine
+def keep_closes_only(bars: Record, count: int) -> None:
+    for i in range(count):
+        bars.first[i] = bars.top[i] = bars.bottom[i] = bars.close[i]
+
+
+@routine
+def choose_events(rules: Record, state: Record, bars: Record, count: int, fresh: Record) -> int:
+    """List in `fresh.opened` the bars that open a window, and return how many do."""
+    events, floor = rules.events, rules.min_volatility
+    found = 0
+    if events == CUSUM:
+        rise, fall, multiple = state.rise, state.fall, rules.cusum
+        for i in range(count):
+            step, volatility = bars.change[i], bars.volatility[i]
+            if volatility > floor and step == step:
+                rise, fall = larger(rise + step, 0.0), smaller(fall + step, 0.0)
+                down = fall < -multiple * volatility
+                up = (rise > multiple * volatility) & (not down)
+                rise, fall = 0.0 if up else rise, 0.0 if down else fall
+                fresh.opened[np.uint64(found)] = i
+                found += up | down
+        state.rise, state.fall = rise, fall
+        return found
+    for i in range(count):
+        fresh.opened[np.uint64(found)] = i
+        found += (bars.volatility[i] > floor) & ((events == EVERY_BAR) | (abs(bars.side[i]) == 1))
+    return found
+
+
+@routine
+def open_windows(rules: Record, bars: Record, first_number: int, fresh: Record, count: int) -> None:
+    """Set up a window at the close of each bar in `fresh.opened`."""
+    for k in range(count):
+        i = np.uint64(fresh.opened[k])
+        number, start = first_number + fresh.opened[k], bars.time[i]
+        fresh.number[k], fresh.start[k], fresh.nth[k] = number, start, bars.nth[i]
+        fresh.entry[k], fresh.volatility[k] = bars.close[i], bars.volatility[i]
+        fresh.side[k] = -1 if bars.side[i] < 0 else 1
+        fresh.profit[k] = bars.profit[i] if bars.profit[i] >= 0 else rules.profit
+        fresh.stop[k] = bars.stop[i] if bars.stop[i] >= 0 else rules.stop
+        own = bars.horizon_bars[i] != MISSING
+        length = bars.horizon_bars[i] if own else rules.horizon_bars
+        duration = bars.horizon_time[i] if own else rules.horizon_time
+        fresh.last_bar[k] = number + length if length else NEVER
+        fresh.last_time[k] = min(start, NEVER - duration) + duration if duration else NEVER
+    returns = rules.returns
+    for k in range(count):
+        entry, volatility, long = fresh.entry[k], fresh.volatility[k], fresh.side[k] > 0
+        above = fresh.profit[k] if long else fresh.stop[k]
+        below = fresh.stop[k] if long else fresh.profit[k]
+        upper = moved(returns, entry, above * volatility)
+        lower = moved(returns, entry, -below * volatility)
+        fresh.upper[k] = upper if above > 0 else math.nan
+        fresh.lower[k] = lower if below > 0 else math.nan
+
+
+@routine
+def settle(
+    rules: Record, bars: Record, first_number: int, windows: Record, count: int, returns_too: bool
+) -> None:
+    """Label each window by the bar `windows.at`, the first that touches it or expires it."""
+    for k in range(count):
+        i = np.uint64(windows.at[k])
+        windows.first[k], windows.top[k] = bars.first[i], bars.top[i]
+        windows.bottom[k] = bars.bottom[i]
+    tie_is_profit = rules.tie_is_profit != 0
+    for k in range(count):
+        first, upper, lower = windows.first[k], windows.upper[k], windows.lower[k]
+        long = windows.side[k] > 0
+        gapped = touches(first, first, upper, lower)
+        top = first if gapped else windows.top[k]
+        bottom = first if gapped else windows.bottom[k]
+        up, down = touches(top, bottom, upper, math.nan), touches(top, bottom, math.nan, lower)
+        upward = up & ((not down) | (long == tie_is_profit))
+        touched, profit = up | down, upward == long
+        windows.outcome[k] = (PROFIT if profit else STOP) if touched else TIMEOUT
+        windows.label[k] = (1 if profit else -1) if touched else 0
+        windows.ambiguous[k], windows.gapped[k] = up & down, gapped
+        windows.exit[k] = first if gapped else (upper if upward else lower)
+    if returns_too or rules.timeout_is_sign:
+        _measure(rules, bars, first_number, windows, count)
+
+
+@routine
+def _measure(rules: Record, bars: Record, first_number: int, windows: Record, count: int) -> None:
+    for k in range(count):
+        i = np.uint64(windows.at[k])
+        windows.close[k], windows.end[k] = bars.close[i], bars.time[i]
+    returns, cost = rules.returns, rules.cost
+    threshold = rules.threshold if rules.timeout_is_sign else math.inf
+    for k in range(count):
+        timed_out = windows.outcome[k] == TIMEOUT
+        price = windows.close[k] if timed_out else windows.exit[k]
+        ret = change(returns, windows.entry[k], price) * windows.side[k] + 0.0  # never -0.0
+        toward = windows.profit[k] if ret > 0 else windows.stop[k]
+        multiple = toward if toward > 0 else windows.profit[k] + windows.stop[k]
+        # With both barriers off the quotient is infinite, and the bounds make it the sign.
+        score = smaller(larger(ret / (multiple * windows.volatility[k]), -1.0), 1.0)
+        sign = np.int64(ret > threshold) - np.int64(ret < -threshold)
+        windows.score[k] = (score if ret != 0 else 0.0) if timed_out else float(windows.label[k])
+        windows.label[k] = sign if timed_out else windows.label[k]
+        windows.exit[k], windows.ret[k], windows.meta[k] = price, ret, ret > cost
+        windows.bars[k] = first_number + windows.at[k] - windows.number[k]

@@ -1,0 +1,77 @@
+"""Finds where windows end within the tile in which they opened.
+
+A table holds the highest and lowest price of every run of 1, 2, 4, ... bars. Each window skips the
+longest run that does not touch it, then the next shorter, and so on. That takes log2(horizon) steps
+whatever the prices do, and has no branch to mispredict.
+"""
+
+import numpy as np
+
+from streamlabel.core.arithmetic import larger, smaller
+from streamlabel.core.jit import inlined, routine
+from streamlabel.core.layout import NEVER
+from streamlabel.core.memory import Record
+from streamlabel.core.rules import expires, touches
+
+
+@routine
+def find_ends(work: Record, first_number: int, count: int, windows: int) -> None:
+    """Set `fresh.at` to the bar that ends each window, or to `count` if none here does."""
+    fresh = work.fresh
+    reach = _find_limits(work.bars, first_number, count, fresh, windows)
+    levels = 0
+    while reach >> levels:
+        levels += 1
+    _tabulate(work, count, levels)
+    for k in range(windows):
+        fresh.at[k] = fresh.opened[k] + 1
+    for level in range(levels - 1, -1, -1):
+        highest, lowest = work.highest[level], work.lowest[level]
+        for k in range(windows):
+            at = fresh.at[k]
+            i = np.uint64(at)
+            touched = touches(highest[i], lowest[i], fresh.upper[k], fresh.lower[k])
+            fresh.at[k] = min(at + (np.int64(not touched) << level), fresh.limit[k])
+
+
+@inlined
+def _find_limits(bars: Record, first_number: int, count: int, fresh: Record, windows: int) -> int:
+    """Set `fresh.limit` to each window's vertical barrier. Returns the most bars to skip."""
+    timed = False
+    for k in range(windows):
+        fresh.limit[k] = min(fresh.last_bar[k] - first_number, count)
+        timed |= fresh.last_time[k] != NEVER
+    if timed:
+        limit = 0
+        for k in range(windows):
+            if fresh.last_time[k] == NEVER:
+                continue
+            # Deadlines rise with their windows, unless signals bring their own.
+            while limit > 0 and expires(0, bars.time[limit - 1], NEVER, fresh.last_time[k]):
+                limit -= 1
+            while limit < count and not expires(0, bars.time[limit], NEVER, fresh.last_time[k]):
+                limit += 1
+            fresh.limit[k] = limit
+    reach = 0
+    for k in range(windows):
+        reach = max(reach, fresh.limit[k] - fresh.opened[k] - 1)
+    return reach
+
+
+@inlined
+def _tabulate(work: Record, count: int, levels: int) -> None:
+    for level in range(levels):
+        highest, lowest = work.highest[level], work.lowest[level]
+        if level == 0:
+            for i in range(count):
+                highest[i], lowest[i] = work.bars.top[i], work.bars.bottom[i]
+            continue
+        half = 1 << (level - 1)
+        above, below = work.highest[level - 1], work.lowest[level - 1]
+        above_next, below_next = above[half:], below[half:]
+        for i in range(count - half):
+            highest[i] = larger(above[i], above_next[i])
+        for i in range(count - half):
+            lowest[i] = smaller(below[i], below_next[i])
+        for i in range(max(count - half, 0), count):
+            highest[i], lowest[i] = above[i], below[i]
