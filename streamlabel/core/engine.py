@@ -31,7 +31,7 @@ _KINDS = (*OUTCOMES, *REASONS.values())
 _ROW_FIELDS = Label.__struct_fields__[1:-1]
 _ROW = struct.Struct("<qqqqqddqddddd?7xq?7xqdd")
 _WITHOUT_WEIGHTS = struct.Struct(_ROW.format[:-2])
-_STEP = "i8(i8, i8, i8, i8, f8, f8, f8, f8, f8, f8, f8, f8, i8)"
+_STEP = "i8(i8, i8, i8, i8, f8, f8, f8, f8, f8, f8, f8, f8, i8, i8)"
 
 
 class Engine(Symbols):
@@ -68,11 +68,13 @@ class Engine(Symbols):
         side: int | None = None,
         features: Features | None = None,
         opens: bool = True,
+        same_stamp: bool = False,
     ) -> list[Label]:
         """Take a finished bar, and return the labels that it resolved, oldest first.
 
         `time` is integer nanoseconds, a datetime or ISO 8601 text. A repeat of the last bar changes
         nothing; nor does a bar that raises `BarError`. With `opens=False` the bar opens no window.
+        With `same_stamp=True` it may share the last bar's stamp and have no `seq`, as in a table.
         """
         if type(time) is not int or not -MAX_STAMP <= time <= MAX_STAMP:
             time = to_nanoseconds(time)
@@ -96,6 +98,7 @@ class Engine(Symbols):
                 nan if dividend is None else dividend,
                 nan if side is None else side,
                 opens,
+                same_stamp,
             )
         except (TypeError, ValueError, OverflowError):
             self._drop_if_empty(symbol)
@@ -105,7 +108,7 @@ class Engine(Symbols):
             ) from None
         if count == one_bar.NEEDS_ROOM:
             self._make_output(2 * int(self._states[symbol]["live"]))
-            bar = open, high, low, volume, seq, split, dividend, side, features, opens
+            bar = open, high, low, volume, seq, split, dividend, side, features, opens, same_stamp
             return self.update(symbol, time, close, *bar)
         if count < 0:
             return self._not_taken(symbol, time, -count)

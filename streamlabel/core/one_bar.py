@@ -38,6 +38,7 @@ def step(
     dividend: float,
     side: float,
     opens: int,
+    same_stamp: int,
 ) -> int:
     """Take one bar. Returns how many rows it wrote, or minus the verdict that kept it out.
 
@@ -50,7 +51,7 @@ def step(
     bars.split[0], bars.dividend[0], bars.side[0] = split, dividend, side
     bars.profit[0] = bars.stop[0] = math.nan
     bars.horizon_bars[0] = MISSING
-    fault = verdict(work.rules, state, bars, 0, False)
+    fault = verdict(work.rules, state, bars, 0, same_stamp != 0)
     if fault != ACCEPTED:
         return -fault
     carried: int = state.live
