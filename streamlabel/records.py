@@ -41,7 +41,7 @@ class Label(Struct, gc=False):
     meta: int
     #: The resolving bar opened at or beyond the barrier.
     gapped: bool
-    #: How many earlier bars of the symbol share the stamp `start`.
+    #: How many earlier windows of the symbol share the stamp `start`.
     nth: int = 0
     uniqueness: float | None = None
     attribution: float | None = None

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamlabel.core.jit import inlined, routine
-from streamlabel.core.layout import COLUMN, DIFFERENCE, LAST_WORDS, MISSING
+from streamlabel.core.layout import BAR_WORDS, COLUMN, DIFFERENCE, MISSING
 from streamlabel.core.memory import Record, words_of
 
 # Within these, no return or squared return overflows.
@@ -59,6 +59,24 @@ def _same(a: float, b: float) -> bool:
 
 
 @inlined
+def _repeats(last: Record, bars: Record, i: int) -> bool:
+    return bool(
+        bars.close[i] == last.close
+        and _same(bars.open[i], last.open)
+        and _same(bars.high[i], last.high)
+        and _same(bars.low[i], last.low)
+        and _same(bars.volume[i], last.volume)
+        and _same(bars.split[i], last.split)
+        and _same(bars.dividend[i], last.dividend)
+        and _same(bars.side[i], last.side)
+        and _same(bars.profit[i], last.profit)
+        and _same(bars.stop[i], last.stop)
+        and bars.horizon_bars[i] == last.horizon_bars
+        and bars.horizon_time[i] == last.horizon_time
+    )
+
+
+@inlined
 def close_after_action(close: float, split: float, dividend: float) -> float:
     """A price from before a split and dividend, as it would stand after them."""
     return close / (split if split == split else 1.0) - (dividend if dividend > 0 else 0.0)
@@ -75,13 +93,7 @@ def verdict(rules: Record, last: Record, bars: Record, i: int, may_share_stamp: 
     if time < last.time or (time == last.time and counted and seq < last.seq):
         return OLDER
     if time == last.time and not (counted and seq > last.seq):
-        if (
-            bars.close[i] == last.close
-            and _same(bars.open[i], last.open)
-            and _same(bars.high[i], last.high)
-            and _same(bars.low[i], last.low)
-            and _same(bars.volume[i], last.volume)
-        ):
+        if _repeats(last, bars, i):
             return REPEAT
         if counted or not may_share_stamp:
             return CONFLICT
@@ -105,5 +117,5 @@ def all_plain(rules: Record, last: Record, bars: Record, count: int) -> bool:
 def remember(last: Record, bars: Record, i: int) -> None:
     """Make bar `i` the one that the next is judged against."""
     kept, given = words_of(last), words_of(bars)
-    for field in range(LAST_WORDS):
+    for field in range(BAR_WORDS):
         kept[field] = given[field * COLUMN + i]

@@ -138,7 +138,8 @@ class Engine(Symbols):
     ) -> Window | None:
         """Open a window on the symbol's latest bar, whose stamp `time` must be.
 
-        Returns None, and opens nothing, for a repeated signal or while volatility warms up.
+        A bar may have several signals. One that repeats another's side, widths and horizon opens
+        nothing and returns None, as does any while volatility warms up.
         """
         if self._config.events != "signal":
             raise SignalError('signals need the setting events = "signal"')
@@ -155,15 +156,16 @@ class Engine(Symbols):
         frozen = None if features is None else freeze(features)
         state = self._addresses[symbol]
         result = one_bar.open_on_signal(self._work_address, state, float(side), *own)
-        if result == one_bar.OTHER_SIGNAL:
-            raise SignalError(f"{subject} is refused: that bar already has another signal")
+        if result == one_bar.TOO_MANY:
+            limit = one_bar.MAX_SIGNALS_PER_BAR
+            raise SignalError(f"{subject} is refused: a bar takes at most {limit} signals")
         if result != one_bar.OPENED:
             return None
         window = self._as_windows(symbol, self._work.fresh_window())[0]
         if frozen is not None or symbol in self._frozen:
             held = self._frozen.setdefault(symbol, {})
             if LATEST_BAR in held:
-                frozen = {**held.pop(LATEST_BAR), **(frozen or {})}
+                frozen = {**freeze(held[LATEST_BAR]), **(frozen or {})}
             if frozen is not None:
                 held[stamp, window.nth], window.features = frozen, freeze(frozen)
         return window
@@ -192,7 +194,7 @@ class Engine(Symbols):
         held.pop(LATEST_BAR, None)
         if features is not None and (nth := self._work.job[OPENED]) >= 0:
             held[time, nth] = features
-        elif features is not None and self._config.events == "signal":
+        if features is not None and self._config.events == "signal":
             held[LATEST_BAR] = features
 
     def _report_censored(self, windows: list[Window]) -> None:

@@ -27,6 +27,7 @@ from streamlabel.core.rules import (
     keep_closes_only,
     open_windows,
     settle,
+    tell_apart,
 )
 from streamlabel.core.search import find_ends
 
@@ -58,11 +59,11 @@ def advance(work: Record, state: Record, count: int, opens: bool) -> None:
     complete_bars(rules, bars, count, state.close if state.bars else math.nan)
     volatility.estimate(rules, state, bars, count)
     windows = choose_events(rules, state, bars, count, fresh)
+    tell_apart(state, bars, fresh, windows)
     if not opens:
         windows = 0
     if rules.close_only:
         keep_closes_only(bars, count)
-    _count_shared_stamps(state, bars, count)
 
     carried = state.live
     ended = book.take_ended(state, bars, count)
@@ -83,19 +84,6 @@ def advance(work: Record, state: Record, count: int, opens: bool) -> None:
     job.open_count += state.live
     state.bars += count
     remember(state, bars, count - 1)
-
-
-@inlined
-def _count_shared_stamps(state: Record, bars: Record, count: int) -> None:
-    bars.nth[0] = state.nth + 1 if state.bars and bars.time[0] == state.time else 0
-    shared = False
-    for i in range(1, count):
-        bars.nth[i] = 0
-        shared |= bars.time[i] == bars.time[i - 1]
-    if shared:
-        for i in range(1, count):
-            bars.nth[i] = bars.nth[i - 1] + 1 if bars.time[i] == bars.time[i - 1] else 0
-    state.nth = bars.nth[count - 1]
 
 
 @inlined

@@ -52,12 +52,13 @@ _BAR = [
 ]
 BAR_FIELDS = tuple(name for name, _ in _BAR)
 BAR_WORDS = len(_BAR)
+FIRST_FLOAT, AFTER_FLOATS = BAR_FIELDS.index("close"), BAR_FIELDS.index("horizon_bars")
 
 #: Up to TILE bars as given, then what the kernel derives from each. `first`, `top` and `bottom`
 #: are the open, high and low that can touch a barrier. The totals are those of `weights`.
 BARS = _record(
     _columns(_BAR)
-    + _columns(_words("nth ending", "first top bottom change volatility"))
+    + _columns(_words("ending", "first top bottom change volatility"))
     + _columns(_words(floats="share share_rest gain gain_rest"))
 )
 
@@ -91,16 +92,13 @@ WINDOWS = _record(
 PAST = _record(_words("time", "value"))
 PAST_BYTES = PAST.itemsize
 
-# The latest bar as it was given comes first.
-_LAST = _words("time seq", "close open high low volume")
-LAST_WORDS = len(_LAST)
-_KEPT_STATE = _LAST + _words(
-    "bars nth returns_seen live remembered",
+# The latest bar as it was given comes first. `sharing_start` windows have the stamp `newest_start`.
+_KEPT_STATE = _BAR + _words(
+    "bars newest_start sharing_start returns_seen live remembered",
     "volatility mean spread weight weight_squares range_sum range_rest rise fall "
     "share share_rest gain gain_rest",
 )
 KEPT_STATE = _record(_KEPT_STATE)
-KEPT_STATE_WORDS = len(_KEPT_STATE)
 KEPT_STATE_BYTES = KEPT_STATE.itemsize
 
 #: One symbol, with the memory that it owns. All zeros is a symbol that has seen nothing.

@@ -14,10 +14,11 @@ from streamlabel.core.admission import ACCEPTED, all_plain, remember, verdict
 from streamlabel.core.jit import compiled, inlined, routine
 from streamlabel.core.kernel import advance, is_action, is_idle, is_jump
 from streamlabel.core.layout import (
+    AFTER_FLOATS,
     BAR_FIELDS,
     BAR_WORDS,
     COLUMN,
-    LAST_WORDS,
+    FIRST_FLOAT,
     MISSING,
     STATE,
     TILE,
@@ -25,9 +26,7 @@ from streamlabel.core.layout import (
 )
 from streamlabel.core.memory import Record, cells_at, record_at, words_of
 
-_TIME, _SEQ, _SPLIT, _DIVIDEND, _FIRST_FLOAT, _AFTER_FLOATS = map(
-    BAR_FIELDS.index, ("time", "seq", "split", "dividend", "close", "horizon_bars")
-)
+_TIME, _SEQ, _SPLIT, _DIVIDEND = map(BAR_FIELDS.index, ("time", "seq", "split", "dividend"))
 _NAN_BITS = int(np.float64(math.nan).view(np.int64))
 
 
@@ -36,7 +35,7 @@ def _blank_absent_columns(work: Record, count: int) -> None:
     columns = words_of(work.bars)
     for field in range(BAR_WORDS):
         if work.job.sources[field] == 0:
-            blank = _NAN_BITS if _FIRST_FLOAT <= field < _AFTER_FLOATS else MISSING
+            blank = _NAN_BITS if FIRST_FLOAT <= field < AFTER_FLOATS else MISSING
             for i in range(min(count, TILE)):
                 columns[field * COLUMN + i] = blank
 
@@ -146,7 +145,7 @@ def screen(
         if states and cells_at(states, np.int64)[symbol]:
             state = record_at(cells_at(states, np.int64)[symbol], STATE, 0)
             last.bars = state.bars
-            for field in range(LAST_WORDS):
+            for field in range(BAR_WORDS):
                 words_of(last)[field] = words_of(state)[field]
         for position in range(bounds[symbol], bounds[symbol + 1], TILE):
             count = min(TILE, bounds[symbol + 1] - position)

@@ -72,12 +72,23 @@ def choose_events(rules: Record, state: Record, bars: Record, count: int, fresh:
 
 
 @routine
+def tell_apart(state: Record, bars: Record, fresh: Record, count: int) -> None:
+    """Number the fresh windows among those that share their stamp, which makes ids unique."""
+    newest, sharing = state.newest_start, state.sharing_start
+    for k in range(count):
+        start = bars.time[np.uint64(fresh.opened[k])]
+        fresh.nth[k] = sharing if start == newest else 0
+        newest, sharing = start, fresh.nth[k] + 1
+    state.newest_start, state.sharing_start = newest, sharing
+
+
+@routine
 def open_windows(rules: Record, bars: Record, first_number: int, fresh: Record, count: int) -> None:
     """Set up a window at the close of each bar in `fresh.opened`."""
     for k in range(count):
         i = np.uint64(fresh.opened[k])
         number, start = first_number + fresh.opened[k], bars.time[i]
-        fresh.number[k], fresh.start[k], fresh.nth[k] = number, start, bars.nth[i]
+        fresh.number[k], fresh.start[k] = number, start
         fresh.entry[k], fresh.volatility[k] = bars.close[i], bars.volatility[i]
         fresh.side[k] = -1 if bars.side[i] < 0 else 1
         fresh.profit[k] = bars.profit[i] if bars.profit[i] >= 0 else rules.profit

@@ -133,6 +133,12 @@ def tidy(chunk: Chunk) -> Chunk:
     return replace(chunk, order=chunk.rows(positions))
 
 
+def follows_rows(chunk: Chunk) -> bool:
+    """Whether each symbol's bars are taken in the order of their rows."""
+    order = chunk.order
+    return order is None or not _within_symbols(chunk, order[1:] < order[:-1]).any()
+
+
 def _in_order(chunk: Chunk, name: str) -> Column:
     return chunk.columns[name] if chunk.order is None else chunk.columns[name][chunk.order]
 

@@ -164,7 +164,7 @@ class Labeler(Engine):
             entered = windows["number"] - self._states[keys[code]]["bars"] + last
             places = windows[["start", "nth"]][entered >= first].tolist()
             positions += entered[entered >= first].tolist()
-            if self._config.events == "signal" and last - 1 not in entered:
+            if self._config.events == "signal":
                 places.append(LATEST_BAR)
                 positions.append(last - 1)
             owners += [(frozen, place) for place in places]
@@ -177,16 +177,15 @@ class Labeler(Engine):
 
 def _by_resolution(chunk: Chunk, position: Column, earlier: Column) -> Column:
     """The order of the labels: by the time and row of the bar that resolved them, then by start."""
-    time, rows = chunk.columns["time"], chunk.rows(position)
+    time = chunk.columns["time"]
     if len(chunk.bounds) == 2:
         rank = position
-    elif (time[1:] >= time[:-1]).all() and "seq" not in chunk.columns:
-        rank = rows
+    elif (time[1:] >= time[:-1]).all() and arrange.follows_rows(chunk):
+        rank = chunk.rows(position)
     else:
-        rank = np.empty(chunk.size, np.int64)
-        rank[np.argsort(time[chunk.rows(np.arange(chunk.size))], kind="stable")] = np.arange(
-            chunk.size
-        )
+        positions = np.arange(chunk.size)
+        rank = np.empty_like(positions)
+        rank[np.argsort(time[chunk.rows(positions)], kind="stable")] = positions
         rank = rank[position]
     # The kernel wrote both kinds in order of start, and those from earlier chunks start first.
     return arrange.counting_order(2 * rank + ~earlier, 2 * len(time))

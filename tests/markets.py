@@ -1,0 +1,108 @@
+"""Seeded bars and settings, and ways to run and compare the interfaces."""
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+import streamlabel as sl
+from streamlabel.records import EXTRA_COLUMNS, LABEL_COLUMNS
+
+ALL_COLUMNS = [*LABEL_COLUMNS, *EXTRA_COLUMNS]
+FIXED = {"volatility": 0.01}
+
+
+def closes(*prices, **columns):
+    """A frame of one bar a day."""
+    time = pd.date_range("2024-01-01", periods=len(prices), tz="UTC")
+    return pd.DataFrame({"time": time, "close": np.array(prices, float), **columns})
+
+
+def random_bars(seed, size=300, symbols=("A", "B")):
+    """Interleaved symbols with fat tails, opening gaps, uneven times and sides."""
+    rng, frames = np.random.default_rng(seed), []
+    for symbol in symbols:
+        close = 100 * np.exp(np.cumsum(0.01 * rng.standard_t(3, size).clip(-20, 20)))
+        first = np.r_[100, close[:-1]] * np.exp(0.006 * rng.standard_t(3, size).clip(-20, 20))
+        minutes = np.cumsum(rng.choice([30, 60, 60, 120, 900], size))
+        prices = {
+            "open": first,
+            "high": np.maximum(first, close) * (1 + rng.exponential(0.006, size)),
+            "low": np.minimum(first, close) * (1 - rng.exponential(0.006, size)),
+            "close": close,
+        }
+        time = pd.Timestamp("2021-03-01", tz="UTC") + pd.to_timedelta(minutes, "min")
+        side = rng.choice([1, -1, 0], size)
+        frames.append(pd.DataFrame({"symbol": symbol, "time": time, **prices, "side": side}))
+    return pd.concat(frames).sort_values("time", kind="stable", ignore_index=True)
+
+
+def random_config(seed):
+    rng = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    returns = pick("simple", "log", "difference")
+    volatility = pick("ewm", "ewm", "afml", "atr", 1.1 if returns == "difference" else 0.011)
+    profit, stop = pick(0, 0.5, 2, 3, 9), pick(0, 0.5, 1, 2, 9)
+    memory = pick(
+        {"span": 2}, {"span": 20}, {"span": 7} if volatility == "atr" else {"halflife": 4}
+    )
+    return sl.Config(
+        profit=profit,
+        stop=stop,
+        horizon=pick(1, 2, 10, 17, 70, "3h", "2D", *([0] if profit or stop else [])),
+        volatility=volatility,
+        min_periods=pick(None, 3, 30),
+        returns=returns,
+        touch=pick("high_low", "high_low", "close"),
+        tie=pick("stop", "profit"),
+        events=pick("every_bar", "every_bar", "cusum", "signal"),
+        cusum=pick(1, 2),
+        cost=pick(0, 0.004),
+        weights=True,
+        **memory,
+        **pick({}, {"timeout": "sign"}, {"threshold": 0.005}),
+    )
+
+
+def feed(labeler, bars):
+    """Labels from `update`, bar by bar."""
+    labels = []
+    for row in bars.to_dict("records"):
+        given = {key: value for key, value in row.items() if value is not None and value == value}
+        labels += labeler.update(given.pop("symbol", "asset"), **given)
+    return labels
+
+
+def as_frame(labels):
+    frame = pd.DataFrame(map(msgspec.structs.asdict, labels), columns=sl.Label.__struct_fields__)
+    for name in ("start", "end"):
+        frame[name] = pd.to_datetime(frame[name].astype("int64"), utc=True)
+    return frame
+
+
+def by_start(labels):
+    keys = [name for name in ("symbol", "start", "nth") if name in labels]
+    return labels.astype({"symbol": str}).sort_values(keys, ignore_index=True)
+
+
+def assert_identical(found, expected):
+    """Every column of `expected`, row for row, with floats equal to the bit."""
+    assert len(found) == len(expected)
+    for name in expected.columns if len(expected) else []:
+        ours, theirs = found[name], expected[name]
+        if theirs.dtype.kind == "f":
+            ours, theirs = (c.astype(float).fillna(np.inf).to_numpy() for c in (ours, theirs))
+            assert ours.tobytes() == theirs.tobytes(), name
+        else:
+            assert ours.tolist() == theirs.tolist(), name
+
+
+def assert_close(found, expected, tolerance=1e-9):
+    assert len(found) == len(expected)
+    for name in expected.columns if len(expected) else []:
+        if expected[name].dtype.kind == "f":
+            np.testing.assert_allclose(found[name], expected[name], tolerance, 1e-11, err_msg=name)
+        else:
+            assert found[name].tolist() == expected[name].tolist(), name
