@@ -1,0 +1,200 @@
+"""A source's bars, from history into the live stream, in order of time."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing
+from datetime import timedelta
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from streamlabel.errors import ConfigError
+from streamlabel.feeds import warm
+from streamlabel.feeds.actions import Calendar
+from streamlabel.feeds.clock import Clock, backoff, insist
+from streamlabel.feeds.listener import Listener
+from streamlabel.feeds.source import Candle, Resumable, Source, VendorDownError, length_of
+from streamlabel.feeds.track import Bar, Counts, Track
+from streamlabel.times import DAY, SECOND, to_nanoseconds
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: Enough for the `afml` estimator on minute bars, and for an EWM with a span of 200.
+DEFAULT_WARM = 2000
+MAX_WARM = 1_000_000
+MAX_SYMBOLS = 20_000
+#: A backfill goes through time in slices of about this many bars at most.
+SLICE_BARS = 200_000
+_HOUR = 3600 * SECOND
+
+
+class Feed:
+    """`async for bar in Feed(source, symbols)` yields finished bars until it is left.
+
+    A symbol in `resume` goes on after that position. Otherwise it starts with its rows of the
+    table `history`, or at `since`, or `warm` bars ago. A feed runs once, and closes its source.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        symbols: Sequence[str],
+        *,
+        warm: int = DEFAULT_WARM,
+        since: Any = None,
+        history: "pd.DataFrame | None" = None,
+        resume: Mapping[str, Resumable | None] | None = None,
+        grace: str | timedelta | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.source = source
+        self.symbols = list(dict.fromkeys([symbols] if isinstance(symbols, str) else symbols))
+        self.resume = resume or {}
+        self.counts = Counts()
+        self._warm, self._history = warm, history
+        self._since = None if since is None else to_nanoseconds(since)
+        self._grace = source.grace if grace is None else length_of("grace", grace)
+        self._clock = clock or Clock()
+        # Daily and weekly bars need not start at a multiple of their length, but do on the hour.
+        self._step = math.gcd(source.interval, _HOUR)
+        self._clock_ahead = 0
+        if not 0 < len(self.symbols) <= MAX_SYMBOLS:
+            raise ConfigError(f"symbols: a feed takes from 1 to {MAX_SYMBOLS:,}")
+        if not 0 <= warm <= MAX_WARM:
+            raise ConfigError(f"warm: must be from 0 to {MAX_WARM:,} bars; for more, use since")
+        if not SECOND <= self._grace <= DAY:
+            raise ConfigError("grace: must be from 1s to 1D")
+        if self._since is not None and not 0 <= self._since <= self._clock.now():
+            raise ConfigError("since: must lie between 1970 and now")
+
+    async def __aiter__(self) -> AsyncGenerator[Bar, None]:
+        async with aclosing(self.batches()) as batches:
+            async for bars in batches:
+                for bar in bars:
+                    yield bar
+
+    async def batches(self) -> AsyncGenerator[list[Bar], None]:
+        """The same bars, in lists of those that became ready together."""
+        source, clock = self.source, self._clock
+        listening = None
+        try:
+            await insist(clock, lambda: source.open(self.symbols))
+            given = await warm.from_table(source, clock, self._history, self.symbols, self.resume)
+            tracks = await self._make_tracks(given)
+            calendar = Calendar(source, tracks, self.counts)
+            await insist(clock, lambda: calendar.refresh(clock.now()))
+            for part in warm.in_time_order(given, SLICE_BARS):
+                yield _by_time([bar for s, rows in part for bar in tracks[s].take_given(rows)])
+            listener = Listener(source, tracks, self.counts, clock, self._grace)
+            listening = asyncio.create_task(listener.run()) if source.streams else None
+            async with aclosing(self._rounds(tracks, calendar, listening)) as rounds:
+                async for bars in rounds:
+                    listener.drop_if_mute()
+                    if bars:
+                        yield _by_time(bars)
+        finally:
+            if listening:
+                listening.cancel()
+                await asyncio.gather(listening, return_exceptions=True)
+            await source.close()
+
+    async def _make_tracks(self, given: Mapping[str, "warm.Rows"]) -> dict[str, Track]:
+        starts = {symbol: rows.first for symbol, rows in given.items()}
+        fresh = [s for s in self.symbols if s not in given and not self.resume.get(s)]
+        if self._since is None:
+            end = self._finished_by(self._clock.now())
+            starts |= await warm.reach_back(self.source, self._clock, fresh, self._warm, end)
+        else:
+            starts |= dict.fromkeys(fresh, self._since)
+        return {
+            s: Track(s, self.source, self.counts, starts.get(s, 0), self.resume.get(s))
+            for s in self.symbols
+        }
+
+    async def _rounds(
+        self,
+        by_symbol: Mapping[str, Track],
+        calendar: Calendar,
+        listening: asyncio.Task[None] | None,
+    ) -> AsyncGenerator[list[Bar], None]:
+        """Move all symbols through time together: in slices while behind, then bar by bar."""
+        interval, tracks = self.source.interval, list(by_symbol.values())
+        usual = max(1, min(self.source.page - 1, SLICE_BARS // len(tracks))) * interval
+        reached, span = min(track.last for track in tracks), usual
+        failures = blocked_until = 0
+        while True:
+            now, bars, sent = self._clock.now(), [], self.counts.bars
+            end = min(self._finished_by(now), reached + span)
+            try:
+                if now >= blocked_until:
+                    await calendar.refresh(now)
+                if calendar.is_fresh(now):
+                    bars = [bar for track in tracks for bar in track.take_streamed(end)]
+                if end - reached <= interval:
+                    yield bars  # They are the earliest, and need not wait for others' history.
+                    bars = []
+                if now >= blocked_until:
+                    for group in self._groups(tracks, end, now):
+                        bars += await self._fetch(group, end, now)
+                    failures = 0
+            except VendorDownError as error:
+                failures += 1
+                blocked_until = self._clock.now() + backoff(failures, error)
+            yield bars
+
+            retries = [track.retry_at for track in tracks if track.retry_at is not None]
+            wakes = [blocked_until] if failures else retries
+            if not wakes:
+                behind = end == reached + span
+                reached = max(reached, min(end, self._finished_by(now)))
+                span = 2 * span if behind and self.counts.bars == sent else usual
+                if reached < self._finished_by(now):
+                    continue
+            next_bar = self._finished_by(now) + self._step + interval + self._delay
+            await self._sleep_until(min([next_bar, *wakes]), listening)
+
+    def _groups(self, tracks: list[Track], end: int, now: int) -> Iterator[list[Track]]:
+        """Tracks that can share a request: those that are about equally far behind."""
+        peers = defaultdict(list)
+        for track in tracks:
+            if track.needs_history(end, now):
+                peers[((end - track.anchor) // self.source.interval).bit_length()].append(track)
+        for group in peers.values():
+            for first in range(0, len(group), self.source.batch):
+                yield group[first : first + self.source.batch]
+
+    async def _fetch(self, group: list[Track], end: int, asked_at: int) -> list[Bar]:
+        replies: dict[str, list[Candle]] = defaultdict(list)
+        symbols, start = [track.symbol for track in group], min(track.anchor for track in group)
+        for candle in await self.source.history(symbols, start, end):
+            replies[candle.symbol].append(candle)
+        now = self._clock.now()
+        if self.source.vendor_time is not None:
+            self._clock_ahead = max(0, now - self.source.vendor_time - SECOND)
+        end = min(end, self._finished_by(asked_at))
+        return [bar for t in group for bar in t.take_fetched(replies[t.symbol], end, now)]
+
+    @property
+    def _delay(self) -> int:
+        return self._grace + self._clock_ahead
+
+    def _finished_by(self, now: int) -> int:
+        """The latest stamp that a bar can have if it has ended and its grace period has too."""
+        return (now - self._delay) // self._step * self._step - self.source.interval
+
+    async def _sleep_until(self, moment: int, listening: asyncio.Task[None] | None) -> None:
+        """Wakes early to raise what has ended the listener."""
+        sleeping = asyncio.create_task(self._clock.sleep_until(moment))
+        try:
+            watched = [sleeping, listening] if listening else [sleeping]
+            await asyncio.wait(watched, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            sleeping.cancel()
+        if listening and listening.done():
+            listening.result()
+
+
+def _by_time(bars: list[Bar]) -> list[Bar]:
+    return sorted(bars, key=attrgetter("time"))

@@ -1,0 +1,288 @@
+"""One symbol's candles turned into finished bars. No clock and no I/O.
+
+The stream is quick but proves little, so a streamed candle goes out on its own only if it directly
+follows the last bar and is known to be complete: the next one began on time on the same connection,
+or the vendor streams nothing unfinished. All else is settled by the vendor's history.
+
+History is always asked for from the last bar that went out. A reply that reaches back to that bar
+vouches for the silence after it. One that does not is empty by mistake or has forgotten that time:
+the question is repeated a few times, and then the hole is marked by a jump in `seq`.
+"""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from streamlabel.feeds.source import Action, Candle, FeedError, Resumable, Source
+from streamlabel.times import SECOND, format_stamp
+
+log = logging.getLogger("streamlabel.feeds")
+
+#: The pauses before a doubtful reply is asked for again. After the last, it is believed.
+PATIENCE = (SECOND, 2 * SECOND, 4 * SECOND)
+#: While the stream is up, a silent symbol is looked up ever less often, down to this.
+LONGEST_TRUSTED_SILENCE = 15 * 60 * SECOND
+MAX_HELD = 1000
+#: How many bars back a late correction is recognised.
+REMEMBERED = 32
+
+
+class Bar(NamedTuple):
+    """A finished bar. `labeler.update(**bar._asdict())` takes one, `pd.DataFrame(bars)` a list."""
+
+    symbol: str
+    time: int
+    open: float
+    high: float
+    low: float
+    close: float
+    volume: float
+    seq: int
+    split: float
+    dividend: float
+
+
+@dataclass
+class Counts:
+    """What a feed has met so far."""
+
+    bars: int = 0
+    #: Jumps in `seq`: bars that could not be had, or an action that could not be priced.
+    holes: int = 0
+    #: Changes to bars that had already gone out.
+    late_corrections: int = 0
+    #: Corporate actions that the vendor listed only after their bar had gone out.
+    late_actions: int = 0
+    reconnects: int = 0
+
+
+class Track:
+    def __init__(
+        self, symbol: str, source: Source, counts: Counts, start: int, resume: Resumable | None
+    ) -> None:
+        """Begin with the first bar at or after `start`, or go on after `resume`."""
+        self.symbol = symbol
+        #: The stamp of the last bar that went out.
+        self.last = resume.time if resume else start - 1
+        self.actions: Sequence[Action] = ()
+        #: When to ask again after a doubtful reply.
+        self.retry_at: int | None = None
+        #: Traded bars in a row that history had and a live stream did not.
+        self.unheard = 0
+        self._source, self._counts = source, counts
+        self._begun = resume is not None
+        self._seq = resume.seq if resume else None
+        self._resumed_close = resume.close if resume else None
+        self._live_since: int | None = None
+        self._held: dict[int, Candle] = {}
+        self._followed: set[int] = set()
+        # Stamps at which a bar is known to exist, though we hold no usable version of it.
+        self._owed: set[int] = set()
+        self._sent: dict[int, Candle] = {}
+        self._asked_through = self.last
+        self._doubt: tuple[str, int] | None = None
+        self._tries = 0
+
+    @property
+    def anchor(self) -> int:
+        """Where a request for history must start."""
+        return self.last if self._begun else self.last + 1
+
+    def connect(self, now: int) -> None:
+        self._live_since, self.unheard = now, 0
+
+    def disconnect(self) -> None:
+        """What is held may have missed its last update or a correction."""
+        self._owed.update(self._held)
+        self._held.clear()
+        self._followed.clear()
+        self._live_since = None
+
+    def hear(self, candle: Candle, on_time: bool) -> None:
+        """Take an update from the stream. It is on time if its interval has only just begun."""
+        self.unheard = 0
+        if on_time:
+            self._followed.add(candle.time - self._source.interval)
+        if candle.time <= self.last:
+            self._note_correction(candle)
+        elif candle.volume == 0 and not self._source.dense:
+            pass  # Whether an untraded interval has a bar is for history to say.
+        elif not _is_sound(candle):
+            self._held.pop(candle.time, None)
+            self._owed.add(candle.time)
+        elif not self._is_stale(candle, self._held.get(candle.time)):
+            self._held[candle.time] = candle
+            if len(self._held) > MAX_HELD:
+                self._followed.discard(self._held.pop(next(iter(self._held))).time)
+
+    def take_streamed(self, end: int) -> list[Bar]:
+        """The bars stamped up to `end` for which the stream alone is proof."""
+        bars = []
+        while self._resumed_close is None and self._begun:
+            candle = self._held.get(self.last + self._source.interval)
+            if candle is None or candle.time > end or not self._is_complete(candle):
+                break
+            bars.append(self._release(candle))
+        if bars:
+            self._forget_past()
+        return bars
+
+    def take_given(self, candles: Iterable[Candle]) -> list[Bar]:
+        """Bars that need no proof, such as a file's."""
+        self._resumed_close = None
+        return [self._release(candle) for candle in candles]
+
+    def needs_history(self, end: int, now: int) -> bool:
+        """Whether history must be asked about the bars stamped up to `end`."""
+        if end < self.last + (self._source.interval if self._begun else 1):
+            self.retry_at = None
+            return False
+        if self.retry_at is not None:
+            return now >= self.retry_at
+        unasked = end - self._asked_through
+        watched = self._live_since is not None and self._live_since <= self._asked_through
+        if not watched or self._knows_of_bar(end):
+            return unasked > 0
+        return unasked >= max(1, min(self._asked_through - self.last, LONGEST_TRUSTED_SILENCE))
+
+    def take_fetched(self, reply: Sequence[Candle], end: int, now: int) -> list[Bar]:
+        """The bars stamped up to `end`, given what history has from `anchor` on."""
+        known = [candle for candle in reply if candle.time <= self.last]
+        self._compare_with_sent(known)
+        vouched = bool(known if self._begun else reply)
+        bars: list[Bar] = []
+        believed = False
+        for candle in self._best_versions(reply, end):
+            hole = self._follows_hole(candle, vouched)
+            if (hole or not (vouched or self._begun)) and not believed:
+                if self._wait_for_better("hole", now):
+                    return bars
+                believed = True
+            bars.append(self._release(candle, hole))
+            vouched = True
+        self._forget_past()
+        overdue = self._source.dense and self.last + self._source.interval <= end
+        lagging = self._knows_of_bar(end) or (self._begun and (overdue or not reply))
+        if lagging and all(c.time <= end for c in reply) and self._wait_for_better("lag", now):
+            return bars
+        self._asked_through, self._doubt, self.retry_at = end, None, None
+        return bars
+
+    def _best_versions(self, reply: Sequence[Candle], end: int) -> list[Candle]:
+        best = {}
+        for candle in reply:
+            if not self.last < candle.time <= end:
+                continue
+            if _is_sound(candle):
+                best[candle.time] = candle
+            else:
+                self._owed.add(candle.time)
+        if self._live_since is not None and not self._held:
+            since = self._live_since
+            self.unheard += sum(c.time >= since and c.volume != 0 for c in best.values())
+        for time, held in self._held.items():
+            if time in best:
+                # Volume only grows within a bar, so the version with more of it is the later one.
+                best[time] = held if held.volume > best[time].volume else best[time]
+            elif self.last < time <= end and self._is_complete(held):
+                best[time] = held
+            elif time <= end:
+                self._owed.add(time)
+        return [best[time] for time in sorted(best)]
+
+    def _follows_hole(self, candle: Candle, vouched: bool) -> bool:
+        if not self._begun or candle.time - self.last <= self._source.interval:
+            return False
+        owed = any(self.last < time < candle.time for time in self._owed)
+        return owed or self._source.dense or not vouched
+
+    def _wait_for_better(self, doubt: str, now: int) -> bool:
+        """Set `retry_at`, unless this same doubt has used up our patience."""
+        self._tries = self._tries + 1 if self._doubt == (doubt, self.last) else 0
+        self._doubt = doubt, self.last
+        self.retry_at = now + PATIENCE[self._tries] if self._tries < len(PATIENCE) else None
+        return self.retry_at is not None
+
+    def _release(self, candle: Candle, hole: bool = False) -> Bar:
+        split, dividend = 1.0, 0.0
+        fault = "the vendor cannot supply the bars" if hole else None
+        for action in self.actions if self._begun else ():
+            if self.last < action.time <= candle.time:
+                # A bar's dividend is per share after its split.
+                split, dividend = split * action.split, dividend / action.split + action.dividend
+                fault = f"there was a {action.unpriced}" if action.unpriced else fault
+        if fault:
+            self._report_hole(fault, candle.time)
+        self._seq = 0 if self._seq is None else self._seq + (2 if fault else 1)
+        self.last, self._begun, self._resumed_close = candle.time, True, None
+        self._sent[candle.time] = candle
+        if len(self._sent) > REMEMBERED:
+            del self._sent[next(iter(self._sent))]
+        self._counts.bars += 1
+        return Bar(*candle, self._seq, split, dividend)
+
+    def _report_hole(self, fault: str, until: int) -> None:
+        where = (
+            f"{self.symbol}: {fault} between {format_stamp(self.last)} and {format_stamp(until)}"
+        )
+        if self._seq is None:
+            raise FeedError(
+                f"{where}, and the earlier bars had no seq by which to censor their windows: "
+                "start with a new state"
+            )
+        self._counts.holes += 1
+        log.warning("%s, so its open windows are censored", where)
+
+    def _compare_with_sent(self, known: Iterable[Candle]) -> None:
+        for candle in known:
+            close = self._resumed_close
+            if close is None or candle.time != self.last:
+                self._note_correction(candle)
+            elif not candle.low <= close <= candle.high:
+                # A correction adds trades, so the close that we once sent stays within the range.
+                raise FeedError(
+                    f"{self.symbol}: the last bar labelled, of {format_stamp(self.last)}, closed "
+                    f"at {close}, but the vendor's at {candle.close}. The earlier bars had "
+                    "another interval, source or adjustment: start with a new state"
+                )
+
+    def _note_correction(self, candle: Candle) -> None:
+        sent = self._sent.get(candle.time)
+        if sent is None:
+            changed = candle.time > min(self._sent, default=self.last) and candle.volume > 0
+        else:
+            revised = candle[2:6] != sent[2:6] or abs(candle.volume - sent.volume) > 0
+            changed = revised and not self._is_stale(candle, sent)
+        if not changed:
+            return
+        self._sent[candle.time] = candle
+        count = self._counts.late_corrections = self._counts.late_corrections + 1
+        if count <= 10 or count % 100 == 0:
+            log.warning(
+                "%s: the bar of %s was corrected after the grace period; no label is revised "
+                "(%d so far)",
+                *(self.symbol, format_stamp(candle.time), count),
+            )
+
+    def _is_stale(self, candle: Candle, known: Candle | None) -> bool:
+        """Whether this is an earlier, unfinished version of a bar, sent again."""
+        partial = not self._source.streams_finished_bars
+        return partial and known is not None and candle.volume < known.volume
+
+    def _is_complete(self, candle: Candle) -> bool:
+        return self._source.streams_finished_bars or candle.time in self._followed
+
+    def _knows_of_bar(self, end: int) -> bool:
+        return any(self.last < time <= end for time in (*self._held, *self._owed))
+
+    def _forget_past(self) -> None:
+        self._held = {time: held for time, held in self._held.items() if time > self.last}
+        self._followed = {time for time in self._followed if time > self.last}
+        self._owed = {time for time in self._owed if time > self.last}
+
+
+def _is_sound(candle: Candle) -> bool:
+    prices = candle.open + candle.high + candle.low + candle.close
+    return math.isfinite(prices) and candle.low <= candle.high

@@ -1,0 +1,148 @@
+"""Splits and dividends come from the vendor, and land on one bar."""
+
+import pandas as pd
+import pytest
+
+import streamlabel as sl
+from streamlabel.times import DAY, SECOND, to_nanoseconds
+from tests.feeds.market import MINUTE, ManualClock, jumps, minute, walk
+from tests.feeds.running import running
+from tests.feeds.vendors import AlpacaServer
+
+TODAY = "2024-06-05"
+#: Yesterday's session runs past midnight UTC. Today's first bar is minute 0.
+TIMES = [*map(minute, range(-900, -830)), *map(minute, range(30))]
+TODAY_OPENS = minute(0)
+
+
+def market(factor=1.0, start=TODAY_OPENS - 2 * MINUTE, times=TIMES):
+    """Raw prices that fall by `factor` overnight."""
+    bars = {
+        time: candle._replace(**{k: getattr(candle, k) * factor for k in candle._fields[2:6]})
+        if time < TODAY_OPENS
+        else candle
+        for time, candle in walk("AAPL", times).items()
+    }
+    return AlpacaServer(ManualClock(start), {"AAPL": bars})
+
+
+def marked(bars):
+    return [(b.time, b.split, b.dividend) for b in bars if (b.split, b.dividend) != (1, 0)]
+
+
+def split(vendor, new_rate=4, old_rate=1, day=TODAY):
+    kind = "forward_splits" if new_rate > old_rate else "reverse_splits"
+    vendor.list_action(kind, day, symbol="AAPL", new_rate=new_rate, old_rate=old_rate)
+
+
+@pytest.mark.parametrize(("new_rate", "old_rate"), [(4, 1), (1, 8)])
+async def test_a_live_split_labels_as_adjusted_prices_do(new_rate, old_rate):
+    vendor = market(new_rate / old_rate)
+    split(vendor, new_rate, old_rate)
+    async with vendor, running(vendor) as run:
+        await run.trade(0, 21)
+    assert marked(run.bars) == [(TODAY_OPENS, new_rate / old_rate, 0)]
+
+    def outcomes(bars):
+        frame = pd.DataFrame(bars).astype({"time": "datetime64[ns]"})
+        return sl.label(frame)[["start", "end", "outcome"]].to_numpy().tolist()
+
+    adjusted = list(walk("AAPL", TIMES).values())[: len(run.bars)]
+    assert outcomes(run.bars) == outcomes(adjusted)
+    assert outcomes([bar._replace(split=1.0) for bar in run.bars]) != outcomes(adjusted)
+
+
+@pytest.mark.parametrize("stop", [minute(-850), minute(-5), minute(1, 40), minute(3)])
+async def test_an_action_lands_once_wherever_the_feed_restarts(stop):
+    vendor, labeler = market(4, start=stop), sl.Labeler()
+    split(vendor)
+    async with vendor:
+        async with running(vendor) as before:
+            for bar in before.bars:
+                labeler.update(**bar._asdict())
+        vendor.clock.time = minute(10, 40)
+        async with running(vendor, resume={"AAPL": labeler.position("AAPL")}) as after:
+            bars = before.bars + after.bars
+    assert [bar.time for bar in bars] == TIMES[:80]
+    assert marked(bars) == [(TODAY_OPENS, 4, 0)]
+
+
+async def test_a_dividend_is_found_though_filed_under_its_day_of_payment():
+    vendor = market(start=minute(5))
+    paid = {"symbol": "AAPL", "process_date": "2024-07-20"}
+    vendor.list_action("cash_dividends", TODAY, rate=0.25, **paid)
+    vendor.list_action("cash_dividends", TODAY, rate=2.0, special=True, **paid)
+    vendor.actions.append(vendor.actions[0])
+    vendor.list_action("capital_gains_distributions", TODAY, long_term_rate=0.5, **paid)
+    vendor.list_action("cash_dividends", "2024-06-06", rate=9.0, **paid)
+    vendor.list_action("cash_dividends", "2024-06-04", rate=9.0, **paid)
+    async with vendor, running(vendor) as run:
+        assert marked(run.bars) == [(TODAY_OPENS, 1, 2.75)]
+
+
+async def test_actions_during_a_halt_are_joined_on_the_next_bar():
+    vendor = market(start=minute(5), times=[minute(-5000), minute(-4999), *TIMES[70:]])
+    vendor.list_action("cash_dividends", "2024-06-03", symbol="AAPL", rate=1.0)
+    split(vendor, day="2024-06-04")
+    async with vendor, running(vendor) as run:
+        assert marked(run.bars) == [(TODAY_OPENS, 4, 0.25)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        ("spin_offs", {"source_symbol": "AAPL", "new_symbol": "KID", "new_rate": 1}),
+        ("stock_dividends", {"symbol": "AAPL", "rate": 1.05}),
+        ("cash_dividends", {"symbol": "AAPL", "rate": 30.0, "currency": "JPY"}),
+    ],
+)
+async def test_an_action_that_cannot_be_priced_censors(kind, fields):
+    vendor = market(1.2, start=minute(5))
+    vendor.list_action(kind, TODAY, **fields)
+    async with vendor, running(vendor) as run:
+        assert (jumps(run.bars), marked(run.bars)) == ([TODAY_OPENS], [])
+
+
+async def test_no_bar_goes_out_while_actions_are_unknown():
+    vendor = market(4, start=minute(-30))
+    async with vendor, running(vendor) as run:
+        vendor.actions_down = True
+        split(vendor)
+        await run.trade(0, 3)
+        assert run.bars[-1].time < TODAY_OPENS
+        vendor.actions_down = False
+        await run.trade(3, 6)
+    assert [bar.time for bar in run.bars] == TIMES[:75]
+    assert marked(run.bars) == [(TODAY_OPENS, 4, 0)]
+
+
+async def test_an_empty_list_does_not_undo_a_known_action():
+    vendor = market(4, start=minute(-30))
+    split(vendor)
+    async with vendor, running(vendor) as run:
+        vendor.actions.clear()
+        await run.trade(0, 3)
+    assert marked(run.bars) == [(TODAY_OPENS, 4, 0)]
+
+
+async def test_an_action_that_is_listed_late_is_reported_and_not_applied(caplog):
+    vendor = market(4)
+    async with vendor, running(vendor) as run:
+        await run.trade(0, 3)
+        split(vendor)
+        await run.trade(3, 25)
+    assert (marked(run.bars), run.feed.counts.late_actions) == ([], 1)
+    assert "only now listed a corporate action of 2024-06-05T04:00:00Z (split 4" in caplog.text
+
+
+async def test_daily_bars_follow_new_york_across_daylight_saving():
+    days = pd.bdate_range("2024-10-28", "2024-11-08", tz="America/New_York")
+    times = [to_nanoseconds(day) for day in days]
+    vendor = AlpacaServer(ManualClock(times[4] + 600 * MINUTE), {"AAPL": walk("AAPL", times)}, DAY)
+    split(vendor, day="2024-11-04")
+    async with vendor, running(vendor, warm=3) as run:
+        await run.advance(times[5] + DAY + 34 * SECOND)
+        assert [bar.time for bar in run.bars] == times[1:5]
+        await run.advance(times[5] + DAY + 35 * SECOND)
+    assert [bar.time for bar in run.bars] == times[1:6]
+    assert (jumps(run.bars), marked(run.bars)) == ([], [(times[5], 4, 0)])
