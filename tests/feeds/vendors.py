@@ -32,7 +32,8 @@ class Vendor:
         self._pongs = 0
 
     async def __aenter__(self):
-        app = web.Application(middlewares=[self._dated])
+        app = web.Application()
+        app.on_response_prepare.append(self._date)
         app.add_routes([web.get(path, handler) for path, handler in self.routes().items()])
         app.add_routes([web.get("/stream/{rest:.*}", self._connect)])
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -49,12 +50,8 @@ class Vendor:
     def now(self):
         return self.clock.now() - self.behind
 
-    @web.middleware
-    async def _dated(self, request, handler):
-        response = await handler(request)
-        if not response.prepared:
-            response.headers["Date"] = formatdate(self.now() // SECOND, usegmt=True)
-        return response
+    async def _date(self, request, response):
+        response.headers["Date"] = formatdate(self.now() // SECOND, usegmt=True)
 
     def visible(self, symbol, start=0, end=2**63):
         """History as it stands now, with the unfinished bar."""
@@ -300,7 +297,6 @@ class AlpacaServer(Vendor):
 
     def too_many_requests(self):
         reset = {"X-RateLimit-Reset": str(self.now() // SECOND + 42)}
-        reset["Date"] = formatdate(self.now() // SECOND, usegmt=True)
         return refusal(web.HTTPTooManyRequests, {"message": "too many requests."}, **reset)
 
     def _reply(self, request, field, items, size):
