@@ -1,0 +1,56 @@
+"""One row of a table: the answers are checked, and then the sides are timed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchmarks import agreement
+from benchmarks.environments import PEERS
+from benchmarks.inputs import Market
+from benchmarks.tables import duration, figure, verdict
+from benchmarks.workers import Entry, Workers
+
+
+@dataclass(frozen=True)
+class Comparison:
+    header = (
+        *("work", "beside", "theirs", "ours", "ratio", "target"),
+        *("ours, one thread", "ratio", "rows that agree"),
+    )
+
+    key: str
+    work: str
+    market: Callable[[], Market]
+    ours: Entry
+    #: The fastest of these is the one to beat.
+    peers: Sequence[Entry]
+    target: float | None = None
+    #: Options for both sides under which their rules coincide, if the timed ones do not.
+    coinciding: dict[str, Any] = field(default_factory=dict)
+    #: Peers that are timed although no option makes their rules ours.
+    unchecked: Sequence[Entry] = ()
+
+    def measure(self, workers: Workers) -> list[str]:
+        workers.load(self.market())
+        agreed = self._check(workers)
+        peers = [*self.peers, *self.unchecked]
+        alone = [self.ours.with_options(threads=1)] if self.ours.call == "label" else []
+        times = workers.race([*peers, self.ours, *alone])
+        theirs, ours, one_thread = min(times[: len(peers)]), times[len(peers)], times[-1]
+        peer = peers[times.index(theirs)]
+        name = PEERS[peer.side].name if peer.side in PEERS else "plain Python"
+        return [
+            self.work,
+            ", ".join(filter(None, (name, workers.prepare(peer)))),
+            *(duration(theirs), duration(ours), f"{figure(theirs / ours)}x"),
+            verdict(theirs / ours, self.target),
+            *((duration(one_thread), f"{figure(theirs / one_thread)}x") if alone else ("", "")),
+            f"all {agreed:,}",
+        ]
+
+    def _check(self, workers: Workers) -> int:
+        ours = workers.answer(self.ours.with_options(**self.coinciding))
+        return min(
+            agreement.check(ours, workers.answer(peer.with_options(**self.coinciding)))
+            for peer in self.peers
+        )

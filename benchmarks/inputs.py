@@ -1,0 +1,108 @@
+"""Seeded and real prices. Every side loads the same file and lays it out as it likes best."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+MINUTE = 60 * 10**9
+_FIRST_STAMP = pd.Timestamp("2000-01-03").value
+
+
+@dataclass(frozen=True)
+class Market:
+    """Symbols that share their stamps. Each of `fields` has one row a symbol."""
+
+    time: Array
+    fields: dict[str, Array]
+
+    @property
+    def close(self) -> Array:
+        return self.fields["close"]
+
+    @property
+    def symbols(self) -> list[str]:
+        return [f"S{number:05}" for number in range(len(self.close))]
+
+    @property
+    def index(self) -> pd.DatetimeIndex:
+        return pd.DatetimeIndex(self.time.view("datetime64[ns]"), name="time")
+
+    def frame(self) -> pd.DataFrame:
+        """One symbol's bars, or several symbols' closes side by side."""
+        if len(self.close) == 1:
+            return pd.DataFrame({name: rows[0] for name, rows in self.fields.items()}, self.index)
+        return pd.DataFrame(self.close.T, self.index, self.symbols)
+
+    def long_frame(self) -> pd.DataFrame:
+        """One row a bar in time order, so that the symbols are interleaved."""
+        return pd.DataFrame(
+            {
+                "symbol": np.tile(np.array(self.symbols, object), len(self.time)),
+                "time": self.index.repeat(len(self.close)),
+                **{name: rows.T.ravel() for name, rows in self.fields.items()},
+            }
+        )
+
+    def part(self, bars: slice = slice(None), symbols: slice = slice(None)) -> Self:
+        fields = {name: rows[symbols, bars] for name, rows in self.fields.items()}
+        return replace(self, time=self.time[bars], fields=fields)
+
+    def save(self, path: Path) -> None:
+        np.savez(path, time=self.time, **self.fields)  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, path: str) -> Self:
+        with np.load(path) as arrays:
+            fields = dict(arrays)
+        return cls(fields.pop("time"), fields)
+
+
+def walk(
+    symbols: int,
+    bars: int,
+    *,
+    ranges: bool = False,
+    fat_tails: bool = False,
+    flat_stretches: bool = False,
+    uneven: bool = False,
+) -> Market:
+    """Minute bars of a geometric random walk. `ranges` adds open, high and low."""
+    random, shape, scale = np.random.default_rng(1), (symbols, bars), 1e-3
+    steps = scale * (random.standard_t(2.5, shape) if fat_tails else random.normal(size=shape))
+    if flat_stretches:  # a third of the time, in runs of up to 10,000 bars
+        lengths = np.exp(random.uniform(0, np.log(10_000), bars // 500 + 10)).astype(int)
+        steps *= np.resize(np.repeat(np.arange(len(lengths)) % 3 != 1, lengths), bars)
+    close = 100 * np.exp(steps.cumsum(axis=1))
+    fields = {"close": close}
+    if ranges:
+        first = close * np.exp(random.normal(0, scale / 5, shape) - steps)
+        reach = np.exp(np.abs(random.normal(0, scale / 2, (2, *shape))))
+        high, low = np.maximum(first, close) * reach[0], np.minimum(first, close) / reach[1]
+        fields |= {"open": first, "high": high, "low": low}
+    minutes = random.geometric(0.5, bars).cumsum() if uneven else np.arange(bars)
+    return Market(_FIRST_STAMP + minutes * MINUTE, fields)
+
+
+def trades(count: int) -> Market:
+    """One symbol's trades, at `close`, worth about 1,000 each."""
+    random = np.random.default_rng(2)
+    price = np.round(100 * np.exp(random.normal(0, 5e-5, (1, count)).cumsum(axis=1)), 2)
+    size = random.geometric(0.1, (1, count)).astype(float)
+    time = _FIRST_STAMP + random.integers(1, 200, count).cumsum() * 10**6
+    return Market(time, {"close": price, "volume": size})
+
+
+def real(path: Path, *, ranges: bool = False) -> Market:
+    """A CSV of one symbol's bars, with the time in its first column."""
+    bars = pd.read_csv(path, index_col=0).rename(columns=str.lower)
+    fields = {"close": bars["close"].to_numpy(float)[None]}
+    if ranges:  # rounding leaves some closes outside their range, which ml4t-engineer refuses
+        prices = bars[["open", "high", "low", "close"]].to_numpy(float).T[:, None]
+        fields |= {"open": prices[0], "high": prices.max(axis=0), "low": prices.min(axis=0)}
+    time = pd.DatetimeIndex(pd.to_datetime(bars.index, utc=True)).as_unit("ns")
+    return Market(time.to_numpy("int64"), fields)

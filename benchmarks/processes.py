@@ -1,0 +1,137 @@
+"""What a whole process costs: the time to its first label, and its peak memory."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from benchmarks.agreement import DisagreementError
+from benchmarks.environments import PEERS, ROOT, BenchmarkError
+from benchmarks.inputs import walk
+from benchmarks.tables import duration, figure, verdict
+from benchmarks.workers import Entry, Workers
+
+_PRICES = "import numpy as np; close = 100 + np.sin(np.arange(200.0)) + np.arange(200) / 5\n"
+_SERIES = """
+import pandas as pd
+close = pd.Series(close, pd.date_range("2020-01-01", periods=200))
+"""
+_FRAME = f"""{_PRICES}{_SERIES}
+import streamlabel as sl
+print(sl.label(close)["label"].tolist()[:100])
+"""
+_STREAM = f"""{_PRICES}
+import streamlabel as sl
+labeler = sl.Labeler()
+labels = [found for bar in enumerate(close.tolist()) for found in labeler.update("S", *bar)]
+print([found.label for found in sorted(labels, key=lambda found: found.start)][:100])
+"""
+# Its Rust engine has nothing to compile or to load from a cache.
+_VECTORBT = f"""{_PRICES}{_SERIES}
+import vectorbt as vbt
+widths = 2 * close.pct_change().ewm(span=20, min_periods=20).std().to_numpy()
+labels = vbt.BOLB.run(close, 10, widths, widths, engine="rust").labels
+print(labels.astype(int).tolist()[20:120])
+"""
+_HELP_SECONDS = 0.3
+
+
+def _run(workers: Workers, side: str, *arguments: str, **variables: str) -> tuple[float, str]:
+    command = [workers.environments.python(side), *arguments]
+    started = time.perf_counter()
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | variables, stdout=subprocess.PIPE, text=True
+    )
+    if done.returncode:
+        raise BenchmarkError(f"a new process of {side} failed; the cause is above")
+    return time.perf_counter() - started, done.stdout
+
+
+@dataclass(frozen=True)
+class FirstLabel:
+    header = ("work", "vectorbt", "ours", "ratio", "target")
+
+    key: str
+    work: str
+    script: str
+    compiles: bool = False
+
+    def measure(self, workers: Workers) -> list[str]:
+        rounds = 1 if self.compiles else 2 if workers.quick else 4
+        ours, theirs = map(min, zip(*(self._round(workers) for _ in range(rounds)), strict=True))
+        ratio = theirs / ours
+        target = verdict(ratio, None if self.compiles else 2)
+        return [self.work, duration(theirs), duration(ours), f"{figure(ratio)}x", target]
+
+    def _round(self, workers: Workers) -> tuple[float, float]:
+        cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=workers.scratch)} if self.compiles else {}
+        ours, our_labels = _run(workers, "ours", "-c", self.script, **cache)
+        theirs, their_labels = _run(workers, "vectorbt", "-c", _VECTORBT, **cache)
+        if our_labels != their_labels:
+            raise DisagreementError(f"we printed {our_labels} and vectorbt {their_labels}")
+        return ours, theirs
+
+
+@dataclass(frozen=True)
+class Help:
+    header = FirstLabel.header
+
+    key: str
+    command: tuple[str, ...]
+
+    def measure(self, workers: Workers) -> list[str]:
+        words = ("streamlabel", *self.command, "--help")
+        seconds = min(_run(workers, "ours", "-m", *words)[0] for _ in range(5))
+        result = "met" if seconds < _HELP_SECONDS else "**missed**"
+        return [f"`{' '.join(words)}`", "", duration(seconds), "", f"{_HELP_SECONDS} s {result}"]
+
+
+def starts() -> Iterator[FirstLabel | Help]:
+    for key, call, script in (("label", "`label`", _FRAME), ("update", "`update`", _STREAM)):
+        work = f"new process to first label by {call}"
+        yield FirstLabel(f"warm-{key}", f"{work}, caches warm", script)
+        yield FirstLabel(f"cold-{key}", f"{work}, first run ever", script, compiles=True)
+    yield Help("help", ())
+    yield Help("help-label", ("label",))
+    yield Help("help-serve", ("serve",))
+
+
+@dataclass(frozen=True)
+class PeakMemory:
+    header = ("work", "by", "after a run on 1,000 bars", "peak", "growth per bar")
+
+    key: str
+    work: str
+    bars: int
+    entry: Entry
+
+    def measure(self, workers: Workers) -> list[str]:
+        """In a new worker. The growth includes the input."""
+        side = self.entry.side
+        if side == "ours":  # fill the cache, or the peak would be the compiler's
+            self._peak(workers, 1000)
+        workers.stop(side)
+        before, peak = self._peak(workers, 1000), self._peak(workers, self.bars)
+        return [
+            f"{self.bars:,} bars; {self.work}",
+            PEERS[side].name if side in PEERS else "streamlabel",
+            *(f"{size / 1e6:,.0f} MB" for size in (before, peak)),
+            f"{(peak - before) / self.bars:.0f} bytes",
+        ]
+
+    def _peak(self, workers: Workers, bars: int) -> int:
+        workers.load(walk(1, bars))
+        workers.prepare(self.entry)
+        workers.ask(self.entry.side, "time", repr(self.entry), 0)
+        return int(workers.ask(self.entry.side, "peak_memory"))
+
+
+def peaks(scale: float) -> Iterator[PeakMemory]:
+    bars, label_only = int(10_000_000 * scale), Entry("ours", "label", {"columns": ["label"]})
+    yield PeakMemory("label", "label only", bars, label_only)
+    yield PeakMemory("vectorbt", "label only", bars, Entry("vectorbt", "kernels"))
+    yield PeakMemory("records", "15 columns", bars, Entry("ours", "label"))
+    yield PeakMemory("finmlkit", "4 arrays", bars, Entry("finmlkit", "kernels"))
+    yield PeakMemory("ml4t", "7 columns", bars, Entry("ml4t", "public"))

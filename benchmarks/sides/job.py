@@ -1,0 +1,99 @@
+"""What the sides share."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.agreement import Answer
+from benchmarks.inputs import Array, Market
+
+SPAN = 20
+MIN_VOLATILITY = 1e-9
+_TRIAL_BARS = 1_300_000
+
+Way = TypeVar("Way")
+
+
+@dataclass(frozen=True)
+class Job:
+    #: The timed call.
+    run: Callable[[], Any]
+    #: Turns what `run` returned into a form that all sides share.
+    answer: Callable[[Any], Answer] = lambda _: {}
+    #: Called before each `run`, and not timed.
+    reset: Callable[[], object] = lambda: None
+    #: What was chosen or found on the way.
+    note: str = ""
+
+    def time(self) -> float:
+        self.reset()
+        started = time.perf_counter()
+        _result = self.run()  # held, so that freeing it is not timed
+        return time.perf_counter() - started
+
+
+def fastest(market: Market, ways: Sequence[Way], build: Callable[[Market, Way], Job]) -> Job:
+    """The job done in whichever of several ways is the fastest on the first of these bars."""
+    sample = market.part(slice(_TRIAL_BARS), slice(max(1, _TRIAL_BARS // len(market.time))))
+    trials = [build(sample, way) for way in ways]
+    best = np.array([trial.time() for trial in trials])  # this round may compile
+    for _ in range(4):
+        times = [trial.time() for trial in trials]
+        best = np.minimum(best, times)
+        if sum(times) > 0.5:
+            break
+    return build(market, ways[best.argmin()])
+
+
+def windows(market: Market, horizon: int | str, volatility: Array, **columns: Array) -> Answer:
+    """A peer's rows, one a bar, less those for which we have no label by design.
+
+    Peers also label bars that have no volatility yet, and windows that the data cuts short.
+    `label` must be 0 where no barrier was touched.
+    """
+    count = len(market.time)
+    if isinstance(horizon, str):
+        complete = market.time + pd.Timedelta(horizon).value <= market.time[-1]
+    else:
+        complete = np.arange(count) + horizon < count
+    shaped = {name: values.reshape(-1, count) for name, values in columns.items()}
+    kept = (volatility.reshape(-1, count) > MIN_VOLATILITY) & (complete | (shaped["label"] != 0))
+    kept[:, :SPAN] = False
+    return {"at": np.flatnonzero(kept), **{name: rows[kept] for name, rows in shaped.items()}}
+
+
+def streaming(market: Market, make_labeler: Callable[[], Any], note: str = "") -> Job:
+    """One symbol's bars through `update`, one at a time."""
+    prices = [market.fields[name][0].tolist() for name in market.fields]
+    bars, labeler = list(zip(market.time.tolist(), *prices, strict=True)), None
+
+    def reset() -> None:
+        nonlocal labeler
+        labeler = make_labeler()
+
+    def run() -> None:
+        update = labeler.update  # type: ignore[attr-defined]
+        if len(prices) == 1:
+            for stamp, close in bars:
+                update("S", stamp, close)
+        else:
+            for stamp, close, first, high, low in bars:
+                update("S", stamp, close, first, high, low)
+
+    def answer(_: None) -> Answer:
+        update = make_labeler().update
+        return _columns(market, [label for bar in bars for label in update("S", *bar)])
+
+    return Job(run, answer, reset, note)
+
+
+def _columns(market: Market, labels: Sequence[Any]) -> Answer:
+    from streamlabel.records import LABEL_COLUMNS
+
+    names = (*LABEL_COLUMNS, "meta", "gapped")
+    found = {name: np.array([getattr(label, name) for label in labels]) for name in names}
+    return {"at": market.time.searchsorted(found["start"]), **found}
