@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Callable
 from datetime import timedelta
-from math import nan
 from typing import Any, cast
 
 import numpy as np
@@ -12,9 +11,8 @@ from streamlabel.config import Config, resolve
 from streamlabel.core import admission, checks, layout, one_bar
 from streamlabel.core.features import LATEST_BAR, freeze, hand_back
 from streamlabel.core.jit import without_dispatch
-from streamlabel.core.layout import MISSING
 from streamlabel.core.symbols import Symbols
-from streamlabel.core.workspace import CAPACITY, OPEN_COUNT, OPENED, Workspace, encode_rules
+from streamlabel.core.workspace import CAPACITY, OPEN_COUNT, OPENED, ROWS, Workspace, encode_rules
 from streamlabel.errors import BarError, LookAheadError, SignalError
 from streamlabel.records import (
     OUTCOMES,
@@ -24,14 +22,14 @@ from streamlabel.records import (
     Label,
     Window,
 )
-from streamlabel.times import MAX_STAMP, format_stamp, to_nanoseconds
+from streamlabel.times import format_stamp, to_nanoseconds
 
 REASONS: dict[int, CensorReason] = {layout.GAP: "gap", layout.IDLE: "idle"}
 _KINDS = (*OUTCOMES, *REASONS.values())
-_ROW_FIELDS = Label.__struct_fields__[1:-1]
-_ROW = struct.Struct("<qqqqqddqddddd?7xq?7xqdd")
-_WITHOUT_WEIGHTS = struct.Struct(_ROW.format[:-2])
-_STEP = "i8(i8, i8, i8, i8, f8, f8, f8, f8, f8, f8, f8, f8, i8, i8)"
+# A row of output is a `Label`, word for word. The first word only holds the symbol's place.
+_ROW_FIELDS = Label.__struct_fields__[:-1]
+_ROW = "@?qqqqqddqddddd?q?q"
+_ROW_BYTES = 8 * len(_ROW_FIELDS)
 
 
 class Engine(Symbols):
@@ -44,8 +42,8 @@ class Engine(Symbols):
         self._work = Workspace()
         self._work_address = self._work.address
         self._work.set_rules(encode_rules(self._config))
-        self._step = without_dispatch(one_bar.step, _STEP)
-        self._read_row = (_ROW if self._config.weights else _WITHOUT_WEIGHTS).unpack_from
+        self._step = without_dispatch(one_bar.step, one_bar.STEP_SIGNATURE)
+        self._read_row = struct.Struct(_ROW + "dd" * self._config.weights).unpack_from
         self._make_output(64)
 
     @property
@@ -76,54 +74,77 @@ class Engine(Symbols):
         nothing; nor does a bar that raises `BarError`. With `opens=False` the bar opens no window.
         With `same_stamp=True` it may share the last bar's stamp and have no `seq`, as in a table.
         """
-        if type(time) is not int or not -MAX_STAMP <= time <= MAX_STAMP:
+        if type(time) is not int:
             time = to_nanoseconds(time)
         if features is not None:
             features = freeze(features)
-        if open != open or high != high or low != low:
-            raise checks.refusal(admission.NOT_FINITE, symbol, format_stamp(time))
-        state = self._addresses.get(symbol) or self._admit(symbol, time)
+        try:
+            state = self._addresses[symbol]
+        except KeyError:
+            state = self._admit(symbol, time)
         try:
             count = self._step(
                 self._work_address,
                 state,
                 time,
-                MISSING if seq is None else seq,
                 close,
-                nan if open is None else open,
-                nan if high is None else high,
-                nan if low is None else low,
-                nan if volume is None else volume,
-                nan if split is None else split,
-                nan if dividend is None else dividend,
-                nan if side is None else side,
+                open,
+                high,
+                low,
+                volume,
+                seq,
+                split,
+                dividend,
+                side,
                 opens,
                 same_stamp,
             )
         except (TypeError, ValueError, OverflowError):
             self._drop_if_empty(symbol)
             raise BarError(
-                f"the bar of {symbol!r:.80} at {format_stamp(time)} is refused: "
+                f"the bar of {symbol!r:.80} at {format_stamp(to_nanoseconds(time))} is refused: "
                 "its values must be numbers, and seq a 64-bit integer"
             ) from None
-        if count == one_bar.NEEDS_ROOM:
-            self._make_output(2 * int(self._states[symbol]["live"]))
-            bar = open, high, low, volume, seq, split, dividend, side, features, opens, same_stamp
-            return self.update(symbol, time, close, *bar)
+        censored = False
         if count < 0:
-            return self._not_taken(symbol, time, -count)
+            if count == one_bar.NEEDS_ROOM:
+                self._make_output(2 * int(self._states[symbol]["live"]))
+                bar = (
+                    open,
+                    high,
+                    low,
+                    volume,
+                    seq,
+                    split,
+                    dividend,
+                    side,
+                    features,
+                    opens,
+                    same_stamp,
+                )
+                return self.update(symbol, time, close, *bar)
+            if count != one_bar.CENSORED:
+                return self._not_taken(symbol, time, -count)
+            censored, count = True, self._work.job[ROWS]
 
-        labels = []
-        for row in range(count % one_bar.SOME_CENSORED):
-            label = Label(symbol, *self._read_row(self._output, row * _ROW.size))
-            label.outcome = _KINDS[label.outcome]  # type: ignore[call-overload]
+        labels, row = [], 0
+        while row < count:
+            label = Label(*self._read_row(self._output, row * _ROW_BYTES))
+            label.symbol, label.outcome = symbol, _KINDS[label.outcome]  # type: ignore[call-overload]
             labels.append(label)
+            row += 1
         if features is not None or self._frozen:
             self._pass_features(symbol, time, labels, features)
-        if count >= one_bar.SOME_CENSORED:
+        if censored:
             self._report_censored([_as_censored(label) for label in labels])
             return []
         return labels
+
+    def opened(self, symbol: str) -> Window | None:
+        """The window, if any, that `update` has just opened for this symbol."""
+        if self._work.job[OPENED] < 0:
+            return None
+        return self._as_windows(symbol, self._work.fresh_window())[0]
 
     def signal(
         self,
@@ -205,9 +226,11 @@ class Engine(Symbols):
 
     def _make_output(self, rows: int) -> None:
         table = np.zeros((rows, len(_ROW_FIELDS)), np.int64)
-        wanted = (n for n in _ROW_FIELDS if self._config.weights or n not in WEIGHT_COLUMNS)
+        unused = ("symbol",) if self._config.weights else ("symbol", *WEIGHT_COLUMNS)
         self._output = table.data
-        self._work.write_to({name: table[:, index] for index, name in enumerate(wanted)})
+        self._work.write_to(
+            {name: table[:, at] for at, name in enumerate(_ROW_FIELDS) if name not in unused}
+        )
         self._work.job[CAPACITY] = rows
 
 

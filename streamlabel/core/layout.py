@@ -10,8 +10,10 @@ import numpy as np
 #: Bars that the kernel takes at a time. Its scratch columns then stay in the L2 cache.
 TILE = 2048
 LEVELS = TILE.bit_length()
-# The padding holds a sentinel, and keeps the columns from all falling into one cache set.
-COLUMN = TILE + 8
+#: The farthest that `search` looks ahead bar by bar.
+SHORT_REACH = 24
+# The padding lets it look past the end, and keeps the columns from falling into one cache set.
+COLUMN = TILE + SHORT_REACH
 
 #: An absent integer. Absent floats are NaN.
 MISSING = -(2**63)

@@ -3,17 +3,22 @@
 import math
 
 from streamlabel.core import book, weights
-from streamlabel.core.admission import ACCEPTED, verdict
+from streamlabel.core.admission import ACCEPTED, NOT_FINITE, verdict
 from streamlabel.core.jit import brief, inlined
 from streamlabel.core.kernel import advance
-from streamlabel.core.layout import MISSING, STATE, WORK
+from streamlabel.core.layout import MISSING, NEVER, STATE, WORK
 from streamlabel.core.memory import Record, record_at
 from streamlabel.core.rules import choose_events, open_windows, tell_apart
 
 #: `step` has not taken the bar, because its labels might not fit the output.
 NEEDS_ROOM = -100
-#: Added to the count of rows when some of them are censored windows.
-SOME_CENSORED = 2**40
+#: `step` has taken the bar, and its `job.rows` rows are censored windows.
+CENSORED = -101
+STEP_SIGNATURE = (
+    "i8(i8, i8, i8, f8, {0}, {0}, {0}, {0}, optional(i8), {0}, {0}, {0}, b1, b1)".format(
+        "optional(f8)"
+    )
+)
 
 OPENED, WARMING_UP, SAME_SIGNAL, TOO_MANY = range(4)
 MAX_SIGNALS_PER_BAR = 100
@@ -26,46 +31,62 @@ def _on_latest_bar(state: Record, back: int) -> bool:
     return bool(slot >= 0 and book.slot_at(state, slot).number == state.bars - 1)
 
 
+@inlined
+def _or_nan(value: float | None) -> float:
+    return math.nan if value is None else value + 0.0
+
+
+@inlined
+def _is_nan(value: float | None) -> bool:
+    return value is not None and math.isnan(value)
+
+
 @brief
 def step(
     work_address: int,
     symbol: int,
     time: int,
-    seq: int,
     close: float,
-    first: float,
-    high: float,
-    low: float,
-    volume: float,
-    split: float,
-    dividend: float,
-    side: float,
-    opens: int,
-    same_stamp: int,
+    first: float | None,
+    high: float | None,
+    low: float | None,
+    volume: float | None,
+    seq: int | None,
+    split: float | None,
+    dividend: float | None,
+    side: float | None,
+    opens: bool,
+    same_stamp: bool,
 ) -> int:
-    """Take one bar. Returns how many rows it wrote, or minus the verdict that kept it out.
+    """Take one bar. Returns how many labels it wrote, or a negative number in any other case.
 
+    That is minus the verdict that kept the bar out, or one of the two above.
     `job.opened` becomes the `nth` of the window that the bar opened, or -1.
     """
     work, state = record_at(work_address, WORK, 0), record_at(symbol, STATE, 0)
     job, bars = work.job, work.bars
-    bars.time[0], bars.seq[0], bars.close[0], bars.volume[0] = time, seq, close, volume
-    bars.open[0], bars.high[0], bars.low[0] = first, high, low
-    bars.split[0], bars.dividend[0], bars.side[0] = split, dividend, side
+    job.opened = -1
+    if _is_nan(first) or _is_nan(high) or _is_nan(low):
+        return -NOT_FINITE
+    if time == MISSING or time == NEVER:
+        raise OverflowError
+    bars.time[0], bars.seq[0] = time, MISSING if seq is None else seq + 0
+    bars.open[0], bars.high[0], bars.low[0] = _or_nan(first), _or_nan(high), _or_nan(low)
+    bars.close[0], bars.volume[0], bars.side[0] = close, _or_nan(volume), _or_nan(side)
+    bars.split[0], bars.dividend[0] = _or_nan(split), _or_nan(dividend)
     bars.profit[0] = bars.stop[0] = math.nan
     bars.horizon_bars[0] = bars.horizon_time[0] = MISSING
-    fault = verdict(work.rules, state, bars, 0, same_stamp != 0)
+    fault = verdict(work.rules, state, bars, 0, same_stamp)
     if fault != ACCEPTED:
         return -fault
-    carried: int = state.live
-    if carried > job.capacity:
+    if state.live > job.capacity:
         return NEEDS_ROOM
     job.rows, job.censored, job.first_number = 0, 0, state.bars
-    advance(work, state, 1, opens != 0)
-    # A window opened by this bar has reserved the last row.
+    advance(work, state, 1, opens)
     opened = _on_latest_bar(state, 0)
     job.opened = state.sharing_start - 1 if opened else -1
-    return int(job.rows - opened + (SOME_CENSORED if job.censored else 0))
+    job.rows -= opened  # the new window has reserved the last row
+    return CENSORED if job.censored else int(job.rows)
 
 
 @brief

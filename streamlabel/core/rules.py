@@ -9,7 +9,7 @@ import numpy as np
 
 from streamlabel.core.arithmetic import change, larger, moved, smaller
 from streamlabel.core.jit import inlined, routine
-from streamlabel.core.layout import CUSUM, EVERY_BAR, MISSING, NEVER, PROFIT, STOP, TIMEOUT
+from streamlabel.core.layout import CUSUM, EVERY_BAR, MISSING, NEVER, PROFIT, STOP, TILE, TIMEOUT
 from streamlabel.core.memory import Record
 
 
@@ -66,9 +66,25 @@ def choose_events(rules: Record, state: Record, bars: Record, count: int, fresh:
         state.rise, state.fall = rise, fall
         return found
     for i in range(count):
-        fresh.opened[np.uint64(found)] = i
-        found += (bars.volatility[i] > floor) & ((events == EVERY_BAR) | (abs(bars.side[i]) == 1))
+        fresh.opened[i] = i
+        found += _opens(events, floor, bars, i)
+    if found < count:
+        found = 0
+        for i in range(count):
+            fresh.opened[np.uint64(found)] = i
+            found += _opens(events, floor, bars, i)
     return found
+
+
+@inlined
+def _opens(events: int, floor: float, bars: Record, i: int) -> bool:
+    return bool((bars.volatility[i] > floor) & ((events == EVERY_BAR) | (abs(bars.side[i]) == 1)))
+
+
+@inlined
+def consecutive(fresh: Record, count: int) -> bool:
+    """Whether these windows open on one bar after another, so that loops can use vector lanes."""
+    return bool(count > 8 and fresh.opened[count - 1] - fresh.opened[0] == count - 1)
 
 
 @routine
@@ -85,19 +101,14 @@ def tell_apart(state: Record, bars: Record, fresh: Record, count: int) -> None:
 @routine
 def open_windows(rules: Record, bars: Record, first_number: int, fresh: Record, count: int) -> None:
     """Set up a window at the close of each bar in `fresh.opened`."""
-    for k in range(count):
-        i = np.uint64(fresh.opened[k])
-        number, start = first_number + fresh.opened[k], bars.time[i]
-        fresh.number[k], fresh.start[k] = number, start
-        fresh.entry[k], fresh.volatility[k] = bars.close[i], bars.volatility[i]
-        fresh.side[k] = -1 if bars.side[i] < 0 else 1
-        fresh.profit[k] = bars.profit[i] if bars.profit[i] >= 0 else rules.profit
-        fresh.stop[k] = bars.stop[i] if bars.stop[i] >= 0 else rules.stop
-        own = bars.horizon_bars[i] != MISSING
-        length = bars.horizon_bars[i] if own else rules.horizon_bars
-        duration = bars.horizon_time[i] if own else rules.horizon_time
-        fresh.last_bar[k] = number + length if length else NEVER
-        fresh.last_time[k] = min(start, NEVER - duration) + duration if duration else NEVER
+    terms = rules.profit, rules.stop, rules.horizon_bars, rules.horizon_time
+    if consecutive(fresh, count):
+        first = fresh.opened[0] % TILE  # the same number, but now plainly within the columns
+        for k in range(count):
+            _copy_entry(terms, bars, first + k, first_number, fresh, k)
+    else:
+        for k in range(count):
+            _copy_entry(terms, bars, fresh.opened[k] % TILE, first_number, fresh, k)
     returns = rules.returns
     for k in range(count):
         entry, volatility, long = fresh.entry[k], fresh.volatility[k], fresh.side[k] > 0
@@ -107,6 +118,29 @@ def open_windows(rules: Record, bars: Record, first_number: int, fresh: Record, 
         lower = moved(returns, entry, -below * volatility)
         fresh.upper[k] = upper if above > 0 else math.nan
         fresh.lower[k] = lower if below > 0 else math.nan
+
+
+@inlined
+def _copy_entry(
+    terms: tuple[float, float, int, int],
+    bars: Record,
+    i: int,
+    first_number: int,
+    fresh: Record,
+    k: int,
+) -> None:
+    number, start = first_number + i, bars.time[i]
+    fresh.number[k], fresh.start[k] = number, start
+    fresh.entry[k], fresh.volatility[k] = bars.close[i], bars.volatility[i]
+    fresh.side[k] = -1 if bars.side[i] < 0 else 1
+    profit, stop = bars.profit[i], bars.stop[i]
+    fresh.profit[k] = profit if profit >= 0 else terms[0]
+    fresh.stop[k] = stop if stop >= 0 else terms[1]
+    own_length, own_duration = bars.horizon_bars[i], bars.horizon_time[i]
+    length = own_length if own_length != MISSING else terms[2]
+    duration = own_duration if own_length != MISSING else terms[3]
+    fresh.last_bar[k] = number + length if length else NEVER
+    fresh.last_time[k] = min(start, NEVER - duration) + duration if duration else NEVER
 
 
 @routine

@@ -2,16 +2,17 @@
 
 A table holds the highest and lowest price of every run of 1, 2, 4, ... bars. Each window skips the
 longest run that does not touch it, then the next shorter, and so on. That takes log2(horizon) steps
-whatever the prices do, and has no branch to mispredict.
+whatever the prices do, and has no branch to mispredict. For short horizons it is quicker still to test
+every bar ahead, with neighbouring windows side by side in vector lanes.
 """
 
 import numpy as np
 
 from streamlabel.core.arithmetic import larger, smaller
 from streamlabel.core.jit import inlined, routine
-from streamlabel.core.layout import NEVER
+from streamlabel.core.layout import NEVER, SHORT_REACH
 from streamlabel.core.memory import Record
-from streamlabel.core.rules import expires, touches
+from streamlabel.core.rules import consecutive, expires, touches
 
 
 @routine
@@ -19,6 +20,9 @@ def find_ends(work: Record, first_number: int, count: int, windows: int) -> None
     """Set `fresh.at` to the bar that ends each window, or to `count` if none here does."""
     fresh = work.fresh
     reach = _find_limits(work.bars, first_number, count, fresh, windows)
+    if reach <= SHORT_REACH and consecutive(fresh, windows):
+        _look_ahead(work.bars, fresh, windows, reach)
+        return
     levels = 0
     while reach >> levels:
         levels += 1
@@ -32,6 +36,19 @@ def find_ends(work: Record, first_number: int, count: int, windows: int) -> None
             i = np.uint64(at)
             touched = touches(highest[i], lowest[i], fresh.upper[k], fresh.lower[k])
             fresh.at[k] = min(at + (np.int64(not touched) << level), fresh.limit[k])
+
+
+@inlined
+def _look_ahead(bars: Record, fresh: Record, windows: int, reach: int) -> None:
+    for k in range(windows):
+        fresh.at[k] = fresh.limit[k]
+    for ahead in range(1, reach + 1):
+        # What lies beyond the tile's last bar is stale, but also beyond every limit.
+        first = fresh.opened[0] + ahead
+        top, bottom = bars.top[first:], bars.bottom[first:]
+        for k in range(windows):
+            touched = touches(top[k], bottom[k], fresh.upper[k], fresh.lower[k])
+            fresh.at[k] = min(fresh.at[k], first + k if touched else NEVER)
 
 
 @inlined

@@ -33,29 +33,28 @@ def _weighted_deviation(
     """pandas' `ewm(adjust=True).std()`, centred so that a constant series gives exactly 0."""
     decay, warmup = 1.0 - rules.alpha, rules.warmup
     mean, spread, seen = state.mean, state.spread, state.returns_seen
-    weight, squares = state.weight, state.weight_squares
     newest = unbias = 0.0
     settled = False
     for i in range(count):
         if changes[i] != changes[i]:
             result[i] = math.nan
             continue
+        # Both rare branches store to `state`, which keeps LLVM from running them on every bar.
         if not settled:  # the weights soon stop changing, which spares two divisions a bar
-            before = weight, squares
-            weight, squares = decay * weight + 1.0, decay * decay * squares + 1.0
+            weight, squares = decay * state.weight + 1.0, decay * decay * state.weight_squares + 1.0
             newest, unbias = 1.0 / weight, weight * weight / (weight * weight - squares)
-            settled = weight == before[0] and squares == before[1]
+            settled = weight == state.weight and squares == state.weight_squares
+            state.weight, state.weight_squares = weight, squares
         distance = changes[i] - mean
         mean += newest * distance
         spread = (1.0 - newest) * (spread + newest * distance * distance)
+        if spread < _NEGLIGIBLE * _NEGLIGIBLE and abs(mean) < _NEGLIGIBLE:
+            mean = spread = state.spread = 0.0
         seen += 1
-        if seen % 64 == 0 and abs(mean) < _NEGLIGIBLE and spread < _NEGLIGIBLE * _NEGLIGIBLE:
-            mean = spread = 0.0
         result[i] = spread * unbias if seen >= warmup else math.nan
     for i in range(count):
         result[i] = math.sqrt(result[i])
     state.mean, state.spread, state.returns_seen = mean, spread, seen
-    state.weight, state.weight_squares = weight, squares
 
 
 @routine

@@ -103,7 +103,7 @@ class Workspace:
         job[_WANTS_RETURNS] = not _WITHOUT_RETURNS.issuperset(columns)
 
     def fresh_window(self) -> Column:
-        """The window that a signal has just opened, as an array of one `WINDOW`."""
+        """The window that a single bar or signal has just opened, as an array of one `WINDOW`."""
         words = self._memory[_FRESH :: layout.COLUMN][: layout.WINDOW_WORDS]
         return words.copy().view(layout.WINDOW)
 

@@ -82,6 +82,14 @@ def read_table(bars: Any, features: list[str], symbol: str | None) -> Table:
     return table
 
 
+def find_columns(bars: pd.DataFrame) -> dict[str, Any]:
+    """The column of a long frame that plays each role: time, symbol, close and so on."""
+    names = _Names(bars.columns.tolist())
+    times, untimed = _find_times(bars, bars.index, names)
+    found = {"time": None if untimed else times.name, "symbol": names.find(*_SYMBOL_NAMES)}
+    return {role: name for role, name in found.items() if name is not None} | names.bar_columns()
+
+
 def _check_features(features: list[str], names: list[Any]) -> None:
     for name in features:
         if names.count(name) != 1:

@@ -43,6 +43,7 @@ def labeler():
         ({"side": 2}, sl.BarError, "side"),
         ({"close": None}, sl.BarError, "numbers"),
         ({"close": "dear"}, sl.BarError, "numbers"),
+        ({"low": "cheap"}, sl.BarError, "numbers"),
         ({"seq": 2**70}, sl.BarError, "seq"),
         ({"time": 11.5}, sl.InputError, "nanoseconds"),
         ({"time": 2**64}, sl.InputError, "outside"),
@@ -167,3 +168,11 @@ def test_memory_follows_the_open_windows():
         if not warming_up:
             assert 100_000 * 128 < crowded < 100_000 * 1000
             assert max(drained, left) < 100_000
+
+
+def test_opened_is_the_window_of_the_last_update(labeler):
+    labeler.update("A", 11, 101.0, features={"x": 1})
+    assert labeler.opened("A") == labeler.windows("A")[-1]
+    assert labeler.opened("A").features == {"x": 1}
+    labeler.update("A", 11, 101.0)
+    assert labeler.opened("A") is None
