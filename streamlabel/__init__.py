@@ -17,7 +17,12 @@ from streamlabel.errors import (
 if TYPE_CHECKING:
     from streamlabel.config import Config
     from streamlabel.frames import Labeler, label
+    from streamlabel.history.bars import read_bars
+    from streamlabel.history.trades import build_bars
+    from streamlabel.learn import position_size
     from streamlabel.records import Label, Window
+    from streamlabel.report import plot
+    from streamlabel.report.page import write_report
 
 # Imported on first use, so that `--help` and the service do not wait for pandas.
 _HOMES = {
@@ -25,7 +30,12 @@ _HOMES = {
     "Label": "records",
     "Labeler": "frames",
     "Window": "records",
+    "build_bars": "history.trades",
     "label": "frames",
+    "read_bars": "history.bars",
+    "plot": "report",
+    "write_report": "report.page",
+    "position_size": "learn",
 }
 
 __all__ = [
@@ -41,7 +51,12 @@ __all__ = [
     "StateError",
     "StreamlabelError",
     "Window",
+    "build_bars",
     "label",
+    "read_bars",
+    "plot",
+    "write_report",
+    "position_size",
 ]
 
 

@@ -1,0 +1,90 @@
+"""The flags and progress display of every command that reads files of bars."""
+
+import argparse
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from streamlabel.cli.options import add_flags
+from streamlabel.errors import ConfigError
+from streamlabel.history.options import ReadOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from streamlabel.history.bars import History
+
+_FILES_HELP = "CSV, Parquet, JSON Lines or xlsx, compressed or not; a folder; - for standard input"
+
+
+def add_file_arguments(
+    parser: argparse.ArgumentParser,
+    nargs: str = "+",
+    flag: str | None = None,
+    without: Collection[str] = (),
+) -> None:
+    """`args.files`, positional or behind `flag`, and the reading options except `without`."""
+    destination: dict[str, Any] = {"dest": "files"} if flag else {}
+    parser.add_argument(
+        flag or "files", nargs=nargs, metavar="FILE", help=_FILES_HELP, **destination
+    )
+    names = [name for name in ReadOptions.model_fields if name not in {*without, "columns"}]
+    add_flags(parser, ReadOptions, "reading files", only=names)
+    text = ReadOptions.model_fields["columns"].description
+    parser.add_argument("--map", action="append", metavar="FIELD=COLUMN", help=text)
+    parser.set_defaults(file_options=names)
+
+
+def split_names(flags: list[str] | None) -> list[str]:
+    """The names in a flag that is repeated, lists several with commas, or both."""
+    return [name.strip() for flag in flags or () for name in flag.split(",") if name.strip()]
+
+
+def open_history(args: argparse.Namespace) -> "History":
+    from streamlabel.history.bars import History
+
+    given = {name: getattr(args, name) for name in args.file_options}
+    options = {name: value for name, value in given.items() if value is not None}
+    options["features"] = split_names(options.get("features"))
+    pairs = [pair.partition("=") for pair in split_names(args.map)]
+    if not all(column for _, _, column in pairs):
+        raise ConfigError("--map takes FIELD=COLUMN, such as --map time=DATA,close=FECHAMENTO")
+    return History(args.files, columns={field: column for field, _, column in pairs}, **options)
+
+
+@contextmanager
+def progress_bar(title: str, shown: bool = True) -> Iterator[Callable[[float], None]]:
+    """A function to tell the share done. It draws on a terminal, once the work proves slow."""
+    if not (shown and sys.stderr.isatty()):
+        yield lambda share: None
+        return
+    from tqdm import tqdm
+
+    shape = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
+    with tqdm(desc=title, total=1000, bar_format=shape, delay=0.5, leave=False, miniters=0) as bar:
+
+        def show(share: float) -> None:
+            bar.update(int(1000 * min(share, 1)) - bar.n)
+
+        yield show
+
+
+def load_bars(args: argparse.Namespace) -> "pd.DataFrame":
+    """All the bars in `args.files`. Says on standard error what was read."""
+    with open_history(args) as history:
+        with progress_bar("reading") as history.on_progress:
+            bars = history.frame()
+        print(history.summary(), file=sys.stderr)
+        return bars
+
+
+def bar_chunks(args: argparse.Namespace) -> Iterator["pd.DataFrame"]:
+    """The same bars, in time order and bounded memory. The summary follows the last chunk."""
+    with open_history(args) as history:
+        chunks = history.in_time_order()
+        with progress_bar("reading") as history.on_progress:
+            first = next(chunks)
+        yield first
+        yield from chunks
+        print(history.summary(), file=sys.stderr)

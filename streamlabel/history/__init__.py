@@ -1,0 +1,1 @@
+"""Files to bars, trades to bars, and tables to files."""

@@ -1,0 +1,29 @@
+"""File formats, told apart by content."""
+
+import re
+
+from streamlabel.errors import InputError
+from streamlabel.history.formats.delimited import Delimited
+from streamlabel.history.formats.grid import Grid
+from streamlabel.history.formats.json_lines import JsonLines
+from streamlabel.history.formats.parquet import Parquet
+from streamlabel.history.formats.text import HEAD_BYTES, Text, detect_encoding
+from streamlabel.history.formats.workbook import Workbook
+from streamlabel.history.options import ReadOptions
+from streamlabel.history.sources import Source
+
+
+def open_grid(source: Source, options: ReadOptions) -> Grid:
+    with source.open() as (stream, _):
+        start = stream.read(HEAD_BYTES)
+    if start.startswith(b"PAR1"):
+        return Parquet(source)
+    if start.startswith(b"PK\x03\x04"):
+        return Workbook(source, options.sheet)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError("it is an old or encrypted Excel workbook; save it as xlsx or CSV")
+    text = Text(source, options.encoding or detect_encoding(start))
+    first = next(text.blocks(HEAD_BYTES), (b"", 0))[0].lstrip()
+    if re.match(rb"\[\s*[\[{]|\{\s*\n", first):
+        raise InputError("it is one JSON document; save it as JSON Lines, with a bar on each line")
+    return JsonLines(text) if first.startswith(b"{") else Delimited(text)

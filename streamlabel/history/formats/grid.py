@@ -1,0 +1,80 @@
+"""What every format gives: its first rows as text, and then its columns in batches."""
+
+import io
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from datetime import date, time
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from streamlabel.errors import InputError
+
+BATCH_CELLS = 2_000_000
+MAX_COLUMNS = 100_000
+MAX_IN_MEMORY_BYTES = 1 << 30
+#: The header must be among these, with enough data below it to judge the columns.
+HEAD_ROWS = 120
+
+
+class Batch(NamedTuple):
+    #: By position in the file's rows.
+    columns: dict[int, pa.ChunkedArray]
+    lines: NDArray[np.int64]
+    #: The share of the file that has been read.
+    done: float
+
+
+class Request(NamedTuple):
+    """Which part of the grid to read."""
+
+    #: Rows above the data.
+    skip: int
+    width: int
+    #: The type that each wanted column probably has. It may come as another, or as text.
+    types: dict[int, pa.DataType]
+    decimal: str = "."
+
+
+class Grid(ABC):
+    head: list[list[str]]
+    #: What the user calls a row.
+    unit = "line"
+    #: The first row of `head` holds the names, and is no row of the file.
+    named = False
+    #: Its columns have types of their own.
+    typed = False
+
+    @abstractmethod
+    def batches(self, request: Request) -> Iterator[Batch]: ...
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return "" if value is None else str(value).strip()
+
+
+def batch_rows(
+    rows: Iterable[tuple[int, list[str]]], request: Request, done: Callable[[], float]
+) -> Iterator[Batch]:
+    rows = iter(rows)
+    while part := list(itertools.islice(rows, max(1, BATCH_CELLS // 4 // request.width))):
+        columns = {
+            place: pa.chunked_array(
+                [[row[place] if place < len(row) else "" for _, row in part]], pa.string()
+            )
+            for place in request.types
+        }
+        yield Batch(columns, np.array([line for line, _ in part]), done())
+
+
+def in_memory(stream: IO[bytes]) -> IO[bytes]:
+    data = stream.read(MAX_IN_MEMORY_BYTES + 1)
+    if len(data) > MAX_IN_MEMORY_BYTES:
+        raise InputError(f"it is over {MAX_IN_MEMORY_BYTES >> 30} GiB; unpack it first")
+    return io.BytesIO(data)

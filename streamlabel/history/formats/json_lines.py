@@ -1,0 +1,72 @@
+"""One JSON object on each line."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from streamlabel.errors import InputError
+from streamlabel.history.formats.grid import HEAD_ROWS, MAX_COLUMNS, Batch, Grid, Request, as_text
+from streamlabel.history.formats.text import BLOCK_BYTES, Text
+from streamlabel.history.sources import LineError
+
+
+class JsonLines(Grid):
+    named = True
+
+    def __init__(self, text: Text) -> None:
+        self._text = text
+        # A key such as `split` may first appear on any line.
+        names: dict[str, Any] = {}
+        sample: list[dict[str, Any]] = []
+        for records, _, _ in self._records():
+            sample += records[: HEAD_ROWS - len(sample)]
+            for record in records:
+                names.update(record)
+            if len(names) > MAX_COLUMNS:
+                raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} keys")
+        self._names = list(names)
+        self.head = [self._names, *([as_text(row.get(name)) for name in names] for row in sample)]
+
+    def _records(self) -> Iterator[tuple[list[dict[str, Any]], list[int], float]]:
+        decode, number = msgspec.json.Decoder(dict[str, Any]).decode, 0
+        for block, done in self._text.blocks(BLOCK_BYTES // 4):
+            records, lines = [], []
+            for line in block.splitlines():
+                number += 1
+                if line.strip():
+                    record = _decode_object(decode, line, number)
+                    # Databento keeps the stamp in a header, and our own bars their features.
+                    for key in ("hd", "features"):
+                        if isinstance(record.get(key), dict):
+                            record = record.pop(key) | record
+                    records.append(record)
+                    lines.append(number)
+            yield records, lines, done
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        for records, lines, done in self._records():
+            columns = {}
+            for place in request.types:
+                values = [record.get(self._names[place]) for record in records]
+                try:
+                    columns[place] = pa.chunked_array([values])
+                except (pa.ArrowException, OverflowError):
+                    columns[place] = pa.chunked_array([list(map(as_text, values))])
+            if records:
+                yield Batch(columns, np.array(lines), done)
+
+
+def _decode_object(decode: Callable[[bytes], dict[str, Any]], line: bytes, number: int) -> Any:
+    try:
+        try:
+            return decode(line)
+        except msgspec.DecodeError:
+            # Python's own json module writes NaN, which JSON does not have.
+            return decode(re.sub(rb'(?<=":) ?NaN', b"null", line))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise LineError(number, f"this is not a JSON object ({error})") from None

@@ -1,0 +1,261 @@
+"""One file's rows as bars or trades, in batches."""
+
+import csv
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamlabel.errors import InputError
+from streamlabel.history import cells, prices
+from streamlabel.history.formats import open_grid
+from streamlabel.history.formats.grid import Batch, Grid, Request
+from streamlabel.history.layout import Layout, find_layout
+from streamlabel.history.numbers import as_trimmed_text, find_decimal_mark, parse_numbers
+from streamlabel.history.options import ReadOptions
+from streamlabel.history.ordering import ORIGIN, Symbols, concatenate
+from streamlabel.history.sources import DAMAGE, LineError, Source
+from streamlabel.history.stamps import StampFormat
+from streamlabel.history.vendors import SIDES
+from streamlabel.history.zones import NO_STAMP, WallClock, zone_in_name
+
+_SUMMARY_ROW = re.compile(r"(?i)(grand )?(totals?|sum|average|mean|highest|lowest)\b")
+_FEW_VALUES = pa.dictionary(pa.int32(), pa.string())
+
+
+@dataclass
+class Tally:
+    """What there is to tell the user besides the bars."""
+
+    skipped: Counter[str] = field(default_factory=Counter)
+    notes: dict[str, None] = field(default_factory=dict)
+    #: The share of the current file that has been read.
+    done: float = 0.0
+
+
+def read_file(
+    source: Source, options: ReadOptions, symbols: Symbols, tally: Tally
+) -> Iterator[pa.Table]:
+    """Tables whose `symbol` is a code in `symbols`, `time` UTC nanoseconds and `ORIGIN` a line."""
+    try:
+        grid = open_grid(source, options)
+        source.unit = grid.unit
+        if layout := find_layout(grid, options):
+            yield from _Reader(source, grid, layout, options, symbols, tally).tables()
+        else:
+            tally.skipped["empty files"] += 1
+    except LineError as error:
+        raise InputError(f"{source.place(error.line)}: {error}") from None
+    except InputError as error:
+        raise InputError(f"{source.name}: {error}") from None
+    except UnicodeError as error:
+        raise InputError(f"{source.name}: name its --encoding ({error})") from None
+    except (*DAMAGE, csv.Error, NotImplementedError) as error:
+        raise InputError(f"{source.name}: it cannot be read ({error})") from None
+
+
+class _Reader:
+    def __init__(
+        self,
+        source: Source,
+        grid: Grid,
+        layout: Layout,
+        options: ReadOptions,
+        symbols: Symbols,
+        tally: Tally,
+    ) -> None:
+        self._grid, self._layout, self._options = grid, layout, options
+        self._symbols, self._tally = symbols, tally
+        self._groups = {
+            name: prices.choose_fields(layout, fields, options)
+            for name, fields in layout.groups.items()
+        }
+        self._own_symbol = options.symbol or source.symbol
+        if options.symbol and len(self._groups) == 1:
+            self._groups = {None: next(iter(self._groups.values()))}
+        if options.symbol and any(n or "symbol" in f for n, f in self._groups.items()):
+            tally.notes["symbols are the file's own"] = None
+        self._numeric = sorted(
+            {
+                place
+                for fields in self._groups.values()
+                for name, place in fields.items()
+                if name in prices.NUMBERS
+            }
+        )
+        self._decimal = options.decimal or find_decimal_mark(self._number_texts())
+        self._format = StampFormat(
+            layout, options, lambda: (b.columns[layout.time] for b in self._scan([layout.time]))
+        )
+        self._wall_clock = WallClock()
+        #: Whether the newest row comes first. The first batch decides.
+        self._backward: bool | None = None
+
+    def _scan(self, places: list[int]) -> Iterator[Batch]:
+        types = dict.fromkeys(places, pa.string())
+        return self._grid.batches(Request(self._layout.skip, len(self._layout.names), types))
+
+    def _number_texts(self) -> Iterator[list[str]]:
+        places = self._numeric[:100]
+        yield [cell for place in places for cell in self._layout.values(place)]
+        for batch in self._scan(places):
+            for start in range(0, len(batch.lines), 10_000):
+                parts = (as_trimmed_text(c.slice(start, 10_000)) for c in batch.columns.values())
+                yield [cell for part in parts for cell in part.drop_null().to_pylist()]
+
+    def tables(self) -> Iterator[pa.Table]:
+        layout = self._layout
+        places = [*layout.features.values(), layout.clock]
+        places += [place for fields in self._groups.values() for place in fields.values()]
+        types = {place: pa.string() for place in places if place is not None}
+        types |= {f["symbol"]: _FEW_VALUES for f in self._groups.values() if "symbol" in f}
+        types |= dict.fromkeys(self._numeric, pa.float64())
+        types[layout.time] = self._format.type
+        request = Request(layout.skip, len(layout.names), types, self._decimal)
+        held = None
+        for batch in self._grid.batches(request):
+            self._tally.done = batch.done
+            table = self._convert(batch)
+            if table is not None and self._backward:
+                # Reversed, with the rows of one stamp kept together so that their order turns too.
+                table = table.take(np.arange(len(table))[::-1])
+                table = table if held is None else concatenate([table, held])
+                last = pc.equal(table["time"], table["time"][0])
+                held, table = table.filter(last), table.filter(pc.invert(last))
+            if table is not None:
+                yield table
+        if held is not None:
+            yield held
+
+    def _convert(self, batch: Batch) -> pa.Table | None:
+        layout = self._layout
+        clock = None if layout.clock is None else batch.columns[layout.clock]
+        stamps, zone = self._format.parse(batch.columns[layout.time], clock)
+        numbers = {p: parse_numbers(batch.columns[p], self._decimal) for p in self._numeric}
+        if stamps.min() == NO_STAMP:
+            timed = stamps != NO_STAMP
+            self._check_untimed(batch, ~timed, {p: pair[0] for p, pair in numbers.items()})
+            kept = {place: column.filter(timed) for place, column in batch.columns.items()}
+            rest = Batch(kept, batch.lines[timed], batch.done)
+            return self._convert(rest) if timed.any() else None
+        values = {p: self._checked(batch, p, *pair) for p, pair in numbers.items()}
+        first = next(iter(self._groups.items()))
+        codes = self._codes(batch, *first)
+        if self._backward is None:
+            self._backward = prices.runs_backward(codes, stamps)
+            prices.check_kind(layout, first[1], codes, stamps, self._options)
+        if zone == "":
+            zone = self._options.timezone or zone_in_name(layout.names[layout.time])
+        if zone:
+            ties = self._options.bars is not None
+            stamps = self._wall_clock.to_utc(stamps, zone, codes, self._backward, ties)
+            if stamps.min() == NO_STAMP:
+                cause = f"does not exist in {zone}, where the clocks skipped it"
+                raise self._fault(batch, layout.time, stamps.argmin(), cause)
+        shared = {"time": pa.array(stamps), ORIGIN: pa.array(batch.lines)}
+        shared |= {name: self._feature(batch, place) for name, place in layout.features.items()}
+        tables = []
+        for name, fields in self._groups.items():
+            columns = {
+                key: values[place] if key in prices.NUMBERS else self._signal(batch, key, place)
+                for key, place in fields.items()
+                if key != "symbol"
+            }
+            columns["symbol"] = pa.array(self._codes(batch, name, fields) if tables else codes)
+            tables.append(self._finish(pa.table(shared | columns)))
+        table = concatenate(tables)
+        return table if len(table) else None
+
+    def _finish(self, table: pa.Table) -> pa.Table:
+        if table["close"].null_count:
+            self._tally.skipped["rows without a price"] += table["close"].null_count
+            table = table.filter(table["close"].is_valid())
+        if len(table) and pc.min(table["symbol"]).as_py() < 0:
+            line = table[ORIGIN][pc.index(table["symbol"], -1).as_py()].as_py()
+            raise LineError(line, "it has a price but no symbol")
+        if "adj_close" in table.column_names:
+            self._tally.notes["prices adjusted"] = None
+        if self._options.bars:
+            return prices.finish_trades(table, self._layout, self._options)
+        return prices.finish_bars(table, self._layout)
+
+    def _fault(self, batch: Batch, place: int, row: int, cause: str) -> LineError:
+        cell = str(batch.columns[place][int(row)].as_py())
+        name = self._layout.names[place] or place + 1
+        return LineError(int(batch.lines[row]), f"{cell!r:.50} in column {name!r:.50} {cause}")
+
+    def _check_untimed(
+        self, batch: Batch, untimed: np.ndarray, numbers: dict[int, pa.ChunkedArray]
+    ) -> None:
+        """Blank rows, notes and totals are skipped. A price without a time is a fault."""
+        priced = np.zeros(len(untimed), bool)
+        for fields in self._groups.values():
+            priced |= np.asarray(numbers[fields["close"]].is_valid())
+        time = self._layout.time
+        for row in np.flatnonzero(untimed & priced):
+            row_cells = [
+                str(column[row].as_py() or "").strip() for column in batch.columns.values()
+            ]
+            if not any(map(_SUMMARY_ROW.match, row_cells)):
+                if cells.is_null(str(batch.columns[time][row].as_py()).strip()):
+                    raise LineError(int(batch.lines[row]), "it has a price but no time")
+                cause = self._format.objection
+                if self._layout.clock is not None:
+                    clock = str(batch.columns[self._layout.clock][row].as_py())
+                    cause = f"with {clock!r:.30} {cause}"
+                raise self._fault(batch, time, row, cause)
+        self._tally.skipped["rows without a price"] += int(untimed.sum())
+
+    def _checked(
+        self, batch: Batch, place: int, values: pa.ChunkedArray, bad: pa.ChunkedArray | None
+    ) -> pa.ChunkedArray:
+        if bad is not None and (row := pc.index(bad, True).as_py()) >= 0:
+            cause = f"is not a number with {self._decimal!r} as its decimal mark"
+            raise self._fault(batch, place, row, cause)
+        if math.isfinite(pc.sum(values, min_count=0).as_py()):
+            return values
+        if (row := pc.index(pc.is_inf(values), True).as_py()) >= 0:
+            raise self._fault(batch, place, row, "is infinite")
+        return pc.if_else(pc.is_nan(values), None, values)
+
+    def _codes(self, batch: Batch, name: str | None, fields: dict[str, int]) -> np.ndarray:
+        """Each row's symbol, -1 if it has none."""
+        if "symbol" in fields:
+            return self._symbols.encode(batch.columns[fields["symbol"]])
+        return np.full(len(batch.lines), self._symbols.code(name or self._own_symbol), np.int32)
+
+    def _signal(self, batch: Batch, key: str, place: int) -> pa.ChunkedArray:
+        column = batch.columns[place]
+        if key == "horizon":
+            if pa.types.is_duration(column.type):
+                length = column.cast(pa.duration("us")).cast(pa.int64()).cast(pa.string())
+                return pc.binary_join_element_wise(length, "us", "")
+            return as_trimmed_text(column)
+        text = pc.ascii_lower(as_trimmed_text(column))
+        if key == "seq":
+            text = pc.replace_substring_regex(text, r"[.,]0*$", "")
+            bad = pc.invert(pc.match_substring_regex(text, r"^-?\d{1,18}$"))
+            if (row := pc.index(bad, True).as_py()) >= 0:
+                raise self._fault(batch, place, row, "is not a whole number")
+            return text.cast(pa.int64())
+        words = pa.array(list(SIDES.values())).take(pc.index_in(text, pa.array(list(SIDES))))
+        return self._checked(batch, place, *parse_numbers(pc.coalesce(words, text), self._decimal))
+
+    def _feature(self, batch: Batch, place: int) -> pa.ChunkedArray:
+        column = batch.columns[place]
+        if self._grid.typed and not pa.types.is_dictionary(column.type):
+            return column
+        sample = self._layout.values(place)
+        if sample and {cell.lower() for cell in sample} <= {"true", "false"}:
+            return as_trimmed_text(column).cast(pa.bool_())
+        if all(cells.is_number(cell) or "inf" in cell.lower()[:4] for cell in sample):
+            values, bad = parse_numbers(column, self._decimal)
+            if bad is not None and pc.any(bad).as_py():
+                self._checked(batch, place, values, bad)
+            return values
+        return as_trimmed_text(column)

@@ -1,0 +1,131 @@
+"""What differs between vendors' exports, as data."""
+
+import re
+from typing import NamedTuple
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+#: The names of each field as `plain` spells them. Where a file has several, the first wins.
+ALIASES = {
+    "symbol": _words(
+        "symbol ticker localsymbol sym tic stock tickersymbol symbolname instrument pair asset "
+        "tscode code instrumentid permno name"
+    ),
+    "time": _words(
+        "unix unixtimestamp unixtime epoch timestamp datetime dateandtime opentime windowstart "
+        "tsevent time date localtime gmttime timeutc utctime datetimeutc timestamputc utc ts dt "
+        "timeopen starttime transacttime tradetime tradedate observationdate snappedat day"
+    ),
+    # The time of day, where it has a column to itself.
+    "clock": _words("time timeofday hour timestamp"),
+    "open": _words("open openprice priceopen opening openingprice pxopen"),
+    "high": _words("high highprice pricehigh pxhigh"),
+    "low": _words("low lowprice pricelow pxlow"),
+    "close": _words(
+        "close closelast closeprice priceclose closing closingprice pxlast settle settlement"
+    ),
+    # A close in some files and a trade's price in others.
+    "price": _words("price last lastprice tradeprice"),
+    "volume": _words(
+        "volume tickvol tickvolume vol basevolume volumefrom totalvolume sharestraded"
+    ),
+    "size": _words("size qty quantity amount"),
+    **{
+        f"adj_{field}": (f"adj{field}", f"adjusted{field}", f"{field}adj", f"{field}adjusted")
+        for field in ("open", "high", "low", "close", "volume")
+    },
+    # Not Yahoo's "Stock Splits": its prices have the splits in them already.
+    "split": _words("split splitratio splitfactor splitcoefficient"),
+    "dividend": _words("dividend exdividend divcash dividendamount"),
+    "seq": ("seq",),
+    # Not "signal", which in a chart's export is a line of the MACD.
+    "side": ("side",),
+    "profit": ("profit",),
+    "stop": ("stop",),
+    "horizon": ("horizon",),
+}
+
+#: Polygon's and Alpaca's keys. They are tickers too, so they count only as a set in a narrow table.
+LETTERS = {
+    "t": "time",
+    "o": "open",
+    "h": "high",
+    "l": "low",
+    "c": "close",
+    "v": "volume",
+    "S": "symbol",
+    "T": "symbol",
+}
+
+#: Columns of files without a header, by the kinds of cell after the stamp: n number, b boolean.
+HEADERLESS = {
+    "n": "close",
+    "nn": "price volume",  # NinjaTrader ticks, Bitcoincharts
+    "nnnnbb": "id price size quote time",  # Binance trades
+    "nnnnb": "id price size quote time",
+    "nnnnnbb": "id price size first final time",  # Binance aggregate trades
+    "nnnnnb": "id price size first final time",
+}
+#: All other such files: Binance klines, Kraken, MetaTrader, HistData and NinjaTrader bars.
+HEADERLESS_BARS = "open high low close volume"
+
+
+class Habits(NamedTuple):
+    """What a vendor does that its files do not always show."""
+
+    dayfirst: bool | None = None
+    #: What prices are multiplied by when they are written as integers.
+    fixed_point: float | None = None
+
+
+#: By a column name that gives the vendor away.
+HABITS = {
+    "closelast": Habits(dayfirst=False),  # Nasdaq.com
+    "localtime": Habits(dayfirst=True),  # Dukascopy
+    "gmttime": Habits(dayfirst=True),
+    "tsevent": Habits(fixed_point=1e9),  # Databento
+}
+
+#: Paths that hold more than a symbol. Files of one symbol and kind are one series.
+FILE_NAMES = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?i)(?:^|/)(?:symbol|ticker)=(?P<symbol>[^/]+)(?P<kind>)/",  # Hive partitions
+        r"(?:^|/)(?P<symbol>[A-Z0-9_]+)-(?P<kind>\d+[a-z]+|trades|aggTrades)-\d{4}-[-\d]+$",
+        r"(?:^|/)DAT_(?:ASCII|MT|NT|XLSX)_(?P<symbol>[A-Z0-9]+)_(?P<kind>[A-Z1_]+)_\d+$",
+        r"(?:^|/)(?P<symbol>[^/]+)_Candlestick_(?P<kind>\w+_(?:BID|ASK))_[-\d.]+$",  # Dukascopy
+        r"(?:^|/)(?P<symbol>[^/]+)_(?P<kind>[MH]\d+|Daily|Weekly|Monthly)_\d{12}_\d{12}$",  # MT5
+        r"(?:^|/)(?P<symbol>[^/]+)\.(?P<kind>Last|Bid|Ask)$",  # NinjaTrader
+        r"(?:^|/)(?P<symbol>[^/]+), (?P<kind>\d*[SDWM]?)(?:_[0-9a-f]{5})?$",  # TradingView
+        r"(?:^|/)(?P<symbol>[^/]+?)(?P<kind>)(?: Stock Price History| Historical Data)$",
+    )
+]
+
+#: Abbreviations that name one offset. CET and EET name zones, with their summer time.
+ZONE_HOURS = {
+    "Z": 0,
+    "UTC": 0,
+    "GMT": 0,
+    "BST": 1,
+    "CEST": 2,
+    "EEST": 3,
+    "MSK": 3,
+    "HKT": 8,
+    "JST": 9,
+    "EST": -5,
+    "EDT": -4,
+    "PST": -8,
+    "PDT": -7,
+}
+
+SIDES = {"buy": "1", "long": "1", "sell": "-1", "short": "-1", "flat": "0"}
+
+_DECORATION = re.compile(r"^\d\w?\. |\([^()]*\)|\[[^\[\]]*\]|[\W_]")
+
+
+def plain(name: str) -> str:
+    """A column's name without case, punctuation, numbering or a unit in brackets."""
+    return _DECORATION.sub("", name.strip().casefold())

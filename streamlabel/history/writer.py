@@ -1,0 +1,182 @@
+"""Writes a table in chunks, to a file that appears whole or not at all."""
+
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from streamlabel.errors import InputError
+
+_FORMATS = {
+    ".csv": "csv",
+    ".txt": "csv",
+    "": "csv",
+    ".tsv": "tsv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+}
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_SPECIAL = r'^[ =+@-]|[",;\t\r\n]'
+_TEXT_ROWS = 1 << 15
+_STAMP_TYPES = (pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
+
+
+class TableWriter:
+    """CSV, TSV, Parquet or JSON Lines by the path's suffix; with no path, CSV on standard output.
+
+    Use it in a `with` block. The file replaces any older one when the block ends without an error.
+    Every chunk must have the columns of the first.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None, inputs: Iterable[str | os.PathLike[str]] = ()
+    ) -> None:
+        given = Path("-" if path is None else path).expanduser()
+        self._codec = _CODECS.get(given.suffix.lower())
+        suffix = (given.with_suffix("") if self._codec else given).suffix.lower()
+        if suffix not in _FORMATS or (self._codec and _FORMATS[suffix] == "parquet"):
+            raise InputError(f"{given}: name the output .csv, .tsv, .parquet or .jsonl")
+        if given.is_dir():
+            raise InputError(f"{given}: the output is a folder; name a file")
+        if given.is_file() and any(Path(p).exists() and given.samefile(p) for p in inputs):
+            raise InputError(f"{given}: the output would overwrite an input")
+        if not given.resolve().parent.is_dir():
+            raise InputError(f"{given}: there is no folder {given.parent}")
+        self._format, self._path = _FORMATS[suffix], given
+        #: The folder that the file will be in. None for standard output, a pipe or a device.
+        self.folder: Path | None = None
+        if str(given) != "-" and (given.is_file() or not given.exists()):
+            self._path = given.resolve()
+            self.folder = self._path.parent
+        self._schema: pa.Schema | None = None
+        self._parquet: Any = None
+        self._unit = "s"
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._sink: Any
+            if self.folder:
+                self._draft = self.folder / f".{self._path.name[:100]}.{secrets.token_hex(4)}.part"
+                stack.push(self._publish)
+                self._sink = stack.enter_context(self._draft.open("xb"))
+                if self._path.exists():
+                    shutil.copymode(self._path, self._draft)
+            elif str(self._path) == "-":
+                self._sink = sys.stdout.buffer
+                stack.callback(self._sink.flush)
+            else:
+                self._sink = stack.enter_context(self._path.open("wb"))
+            if self._codec:
+                self._sink = stack.enter_context(pa.CompressedOutputStream(self._sink, self._codec))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._stack.__exit__(*failure)
+
+    def _publish(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            if failure is None:
+                with self._draft.open("rb") as draft:
+                    os.fsync(draft.fileno())
+                self._draft.replace(self._path)
+        finally:
+            self._draft.unlink(missing_ok=True)
+
+    def write(self, chunk: Any) -> None:
+        """Add a DataFrame or an Arrow table. An empty one gives the file its header."""
+        if not isinstance(chunk, pa.Table):
+            chunk = pa.Table.from_pandas(chunk, preserve_index=False).replace_schema_metadata()
+        first = self._schema is None
+        if self._schema is None:
+            self._schema = pa.schema(map(_roomy, chunk.schema))
+        if self._format == "parquet":
+            self._write_parquet(chunk.select(self._schema.names).cast(self._schema))
+            return
+        table = chunk.select(self._schema.names)
+        self._widen_unit(table)
+        delimiter = "\t" if self._format == "tsv" else ","
+        if first and self._format != "jsonl":
+            names = [pa.array([name]) for name in table.column_names]
+            self._write_csv(pa.table(names, table.column_names), delimiter)
+        for start in range(0, len(table), _TEXT_ROWS):
+            part = table.slice(start, _TEXT_ROWS)
+            part = pa.table(list(map(self._plain, part.columns)), part.column_names)
+            if self._format == "jsonl":
+                self._put(msgspec.json.Encoder().encode_lines(part.to_pylist()))
+            else:
+                self._write_csv(part, delimiter)
+
+    def _put(self, data: Any) -> None:
+        # Under PYTHONUNBUFFERED, standard output may take only a part.
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._sink.write(rest) :]
+
+    def _write_parquet(self, table: pa.Table) -> None:
+        import pyarrow.parquet
+
+        if self._parquet is None:
+            # Looking for repeats among prices and stamps takes longer than it saves.
+            few = [f.name for f in table.schema if f.type not in (pa.float64(), *_STAMP_TYPES)]
+            self._parquet = self._stack.enter_context(
+                pyarrow.parquet.ParquetWriter(self._sink, table.schema, use_dictionary=few)
+            )
+        self._parquet.write_table(table)
+
+    def _widen_unit(self, table: pa.Table) -> None:
+        """Stamps get the decimals that any so far has needed, so that a column has one format."""
+        for column in table.columns:
+            if pa.types.is_timestamp(column.type):
+                stamps = np.asarray(column.drop_null().cast(pa.int64())) * _UNITS[column.type.unit]
+                while (stamps % _UNITS[self._unit]).any():
+                    self._unit = list(_UNITS)[list(_UNITS).index(self._unit) + 1]
+
+    def _plain(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_timestamp(column.type):
+            text = column.cast(pa.timestamp(self._unit)).cast(pa.string())
+            text = pc.binary_replace_slice(text, 10, 11, "T")
+            return pc.binary_join_element_wise(text, "Z", "") if column.type.tz else text
+        if pa.types.is_floating(column.type):
+            return pc.if_else(pc.is_nan(column), None, column)
+        if pa.types.is_nested(column.type) and self._format != "jsonl":
+            texts = (msgspec.json.encode(value).decode() for value in column.to_pylist())
+            return pa.chunked_array([list(texts)], pa.string())
+        return column
+
+    def _write_csv(self, table: pa.Table, delimiter: str) -> None:
+        columns, quoting = table.columns, "none"
+        for place, column in enumerate(columns):
+            is_text = column.type in (pa.string(), pa.large_string())
+            if is_text and pc.any(pc.match_substring_regex(column.unique(), _SPECIAL)).as_py():
+                # A spreadsheet runs a cell that starts like a formula, quoted or not.
+                columns[place] = pc.replace_substring_regex(column, r"^( *[=+@\t\r-])", r"'\1")
+                quoting = "needed"
+        options = pyarrow.csv.WriteOptions(
+            include_header=False, delimiter=delimiter, quoting_style=quoting
+        )
+        text = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(pa.table(columns, table.column_names), text, options)
+        self._put(text.getvalue())
+
+
+def _roomy(field: pa.Field) -> pa.Field:
+    """A later chunk may have more categories than the first one's codes can count."""
+    if pa.types.is_dictionary(field.type):
+        return field.with_type(pa.dictionary(pa.int32(), pa.string()))
+    return field
