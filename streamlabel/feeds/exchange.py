@@ -20,7 +20,7 @@ from streamlabel.feeds.source import (
     checked_url,
     describe,
 )
-from streamlabel.times import SECOND
+from streamlabel.times import DAY, SECOND
 
 log = logging.getLogger("streamlabel.feeds")
 
@@ -28,6 +28,7 @@ _MILLISECOND = 10**6
 _ORIGIN = re.compile(r"^(http|ws)s?://[^/]+")
 #: Exchanges that publish a bar for an interval without trades.
 _DENSE = ("binance", "kraken")
+_STREAMS_ONLY = {"coinbase": "5m"}
 _CACHED_CANDLES = 16
 #: The pause after "too many requests" when the exchange names none.
 _PENALTY = 10 * SECOND
@@ -67,7 +68,8 @@ class Exchange(Source):
         client.urls["api"] = _redirected(client.urls["api"], origins)
         self._timeframe = self._pick_timeframe()
         self.dense = name in _DENSE
-        self.streams = bool(client.has.get("watchOHLCV"))
+        streamed = _STREAMS_ONLY.get(name, self._timeframe)
+        self.streams = bool(client.has.get("watchOHLCV")) and streamed == self._timeframe
         # Polled bars have no second witness, and some exchanges' history trails their trading.
         self.grace = (3 if self.streams else 15) * SECOND
         kinds = [client.safe_dict(client.features, "spot"), *_contract_features(client)]
@@ -167,6 +169,8 @@ class Exchange(Source):
                 while not isinstance(update := await updates.get(), Exception):
                     yield update
                 raise update
+        except FeedError as error:
+            raise VendorDownError(f"{error}; history is polled instead", DAY) from None
         finally:
             for watcher in watchers:
                 watcher.cancel()

@@ -17,8 +17,6 @@ MS = 10**6
 class Vendor:
     """Serves `bars`, a dict of candles by stamp for each symbol, as far as its clock has come."""
 
-    streams = True
-
     def __init__(self, clock, bars, interval=MINUTE):
         self.clock, self.bars, self.interval = clock, bars, interval
         #: What happens to the next requests for bars: "empty", "limit", "error" or None.
@@ -241,10 +239,9 @@ class Kraken(Vendor):
 
 
 class Coinbase(Vendor):
-    """No stream of bars. Answers for a span of time, newest first, with no bar for no trade."""
+    """Streams no minute bars. Answers for a span of time, newest first, with no bar for no trade."""
 
     name = "coinbase"
-    streams = False
 
     def routes(self):
         products = [
