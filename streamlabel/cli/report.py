@@ -1,0 +1,83 @@
+"""`streamlabel report`: one HTML page on the labels of files of bars, or of a state file."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from streamlabel.cli.files import add_file_arguments, open_history, progress_bar, split_names
+from streamlabel.cli.options import add_rules, load_config, overrides
+from streamlabel.config import Config
+from streamlabel.errors import ConfigError, InputError
+
+if TYPE_CHECKING:
+    from streamlabel.report.study import Study
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "FILE may also be a service's state file, which brings its own rules."
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("report.html"),
+        metavar="PAGE",
+        help="the page to write (default: report.html)",
+    )
+    parser.add_argument("--title", help="the page's heading (default: the symbol or file)")
+    parser.add_argument("--only", action="append", metavar="SYMBOL", help="report on these alone")
+    parser.add_argument(
+        "--focus", metavar="TIME", help="open the chart here, and keep every bar near this time"
+    )
+    add_file_arguments(parser, without=("features",))
+    add_rules(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from streamlabel.report.page import chart_library, render
+    from streamlabel.service.reader import is_state_file
+
+    output = args.output.expanduser()
+    # This also keeps a slip of the hand from overwriting the bars or a state file.
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{output}: name the page .html")
+    if not output.resolve().parent.is_dir():
+        raise InputError(f"{output}: there is no folder {output.parent}")
+    chart_library()  # if it is missing, say so before reading for long
+
+    paths = [Path(name).expanduser() for name in args.files]
+    if any(is_state_file(path) for path in paths):
+        study = _study_state(args, paths)
+    else:
+        study = _study_files(args)
+    several = len(study.prices.symbols) > 1 and len(paths) == 1 and paths[0].exists()
+    page = render(study, args.title or (paths[0].resolve().name if several else None), args.focus)
+    output.write_bytes(page)
+    labels = len(study.labels["ret"])
+    print(f"wrote {output}: {labels:,} labels, {len(page) / 1e6:.1f} MB", file=sys.stderr)
+    return 0
+
+
+def _study_files(args: argparse.Namespace) -> "Study":
+    from streamlabel.report.study import only_symbols, study_bars
+
+    config = load_config(args)
+    with open_history(args) as history:
+        with progress_bar("reading") as history.on_progress:
+            bars = history.frame()
+        summary = history.summary()
+    print(summary, file=sys.stderr)
+    study = study_bars(only_symbols(bars, split_names(args.only)), config)
+    study.notes.append(f"R{summary[1:]}.")
+    return study
+
+
+def _study_state(args: argparse.Namespace, paths: list[Path]) -> "Study":
+    from streamlabel.report.state import study_state
+
+    if len(paths) > 1:
+        raise InputError("a state file takes a report of its own: give no other file with it")
+    environment, flags = overrides(Config, args)
+    if rules := [name for name in flags if name != "name"]:
+        raise ConfigError(f"{rules[0]}: a state file's labels are final, and keep their own rules")
+    return study_state(paths[0], {**environment, **flags}.get("name"), split_names(args.only))

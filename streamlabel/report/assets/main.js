@@ -1,0 +1,49 @@
+// Puts the page together.
+
+const scopes = report.all ? [report.all, ...report.symbols] : report.symbols;
+
+function showScope() {
+  const scope = scopes[byId("symbol").selectedIndex];
+  const zone = report.zone && stampLength > 10 ? ` ${report.zone}` : "";
+  const amount = report.hasBars ? `${plural(scope.bars, "bar")}, ` : "";
+  byId("extent").textContent = `${amount}${stamp(scope.span[0])} to ${stamp(scope.span[1])}${zone}`;
+  for (const card of document.querySelectorAll("[data-needs-labels]")) card.hidden = !scope.labels;
+  showHeadline(scope);
+  showGrid(scope);
+  showUnlabelled(scope);
+  if (scope.labels) {
+    drawOverTime(scope);
+    drawDistributions(scope);
+    showOutcomes(scope);
+  }
+  const charted = scope === report.all ? (view.symbol ?? report.symbols.find((s) => s.labels) ?? report.symbols[0]) : scope;
+  return charted === view.symbol ? showBars(view.left, view.right) : chartSymbol(charted);
+}
+
+function chooseFromTable(symbol) {
+  byId("symbol").selectedIndex = scopes.indexOf(symbol);
+  showScope();
+  scrollTo(0, 0);
+}
+
+byId("waiting").hidden = true;
+document.querySelector("main").hidden = false;
+byId("rules").textContent = rulesSentence();
+byId("notes").append(...report.notes.map((note) => element("p", "note", note)));
+byId("kind").append(...Object.keys(KINDS).map((name) => new Option(name)));
+byId("symbol").append(...scopes.map((scope) => new Option(scope.name ?? `All ${whole(report.symbolCount)} symbols`)));
+byId("choose").hidden = byId("symbols-card").hidden = !report.all;
+byId("scope").classList.toggle("many", Boolean(report.all));
+for (const legend of document.querySelectorAll("[data-legend]")) {
+  const names = legend.dataset.legend === "classes" ? CLASSES : OUTCOMES;
+  legend.append(...LEFT_TO_RIGHT.map((code) => key(code, names[code])));
+}
+if (report.all) showSymbols();
+showSettings();
+await showScope();
+
+connectPicker();
+byId("symbol").onchange = showScope;
+matchMedia("screen and (prefers-color-scheme: dark)").onchange = showScope;
+onresize = () => showBars(view.left, view.right);
+document.body.classList.add("ready");

@@ -1,0 +1,111 @@
+// The headline figures and the small charts. `scope` is one symbol's figures, or those of all.
+
+function rulesSentence() {
+  const width = (name) => (rules[name] ? `${name} at ${rules[name]} × volatility` : `no ${name} barrier`);
+  const memory = rules.span === null ? `half-life ${rules.halflife}` : `span ${rules.span}`;
+  const volatility = {
+    ewm: `the EWM deviation of returns (${memory})`,
+    afml: `the EWM deviation of daily returns (${memory})`,
+    atr: `the ${rules.span}-bar average true range`,
+  }[rules.volatility];
+  const opens = { every_bar: "Every bar", cusum: "Each CUSUM event", signal: "Each signal" }[rules.events];
+  const horizon = rules.horizon ? `a timeout after ${horizonText(rules.horizon)}` : "no timeout";
+  return (
+    `${opens} opens a window with ${width("profit")}, ${width("stop")} and ${horizon}` +
+    `${report.ownTerms ? ", unless the signal has its own" : ""}. ` +
+    `Volatility is ${volatility ?? `fixed at ${rules.volatility}`}. ` +
+    `${rules.touch === "close" ? "Only closes touch a barrier" : "Highs and lows count as touches"}.`
+  );
+}
+
+function showHeadline(scope) {
+  const tile = (name, value, note) =>
+    element(
+      "div",
+      "",
+      element("p", "name", name),
+      typeof value === "string" ? element("p", "value", value) : value,
+      element("p", "note", note),
+    );
+  const open = `${whole(scope.windows.open ?? 0)} still open`;
+  if (!scope.labels) return byId("headline").replaceChildren(tile("Labels", "0", open));
+  const touches = scope.labels - scope.outcomes[2];
+  const shares = LEFT_TO_RIGHT.map((code) => key(code, CLASSES[code]));
+  const weighed = "effective" in scope;
+  byId("headline").replaceChildren(
+    tile("Labels", whole(scope.labels), open),
+    tile("Class balance", balanceBar(scope.classes), element("span", "legend", ...shares)),
+    tile(
+      "Effective sample size",
+      weighed ? whole(scope.effective) : "–",
+      weighed ? `mean uniqueness ${threeDigits(scope.effective / scope.labels)}` : "no weights were kept",
+    ),
+    tile("Median holding", plural(scope.medianBars, "bar"), `mean ${tenths(meanHolding(scope))}`),
+    tile("Ambiguous touches", percent(scope.ambiguous, touches), `${whole(scope.ambiguous)} reached both barriers in one bar`),
+    tile("Gapped touches", percent(scope.gapped, touches), `${whole(scope.gapped)} opened beyond the barrier`),
+  );
+}
+
+const meanHolding = (scope) => sum(scope.byOutcome.map((own, code) => (own?.bars ?? 0) * scope.outcomes[code])) / scope.labels;
+
+function drawOverTime({ overTime: { edges, counts, period }, classes, labels }) {
+  const starts = edges.slice(0, -1);
+  const totals = starts.map((_, i) => sum(counts.map((own) => own[i])));
+  const widths = starts.map((start, i) => edges[i + 1] - start);
+  const traces = LEFT_TO_RIGHT.map((code) => ({
+    type: "bar",
+    name: CLASSES[code],
+    x: report.dated ? starts.map((start) => isoText(start).slice(0, -1)) : starts,
+    y: counts[code].map((count, i) => (totals[i] ? count / totals[i] : null)),
+    width: widths.map((width) => 0.9 * width),
+    offset: widths.map((width) => 0.05 * width),
+    customdata: counts[code].map((count, i) => `${whole(count)} of ${whole(totals[i])}`),
+    hovertemplate: "%{y:.1%}, %{customdata}",
+    marker: { color: colour(OUTCOMES[code]), line: { width: 0 } },
+  }));
+  draw("over-time", traces, {
+    barmode: "stack",
+    hovermode: "x unified",
+    margin: { l: 48, r: 8, t: 8, b: 36 },
+    xaxis: { type: report.dated ? "date" : "linear" },
+    yaxis: { tickformat: ".0%", range: [0, 1], dtick: 0.25 },
+  });
+  const overall = LEFT_TO_RIGHT.map((code) => `${CLASSES[code]} ${percent(classes[code], labels)}`);
+  byId("over-time-note").textContent = `By the time of entry, ${/^\d/.test(period) ? "" : "one "}${period} to a column. Over the whole period: ${overall.join("; ")}.`;
+}
+
+// Returns a sentence on the outliers, which the end bins take in.
+function drawHistogram(id, { low, width, counts, beyond }, xaxis) {
+  const traces = LEFT_TO_RIGHT.map((code) => ({
+    type: "bar",
+    name: OUTCOMES[code],
+    x: counts[code].map((_, bin) => low + (bin + 0.5) * width),
+    y: counts[code],
+    width: 0.88 * width,
+    hovertemplate: "%{y:,}",
+    marker: { color: colour(OUTCOMES[code]), line: { width: 0 } },
+  }));
+  draw(id, traces, { barmode: "stack", hovermode: "x unified", xaxis, yaxis: { nticks: 6 } });
+  return sum(beyond) ? ` The end columns include ${plural(sum(beyond), "label")} from further out.` : "";
+}
+
+function drawDistributions(scope) {
+  const few = scope.holding.counts[0].length <= 16;
+  byId("holding-note").textContent =
+    "Bars from entry to the bar that resolved the window." +
+    drawHistogram("holding", scope.holding, { title: axisTitle("bars held"), ...(few && { dtick: 1 }) });
+
+  const paid = rules.events === "signal" || rules.cost ? ` ${percent(scope.meta, scope.labels)} made money after cost (meta = 1).` : "";
+  const format = inPoints ? {} : { tickformat: "~%" };
+  byId("returns-note").textContent =
+    `From entry to exit, times the side, before cost.${paid}` +
+    drawHistogram("returns", scope.returns, { title: axisTitle(`${rules.returns} return`), ...format });
+
+  byId("uniqueness").hidden = !scope.uniqueness;
+  byId("uniqueness-note").textContent = scope.uniqueness
+    ? "The share of its window that a label has to itself. Overlapping windows see the same returns, so" +
+      ` ${whole(scope.labels)} labels carry about as much as ${whole(scope.effective)} that do not overlap.` +
+      (report.symbolCount > 1 ? " Overlap is counted within a symbol, not between symbols." : "") +
+      drawHistogram("uniqueness", scope.uniqueness, { title: axisTitle("uniqueness") })
+    : "The service kept no weights. They are in the report when it runs with weights = true.";
+}

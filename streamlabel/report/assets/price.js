@@ -1,0 +1,171 @@
+// The price chart with the picked label's box, and the overview below it.
+
+const PIXELS_PER_CANDLE = 4;
+const MARGIN = { l: 62, r: 8, t: 8, b: 26 };
+
+// `picked` is a row of symbol.box, or −1; `choices` are the rows that can be picked.
+const view = { symbol: null, left: 0, right: 1, picked: -1, choices: [] };
+
+const boxAt = (row) => Object.fromEntries(Object.entries(view.symbol.box).map(([name, values]) => [name, values[row]]));
+const plotWidth = () => byId("price").clientWidth - MARGIN.l - MARGIN.r;
+
+function candleTraces(points) {
+  const bodies = (name, chosen, top, bottom, width, marker) => ({
+    type: "bar",
+    name,
+    hoverinfo: "skip",
+    x: chosen.map((point) => (point.first + point.last) / 2),
+    base: chosen.map((point) => point[bottom]),
+    y: chosen.map((point) => point[top] - point[bottom]),
+    width: chosen.map(width),
+    marker,
+  });
+  const single = points.filter((point) => point.first === point.last);
+  const merged = points.filter((point) => point.first < point.last);
+  const ink = colour("price");
+  const thin = (1.2 * (view.right - view.left)) / plotWidth();
+  return [
+    bodies("merged", merged, "high", "low", (point) => point.last - point.first + 0.8, { color: tint("range", 0.6) }),
+    bodies("wicks", single, "high", "low", () => thin, { color: ink, line: { width: 0 } }),
+    bodies("bodies", single, "close", "open", () => Math.min(0.6, 10 * thin), {
+      color: single.map((point) => (point.close >= point.open ? colour("card") : ink)),
+      line: { width: 1, color: ink },
+    }),
+  ];
+}
+
+function hoverTrace(points) {
+  const text = (point) => {
+    const bars = point.last - point.first + 1;
+    const names = bars > 1 ? ["high", "low", "close"] : view.symbol.ranges ? ["open", "high", "low", "close"] : ["close"];
+    const when = bars > 1 ? `${plural(bars, "bar")} from ${stamp(point.time)}` : stamp(point.time);
+    return [`<b>${when}</b>`, ...names.map((name) => `${name} ${price(point[name])}`)].join("<br>");
+  };
+  return {
+    type: "scatter",
+    mode: "markers",
+    x: points.map((point) => (point.first + point.last) / 2),
+    y: points.map((point) => point.close),
+    marker: { opacity: 0 },
+    text: points.map(text),
+    hovertemplate: "%{text}<extra></extra>",
+  };
+}
+
+// A strip under the prices: the outcomes of the labels that open in each slice of the view.
+function ribbonTraces() {
+  const { bar, outcome } = view.symbol.box;
+  const width = Math.max(1, Math.ceil(((view.right - view.left) * PIXELS_PER_CANDLE) / plotWidth()));
+  const slices = new Map();
+  for (const row of view.choices) {
+    if (bar[row] < view.left - 1 || bar[row] > view.right + 1) continue;
+    const slice = Math.floor(bar[row] / width);
+    if (!slices.has(slice)) slices.set(slice, [0, 0, 0]);
+    slices.get(slice)[outcome[row]]++;
+  }
+  const shares = [...slices.values()].map((counts) => counts.map((count) => count / sum(counts)));
+  return LEFT_TO_RIGHT.map((code, place) => ({
+    type: "bar",
+    name: OUTCOMES[code],
+    yaxis: "y2",
+    hoverinfo: "skip",
+    x: [...slices.keys()].map((slice) => (slice + 0.5) * width - 0.5),
+    y: shares.map((share) => share[code]),
+    base: shares.map((share) => sum(LEFT_TO_RIGHT.slice(0, place).map((below) => share[below]))),
+    width: width > 1 ? width : 0.86,
+    marker: { color: colour(OUTCOMES[code]), line: { width: 0 } },
+  }));
+}
+
+function boxParts(box, { place, axis }) {
+  const end = box.bar + box.length;
+  const right = box.horizon ? box.bar + box.horizon : end;
+  const [floor, ceiling] = axis.range.map((edge) => (axis.type === "log" ? 10 ** edge : edge));
+  const top = Number.isFinite(box.upper) ? box.upper : ceiling;
+  const bottom = Number.isFinite(box.lower) ? Math.max(box.lower, floor) : floor;
+  // Far beyond the view, coordinates would overflow what a browser can draw.
+  const within = (bar) => clamp(bar, view.left - 1, view.right + 1);
+  const [x0, x1] = [within(box.bar), within(right)];
+  const roomy = ((x1 - x0) * plotWidth()) / (view.right - view.left) > 70;
+  const shapes = [{ type: "line", name: "entry", x0, x1, y0: box.entry, y1: box.entry, line: { color: colour("soft"), width: 1, dash: "dot" } }];
+  const annotations = [];
+  const caption = (text, name, x, y, anchors) =>
+    roomy && annotations.push({ text, x, y: place(y), showarrow: false, font: { color: colour(name) }, bgcolor: tint("card", 0.8), ...anchors });
+  for (const [level, edge, above] of [[box.upper, top, true], [box.lower, bottom, false]]) {
+    if (!Number.isFinite(level)) continue;
+    const name = above === box.side > 0 ? "profit" : "stop";
+    shapes.push(
+      { type: "rect", x0, x1, y0: box.entry, y1: edge, fillcolor: tint(name, 0.1), line: { width: 0 }, layer: "below" },
+      { type: "line", name, x0, x1, y0: level, y1: level, line: { color: colour(name), width: 2 } },
+    );
+    const anchors = { xanchor: "left", yanchor: above ? "bottom" : "top", yshift: above ? 7 : -7 };
+    caption(`${name} ${price(level)}`, name, Math.max(x0, view.left), level, anchors);
+  }
+  if (box.horizon && right === x1) {
+    shapes.push({ type: "line", name: "vertical", x0: x1, x1, y0: bottom, y1: top, line: { color: colour("soft"), width: 2, dash: "5px,4px" } });
+  }
+  const marks = {
+    type: "scatter",
+    name: "touch",
+    mode: "markers",
+    hoverinfo: "skip",
+    x: [box.bar, end],
+    y: [box.entry, box.exit],
+    marker: {
+      size: [10, 14],
+      opacity: 1,
+      symbol: ["circle", "diamond"],
+      color: [colour("accent"), colour(OUTCOMES[box.outcome])],
+      line: { width: 1.5, color: [colour("card"), colour("ink")] },
+    },
+  };
+  return { shapes, annotations, marks };
+}
+
+function drawPrices() {
+  const { symbol, left, right } = view;
+  const points = pointsBetween(symbol, left, right);
+  const box = view.picked < 0 ? null : boxAt(view.picked);
+  const visible = box && box.bar <= right && box.bar + Math.max(box.length, box.horizon) >= left;
+  const levels = visible ? [box.upper, box.lower, box.exit].filter(Number.isFinite) : [];
+  const scale = priceAxis([...points.flatMap((point) => [point.low, point.high]), ...levels], 0.09);
+  const parts = visible ? boxParts(box, scale) : { shapes: [], annotations: [] };
+  const candles = symbol.ranges && rules.touch !== "close" && (right - left) * PIXELS_PER_CANDLE < plotWidth();
+  const traces = [...(candles ? candleTraces(points) : pathTraces(points, 1.4)), ...ribbonTraces(), hoverTrace(points)];
+  const stripName = { text: "labels", xref: "paper", x: 0, xanchor: "right", xshift: -5, yref: "y2", y: 0.5, showarrow: false };
+  return draw("price", visible ? [...traces, parts.marks] : traces, {
+    margin: MARGIN,
+    barmode: "overlay",
+    hovermode: "x",
+    hoverdistance: -1,
+    shapes: parts.shapes,
+    annotations: [...parts.annotations, stripName],
+    xaxis: { ...timeAxis(symbol, left, right, plotWidth()), fixedrange: false, anchor: "y2", showline: false, unifiedhovertitle: { text: " " } },
+    yaxis: { ...scale.axis, domain: [0.07, 1] },
+    yaxis2: { domain: [0, 0.045], range: [0, 1], visible: false, fixedrange: true },
+  });
+}
+
+function drawOverview() {
+  const { symbol } = view;
+  const points = pointsBetween(symbol, 0, symbol.bars);
+  const { axis } = priceAxis(points.flatMap((point) => [point.low, point.high]), 0.06);
+  const shown = { type: "rect", yref: "paper", y0: 0, y1: 1, x0: view.left, x1: view.right };
+  return draw("overview", pathTraces(points, 1), {
+    margin: MARGIN,
+    hovermode: false,
+    shapes: [{ ...shown, fillcolor: tint("accent", 0.14), line: { width: 1.5, color: colour("accent") } }],
+    xaxis: timeAxis(symbol, -0.5, symbol.bars - 0.5, plotWidth()),
+    yaxis: { ...axis, visible: false },
+    plot_bgcolor: colour("page"),
+  });
+}
+
+function showBars(left, right) {
+  const { bars } = view.symbol;
+  const span = clamp(right - left, 6, 1.04 * bars + 12);
+  const slack = Math.max(0.02 * span, Math.min(span / 2, 12));
+  view.left = clamp((left + right - span) / 2, -slack, Math.max(-slack, bars + slack - span));
+  view.right = view.left + span;
+  return Promise.all([drawPrices(), drawOverview()]);
+}

@@ -1,0 +1,121 @@
+// One symbol's candles along an axis that counts bars, so that nights and weekends take no room.
+// A candle is one bar or, in a long history, several.
+
+const MOST_POINTS = 900;
+
+// The first index whose value is at least `value`.
+function bisect(values, value) {
+  let [low, high] = [0, values.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (values[middle] < value) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+const candleAt = (symbol, bar) => clamp(bisect(symbol.candle.bar, Math.floor(bar) + 1) - 1, 0, symbol.candles - 1);
+
+// The candles from bar `left` to bar `right`, merged down to what a screen can show.
+function pointsBetween(symbol, left, right) {
+  const { bar, time, open, high, low, close } = symbol.candle;
+  const points = [];
+  const step = (right - left) / MOST_POINTS;
+  for (let i = candleAt(symbol, left), last = candleAt(symbol, right + 1); i <= last; i++) {
+    let point = points.at(-1);
+    if (!point || bar[i] - point.first >= step) {
+      point = { first: bar[i], time: time[i], open: open[i], high: high[i], low: low[i] };
+      points.push(point);
+    }
+    point.high = Math.max(point.high, high[i]);
+    point.low = Math.min(point.low, low[i]);
+    point.close = close[i];
+    point.last = (bar[i + 1] ?? symbol.bars) - 1;
+  }
+  return points;
+}
+
+// The line of closes, over a band that reaches every high and low.
+function pathTraces(points, lineWidth) {
+  const line = { type: "scatter", mode: "lines", hoverinfo: "skip" };
+  const x = points.flatMap((point) => (point.last > point.first ? [point.first, point.last] : [point.first]));
+  const edge = (name) => points.flatMap((point) => Array(point.last > point.first ? 2 : 1).fill(point[name]));
+  const band = { ...line, x, line: { width: 1, color: colour("range"), simplify: false } };
+  return [
+    { ...band, name: "low", y: edge("low") },
+    { ...band, name: "high", y: edge("high"), fill: "tonexty", fillcolor: colour("range") },
+    {
+      ...line,
+      name: "close",
+      x: points.map((point) => point.last),
+      y: points.map((point) => point.close),
+      line: { width: lineWidth, color: colour("price") },
+    },
+  ];
+}
+
+// A price axis that holds all of `values`, and is logarithmic where they span a wide range.
+function priceAxis(values, margin) {
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const logarithmic = !inPoints && low > 0 && high / low > 8;
+  const place = logarithmic ? Math.log10 : (value) => value;
+  const room = margin * (place(high) - place(low) || Math.abs(high) / 100 || 1);
+  const range = [place(low) - room, place(high) + room];
+  const ticks = logarithmic ? { dtick: high / low > 200 ? 1 : "D2", minorloglabels: "complete" } : {};
+  return { place, axis: { type: logarithmic ? "log" : "linear", range, tickformat: ",~r", ...ticks } };
+}
+
+const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
+const monthOf = (time) => 12 * new Date(time).getUTCFullYear() + new Date(time).getUTCMonth();
+const evenPeriod = (length, origin = 0) => ({
+  length,
+  number: (time) => Math.floor((time - origin) / length),
+  start: (n) => origin + n * length,
+});
+const A_MONDAY = 4 * DAY;
+const monthPeriod = (months) => ({
+  length: months * 30 * DAY,
+  number: (time) => Math.floor(monthOf(time) / months),
+  start: (n) => Date.UTC(0, n * months - 1900 * 12),
+});
+const PERIODS = [
+  ...[1, 5, 15].map((n) => evenPeriod(n * SECOND)),
+  ...[1, 2, 5, 10, 15, 30].map((n) => evenPeriod(n * MINUTE)),
+  ...[1, 2, 3, 6, 12, 24, 48, 168, 336].map((n) => evenPeriod(n * HOUR, A_MONDAY)),
+  ...[1, 2, 3, 6, 12, 24, 60, 120, 600, 1200].map(monthPeriod),
+];
+
+function tickText(time, before, length) {
+  const [iso, earlier] = [isoText(time), before === undefined ? "" : isoText(before)];
+  const year = iso.slice(0, 4);
+  const month = MONTHS[iso.slice(5, 7) - 1];
+  const day = `${Number(iso.slice(8, 10))} ${month}`;
+  if (length >= 360 * DAY) return year;
+  if (length >= 30 * DAY) return `${month} ${year}`;
+  if (length >= DAY || stampLength === 10) return earlier.startsWith(year) ? day : `${day} ${year}`;
+  const clock = iso.slice(11, length < MINUTE ? 19 : 16);
+  return earlier.startsWith(iso.slice(0, 10)) ? clock : `${day} ${clock}`;
+}
+
+// Ticks on the first candle of each calendar period, for the shortest period that leaves room.
+function timeAxis(symbol, left, right, pixels) {
+  const { bar, time } = symbol.candle;
+  const [first, last] = [candleAt(symbol, left), candleAt(symbol, right)];
+  const most = Math.max(2, pixels / 85);
+  let ticks = [];
+  let period;
+  for (period of report.dated ? PERIODS : [1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e9].map((n) => evenPeriod(n))) {
+    const [from, to] = [period.number(time[first]), period.number(time[last])];
+    if (to - from > 5000) continue;
+    const starts = Array.from({ length: to - from }, (_, n) => period.start(from + n + 1));
+    ticks = [...new Set(starts.map((start) => bisect(time, start)))];
+    if (ticks.length <= most) break;
+  }
+  const spaced = [];
+  for (const i of ticks.length ? ticks : [first]) {
+    if (!spaced.length || bar[i] - bar[spaced.at(-1)] > (0.75 * (right - left)) / most) spaced.push(i);
+  }
+  const text = (i, n) => (report.dated ? tickText(time[i], time[spaced[n - 1]], period.length) : stamp(time[i]));
+  return { range: [left, right], tickvals: spaced.map((i) => bar[i]), ticktext: spaced.map(text), tickangle: 0 };
+}

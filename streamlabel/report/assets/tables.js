@@ -1,0 +1,98 @@
+// The tables.
+
+function showOutcomes(scope) {
+  const rows = [0, 2, 1].map((code) => {
+    const own = scope.byOutcome[code];
+    const returns = ["mean", "median", "worst", "best"].map((name) => (own ? move(own[name]) : "–"));
+    return [key(code, OUTCOMES[code]), whole(scope.outcomes[code]), ...returns, own ? own.bars.toFixed(1) : "–"];
+  });
+  byId("by-outcome").replaceChildren(table(["", "labels", "mean", "median", "lowest", "highest", "mean bars"], rows));
+}
+
+function showGrid(scope) {
+  if (!report.grid) {
+    byId("grid-note").textContent = report.hasBars
+      ? "These signals bring their own widths or horizons, so there is nothing to vary."
+      : "This needs the bars, and a state file holds none. Make a report from a file of bars to see it.";
+    return;
+  }
+  const { widths, horizons } = report.grid;
+  const width = (multiple) => (multiple ? String(Number(multiple.toPrecision(4))) : "off");
+  const rows = widths.map(([profit, stop], row) => [
+    `${width(profit)} / ${width(stop)}`,
+    ...horizons.map((horizon, column) => {
+      const bar = balanceBar(scope.grid[row][column]);
+      bar.classList.toggle("current", profit === rules.profit && stop === rules.stop && horizon === rules.horizon);
+      return bar;
+    }),
+  ]);
+  const headings = horizons.map((horizon) => (horizon ? horizonText(horizon) : "no timeout"));
+  byId("grid").replaceChildren(table(["profit / stop", ...headings], rows));
+  byId("grid-note").textContent = "Each cell labels all the bars again, with the other settings unchanged. The outlined one is this report.";
+}
+
+const touchShare = (symbol, name) => symbol[name] / (symbol.labels - symbol.outcomes?.[2]) || 0;
+const touchColumn = (name) => [name, (s) => touchShare(s, name), (s) => percent(touchShare(s, name), s.labels ? 1 : 0)];
+
+// Heading, the value to sort by, and the cell.
+const SYMBOL_COLUMNS = [
+  ["symbol", (s) => -report.symbols.indexOf(s), (s) => button(s.name, () => chooseFromTable(s))],
+  ["bars", (s) => s.bars, (s) => (report.hasBars ? whole(s.bars) : "–")],
+  ["labels", (s) => s.labels, (s) => whole(s.labels)],
+  ["class balance", (s) => (s.labels ? s.classes[0] / s.labels : -1), (s) => balanceBar(s.classes ?? [])],
+  ["effective size", (s) => s.effective ?? 0, (s) => ("effective" in s ? whole(s.effective) : "–")],
+  ["median bars", (s) => s.medianBars ?? 0, (s) => (s.labels ? tenths(s.medianBars) : "–")],
+  touchColumn("ambiguous"),
+  touchColumn("gapped"),
+  ["open", (s) => s.windows.open ?? 0, (s) => whole(s.windows.open ?? 0)],
+];
+
+function showSymbols(sorted = 0, direction = 1) {
+  const rank = SYMBOL_COLUMNS[sorted][1];
+  const headings = SYMBOL_COLUMNS.map(([name], column) => {
+    const again = column === sorted;
+    const arrow = again && column ? (direction > 0 ? " ↓" : " ↑") : "";
+    return button(name + arrow, () => showSymbols(column, again ? -direction : 1));
+  });
+  const symbols = report.symbols.toSorted((a, b) => direction * (rank(b) - rank(a)));
+  byId("symbols").replaceChildren(table(headings, symbols.map((s) => SYMBOL_COLUMNS.map(([, , cell]) => cell(s)))));
+  const some = report.symbols.length < report.symbolCount;
+  byId("symbols-note").textContent =
+    "Click a heading to sort, or a symbol to see it alone." +
+    (some ? ` These are the ${whole(report.symbols.length)} with the most bars; the totals count all ${whole(report.symbolCount)}.` : "");
+}
+
+function showUnlabelled(scope) {
+  const { open = 0, gap = 0, idle = 0, closed = 0 } = scope.windows;
+  const everyBar = rules.events === "every_bar";
+  const silent = scope.bars - scope.leading - scope.labels - open - gap - idle - closed;
+  const fromBars = [
+    [everyBar ? "Before the first window, while volatility warmed up" : "Before the first event", scope.leading, true],
+    [everyBar ? "No window: volatility too low, or warming up again" : "No event on the bar", silent],
+  ];
+  const rows = [
+    ...(report.hasBars ? fromBars : []),
+    ["Still open where the data ends", open, true],
+    ["Censored: bars were missing", gap],
+    ["Censored: the symbol was idle too long", idle],
+    ["Censored: the symbol was closed", closed],
+    ["Labelled", scope.labels, true],
+  ].filter(([, count, always]) => count || always);
+  const total = sum(rows.map(([, count]) => count));
+  byId("ledger").replaceChildren(
+    table(["", report.hasBars ? "bars" : "windows", "share"], rows.map(([name, count]) => [name, whole(count), percent(count, total)])),
+  );
+  const named = (cells) => (scope === report.all ? cells : cells.slice(1));
+  const oldest = scope.oldestOpen.map(([name, start, bars, ...levels]) => named([name, stamp(start), whole(bars), ...levels.map(price)]));
+  const heading = element("h3", "", open > oldest.length ? `The ${oldest.length} oldest open windows` : "Open windows");
+  byId("open").replaceChildren(...(open ? [heading, table(named(["symbol", "start", "bars", "entry", "upper", "lower"]), oldest)] : []));
+}
+
+function showSettings() {
+  const all = Object.entries(report.settings).filter(([, { value }]) => value !== null);
+  const rows = all.map(([name, { value, changed, meaning }]) => [name, element(changed ? "b" : "span", "", String(value)), meaning]);
+  byId("settings").replaceChildren(table(null, rows));
+  const python = (value) => (value === true ? "True" : JSON.stringify(value));
+  const keywords = all.filter(([, { changed }]) => changed).map(([name, { value }]) => `, ${name}=${python(value)}`);
+  byId("call").textContent = `labels = sl.label(bars${keywords.join("")})`;
+}

@@ -1,0 +1,59 @@
+// The inverse of packing.py.
+
+async function inflate(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip")));
+}
+
+async function unpackColumn({ kind, bytes }) {
+  const planes = new Uint8Array(await (await inflate(bytes)).arrayBuffer());
+  const size = kind === "float" ? 4 : 8;
+  const count = planes.length / size;
+  const joined = new Uint8Array(planes.length);
+  for (let plane = 0; plane < size; plane++) {
+    for (let i = 0; i < count; i++) joined[i * size + plane] = planes[plane * count + i];
+  }
+  if (kind === "integer") {
+    const values = new Float64Array(joined.buffer);
+    for (let i = 1; i < count; i++) values[i] += values[i - 1];
+    return values;
+  }
+  const bits = new Int32Array(joined.buffer);
+  for (let i = 0; i < count; i++) bits[i] = (i ? bits[i - 1] : 0) + ((bits[i] >>> 1) ^ -(bits[i] & 1));
+  return new Float32Array(joined.buffer);
+}
+
+async function unpackTable(table) {
+  const named = Object.entries(table).map(async ([name, column]) => [name, await unpackColumn(column)]);
+  return Object.fromEntries(await Promise.all(named));
+}
+
+function sliceTable(table, first, count) {
+  return Object.fromEntries(
+    Object.entries(table).map(([name, values]) => [name, values.subarray(first, first + count)]),
+  );
+}
+
+const byId = (id) => document.getElementById(id);
+
+async function unpackPage() {
+  const library = document.createElement("script");
+  library.text = await (await inflate(byId("packed-library").text)).text();
+  document.head.append(library);
+  const figures = await (await inflate(byId("packed-figures").text)).json();
+  const columns = JSON.parse(byId("packed-columns").text);
+  const [candles, boxes] = await Promise.all([columns.candles, columns.boxes].map(unpackTable));
+  let candle = 0;
+  let box = 0;
+  for (const symbol of figures.symbols) {
+    symbol.candle = sliceTable(candles, candle, symbol.candles);
+    symbol.box = sliceTable(boxes, box, symbol.boxes);
+    candle += symbol.candles;
+    box += symbol.boxes;
+  }
+  return figures;
+}
+
+const report = await unpackPage();

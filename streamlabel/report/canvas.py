@@ -1,0 +1,89 @@
+"""The matplotlib strokes that the plots share. They change no global style."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamlabel.core.workspace import Column
+from streamlabel.errors import MissingExtraError
+from streamlabel.report.prices import Prices
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+COLOURS = {
+    "profit": "#12857a",
+    "stop": "#d9572b",
+    "timeout": "#8d97a6",
+    "entry": "#2f5fd0",
+    "price": "#4a5668",
+    "range": "#c9d0da",
+}
+#: More than a figure has pixels across.
+_MOST_POINTS = 4_000
+
+
+def axes(given: "Axes | None", size: tuple[float, float] = (9, 4.2)) -> "Axes":
+    if given is not None:
+        return given
+    try:
+        from matplotlib import pyplot
+    except ImportError:
+        raise MissingExtraError("plotting", "report") from None
+    return pyplot.subplots(figsize=size, layout="constrained")[1]
+
+
+def thinned(x: Column, *series: tuple[Column, np.ufunc]) -> list[Column]:
+    """`x` and each series, with runs of points merged by the series' function if there are many."""
+    starts = np.arange(0, len(x), max(1, len(x) // _MOST_POINTS))
+    return [x[starts], *(merge.reduceat(values, starts) for values, merge in series)]
+
+
+def extremes(x: Column, y: Column) -> tuple[Column, Column]:
+    """A line that covers the same pixels as the whole one would, spikes included."""
+    if len(x) < 2 * _MOST_POINTS:
+        return x, y
+    x, low, high = thinned(x, (y, np.fmin), (y, np.fmax))
+    return x.repeat(2), np.column_stack([low, high]).ravel()
+
+
+def path(ax: "Axes", x: Column, prices: Prices, rows: slice) -> None:
+    if prices.has_ranges(rows):
+        at, low, high = thinned(x, (prices.low[rows], np.fmin), (prices.high[rows], np.fmax))
+        ax.fill_between(at, low, high, color=COLOURS["range"], lw=0.6, label="low to high")
+    ax.plot(*extremes(x, prices.close[rows]), color=COLOURS["price"], lw=1.1, label="close")
+
+
+def candles(ax: "Axes", x: Column, prices: Prices, rows: slice) -> None:
+    ink, first, last = COLOURS["price"], prices.open[rows], prices.close[rows]
+    ax.use_sticky_edges = False
+    ax.vlines(x, prices.low[rows], prices.high[rows], color=ink, lw=1, zorder=1)
+    fills = np.where(last >= first, "white", ink).tolist()
+    ax.bar(x, last - first, 0.5, first, color=fills, edgecolor=ink, lw=0.8, zorder=1.5)
+
+
+def stamp_text(times: Column, index: int) -> str:
+    """One of the times, without the hour if they are daily."""
+    if times.dtype.kind != "M":
+        return str(times[index])
+    daily = (np.diff(times) > np.timedelta64(20, "h")).all()
+    return str(times[index].astype("M8[D]" if daily else "M8[s]")).replace("T", " ")
+
+
+def finish(ax: "Axes", title: str, quantity: str, marker_scale: float = 1) -> "Axes":
+    from matplotlib import dates
+
+    # A symbol such as "$SPX$" is neither mathtext nor TeX.
+    plain: dict[str, Any] = {"parse_math": False, "usetex": False}
+    ax.set_title(title, loc="left", fontweight="bold", fontsize="medium", **plain)
+    ax.set_ylabel(quantity)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(axis="y", color=COLOURS["range"], lw=0.5, alpha=0.6)
+    ax.set_axisbelow(True)
+    locator = ax.xaxis.get_major_locator()
+    if isinstance(locator, dates.AutoDateLocator):
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    if ax.get_legend_handles_labels()[0]:
+        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+        ax.legend(fontsize="small", markerscale=marker_scale, **beside)
+    return ax

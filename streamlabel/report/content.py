@@ -1,0 +1,138 @@
+"""Everything that the page shows, as plain values and packed columns."""
+
+from collections import defaultdict
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from streamlabel.config import Config
+from streamlabel.core.workspace import Column
+from streamlabel.records import Window
+from streamlabel.report import thinning
+from streamlabel.report.figures import describe, page_times, unlabelled
+from streamlabel.report.grid import Grid, balance_grid
+from streamlabel.report.packing import pack_column, shortened
+from streamlabel.report.study import LEVELS, NO_DEADLINE, Study
+from streamlabel.times import format_duration
+
+#: Symbols with a chart and figures of their own. The totals count all.
+MOST_SYMBOLS = 1_000
+#: A symbol's own figures take about as much room as this many bars with their labels.
+_BARS_PER_SYMBOL = 30
+_AS_THEY_ARE = ("bars", "outcome", "label", "side", "ambiguous", "gapped")
+_MEASURES = ("ret", "score", "volatility", "uniqueness")
+
+
+def page_content(study: Study, title: str, focus: int | None) -> tuple[dict[str, Any], Any]:
+    """The figures, and the columns of the price chart. The page opens at the stamp `focus`."""
+    prices, config = study.prices, study.config
+    sizes, spans = np.diff(prices.bounds), list(prices.spans())
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_SYMBOLS])
+    shown = shown[sizes[shown] > 0]
+    budget = thinning.SINGLE_BARS - _BARS_PER_SYMBOL * (len(shown) - 1)
+    most = thinning.allowance(sizes[shown], budget)
+    own_terms = study.bars is not None and "horizon_bars" in study.bars.columns
+    grid = None if study.bars is None or own_terms else balance_grid(study.bars, config)
+    windows: dict[str, list[Window]] = defaultdict(list)
+    for window in study.windows:
+        windows[window.symbol].append(window)
+    leading = _bars_before_first_window(study, windows)
+
+    def scope(codes: Column, rows: slice, own: list[Window]) -> dict[str, Any]:
+        time = prices.time[rows]
+        return {
+            **describe(prices, study.labels_in(rows)),
+            **unlabelled(prices, own),
+            "bars": len(time),
+            "leading": int(leading[codes].sum()),
+            "span": page_times(prices, np.array([time.min(), time.max()])).tolist(),
+            "grid": grid and grid.counts[codes].sum(axis=0).tolist(),
+        }
+
+    symbols, candles, boxes = [], [], []
+    for code in shown.tolist():
+        rows, name = spans[code], prices.symbols[code]
+        labels = study.labels_in(rows)
+        at = None if focus is None else int(np.searchsorted(prices.time[rows], focus))
+        centre = None if at is None else rows.start + at
+        starts, kept = thinning.thin(prices, rows, labels, most, centre)
+        candles.append(_candles(study, rows, starts))
+        boxes.append(_boxes(study, rows, {name: v[kept] for name, v in labels.items()}))
+        chart = {"candles": len(starts), "boxes": len(kept), "ranges": prices.has_ranges(rows)}
+        figures = scope(np.array([code]), rows, windows[name])
+        symbols.append({"name": name, "focus": at, **chart, **figures})
+    whole = slice(0, len(prices.time))
+    figures = {
+        "title": title,
+        "dated": prices.clock.unit is not None,
+        "zone": None if prices.clock.zone is None else str(prices.clock.zone),
+        "hasBars": study.bars is not None,
+        "ownTerms": own_terms,
+        "adjusted": prices.adjustment is not None,
+        "notes": study.notes,
+        "settings": _settings(config),
+        "grid": grid and _axes(grid),
+        "symbolCount": int(np.count_nonzero(sizes)),
+        "symbols": symbols,
+        "all": scope(np.arange(len(sizes)), whole, study.windows) if len(shown) > 1 else None,
+    }
+    return figures, {"candles": _packed(candles), "boxes": _packed(boxes)}
+
+
+def _bars_before_first_window(study: Study, windows: dict[str, list[Window]]) -> Column:
+    prices, counts = study.prices, []
+    for name, rows in zip(prices.symbols, prices.spans(), strict=True):
+        firsts = [rows.stop, *study.labels_in(rows)["first"][:1]]
+        own = windows.get(name, [])
+        firsts += [rows.stop - 1 - window.bars for window in own if window.reason is None]
+        if censored := [window.start for window in own if window.reason]:
+            firsts.append(rows.start + np.searchsorted(prices.time[rows], min(censored)))
+        counts.append(min(firsts) - rows.start)
+    return np.array(counts)
+
+
+def _candles(study: Study, rows: slice, starts: Column) -> dict[str, Column]:
+    prices = study.prices
+    return {
+        "bar": starts,
+        "time": page_times(prices, prices.time[rows][starts]),
+        "open": prices.open[rows][starts],
+        "high": np.maximum.reduceat(prices.high[rows], starts),
+        "low": np.minimum.reduceat(prices.low[rows], starts),
+        "close": prices.close[rows][np.append(starts[1:], 0) - 1],
+    }
+
+
+def _boxes(study: Study, rows: slice, labels: dict[str, Column]) -> dict[str, Column]:
+    first, deadline = labels["first"], labels["deadline"]
+    start, end = (page_times(study.prices, labels[name]) for name in ("start", "end"))
+    return {
+        "bar": first - rows.start,
+        "length": labels["last"] - first,
+        "horizon": np.where(deadline == NO_DEADLINE, 0, deadline - first),
+        "duration": end - start,
+        **{name: labels[name] for name in (*_AS_THEY_ARE, *LEVELS)},
+        **{name: shortened(labels[name]) for name in _MEASURES if name in labels},
+    }
+
+
+def _packed(pieces: list[dict[str, Column]]) -> dict[str, dict[str, str]]:
+    return {name: pack_column(np.concatenate([p[name] for p in pieces])) for name in pieces[0]}
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    defaults = Config().model_dump(mode="json")
+    return {
+        name: {
+            "value": value,
+            "changed": value != defaults[name],
+            "meaning": Config.model_fields[name].description,
+        }
+        for name, value in config.model_dump(mode="json").items()
+    }
+
+
+def _axes(grid: Grid) -> dict[str, Any]:
+    horizons = [format_duration(h) if isinstance(h, timedelta) else h for h in grid.horizons]
+    return {"widths": grid.widths, "horizons": horizons}

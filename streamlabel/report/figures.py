@@ -1,0 +1,133 @@
+"""The numbers on the page, for one symbol or for all. They count every label, thinned or not."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from streamlabel.core.workspace import Column
+from streamlabel.records import OUTCOMES, Window
+from streamlabel.report.grid import class_codes
+from streamlabel.report.prices import Prices
+
+_MOST_PERIODS = 64
+_MOST_BINS = 48
+_LISTED_WINDOWS = 10
+_PERIODS = (
+    *(("s", step, "second") for step in (1, 10)),
+    *(("m", step, "minute") for step in (1, 5, 15)),
+    *(("h", step, "hour") for step in (1, 4)),
+    *(("D", step, "day") for step in (1, 7)),
+    *(("M", step, "month") for step in (1, 3)),
+    *(("Y", step, "year") for step in (1, 2, 10)),
+)
+
+
+def page_times(prices: Prices, stamps: Column) -> Column:
+    """Local milliseconds, which a browser's numbers hold exactly. Plain integers stay as given."""
+    local = prices.local(stamps)
+    return local if local.dtype.kind != "M" else local.astype("M8[ms]").view(np.int64)
+
+
+def describe(prices: Prices, labels: dict[str, Column]) -> dict[str, Any]:
+    """Each triple is by class (+1, -1, 0) or by outcome (profit, stop, timeout)."""
+    count = len(labels["ret"])
+    if not count:
+        return {"labels": 0}
+    outcome, classes = labels["outcome"], class_codes(labels["label"])
+    held, ret = labels["bars"], labels["ret"]
+    figures = {
+        "labels": count,
+        "classes": np.bincount(classes, minlength=3).tolist(),
+        "outcomes": np.bincount(outcome, minlength=3).tolist(),
+        **{name: int(np.count_nonzero(labels[name])) for name in ("ambiguous", "gapped", "meta")},
+        "medianBars": float(np.median(held)),
+        "byOutcome": [_summary(labels, outcome == code) for code in range(len(OUTCOMES))],
+        "overTime": _over_time(prices, labels["start"], classes),
+        "holding": _holding(held, outcome),
+        "returns": _returns(ret, outcome),
+    }
+    if "uniqueness" in labels:
+        uniqueness = labels["uniqueness"]
+        figures["effective"] = float(uniqueness.sum())
+        top = min(1.0, _round_up(float(np.quantile(uniqueness, 0.995))))
+        figures["uniqueness"] = _histogram(uniqueness, outcome, 0, top / 25, 25)
+    return figures
+
+
+def unlabelled(prices: Prices, windows: list[Window]) -> dict[str, Any]:
+    """How many windows are open or censored, and the oldest of those open."""
+    oldest = sorted((w for w in windows if w.reason is None), key=lambda window: window.start)
+    oldest = oldest[:_LISTED_WINDOWS]
+    starts = page_times(prices, np.array([window.start for window in oldest], np.int64)).tolist()
+    return {
+        "windows": Counter(window.reason or "open" for window in windows),
+        "oldestOpen": [
+            [window.symbol, start, window.bars, window.entry, window.upper, window.lower]
+            for window, start in zip(oldest, starts, strict=True)
+        ],
+    }
+
+
+def _summary(labels: dict[str, Column], chosen: Column) -> dict[str, float] | None:
+    ret, held = labels["ret"][chosen], labels["bars"][chosen]
+    if not len(ret):
+        return None
+    worst, median, best = np.quantile(ret, (0, 0.5, 1))
+    named = {"mean": ret.mean(), "worst": worst, "median": median, "best": best}
+    return {name: float(f"{value:.5g}") for name, value in (named | {"bars": held.mean()}).items()}
+
+
+def _over_time(prices: Prices, start: Column, classes: Column) -> dict[str, Any]:
+    times = page_times(prices, start)
+    edges, period = _periods(int(times.min()), int(times.max()), prices.clock.unit is not None)
+    bins = np.searchsorted(edges, times, "right") - 1
+    return {"edges": edges.tolist(), "period": period, "counts": _tally(bins, classes, edges[1:])}
+
+
+def _periods(first: int, last: int, dated: bool) -> tuple[Column, str]:
+    """The edges of the shortest calendar periods that are few enough, and what one is called."""
+    if not dated:
+        step = (last - first) // _MOST_PERIODS + 1
+        return np.arange(first, last + step + 1, step), f"{step:,} steps"
+    ends = np.array([first, last]).view("M8[ms]")
+    for unit, step, name in _PERIODS:  # noqa: B007
+        low, high = ends.astype(f"M8[{unit}]").view(np.int64) // step
+        if high - low < _MOST_PERIODS:
+            break
+    edges = (np.arange(low, high + 2) * step).view(f"M8[{unit}]").astype("M8[ms]")
+    return edges.view(np.int64), name if step == 1 else f"{step} {name}s"
+
+
+def _holding(held: Column, outcome: Column) -> dict[str, Any]:
+    longest = min(int(held.max()), 2 * math.ceil(np.quantile(held, 0.99)))
+    width = 1 if longest <= _MOST_BINS else int(_round_up(longest / _MOST_BINS))
+    return _histogram(held, outcome, 0.5, width, -(-longest // width))
+
+
+def _returns(ret: Column, outcome: Column) -> dict[str, Any]:
+    low, high = np.quantile(ret, (0.002, 0.998))
+    width = _round_up((high - low) / _MOST_BINS or abs(high) / 10 or 0.01)
+    first = math.floor(low / width)
+    return _histogram(ret, outcome, first * width, width, math.floor(high / width) - first + 1)
+
+
+def _histogram(
+    values: Column, outcome: Column, low: float, width: float, bins: int
+) -> dict[str, Any]:
+    """The end bins take in the outliers, and `beyond` counts those on each side."""
+    places = np.floor((values - low) / width)
+    beyond = [int((places < 0).sum()), int((values > low + bins * width).sum())]
+    counts = _tally(places.clip(0, bins - 1).astype(np.int64), outcome, range(bins))
+    return {"low": low, "width": width, "counts": counts, "beyond": beyond}
+
+
+def _tally(places: Column, kinds: Column, bins: Column | range) -> Any:
+    return np.bincount(3 * places + kinds, minlength=3 * len(bins)).reshape(-1, 3).T.tolist()
+
+
+def _round_up(value: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(step * power for step in (1, 2, 5, 10) if step * power >= value)

@@ -1,0 +1,70 @@
+"""The report: one HTML file that holds its data, its code and its chart library."""
+
+import html
+import os
+from importlib import metadata, resources
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import msgspec
+import pandas as pd
+
+from streamlabel.config import Config, resolve
+from streamlabel.errors import InputError, MissingExtraError
+from streamlabel.report.content import page_content
+from streamlabel.report.packing import pack_text
+from streamlabel.report.study import Study, study_bars
+
+_SCRIPTS = ("unpack", "text", "charts", "series", "price", "picker", "panels", "tables", "main")
+
+
+def write_report(
+    bars: "pd.DataFrame | pd.Series[Any]",
+    path: str | os.PathLike[str],
+    config: Config | None = None,
+    *,
+    title: str | None = None,
+    focus: Any = None,
+    symbol: str | None = None,
+    **settings: Any,
+) -> Path:
+    """Label the bars as `label` does, and write a page about the labels that works offline.
+
+    The page opens at the time `focus`, and keeps every bar near it however long the history is.
+    """
+    page = render(study_bars(bars, resolve(config, settings), symbol), title, focus)
+    Path(path).write_bytes(page)
+    return Path(path)
+
+
+def render(study: Study, title: str | None = None, focus: Any = None) -> bytes:
+    library, symbols = chart_library(), study.prices.symbols
+    if not len(study.prices.time):
+        raise InputError("there are no bars to report on")
+    title = title or (symbols[0] if len(symbols) == 1 else f"{len(symbols):,} symbols")
+    title = title.encode(errors="replace").decode()  # a file's name need not be valid text
+    stamp = None if focus is None else study.prices.stamp(focus)
+    figures, columns = page_content(study, title, stamp)
+    page = Template(_asset("page.html")).substitute(
+        title=html.escape(title),
+        version=metadata.version("streamlabel"),
+        style=_asset("page.css"),
+        script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
+        library=pack_text(library),
+        figures=pack_text(msgspec.json.encode(figures)),
+        columns=msgspec.json.encode(columns).decode(),
+    )
+    return page.encode()
+
+
+def chart_library() -> bytes:
+    try:
+        from plotly.offline import get_plotlyjs
+    except ImportError:
+        raise MissingExtraError("the report", "report") from None
+    return str(get_plotlyjs()).encode()
+
+
+def _asset(name: str) -> str:
+    return (resources.files("streamlabel.report") / "assets" / name).read_text(encoding="utf-8")

@@ -1,0 +1,138 @@
+"""The price paths that boxes are drawn on: the bars that counted, by symbol then time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from streamlabel.config import Config
+from streamlabel.core import admission
+from streamlabel.core.chunk import Chunk, screen
+from streamlabel.core.workspace import Column, encode_rules
+from streamlabel.errors import InputError
+from streamlabel.frames import arrange
+from streamlabel.frames.clock import Clock
+from streamlabel.frames.shapes import Table
+from streamlabel.times import to_nanoseconds
+
+
+@dataclass
+class Prices:
+    symbols: list[str]
+    #: Symbol s has the rows from `bounds[s]` up to `bounds[s + 1]`.
+    bounds: Column
+    #: Nanoseconds, or plain integers if the clock has no unit.
+    time: Column
+    clock: Clock
+    open: Column
+    high: Column
+    low: Column
+    close: Column
+    #: With splits or dividends, each row's prices have been multiplied and then shifted by these.
+    adjustment: tuple[Column, Column] | None = field(default=None, repr=False)
+
+    def spans(self) -> Iterator[slice]:
+        return (slice(*pair) for pair in pairwise(self.bounds.tolist()))
+
+    def has_ranges(self, rows: slice) -> bool:
+        return bool((self.high[rows] > self.low[rows]).any())
+
+    def adjusted(self, prices: Column, rows: Column | slice) -> Column:
+        """Prices as they were quoted at `rows`, restated for the splits and dividends since."""
+        if self.adjustment is None:
+            return prices
+        scale, shift = self.adjustment
+        return np.asarray(prices * scale[rows] + shift[rows])
+
+    def rows_at(self, codes: Column, stamps: Column) -> Column:
+        """For each symbol code and stamp, the symbol's first row at or after the stamp."""
+        order = np.argsort(codes, kind="stable")
+        edges = np.searchsorted(codes[order], np.arange(len(self.bounds)))
+        rows = np.empty(len(codes), np.int64)
+        for span, (first, last) in zip(self.spans(), pairwise(edges.tolist()), strict=True):
+            own = order[first:last]
+            rows[own] = span.start + np.searchsorted(self.time[span], stamps[own])
+        return rows
+
+    def stamp(self, moment: Any) -> int:
+        """A time that a user gave. With no zone of its own it is in the zone of the bars."""
+        if self.clock.unit is None or isinstance(moment, int | np.integer):
+            return to_nanoseconds(moment)
+        try:
+            parsed = pd.Timestamp(moment)
+        except (TypeError, ValueError):
+            raise InputError(f"the time {moment!r:.40} is not a date such as 2024-01-31") from None
+        if parsed.tzinfo is None:
+            parsed = parsed.tz_localize(self.clock.zone, True, "shift_forward")
+        return to_nanoseconds(parsed)
+
+    def local(self, stamps: Column) -> Column:
+        """Stamps as the clock on the wall showed them, without a zone."""
+        if self.clock.unit is None:
+            return stamps
+        return wall_times(pd.Series(Clock("ns", self.clock.zone).times(stamps)))
+
+
+def wall_times(times: "pd.Series[Any]") -> Column:
+    zoned = isinstance(times.dtype, pd.DatetimeTZDtype)
+    return (times.dt.tz_localize(None) if zoned else times).to_numpy()
+
+
+def counted_bars(table: Table, config: Config) -> Chunk:
+    """The table's bars that the kernel takes, in its order."""
+    time = table.clock.to_nanoseconds(table.time)
+    chunk = arrange.tidy(arrange.to_chunk(table, config, time, 1))
+    verdicts = screen(encode_rules(config), chunk, None, share_within=True, share_across=True)
+    chunk = chunk.keep(verdicts == admission.ACCEPTED) if verdicts.any() else chunk
+    arrange.refuse_if_most_stamps_repeat(chunk, fewest=3)
+    if chunk.order is None:
+        return chunk
+    columns = {name: values[chunk.order] for name, values in chunk.columns.items()}
+    return Chunk(columns, chunk.bounds)
+
+
+def prices_of(table: Table, chunk: Chunk, config: Config) -> Prices:
+    columns = chunk.columns
+    close = columns["close"]
+    given = [columns[name] for name in ("open", "high", "low") if name in columns]
+    high = low = close
+    for values in given:
+        high, low = np.fmax(high, values), np.fmin(low, values)
+    first = columns.get("open", close)
+    prices = Prices(
+        [str(symbol) for symbol in table.symbols],
+        chunk.bounds,
+        columns["time"],
+        table.clock,
+        np.where(np.isnan(first), close, first),
+        high,
+        low,
+        close,
+    )
+    _adjust(prices, columns, config)
+    return prices
+
+
+def _adjust(prices: Prices, columns: dict[str, Column], config: Config) -> None:
+    """The kernel rescales open windows at a split or dividend, so a box fits only adjusted bars."""
+    if "split" not in columns and "dividend" not in columns:
+        return
+    absent = np.full(len(prices.close), np.nan)
+    factor = 1 / np.nan_to_num(columns.get("split", absent), nan=1)
+    cash = np.nan_to_num(columns.get("dividend", absent))
+    if (factor == 1).all() and not cash.any():
+        return
+    if config.returns != "difference":
+        factor, cash = factor - cash / np.roll(prices.close, 1), np.zeros_like(cash)
+    scale, shift = np.ones_like(factor), np.zeros_like(factor)
+    for span in prices.spans():
+        if span.stop - span.start > 1:
+            later, earlier = slice(span.start + 1, span.stop), slice(span.start, span.stop - 1)
+            scale[earlier] = np.cumprod(factor[later][::-1])[::-1]
+            shift[earlier] = -np.cumsum((cash[later] * scale[later])[::-1])[::-1]
+    prices.adjustment = scale, shift
+    for name in ("open", "high", "low", "close"):
+        setattr(prices, name, prices.adjusted(getattr(prices, name), slice(None)))

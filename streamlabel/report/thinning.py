@@ -1,0 +1,63 @@
+"""Fits any number of bars on a page of bounded size.
+
+A symbol with more bars than its allowance keeps stretches of single bars, with their labels. The
+stretches cover its highest and lowest price, its best and worst label and its last label, and the
+rest are spread evenly. Between them a candle merges several bars, and keeps their high and low.
+"""
+
+import numpy as np
+
+from streamlabel.core.workspace import Column
+from streamlabel.report.prices import Prices
+
+#: Single bars on a page, over all symbols. Up to this many, nothing is thinned.
+SINGLE_BARS = 150_000
+_MERGED_PER_SINGLE = 0.5
+_FIXED_STRETCHES = 5
+_SHORTEST_STRETCH = 120
+
+
+def allowance(sizes: Column, total: int) -> int:
+    """The most single bars that a symbol may keep, if small symbols leave their rest to others."""
+    ordered = np.sort(sizes)
+    left = total - np.cumsum(ordered) + ordered
+    shares = left // np.arange(len(ordered), 0, -1)
+    over = ordered > shares
+    return int(shares[over.argmax()]) if over.any() else total
+
+
+def thin(
+    prices: Prices, rows: slice, labels: dict[str, Column], most: int, focus: int | None
+) -> tuple[Column, Column]:
+    """Each candle's first bar, counted from the symbol's first; and which labels are kept.
+
+    Half of the allowance goes to the bars around the row `focus`, if there is one.
+    """
+    size = rows.stop - rows.start
+    first, last = labels["first"] - rows.start, labels["last"] - rows.start
+    if size <= most:
+        return np.arange(size), np.arange(len(first))
+    merged = -(-size // max(1, int(most * _MERGED_PER_SINGLE)))
+    single = np.zeros(size, bool)
+    if focus is not None:
+        most //= 2
+        single[max(0, focus - rows.start - most // 2) : focus - rows.start + most // 2] = True
+
+    held = int(np.quantile(last - first, 0.9)) if len(first) else 0
+    length = max(1, min(max(_SHORTEST_STRETCH, 4 * held), most // _FIXED_STRETCHES))
+    anchors = [prices.high[rows].argmax(), prices.low[rows].argmin()]
+    notable = np.zeros(len(first), bool)
+    if len(first):
+        notable[np.array([labels["ret"].argmax(), labels["ret"].argmin(), -1])] = True
+        spread = np.linspace(0, len(first), max(0, most // length - _FIXED_STRETCHES), False)
+        anchors += [*first[notable], *first[spread.astype(np.int64)]]
+    for anchor in anchors:
+        begin = max(0, min(int(anchor) - length // 3, size - length))
+        single[begin : begin + length] = True
+
+    starts = single.copy()
+    starts[1:] |= single[:-1]
+    starts[::merged] = True
+    # A short window is worth picking only if all its bars show. A long one reads well without.
+    whole = single[last] | (last - first > length // 2)
+    return np.flatnonzero(starts), np.flatnonzero(single[first] & whole | notable)

@@ -1,0 +1,84 @@
+"""Reads a report as a user would, in a browser; or reads its data straight from the file."""
+
+import base64
+import gzip
+import json
+import re
+
+import numpy as np
+
+
+def number(text):
+    value = float(re.search(r"-?[\d.]+", text.replace("\u2212", "-").replace(",", ""))[0])
+    return value / 100 if "%" in text else value
+
+
+class Report:
+    def __init__(self, page):
+        self.page = page
+
+    def text(self, selector):
+        return self.page.inner_text(selector)
+
+    def rows(self, selector):
+        script = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText))"
+        return self.page.eval_on_selector_all(f"{selector} tbody tr", script)
+
+    def headline(self):
+        tiles = self.page.locator("#headline > div").all_inner_texts()
+        return {name: rest for name, *rest in (re.split(r"\n+", tile) for tile in tiles)}
+
+    def picked(self):
+        return dict(self.rows("#picked"))
+
+    def layout(self):
+        return self.page.eval_on_selector("#price", "chart => chart.layout")
+
+    def shapes(self):
+        return {shape["name"]: shape for shape in self.layout()["shapes"] if "name" in shape}
+
+    def traces(self, chart="#price"):
+        traces = self.page.eval_on_selector(chart, "chart => chart.data")
+        return {trace["name"]: trace for trace in traces if "name" in trace}
+
+    def span(self):
+        return self.layout()["xaxis"]["range"]
+
+    def point_at(self, bar):
+        """Where that bar is on the screen."""
+        area = self.page.locator("#price .nsewdrag").first.bounding_box()
+        left, right = self.span()
+        return area["x"] + area["width"] * (bar - left) / (right - left), area["y"] + 200
+
+    def until(self, condition):
+        for _ in range(1200):
+            if condition():
+                return
+            self.page.wait_for_timeout(50)
+        raise AssertionError("the page did not get there")
+
+
+def read_page(path):
+    """The figures, with each symbol's `candle` and `box` columns."""
+    packed = dict(re.findall(r'<script id="packed-(\w+)"[^>]*>([^<]*)<', path.read_text("utf-8")))
+    figures = json.loads(_inflate(packed["figures"]))
+    for (kind, columns), name in zip(
+        json.loads(packed["columns"]).items(), ("candle", "box"), strict=True
+    ):
+        columns, first = {key: _column(**column) for key, column in columns.items()}, 0
+        for symbol in figures["symbols"]:
+            symbol[name] = {key: v[first : first + symbol[kind]] for key, v in columns.items()}
+            first += symbol[kind]
+    return figures
+
+
+def _inflate(text):
+    return gzip.decompress(base64.b64decode(text))
+
+
+def _column(kind, bytes):
+    planes = np.frombuffer(_inflate(bytes), np.uint8).reshape(4 if kind == "float" else 8, -1)
+    if kind == "integer":
+        return np.frombuffer(planes.T.tobytes(), "<f8").cumsum().astype(np.int64)
+    steps = np.frombuffer(planes.T.tobytes(), "<u4")
+    return np.where(steps & 1, ~(steps >> 1), steps >> 1).cumsum(dtype="<u4").view("<f4")
