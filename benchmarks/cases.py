@@ -1,12 +1,13 @@
 """What is compared with whom, and the ratio that we aim at."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks.compare import Comparison
-from benchmarks.inputs import Market, real, walk
+from benchmarks.inputs import Market, real, trades, walk
 from benchmarks.workers import Entry
 
 Input = Callable[[], Market]
@@ -23,7 +24,10 @@ validation. Unless a row says otherwise the bars are closes, the horizon is 10 a
   closes, on all cores. Its barriers are in log returns, so the answers are compared with
   `returns="log"`. It finds each horizon by a binary search of the stamps.
 - ml4t-engineer's public call takes a Polars frame, validates it and adds seven columns. Its private
-  kernel gets arrays that are already split by symbol, validates nothing and returns five arrays.
+  kernel gets arrays that are already sorted by symbol, validates nothing and returns five arrays.
+- Weights are timed together with their labels. ml4t-engineer has no CUSUM filter.
+- Dollar bars are checked against ml4t-engineer, since finmlkit carries a bar's excess into the
+  next. Both add a VWAP and a count of trades to each bar, and finmlkit a median size.
 - The plain-Python labeler returns the same records from a scan of its open windows, and validates
   nothing.
 - Peers also label warm-up bars and windows that the data cuts short. The check leaves those out."""
@@ -58,6 +62,15 @@ def _update(key: str, work: str, market: Input, target: float, **rules: Any) -> 
     return Comparison(f"update-{key}", f"`update`, {work}", market, ours, [peer], target)
 
 
+def _dollar_bars(count: int) -> Comparison:
+    size = {"size": 100_000.005}  # no sum of cents lands on it, so rounding decides no bar
+    ours, ml4t, finmlkit = (
+        Entry(side, "dollar_bars", size) for side in ("ours", "ml4t", "finmlkit")
+    )
+    work, market = f"dollar bars from {count:,} trades", partial(trades, count)
+    return Comparison("dollar-bars", work, market, ours, [ml4t], 2, unchecked=[finmlkit])
+
+
 def _sized(scale: float) -> Iterator[Comparison]:
     """The rows that run at their usual size and at ten times it."""
     bars, symbols, few = int(1_000_000 * scale), int(500 * scale), int(2766 * max(scale, 1))
@@ -75,7 +88,10 @@ def _sized(scale: float) -> Iterator[Comparison]:
         yield _ml4t(call, "interleaved", work, partial(many, ranges=True), target, long=True)
     yield _frame("small", f"{few:,} bars", partial(walk, 1, few))
     yield _records("cusum", f"{one_text}, CUSUM events", one, 2, events="cusum")
-    yield _records("weights", f"{one_text}, with weights", one, 2, weights=True)
+    weights = _records("weights", f"{one_text}, with weights", one, 2, weights=True)
+    # ml4t-engineer counts the entry bar in a window. Its Python loop would take a minute at 10M.
+    yield replace(weights, unchecked=[Entry("ml4t", "public", {"weights": True})] * (scale <= 1))
+    yield _dollar_bars(bars)
 
 
 def targets(scale: float) -> Iterator[Comparison]:

@@ -30,13 +30,14 @@ class Market:
 
     @property
     def index(self) -> pd.DatetimeIndex:
-        return pd.DatetimeIndex(self.time.view("datetime64[ns]"), name="time")
+        return pd.DatetimeIndex(self.time.view("datetime64[ns]"), name="time", copy=False)
 
     def frame(self) -> pd.DataFrame:
         """One symbol's bars, or several symbols' closes side by side."""
         if len(self.close) == 1:
-            return pd.DataFrame({name: rows[0] for name, rows in self.fields.items()}, self.index)
-        return pd.DataFrame(self.close.T, self.index, self.symbols)
+            columns = {name: rows[0] for name, rows in self.fields.items()}
+            return pd.DataFrame(columns, self.index, copy=False)
+        return pd.DataFrame(self.close.T, self.index, self.symbols, copy=False)
 
     def long_frame(self) -> pd.DataFrame:
         """One row a bar in time order, so that the symbols are interleaved."""

@@ -40,6 +40,9 @@ _HELP_SECONDS = 0.3
 
 def _run(workers: Workers, side: str, *arguments: str, **variables: str) -> tuple[float, str]:
     command = [workers.environments.python(side), *arguments]
+    # Every side starts from compiled bytecode, however it was installed.
+    bytecode = str(workers.scratch / "bytecode")
+    variables |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
     started = time.perf_counter()
     done = subprocess.run(
         command, cwd=ROOT, env=os.environ | variables, stdout=subprocess.PIPE, text=True
@@ -59,14 +62,18 @@ class FirstLabel:
     compiles: bool = False
 
     def measure(self, workers: Workers) -> list[str]:
-        rounds = 1 if self.compiles else 2 if workers.quick else 4
-        ours, theirs = map(min, zip(*(self._round(workers) for _ in range(rounds)), strict=True))
+        self._round(workers, {})  # fills the caches
+        if self.compiles:
+            empty = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=workers.scratch)}
+            ours, theirs = self._round(workers, empty)
+        else:
+            rounds = [self._round(workers, {}) for _ in range(1 if workers.quick else 3)]
+            ours, theirs = map(min, zip(*rounds, strict=True))
         ratio = theirs / ours
         target = verdict(ratio, None if self.compiles else 2)
         return [self.work, duration(theirs), duration(ours), f"{figure(ratio)}x", target]
 
-    def _round(self, workers: Workers) -> tuple[float, float]:
-        cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=workers.scratch)} if self.compiles else {}
+    def _round(self, workers: Workers, cache: dict[str, str]) -> tuple[float, float]:
         ours, our_labels = _run(workers, "ours", "-c", self.script, **cache)
         theirs, their_labels = _run(workers, "vectorbt", "-c", _VECTORBT, **cache)
         if our_labels != their_labels:

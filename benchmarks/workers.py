@@ -66,8 +66,8 @@ class Workers:
         for entry in entries:
             self.prepare(entry)
         rounds: list[list[float]] = []
-        until = time.monotonic() + (1 if self.quick else 3)
-        while len(rounds) < 2 or (len(rounds) < 7 and time.monotonic() < until):
+        until = time.monotonic() + (1 if self.quick else 2.5)
+        while not rounds or (len(rounds) < 7 and time.monotonic() < until):
             rounds.append([self._turn(entry) for entry in entries])
         return [min(times) for times in zip(*rounds, strict=True)]
 

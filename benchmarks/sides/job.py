@@ -39,12 +39,14 @@ class Job:
 def fastest(market: Market, ways: Sequence[Way], build: Callable[[Market, Way], Job]) -> Job:
     """The job done in whichever of several ways is the fastest on the first of these bars."""
     sample = market.part(slice(_TRIAL_BARS), slice(max(1, _TRIAL_BARS // len(market.time))))
+    for way in ways:  # compile
+        build(market.part(slice(100), slice(2)), way).time()
     trials = [build(sample, way) for way in ways]
-    best = np.array([trial.time() for trial in trials])  # this round may compile
-    for _ in range(4):
+    best = np.full(len(ways), np.inf)
+    for _ in range(5):
         times = [trial.time() for trial in trials]
         best = np.minimum(best, times)
-        if sum(times) > 0.5:
+        if sum(times) > 0.7:
             break
     return build(market, ways[best.argmin()])
 

@@ -12,7 +12,7 @@ from ml4t.engineer.labeling.utils import time_horizon_to_bars
 
 from benchmarks.agreement import Answer
 from benchmarks.inputs import Market
-from benchmarks.sides.job import SPAN, Job, windows
+from benchmarks.sides.job import SPAN, Job, fastest, windows
 
 _PRICES = ("open", "high", "low")
 
@@ -20,32 +20,32 @@ _PRICES = ("open", "high", "low")
 def _frame(market: Market) -> pl.DataFrame:
     symbols = len(market.close)
     columns = {name: rows.T.ravel() for name, rows in market.fields.items()}
-    bars = pl.DataFrame({"time": market.time.repeat(symbols).view("datetime64[ns]"), **columns})
+    time = market.time.repeat(symbols) if symbols > 1 else market.time
+    bars = pl.DataFrame({"time": time.view("datetime64[ns]"), **columns})
     if symbols == 1:
         return bars.set_sorted("time")
     return bars.with_columns(symbol=pl.Series(market.symbols * len(market.time)))
 
 
-def _widths(width: float) -> pl.Expr:
-    """It refuses a barrier that is missing or 0, so those bars get one that nothing counts."""
-    deviation = pl.col("close").pct_change().ewm_std(span=SPAN, min_samples=SPAN)
-    return (deviation * width).fill_null(0).clip(1e-12)
+def _deviation(close: pl.Expr) -> pl.Expr:
+    return close.pct_change().ewm_std(span=SPAN, min_samples=SPAN)
 
 
-def public(market: Market, horizon: int | str = 10, width: float = 2) -> Job:
+def public(market: Market, horizon: int | str = 10, width: float = 2, weights: bool = False) -> Job:
     bars, several = _frame(market), len(market.close) > 1
     config = LabelingConfig.triple_barrier(
         upper_barrier="width", lower_barrier="width", max_holding_period=horizon
     )
     names = {f"{name}_col": name for name in _PRICES if name in market.fields}
     names |= {"price_col": "close", "timestamp_col": "time"}
-    widths = _widths(width).over("symbol") if several else _widths(width)
+    # It refuses a barrier that is missing or 0, so those bars get one too narrow to be compared.
+    widths = (_deviation(pl.col("close")) * width).fill_null(0).clip(1e-12)
+    if several:
+        widths, names["group_col"] = widths.over("symbol"), "symbol"
 
     def run() -> Any:
-        group = "symbol" if several else None
-        return triple_barrier_labels(
-            bars.with_columns(width=widths), config, group_col=group, **names
-        )
+        with_widths = bars.with_columns(width=widths)
+        return triple_barrier_labels(with_widths, config, calculate_uniqueness=weights, **names)
 
     def answer(labels: pl.DataFrame) -> Answer:
         theirs = {"label": "label", "bars": "label_bars"}
@@ -58,29 +58,39 @@ def public(market: Market, horizon: int | str = 10, width: float = 2) -> Job:
 
 
 def kernel(market: Market, horizon: int | str = 10, width: float = 2) -> Job:
-    """Arrays in and out, already split by symbol, with no validation."""
-    count = len(market.time)
-    prices = [market.fields.get(name, market.close) for name in ("close", *_PRICES)]
-    symbols = list(zip(*prices, strict=True))
-    closes = pl.DataFrame({str(number): row for number, row in enumerate(market.close)})
-    deviation = pl.all().pct_change().ewm_std(span=SPAN, min_samples=SPAN)
-    starts, sides, trailing = np.arange(count), np.ones(count, np.int32), np.zeros(count)
-    in_bars = None if isinstance(horizon, str) else np.full(count, horizon)
+    """Arrays in and out, already sorted by symbol, with no validation."""
 
-    def run() -> list[Any]:
-        lengths = time_horizon_to_bars(market.time, horizon) if in_bars is None else in_bars
-        found = []
-        for bars, column in zip(symbols, closes.select(deviation * width), strict=True):
-            widths = column.to_numpy()
+    def build(market: Market, wide: bool) -> Job:
+        symbols, count = market.close.shape
+        prices = [market.fields.get(name, market.close).ravel() for name in ("close", *_PRICES)]
+        starts = np.arange(symbols * count)
+        sides, trailing = np.ones(len(starts), np.int32), np.zeros(len(starts))
+        remaining = np.arange(count)[::-1]  # no window may run on into the next symbol
+        in_bars = None
+        if isinstance(horizon, int):
+            in_bars = np.tile(np.minimum(horizon, remaining), symbols)
+        if wide:
+            closes = pl.DataFrame({str(number): row for number, row in enumerate(market.close)})
+            volatility = _deviation(pl.all()) * width
+        else:
+            closes = pl.DataFrame({"close": prices[0], "symbol": starts // count})
+            closes = closes.set_sorted("symbol")
+            volatility = _deviation(pl.col("close")).over("symbol") * width
+
+        def run() -> tuple[Any, ...]:
+            lengths = time_horizon_to_bars(market.time, horizon) if in_bars is None else in_bars
+            widths = closes.select(volatility).to_numpy(order="fortran", writable=True).ravel("F")
             terms = starts, widths, widths, lengths, sides, trailing
-            found.append((widths, *_apply_triple_barrier_nb(*bars, *terms)))
-        return found
+            return widths, *_apply_triple_barrier_nb(*prices, *terms)
 
-    def answer(parts: list[Any]) -> Answer:
-        widths, label, _, price, ret, bars = map(np.concatenate, zip(*parts, strict=True))
-        return windows(market, horizon, widths / width, label=label, bars=bars, ret=ret, exit=price)
+        def answer(result: tuple[Any, ...]) -> Answer:
+            widths, label, _, price, ret, bars = result
+            found = {"label": label, "bars": bars, "ret": ret, "exit": price}
+            return windows(market, horizon, widths / width, **found)
 
-    return Job(run, answer, note="private kernel")
+        return Job(run, answer, note="private kernel")
+
+    return fastest(market, [True, False], build) if len(market.close) > 1 else build(market, True)
 
 
 def dollar_bars(market: Market, size: float) -> Job:

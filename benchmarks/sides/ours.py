@@ -7,7 +7,7 @@ import pandas as pd
 import streamlabel as sl
 from benchmarks.agreement import Answer
 from benchmarks.inputs import Market
-from benchmarks.sides.job import SPAN, Job, streaming
+from benchmarks.sides.job import Job, streaming
 
 
 def label(market: Market, width: float = 2, long: bool = False, **options: Any) -> Job:
@@ -25,7 +25,7 @@ def label(market: Market, width: float = 2, long: bool = False, **options: Any) 
 
 def update(market: Market, horizon: int = 10, width: float = 2, history: int = 0) -> Job:
     """The first `history` bars are taken in beforehand."""
-    labeler = sl.Labeler(profit=width, stop=width, horizon=horizon, span=SPAN)
+    labeler = sl.Labeler(profit=width, stop=width, horizon=horizon)
     if history:
         labeler.update_many(market.part(slice(history)).frame(), symbol="S", columns=["label"])
     snapshot = labeler.snapshot()
@@ -43,3 +43,13 @@ def update_many(market: Market, chunk: int) -> Job:
             labeler.update_many(part)
 
     return Job(run)
+
+
+def dollar_bars(market: Market, size: float) -> Job:
+    trades = market.frame().rename(columns={"close": "price"})
+
+    def answer(bars: pd.DataFrame) -> Answer:
+        found = {name: bars[name].to_numpy() for name in ("open", "high", "low", "close", "volume")}
+        return {"at": market.time.searchsorted(bars["time"].to_numpy("int64")), **found}
+
+    return Job(lambda: sl.build_bars(trades, f"dollar:{size}"), answer)
