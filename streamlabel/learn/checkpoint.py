@@ -1,0 +1,54 @@
+"""A learner in one file, replaced whole, so that its model and its offset always agree.
+
+The first line holds the format's name and version, the learner's id, and a checksum of the pickle
+that follows.
+"""
+
+import os
+import pickle
+import zlib
+from pathlib import Path
+from typing import Any
+
+from streamlabel.errors import StateError
+
+_NAME, _VERSION = b"streamlabel-learner", b"1"
+
+
+def write(path: Path, learner_id: str, learner: object) -> None:
+    try:
+        body = pickle.dumps(learner, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise StateError(f"the model cannot be saved, since pickle refuses it: {error}") from error
+    draft = path.with_name(path.name + ".part")
+    with draft.open("wb") as file:
+        file.write(b"%b %b %b %d\n" % (_NAME, _VERSION, learner_id.encode(), zlib.crc32(body)))
+        file.write(body)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def read(path: Path) -> Any:
+    header, _, body = path.read_bytes().partition(b"\n")
+    if _fields(path, header)[1:] != [b"%d" % zlib.crc32(body)]:
+        raise StateError(f"{path} is damaged")
+    return pickle.loads(body)
+
+
+def refuse_if_anothers(path: Path, learner_id: str) -> None:
+    if path.exists():
+        with path.open("rb") as file:
+            if _fields(path, file.readline(200))[:1] != [learner_id.encode()]:
+                raise StateError(
+                    f"{path} holds another learner: resume it with Learner.load, or remove the file"
+                )
+
+
+def _fields(path: Path, header: bytes) -> list[bytes]:
+    fields = header[:200].split()
+    if fields[:1] != [_NAME]:
+        raise StateError(f"{path} is not a learner's checkpoint")
+    if fields[1:2] != [_VERSION]:
+        raise StateError(f"{path} was written by another version of streamlabel")
+    return fields[2:]

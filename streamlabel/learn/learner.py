@@ -1,0 +1,138 @@
+"""`Learner`: an online model, fed in order of knowledge from a table or from a service."""
+
+import math
+import os
+import uuid
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+
+from streamlabel.errors import ConfigError, StateError
+from streamlabel.learn import checkpoint as checkpoints
+from streamlabel.learn.live import Follower
+from streamlabel.learn.models import adapt
+from streamlabel.learn.records import Prediction, Scores
+from streamlabel.learn.table import play
+from streamlabel.learn.task import Task
+from streamlabel.learn.trainer import Trainer
+
+if TYPE_CHECKING:
+    from streamlabel.service.settings import BrokerSettings
+
+
+class Learner:
+    """Trains a River model, or a scikit-learn one with `partial_fit`, in place.
+
+    It predicts when a window opens and learns when the window resolves, and scores the prediction
+    that it made at entry.
+
+    `features` names the inputs; a River model otherwise gets each window's whole `features` dict.
+    `target` and `weight` name columns of the labels. Labels outside `classes` are skipped; by
+    default these are all the values of `label`, `meta` or `outcome`. The model learns once at least
+    `batch` labels are known, which makes scikit-learn much faster.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        features: Iterable[str] | None = None,
+        *,
+        target: str = "label",
+        weight: str | None = None,
+        classes: Iterable[Any] | None = None,
+        batch: int = 1,
+    ) -> None:
+        if not isinstance(batch, int) or batch < 1:
+            raise ConfigError("batch: must be a whole number, 1 or more")
+        self._task = Task(features, target, weight)
+        chosen = None if classes is None else tuple(classes)
+        adapter = adapt(model, self._task.features, target, weight is not None, chosen)
+        self._trainer = Trainer(adapter, batch)
+        self._follower = Follower(self._trainer, self._task)
+        self._id = uuid.uuid4().hex
+
+    @property
+    def model(self) -> Any:
+        return self._trainer.adapter.model
+
+    @property
+    def scores(self) -> Scores:
+        """Over every label so far."""
+        return self._trainer.scores()
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        """Where `follow` resumes: the next offset in each instance's log."""
+        return dict(self._follower.offsets)
+
+    def run(self, labels: pd.DataFrame) -> pd.DataFrame:
+        """Go through a table of labels, in any row order, as it would have happened.
+
+        Returns, on the same index, what the model and the baselines said at each entry, and whether
+        that was `scored`.
+        """
+        return play(self._trainer, self._task, labels)
+
+    async def follow(
+        self,
+        broker: "str | BrokerSettings",
+        *,
+        checkpoint: str | os.PathLike[str] | None = None,
+        symbols: Iterable[str] | None = None,
+        name: str | None = None,
+        start: Literal["earliest", "now"] = "earliest",
+        patience: float = 5.0,
+        forever: bool = True,
+    ) -> AsyncGenerator[Prediction, None]:
+        """Learn from a service, and yield a prediction for each window that opens.
+
+        A learner that has followed before resumes where it was; a new one begins at `start`. It is
+        saved to `checkpoint` every few seconds and on leaving. `symbols` and `name` choose symbols
+        and rules. A symbol that is behind the others is waited for up to `patience` seconds. With
+        `forever=False` it returns at the end of the log, as is wanted after a replay.
+        """
+        from streamlabel.client.subscriber import subscribe
+
+        if start not in ("earliest", "now"):
+            raise ConfigError(f"start: must be 'earliest' or 'now', not {start!r:.40}")
+        if not patience >= 0 or (patience == math.inf and symbols is None and forever):
+            raise ConfigError("patience: must be 0 or more seconds, and finite without symbols")
+        self._check_consistent()
+        follower = self._follower
+        if symbols is not None:
+            symbols = [symbols] if isinstance(symbols, str) else list(symbols)
+            follower.sequencer.expect(symbols)
+        save = None if checkpoint is None else partial(self.save, checkpoint)
+        if checkpoint is not None:
+            checkpoints.refuse_if_anothers(Path(checkpoint), self._id)
+            self.save(checkpoint)  # a bad path or model shows now, not after hours of learning
+        offset = self.offsets or (None if start == "now" else start)
+        records = subscribe(
+            broker, offset=offset, symbols=symbols, name=name, windows=True, follow=forever
+        )
+        async with aclosing(follower.follow(records, patience, save)) as predictions:
+            async for prediction in predictions:
+                yield prediction
+
+    def forget_log(self) -> None:
+        """Keep the model and scores, but drop the offsets and whatever was pending or on hold."""
+        self._follower = Follower(self._trainer, self._task)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, scores, pending predictions and offsets to one file, atomically."""
+        self._check_consistent()
+        checkpoints.write(Path(path), self._id, self)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Learner":
+        """The learner that was saved. Models are pickled, so load only files that you trust."""
+        learner: Learner = checkpoints.read(Path(path))
+        return learner
+
+    def _check_consistent(self) -> None:
+        if not self._follower.consistent:
+            raise StateError("this learner failed in the middle of a step: load its checkpoint")

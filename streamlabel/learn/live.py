@@ -1,0 +1,198 @@
+"""Feeds a trainer from a service's log."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from streamlabel.errors import ConfigError, InputError
+from streamlabel.learn.records import Prediction
+from streamlabel.learn.sequencer import Sequencer
+from streamlabel.learn.task import AT_ENTRY, Task
+from streamlabel.learn.trainer import Ticket, Trainer
+from streamlabel.records import Features, Label, Window
+from streamlabel.service.entries import Entry
+from streamlabel.times import format_stamp
+
+#: Records read ahead of the model. The rest of a backlog stays in the service's log.
+_READ_AHEAD = 1024
+#: Seconds of work after which the event loop gets a turn.
+_TURN = 0.02
+#: Seconds from a change to its checkpoint, unless saving would then take a tenth of the time.
+SAVE_INTERVAL = 2.0
+
+#: The log's records, then the error that ended it or None.
+_Queue = asyncio.Queue[Entry | Exception | None]
+_log = logging.getLogger(__name__)
+
+
+class Follower:
+    """All that a learner must keep, beside its model, to resume exactly where it was.
+
+    Every record before `offsets` has been learned, or is on hold in the sequencer.
+    """
+
+    def __init__(self, trainer: Trainer, task: Task) -> None:
+        self._trainer, self._task = trainer, task
+        self.offsets: dict[str, int] = {}
+        self.sequencer = Sequencer()
+        self._name: str | None = None
+        self._pending: dict[tuple[str, int, int], Ticket] = {}
+        self._unsent: deque[Prediction] = deque()
+        self._warned = False
+        #: False in the middle of a step, and for good if the step failed.
+        self.consistent = True
+
+    async def follow(
+        self,
+        records: AsyncGenerator[Entry, None],
+        patience: float,
+        save: Callable[[], None] | None,
+    ) -> AsyncGenerator[Prediction, None]:
+        """`save` is called between steps, now and then, and on leaving."""
+        queue: _Queue = asyncio.Queue(_READ_AHEAD)
+        reader = asyncio.create_task(_read(records, queue))
+        saver, ended, turn = _Saver(save), False, 0.0
+        try:
+            while True:
+                while self._unsent:
+                    yield self._unsent[0]
+                    self._unsent.popleft()  # only now: a caller that failed on it gets it again
+                if time.monotonic() > turn:
+                    saver.save_if_due()
+                    await asyncio.sleep(0)
+                    turn = time.monotonic() + _TURN
+                if self._step():
+                    saver.note_change()
+                    continue
+                if ended:
+                    return
+                if queue.empty():
+                    try:
+                        record = await self._wait(queue, patience, saver.save_if_due())
+                    except TimeoutError:
+                        continue
+                else:
+                    record = queue.get_nowait()
+                if isinstance(record, Exception):
+                    raise record
+                if record is None:
+                    ended = True
+                    self.sequencer.stop_waiting()
+                else:
+                    self._take(record)
+                    saver.note_change()
+        finally:
+            reader.cancel()
+            if save is not None and self.consistent:
+                save()
+            await asyncio.wait([reader])
+
+    async def _wait(self, queue: _Queue, patience: float, limit: float) -> Entry | Exception | None:
+        limit, began = min(limit, self.sequencer.time_left(patience)), time.monotonic()
+        try:
+            async with asyncio.timeout(None if limit == math.inf else limit):
+                return await queue.get()
+        finally:
+            # Other tasks may have kept the loop busy, and that is no symbol's fault.
+            self.sequencer.waited(min(time.monotonic() - began, max(limit, 0)), patience)
+
+    def _take(self, record: Entry) -> None:
+        if record.offset < self.offsets.get(record.log, 0):  # an earlier `follow` is still going
+            return
+        if record.name != self._name and self._name is not None:
+            raise ConfigError(
+                f"name: this learner has learned from the rules {self._name!r}, and the log also "
+                f"has {record.name!r}; choose one with name="
+            )
+        self.consistent = False
+        self._name = record.name
+        self.sequencer.push(record)
+        self.offsets[record.log] = record.offset + 1
+        self.consistent = True
+
+    def _step(self) -> bool:
+        """Pass on the records of one moment, if any are due."""
+        self.consistent = False
+        due = self.sequencer.pop()
+        for record in due:
+            key = record.symbol, record.start, record.nth
+            if isinstance(record, Label):
+                self._resolve(self._pending.pop(key, None), record)
+            elif record.reason is None:
+                self._pending[key] = self._enter(record)
+            else:
+                self._pending.pop(key, None)
+        if due:
+            self._trainer.settle()
+        self.consistent = True
+        return bool(due)
+
+    def _enter(self, window: Window) -> Ticket:
+        terms = window.nth, window.side, window.entry, window.upper, window.lower
+        prediction = Prediction(window.symbol, window.start, *terms)
+        ticket = self._trainer.enter(prediction, self._features(window))
+        self._unsent.append(prediction)
+        if prediction.late and not self._warned:
+            self._warned = True
+            _log.warning(
+                "the window of %.80r at %s came after later labels had been learned; such windows "
+                "are not scored. To wait for them, name the symbols and raise patience",
+                window.symbol,
+                format_stamp(window.start),
+            )
+        return ticket
+
+    def _resolve(self, ticket: Ticket | None, label: Label) -> None:
+        task = self._task
+        weight = 1.0 if task.weight is None else _field(label, task.weight)
+        if ticket is None:
+            x = self._trainer.adapter.encode(self._features(label))
+            ticket = Ticket(Prediction(label.symbol, label.start), x, entered=False)
+        self._trainer.resolve(ticket, label.end, _field(label, task.target), weight)
+
+    def _features(self, window: Window | Label) -> Features:
+        names = self._task.features or ()
+        terms = {name: getattr(window, name) for name in names if name in AT_ENTRY}
+        return self._task.choose(window.features, terms)
+
+
+class _Saver:
+    def __init__(self, save: Callable[[], None] | None) -> None:
+        self._save, self._interval, self._due = save, SAVE_INTERVAL, math.inf
+
+    def note_change(self) -> None:
+        if self._due == math.inf:
+            self._due = time.monotonic() + self._interval
+
+    def save_if_due(self) -> float:
+        """Returns the seconds until it next is."""
+        if (began := time.monotonic()) >= self._due:
+            if self._save is not None:
+                self._save()
+            self._interval = max(SAVE_INTERVAL, 10 * (time.monotonic() - began))
+            self._due = math.inf
+        return self._due - began
+
+
+def _field(label: Label, name: str) -> float:
+    value: float | None = getattr(label, name, None)
+    if value is None:
+        advice = ": run the service with weights = true" if hasattr(label, name) else ""
+        raise InputError(f"the service's labels have no {name!r}{advice}")
+    return value
+
+
+async def _read(records: AsyncGenerator[Entry, None], queue: _Queue) -> None:
+    """In a task of its own, since a time-out must not cancel the subscription."""
+    try:
+        async with aclosing(records):
+            async for record in records:
+                await queue.put(record)
+    except Exception as error:
+        await queue.put(error)
+    else:
+        await queue.put(None)

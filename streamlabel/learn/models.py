@@ -1,0 +1,197 @@
+"""River's and scikit-learn's models behind one interface."""
+
+import inspect
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamlabel.errors import ConfigError, InputError
+from streamlabel.records import Features
+
+Answer = tuple[Any, float]
+Classes = tuple[Any, ...]
+
+_CLASSES: dict[str, Classes] = {
+    "label": (-1, 0, 1),
+    "meta": (0, 1),
+    "outcome": ("stop", "timeout", "profit"),
+}
+
+
+def adapt(
+    model: Any, features: list[str] | None, target: str, weighted: bool, classes: Classes | None
+) -> "RiverModel | ScikitModel":
+    if isinstance(model, type):
+        raise ConfigError(f"model: pass an instance, such as {model.__name__}()")
+    if hasattr(model, "learn_one") and hasattr(model, "predict_one"):
+        return RiverModel(model, target, weighted, classes)
+    if hasattr(model, "predict"):
+        return ScikitModel(model, features, target, weighted, classes)
+    raise ConfigError(
+        f"model: a {type(model).__name__} is neither a River classifier or regressor, "
+        "nor a scikit-learn one with partial_fit"
+    )
+
+
+class RiverModel:
+    """Anything with `learn_one` and `predict_one`."""
+
+    def __init__(self, model: Any, target: str, weighted: bool, classes: Classes | None) -> None:
+        self.model, self._weighted = model, weighted
+        final = _final_step(model)
+        name = type(final).__name__
+        self.classes = None if _is_a(final, "Regressor") else _choose_classes(target, classes)
+        # River's binary models take any target without a word, and read it as true or false.
+        self._binary = self.classes is not None and not getattr(final, "_multiclass", True)
+        if self.classes is not None and self._binary and len(self.classes) > 2:
+            raise ConfigError(
+                f"model: {name} is binary, but {target} has the classes {self.classes}: "
+                "wrap it in river.multiclass.OneVsRestClassifier, use target='meta', "
+                "or give two classes, such as classes=(-1, 1), to skip the rest"
+            )
+        if weighted and not _uses_weight(final):
+            raise ConfigError(
+                f"weight: {name} would refuse or ignore a weight; "
+                "River's logistic regression and Hoeffding trees are among those that use one"
+            )
+        self._has_probabilities = self.classes is not None and hasattr(final, "predict_proba_one")
+
+    def encode(self, features: Features) -> Features | None:
+        """River takes an absent feature in its stride, whereas one NaN spoils a model for good."""
+        present = {
+            name: value
+            for name, value in features.items()
+            if value is not None and not (isinstance(value, float) and value - value != 0)
+        }
+        return present or None
+
+    def predict(self, xs: Sequence[Features]) -> Iterable[Answer]:
+        return map(self._predict, xs)
+
+    def _predict(self, x: Features) -> Answer:
+        answer, probability = None, math.nan
+        if self._has_probabilities:
+            try:
+                odds = self.model.predict_proba_one(x)
+            except NotImplementedError:
+                self._has_probabilities = False
+                return self._predict(x)
+            if odds:
+                assert self.classes is not None
+                answer = max(odds, key=odds.get)
+                if 1 in self.classes:
+                    probability = odds.get(self.classes[1] == 1 if self._binary else 1, 0.0)
+        else:
+            answer = self.model.predict_one(x)
+        if self._binary and answer is not None:
+            assert self.classes is not None
+            answer = self.classes[bool(answer)]
+        return answer, probability
+
+    def learn(self, xs: Sequence[Features], ys: Sequence[Any], weights: Sequence[float]) -> None:
+        if self.classes is not None and self._binary:
+            ys = [y == self.classes[1] for y in ys]
+        for x, y, weight in zip(xs, ys, weights, strict=True):
+            if self._weighted:
+                self.model.learn_one(x, y, w=weight)
+            else:
+                self.model.learn_one(x, y)
+
+
+class ScikitModel:
+    """An estimator with `partial_fit`, or a pipeline of them."""
+
+    def __init__(
+        self,
+        model: Any,
+        features: list[str] | None,
+        target: str,
+        weighted: bool,
+        classes: Classes | None,
+    ) -> None:
+        from sklearn.base import is_classifier
+        from sklearn.utils.validation import has_fit_parameter
+
+        self.model, self._weighted = model, weighted
+        steps = [step for _, step in getattr(model, "steps", [("", model)])]
+        *self._transformers, self._final = (s for s in steps if s not in (None, "passthrough"))
+        for step in (*self._transformers, self._final):
+            if not hasattr(step, "partial_fit"):
+                raise ConfigError(
+                    f"model: {type(step).__name__} has no partial_fit, so it cannot learn online; "
+                    "score it with PurgedKFold instead"
+                )
+        if features is None:
+            raise ConfigError("features: a scikit-learn model needs the names of its columns")
+        if weighted and not has_fit_parameter(self._final, "sample_weight"):
+            raise ConfigError(f"weight: {type(self._final).__name__} takes no sample_weight")
+        self._names = features
+        self._fitted = hasattr(self._final, "n_features_in_")
+        self.classes = None
+        if is_classifier(self._final):
+            known = tuple(self._final.classes_.tolist()) if self._fitted else None
+            self.classes = _choose_classes(target, classes or known)
+
+    def encode(self, features: Features) -> tuple[float, ...] | None:
+        try:
+            row = [math.nan if (v := features.get(n)) is None else float(v) for n in self._names]
+        except (TypeError, ValueError):
+            raise InputError(
+                f"scikit-learn needs features that are numbers, not {features!r:.200}"
+            ) from None
+        return tuple(row) if math.isfinite(sum(row)) else None
+
+    def predict(self, xs: Sequence[tuple[float, ...]]) -> Iterable[Answer]:
+        if not self._fitted:
+            return [(None, math.nan)] * len(xs)
+        table = np.array(xs)
+        for step in self._transformers:
+            table = step.transform(table)
+        probabilities = [math.nan] * len(xs)
+        if self.classes and 1 in self.classes and hasattr(self._final, "predict_proba"):
+            column = self._final.classes_.tolist().index(1)
+            probabilities = self._final.predict_proba(table)[:, column].tolist()
+        return zip(self._final.predict(table).tolist(), probabilities, strict=True)
+
+    def learn(
+        self, xs: Sequence[tuple[float, ...]], ys: Sequence[Any], weights: Sequence[float]
+    ) -> None:
+        table = np.array(xs)
+        for step in self._transformers:
+            table = step.partial_fit(table).transform(table)
+        extras = {"sample_weight": np.array(weights)} if self._weighted else {}
+        if self.classes is not None and not self._fitted:
+            extras["classes"] = np.array(self.classes)
+        self._final.partial_fit(table, np.array(ys), **extras)
+        self._fitted = True
+
+
+def _choose_classes(target: str, given: Classes | None) -> Classes:
+    """Never read from the data: which classes will turn up is knowledge of the future."""
+    classes = _CLASSES.get(target) if given is None else given
+    if classes is None:
+        raise ConfigError(f"classes: name the values of {target!r}, or use a regressor")
+    if len(set(classes)) < max(len(classes), 2):
+        raise ConfigError(f"classes: must be two or more different values, not {classes!r:.80}")
+    return classes
+
+
+def _is_a(model: Any, *names: str) -> bool:
+    """By name, so that River need not be installed for a model that only resembles its own."""
+    return any(kind.__name__ in names for kind in type(model).__mro__)
+
+
+def _final_step(model: Any) -> Any:
+    return _final_step(list(model.steps.values())[-1]) if _is_a(model, "Pipeline") else model
+
+
+def _uses_weight(model: Any) -> bool:
+    """Wrappers pass their keywords on. ARF and SRP take them too, and drop them."""
+    parameters = inspect.signature(model.learn_one).parameters
+    if "w" in parameters:
+        return True
+    if "kwargs" not in parameters or _is_a(model, "SRPClassifier", "SRPRegressor"):
+        return False
+    return _is_a(model, "Wrapper") and _uses_weight(_final_step(model._wrapped_model))

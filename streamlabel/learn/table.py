@@ -1,0 +1,152 @@
+"""Plays a table of labels to a trainer as it would have happened."""
+
+import itertools
+from collections.abc import Iterator
+from numbers import Real
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from streamlabel.core.workspace import Column
+from streamlabel.errors import InputError
+from streamlabel.learn.models import Classes
+from streamlabel.learn.records import Prediction
+from streamlabel.learn.spans import read_spans, require_columns
+from streamlabel.learn.task import Task
+from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, RESOLUTION, Ticket, Trainer
+from streamlabel.records import Features
+
+#: Rows become Python objects this many at a time, so that memory follows the open windows.
+_BLOCK = 8192
+_TARGETS = ("prediction", "majority", "last_label")
+
+
+def play(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
+    """Each row's prediction and baselines, with the index and order of `labels`."""
+    start, end, _ = read_spans(labels)
+    _check_columns(task, labels)
+    codes, symbols = _read_symbols(labels)
+    targets = labels[task.target].array
+    weights = task.check_weights(labels[task.weight]) if task.weight else np.ones(len(labels))
+    is_entry, rows = _order_of_knowledge(labels, codes, start, end)
+
+    answers = _Answers(len(labels), trainer.adapter.classes)
+    pending: dict[int, Ticket] = {}
+    for first in range(0, len(rows), _BLOCK):
+        kinds, block = is_entry[first : first + _BLOCK], rows[first : first + _BLOCK]
+        opened, ended = block[kinds], block[~kinds]
+        features = _features(task, labels, opened)
+        lessons = zip(_plain(targets.take(ended)), weights[ended].tolist(), strict=True)
+        stamps = np.where(kinds, start[block], end[block]).tolist()
+        events = zip(kinds.tolist(), block.tolist(), codes[block].tolist(), stamps, strict=True)
+        said = []
+        for enters, row, code, stamp in events:
+            if enters:
+                said.append(Prediction(symbols[code], stamp))
+                pending[row] = trainer.enter(said[-1], next(features))
+            else:
+                trainer.resolve(pending.pop(row), stamp, *next(lessons))
+        trainer.answer()
+        answers.write(opened, said)
+    trainer.settle()
+    shown = labels[[name for name in ("symbol", "start", "end", task.target) if name in labels]]
+    return shown.assign(**answers.columns(labels[task.target]))
+
+
+class _Answers:
+    """Predictions as columns of floats, in which NaN is no answer and a class is its position."""
+
+    def __init__(self, count: int, classes: Classes | None) -> None:
+        self._classes = classes
+        self._positions = {value: place for place, value in enumerate(classes or ())}
+        names = "prediction", "probability", "majority", "last_label", "late"
+        self._columns = {name: np.empty(count) for name in names}
+
+    def write(self, rows: Column, said: list[Prediction]) -> None:
+        for name, column in self._columns.items():
+            values = list(map(attrgetter(name), said))
+            if self._classes and name in _TARGETS:
+                values = list(map(self._positions.get, values))
+            column[rows] = np.array(values, np.float64)
+
+    def columns(self, targets: "pd.Series[Any]") -> dict[str, Any]:
+        columns = dict(self._columns)
+        answered = ~np.isnan(columns["prediction"] + columns["majority"])
+        usable = targets.isin(self._classes) if self._classes else targets.notna()
+        columns["scored"] = answered & (columns.pop("late") == 0) & usable.to_numpy(bool)
+        if self._classes:
+            numeric = all(isinstance(value, Real) for value in self._classes)
+            choices = np.array([*self._classes, np.nan], np.float64 if numeric else object)
+            for name in _TARGETS:
+                columns[name] = choices[np.nan_to_num(columns[name], nan=-1).astype(np.intp)]
+        return columns
+
+
+def _check_columns(task: Task, labels: pd.DataFrame) -> None:
+    require_columns(labels, [task.target, *([task.weight] if task.weight else [])])
+    if "features" not in labels:
+        if task.features is None:
+            raise InputError("name the model's inputs with Learner(model, features=[...])")
+        require_columns(labels, task.features)
+
+
+def _read_symbols(labels: pd.DataFrame) -> tuple[Column, list[str]]:
+    """Codes that sort as the names do, which is the order that a live learner uses."""
+    if "symbol" not in labels:
+        return np.zeros(len(labels), np.int32), [""]
+    codes, found = pd.factorize(labels["symbol"], use_na_sentinel=False)
+    names, ranks = np.unique(np.array([str(name) for name in found], object), return_inverse=True)
+    return ranks.astype(np.int32)[codes], names.tolist()
+
+
+def _order_of_knowledge(
+    labels: pd.DataFrame, codes: Column, start: Column, end: Column
+) -> tuple[Column, Column]:
+    """Every entry and resolution in turn: whether it is an entry, and its row."""
+    count = len(labels)
+    nth = labels["nth"].to_numpy() if "nth" in labels else np.zeros(count, np.int8)
+    rows = np.lexsort((nth, start, codes))
+    bars = labels["bars"].to_numpy()[rows] if "bars" in labels else np.full(count, count + 1)
+    codes, start, end = codes[rows], start[rows], end[rows]
+    later = _resolved_after_an_entry(codes, start, end, nth[rows], bars)
+    phase = np.full(2 * count, ENTRY, np.int8)
+    phase[count:] = np.where(later, LATER_RESOLUTION, RESOLUTION)
+    order = np.lexsort((phase, np.concatenate([start, end])))
+    return order < count, rows[order % max(count, 1)]
+
+
+def _resolved_after_an_entry(
+    codes: Column, start: Column, end: Column, nth: Column, bars: Column
+) -> Column:
+    """Which windows, by symbol then start, may have outlived an entry with the stamp of their end.
+
+    That takes bars that share a stamp. A window that has no more bars than there are entries up to
+    that stamp's first cannot have.
+    """
+    shared = (start == end) | (nth > 0)
+    shared[1:] |= (start[1:] == start[:-1]) & (codes[1:] == codes[:-1])
+    if not shared.any():
+        return np.zeros(len(start), bool)
+    stamps, ranks = np.unique(np.concatenate([start, end]), return_inverse=True)
+    opened, ended = ranks.reshape(2, -1) + codes.astype(np.int64) * len(stamps)
+    entries = np.searchsorted(opened, ended) - np.arange(len(start))
+    later: Column = np.isin(ended, opened[shared]) & (bars > entries) | (start == end)
+    return later
+
+
+def _features(task: Task, labels: pd.DataFrame, rows: Column) -> Iterator[Features]:
+    names = [name for name in task.features or () if name in labels]
+    columns = [_plain(labels[name].array.take(rows)) for name in names]
+    values = zip(*columns, strict=True) if names else itertools.repeat((), len(rows))
+    named = (dict(zip(names, row, strict=True)) for row in values)
+    if "features" not in labels:
+        return named
+    return map(task.choose, _plain(labels["features"].array.take(rows)), named)
+
+
+def _plain(values: Any) -> list[Any]:
+    """Python values, with None for every kind of missing one."""
+    plain: list[Any] = values.to_numpy(object, na_value=None).tolist()
+    return plain

@@ -1,0 +1,62 @@
+"""What a model is given, and what it has to predict."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamlabel.core.workspace import Column
+from streamlabel.errors import ConfigError, InputError
+from streamlabel.records import EXTRA_COLUMNS, LABEL_COLUMNS, Features, Window
+
+#: The columns of a label that are known when its window opens.
+AT_ENTRY = tuple(n for n in Window.__struct_fields__ if n not in ("bars", "features", "reason"))
+_LATER = {*LABEL_COLUMNS, *EXTRA_COLUMNS} - {*AT_ENTRY}
+
+_log = logging.getLogger(__name__)
+
+
+class Task:
+    def __init__(self, features: Iterable[str] | None, target: str, weight: str | None) -> None:
+        if features is not None:
+            features = [features] if isinstance(features, str) else list(features)
+            if not features:
+                raise ConfigError("features: name at least one")
+        for name in features or ():
+            if name in _LATER or name in (target, weight):
+                raise ConfigError(
+                    f"features: {name!r} is known only when a label resolves, so it would be "
+                    "look-ahead; if it is a feature of your own, rename it"
+                )
+        for setting, column in ("target", target), ("weight", "" if weight is None else weight):
+            if not isinstance(column, str):
+                raise ConfigError(f"{setting}: must be the name of a column of the labels")
+        self.features: list[str] | None = features
+        self.target, self.weight = target, weight
+        self._warned: set[str] = set()
+
+    def choose(self, frozen: Features | None, others: Mapping[str, Any]) -> Features:
+        """The named features: from the window's own or, failing that, from `others`."""
+        if frozen is None:
+            frozen = {}
+        elif not isinstance(frozen, dict):
+            raise InputError(f"features must be dicts, not {frozen!r:.60}")
+        if self.features is None:
+            return frozen
+        chosen = {}
+        for name in self.features:
+            if name in frozen:
+                chosen[name] = frozen[name]
+            elif name in others:
+                chosen[name] = others[name]
+            elif frozen and name not in self._warned:
+                self._warned.add(name)
+                _log.warning("a window has no feature %r, only %.200r", name, list(frozen))
+        return chosen
+
+    def check_weights(self, given: Any) -> Column:
+        weights = np.asarray(given, np.float64)
+        if not ((weights >= 0) & (weights < np.inf)).all():
+            raise InputError(f"weight: {self.weight!r} must hold finite numbers, 0 or above")
+        return weights

@@ -1,0 +1,55 @@
+"""Markets with features, and a model that tells what it knew."""
+
+import numpy as np
+import pandas as pd
+
+FEATURES = ["change", "momentum", "hint"]
+
+
+def market(seed, bars=300, symbols=3, edge=0.0, common=0.0, missing=0.0):
+    """Random walks in time order. With an `edge`, each bar's `hint` moves the next bar.
+
+    `common` is the share of variance that all symbols have in common. Log prices have no drift.
+    """
+    rng = np.random.default_rng(seed)
+    hint = rng.normal(size=(bars, symbols))
+    noise = common**0.5 * rng.normal(size=(bars, 1))
+    noise = noise + (1 - common) ** 0.5 * rng.normal(size=(bars, symbols))
+    change = noise + edge * np.vstack([np.zeros(symbols), hint[:-1]])
+    frame = pd.DataFrame(
+        {
+            "symbol": np.tile([f"S{n}" for n in range(symbols)], bars),
+            "time": pd.date_range("2020-01-01", periods=bars, freq="h", tz="UTC").repeat(symbols),
+            "close": 100 * np.exp(0.01 * change.cumsum(axis=0)).ravel(),
+            "change": change.ravel(),
+            "momentum": pd.DataFrame(change).rolling(5).mean().to_numpy().ravel(),
+            "hint": hint.ravel(),
+        }
+    )
+    frame = frame[rng.random(len(frame)) >= missing].reset_index(drop=True)
+    return frame.assign(row=np.arange(len(frame)))
+
+
+def share_stamps(bars, seed):
+    """Give a fifth of the bars the stamp of their symbol's last, as dollar bars may have."""
+    keep = np.random.default_rng(seed).random(len(bars)) > 0.2
+    time = bars.time.where(keep).groupby(bars.symbol).ffill()
+    return bars.assign(time=time.fillna(bars.time))
+
+
+class Witness:
+    """Has River's methods. Notes the `row` of all it learns, and how many it knew when asked."""
+
+    def __init__(self):
+        self.learned, self.lessons, self.known = [], {}, {}
+
+    def learn_one(self, x, y, w=1.0):
+        self.learned.append(x["row"])
+        self.lessons[x["row"]] = y, w
+
+    def predict_one(self, x):
+        self.known[x["row"]] = len(self.learned)
+        return self.lessons[self.learned[-1]][0] if self.learned else None
+
+    def knew(self, row):
+        return set(self.learned[: self.known[row]])

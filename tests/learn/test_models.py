@@ -1,0 +1,158 @@
+"""The traps in River's and scikit-learn's models."""
+
+import copy
+import random
+
+import numpy as np
+import pytest
+from river import ensemble, forest, linear_model, multiclass, naive_bayes, neighbors, tree
+from river.preprocessing import StandardScaler
+from sklearn import preprocessing
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import SGDClassifier
+from sklearn.pipeline import make_pipeline
+
+import streamlabel as sl
+from streamlabel.learn import Learner
+from tests.learn.cases import FEATURES, market
+
+Logistic = linear_model.LogisticRegression
+RIVER = [
+    Logistic(),
+    StandardScaler() | Logistic(),
+    StandardScaler() | multiclass.OneVsRestClassifier(Logistic()),
+    StandardScaler() | linear_model.SoftmaxRegression(),
+    ensemble.BaggingClassifier(StandardScaler() | Logistic(), n_models=3, seed=1),
+    ensemble.BaggingClassifier(naive_bayes.GaussianNB(), n_models=3, seed=1),
+    ensemble.SRPClassifier(Logistic(), n_models=3, seed=1),
+    tree.HoeffdingTreeClassifier(),
+    linear_model.PAClassifier(),
+    forest.AMFClassifier(n_estimators=2, seed=1),
+    forest.ARFClassifier(n_models=2, seed=1),
+    StandardScaler() | forest.ARFClassifier(n_models=2, seed=1),
+    naive_bayes.GaussianNB(),
+    neighbors.KNNClassifier(engine=neighbors.LazySearch(window_size=20)),
+]
+
+
+@pytest.fixture(scope="module")
+def labels():
+    bars = market(0, 250, symbols=2, edge=3)
+    return sl.label(bars, features=FEATURES, weights=True, cost=1e-4, horizon=3, profit=1, stop=1)
+
+
+def heeds_weights(model):
+    beliefs = []
+    for weighted in (False, True):
+        twin, rng = copy.deepcopy(model), random.Random(0)
+        for _ in range(40):
+            x, weight = {"a": rng.gauss(0, 1), "b": rng.gauss(0, 1)}, rng.random()
+            try:
+                twin.learn_one(x, x["a"] > rng.gauss(0, 1), w=weight if weighted else 1.0)
+            except TypeError:
+                return False
+        beliefs.append(twin.predict_proba_one(x))
+    return beliefs[0] != beliefs[1]
+
+
+@pytest.mark.parametrize("model", RIVER, ids=str)
+def test_a_weight_is_refused_exactly_where_river_would_not_use_it(model, labels):
+    def run(**weight):
+        learner = Learner(copy.deepcopy(model), FEATURES, target="meta", **weight)
+        return learner.run(labels.head(80)).probability.dropna()
+
+    plain = run()
+    assert plain.between(0, 1).all() and len(plain) > 60
+    if heeds_weights(model):
+        assert not run(weight="uniqueness").equals(plain)
+    else:
+        with pytest.raises(sl.ConfigError, match="refuse or ignore a weight"):
+            run(weight="uniqueness")
+
+
+@pytest.mark.parametrize("model", [Logistic(), StandardScaler() | Logistic()], ids=str)
+def test_a_binary_model_is_refused_three_classes(model):
+    with pytest.raises(sl.ConfigError, match="LogisticRegression is binary"):
+        Learner(model, FEATURES)
+
+
+@pytest.mark.parametrize("classes", [(-1, 1), (1, -1)])
+def test_a_binary_model_does_not_read_minus_one_as_true(classes, labels):
+    learner = Learner(Logistic(), FEATURES, classes=classes)
+    result = learner.run(labels).query("scored")
+    assert set(result.prediction) == {-1, 1}
+    assert learner.scores.model > 0.75
+    assert ((result.probability > 0.5) == (result.prediction == 1)).all()
+
+
+def test_a_model_without_probabilities(labels):
+    learner = Learner(multiclass.OneVsOneClassifier(Logistic()), FEATURES)
+    assert learner.run(labels).probability.isna().all()
+    assert learner.scores.model > learner.scores.majority + 0.1
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_missing_feature_spoils_no_model(bad, labels):
+    holed = labels.assign(momentum=labels.momentum.where(labels.index % 7 > 0, bad))
+    river = Learner(StandardScaler() | Logistic(), FEATURES, target="meta")
+    assert river.run(holed).probability.notna().all()
+    assert river.scores.model > 0.7 and river.scores.skipped == 0
+    scikit = Learner(SGDClassifier(random_state=0), FEATURES, target="meta", batch=20)
+    assert not scikit.run(holed).scored[holed.index % 7 == 0].any()
+    assert scikit.scores.skipped == (holed.index % 7 == 0).sum()
+
+
+def test_a_scikit_pipeline_scales_by_what_it_has_learned(labels):
+    def run(scale):
+        model = make_pipeline(
+            preprocessing.StandardScaler(), SGDClassifier(alpha=0.05, random_state=0)
+        )
+        result = Learner(model, FEATURES, batch=10).run(labels.assign(hint=labels.hint * scale))
+        return model, result.prediction
+
+    (model, plain), (_, scaled) = run(1), run(1024)
+    assert plain.equals(scaled)
+    assert model.score(labels[FEATURES].to_numpy(), labels.label) > 0.55
+
+
+def test_a_fitted_scikit_model_keeps_its_classes_and_a_weight_of_zero_is_no_error(labels):
+    model = SGDClassifier(random_state=0).fit([[0, 0, -1], [0, 0, 1]], [-1, 1])
+    learner = Learner(model, FEATURES, weight="w")
+    result = learner.run(labels.head(60).assign(w=np.arange(60) % 2))
+    assert set(result.prediction) == {-1, 1}
+
+
+def test_text_is_no_feature_for_scikit_learn(labels):
+    with pytest.raises(sl.InputError, match="features that are numbers"):
+        Learner(SGDClassifier(), ["symbol"]).run(labels)
+
+
+def test_a_misspelt_name_in_feature_dicts_is_reported_once(labels, caplog):
+    with_dicts = labels.assign(features=[{"rsi": 1.0}] * len(labels))
+    Learner(linear_model.SoftmaxRegression(), ["rsi", "RSI"]).run(with_dicts)
+    assert [record.message for record in caplog.records] == [
+        "a window has no feature 'RSI', only ['rsi']"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "message"),
+    [
+        (SGDClassifier(), {"features": ["hint", "ret"]}, "'ret' is known only when"),
+        (SGDClassifier(), {"features": ["bars"]}, "look-ahead"),
+        (SGDClassifier(), {"features": ["uniqueness"]}, "look-ahead"),
+        (SGDClassifier(), {"features": ["y"], "target": "y"}, "look-ahead"),
+        (SGDClassifier(), {"features": []}, "at least one"),
+        (SGDClassifier(), {"features": None}, "names of its columns"),
+        (SGDClassifier(), {"target": "ret"}, "name the values of 'ret'"),
+        (SGDClassifier(), {"classes": [1]}, "two or more"),
+        (SGDClassifier(), {"weight": True}, "name of a column"),
+        (SGDClassifier(), {"batch": 0}, "batch"),
+        (SGDClassifier, {}, "pass an instance"),
+        (RandomForestClassifier(), {}, "has no partial_fit"),
+        (StandardScaler(), {}, "neither"),
+    ],
+)
+def test_bad_settings(model, settings, message):
+    with pytest.raises(sl.ConfigError, match=message):
+        Learner(model, **{"features": FEATURES, **settings})

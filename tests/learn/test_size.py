@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+import streamlabel as sl
+from tests.learn.cases import market
+
+
+def test_prices():
+    assert sl.position_size(100_000, 50, 48) == 1000
+    assert sl.position_size(100_000, 50, 52, risk=0.01) == -500
+    assert sl.position_size(100_000, -1, -3) == 1000
+
+
+def test_leverage_is_capped_on_request():
+    assert sl.position_size(100_000, 50, 50.125) == -16_000
+    assert sl.position_size(100_000, 50, 50.125, max_leverage=2) == -4000
+    assert sl.position_size(100_000, 50, 48, max_leverage=2) == 1000
+
+
+def test_a_stop_that_fills_at_its_barrier_loses_the_share():
+    bars = market(0).assign(side=lambda f: np.sign(f.hint))
+    bars = bars.assign(high=bars.close * 1.02, low=bars.close * 0.98)
+    labels = sl.label(bars, events="signal", profit=3, stop=1)
+    units = sl.position_size(50_000, labels)
+    stopped = (labels.outcome == "stop") & labels.exit.isin([*labels.upper, *labels.lower])
+    assert set(labels.side[stopped]) == {-1, 1}
+    np.testing.assert_allclose((units * (labels.exit - labels.entry))[stopped], -1000)
+
+
+def test_an_open_window():
+    labeler = sl.Labeler(events="signal", volatility=0.01, profit=5, stop=2)
+    labeler.update("A", 0, 100)
+    assert sl.position_size(10_000, labeler.signal("A", 0, -1)) == pytest.approx(-100)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "message"),
+    [
+        ((1000, 50, 50), {}, "equal to the entry"),
+        ((1000, 50, np.nan), {}, "stop is off"),
+        ((1000, 50), {}, "give a stop price"),
+        ((-1, 50, 48), {}, "capital"),
+        ((1000, 50, 48), {"risk": 2}, "share of capital"),
+        ((1000, 50, 48), {"max_leverage": 0}, "max_leverage"),
+    ],
+)
+def test_bad_input(arguments, settings, message):
+    with pytest.raises(sl.StreamlabelError, match=message):
+        sl.position_size(*arguments, **settings)
