@@ -4,8 +4,8 @@ from streamlabel.feeds.alpaca import Alpaca
 from streamlabel.feeds.clock import Clock
 from streamlabel.feeds.exchange import Exchange
 from streamlabel.feeds.feed import Feed
+from streamlabel.feeds.records import Bar, Counts
 from streamlabel.feeds.source import Action, Candle, FeedError, Source, VendorDownError
-from streamlabel.feeds.track import Bar, Counts
 
 __all__ = [
     "Action",

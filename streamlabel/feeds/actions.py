@@ -7,8 +7,9 @@ the bar before, so it is applied once however often the feed restarts.
 import logging
 from collections.abc import Mapping
 
+from streamlabel.feeds.records import Counts
 from streamlabel.feeds.source import Action, Source
-from streamlabel.feeds.track import Counts, Track
+from streamlabel.feeds.track import Track
 from streamlabel.times import DAY, SECOND, format_stamp
 
 log = logging.getLogger("streamlabel.feeds")

@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 
 from streamlabel.errors import ConfigError, MissingExtraError
 from streamlabel.feeds.source import (
+    HOUR,
     Action,
     Candle,
     FeedError,
@@ -27,7 +28,7 @@ KEY_VARIABLES = ("APCA_API_KEY_ID", "APCA_API_SECRET_KEY")
 #: The free plan's limit.
 REQUESTS_PER_MINUTE = 200
 
-_MINUTE, _HOUR = 60 * SECOND, 3600 * SECOND
+_MINUTE = 60 * SECOND
 _TIMEOUT_SECONDS = 30
 _TICKER = re.compile(r"[A-Z][A-Z0-9.-]{0,14}")
 # Alpaca files an action under the day it processes it, which for a dividend is the day it is paid.
@@ -41,6 +42,7 @@ _UNPRICED = {
 }
 #: Stream errors that pass: a late login, another connection, a slow client, a fault of Alpaca's.
 _PASSING_CODES = (404, 406, 407, 500)
+_TOO_MANY_SYMBOLS = 405
 
 
 class Alpaca(Source):
@@ -213,6 +215,8 @@ class Alpaca(Source):
             kind = message.get("T")
             if kind == "error":
                 cause = f"{message.get('msg')}, code {message.get('code')}"
+                if message.get("code") == _TOO_MANY_SYMBOLS:
+                    raise VendorDownError(f"Alpaca's stream: {cause}; history is polled", DAY)
                 if message.get("code") in _PASSING_CODES:
                     raise VendorDownError(f"Alpaca ended the stream: {cause}")
                 raise self._refusal(cause)
@@ -225,9 +229,9 @@ class Alpaca(Source):
 def _timeframe(interval: int) -> str:
     if interval == DAY:
         return "1Day"
-    if interval == _HOUR:
+    if interval == HOUR:
         return "1Hour"
-    if interval % _MINUTE == 0 and _HOUR % interval == 0:
+    if interval % _MINUTE == 0 and HOUR % interval == 0:
         return f"{interval // _MINUTE}Min"
     raise ConfigError(
         f"interval: for Alpaca it must be 1D, or whole minutes that divide an hour, "

@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from streamlabel.client.publisher import Publisher
 from streamlabel.feeds.feed import Feed
-from streamlabel.feeds.track import Bar
+from streamlabel.feeds.records import Bar
 from streamlabel.service import inputs
 from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings
 

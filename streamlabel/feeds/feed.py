@@ -14,8 +14,10 @@ from streamlabel.feeds import warm
 from streamlabel.feeds.actions import Calendar
 from streamlabel.feeds.clock import Clock, backoff, insist
 from streamlabel.feeds.listener import Listener
-from streamlabel.feeds.source import Candle, Resumable, Source, VendorDownError, length_of
-from streamlabel.feeds.track import Bar, Counts, Track
+from streamlabel.feeds.records import Bar, Counts
+from streamlabel.feeds.resume import Resumable
+from streamlabel.feeds.source import HOUR, Candle, Source, VendorDownError, length_of
+from streamlabel.feeds.track import Track
 from streamlabel.times import DAY, SECOND, to_nanoseconds
 
 if TYPE_CHECKING:
@@ -27,7 +29,6 @@ MAX_WARM = 1_000_000
 MAX_SYMBOLS = 20_000
 #: A backfill goes through time in slices of about this many bars at most.
 SLICE_BARS = 200_000
-_HOUR = 3600 * SECOND
 
 
 class Feed:
@@ -58,7 +59,7 @@ class Feed:
         self._grace = source.grace if grace is None else length_of("grace", grace)
         self._clock = clock or Clock()
         # Daily and weekly bars need not start at a multiple of their length, but do on the hour.
-        self._step = math.gcd(source.interval, _HOUR)
+        self._step = math.gcd(source.interval, HOUR)
         self._clock_ahead = 0
         if not 0 < len(self.symbols) <= MAX_SYMBOLS:
             raise ConfigError(f"symbols: a feed takes from 1 to {MAX_SYMBOLS:,}")

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from contextlib import aclosing
 
 from streamlabel.feeds.clock import MAX_BACKOFF, Clock, backoff
+from streamlabel.feeds.records import Counts
 from streamlabel.feeds.source import Source, VendorDownError
-from streamlabel.feeds.track import Counts, Track
+from streamlabel.feeds.track import Track
 from streamlabel.times import SECOND
 
 #: A stream that misses this many of a symbol's traded bars in a row is mute.
@@ -20,14 +21,14 @@ class Listener:
         self, source: Source, tracks: Mapping[str, Track], counts: Counts, clock: Clock, grace: int
     ) -> None:
         self._source, self._tracks, self._counts, self._clock = source, tracks, counts, clock
-        self._grace = grace
+        self._grace, self._began = grace, 0
         self._connection: asyncio.Timeout | None = None
 
     async def run(self) -> None:
         """Ends only by raising what no retry can mend."""
         failures = 0
         while True:
-            began = self._clock.now()
+            self._began = self._clock.now()
             try:
                 async with asyncio.timeout(None) as self._connection:
                     await self._listen()
@@ -39,13 +40,15 @@ class Listener:
             finally:
                 self._connection = None
             self._counts.reconnects += 1
-            failures = 1 if self._clock.now() - began > MAX_BACKOFF else failures + 1
+            failures = 1 if self._clock.now() - self._began > MAX_BACKOFF else failures + 1
             await self._clock.sleep_until(self._clock.now() + backoff(failures, error))
 
     def drop_if_mute(self) -> None:
         """End a connection that answers pings but has stopped sending bars."""
         mute = any(track.unheard >= MUTE_AFTER for track in self._tracks.values())
-        if mute and self._connection and not self._connection.expired():
+        # Exchanges take only a few subscriptions a second.
+        subscribed = self._clock.now() - self._began > (30 + len(self._tracks)) * SECOND
+        if mute and subscribed and self._connection and not self._connection.expired():
             self._connection.reschedule(0)
 
     async def _listen(self) -> None:

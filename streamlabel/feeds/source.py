@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 from datetime import timedelta
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from streamlabel.errors import ConfigError, StreamlabelError
 from streamlabel.times import (
@@ -15,6 +15,8 @@ from streamlabel.times import (
     parse_duration,
     to_nanoseconds,
 )
+
+HOUR = 3600 * SECOND
 
 
 class FeedError(StreamlabelError):
@@ -39,17 +41,6 @@ class Candle(NamedTuple):
     low: float
     close: float
     volume: float = math.nan
-
-
-class Resumable(Protocol):
-    """A symbol's last bar as its labeler knows it: what `Labeler.position` gives, say."""
-
-    @property
-    def time(self) -> int: ...
-    @property
-    def seq(self) -> int | None: ...
-    @property
-    def close(self) -> float: ...
 
 
 class Action(NamedTuple):
@@ -124,6 +115,11 @@ def length_of(name: str, duration: str | timedelta) -> int:
     if not isinstance(length, timedelta) or length < timedelta(0):
         raise ConfigError(f"{name}: must be a duration such as '30s' or '1h'")
     return duration_nanoseconds(length)
+
+
+def is_same_price(one: float, other: float) -> bool:
+    """Allows for a price that was stored in 32 bits."""
+    return math.isclose(one, other, rel_tol=1e-6)
 
 
 def describe(length: int) -> str:

@@ -12,10 +12,10 @@ the question is repeated a few times, and then the hole is marked by a jump in `
 import logging
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
-from streamlabel.feeds.source import Action, Candle, FeedError, Resumable, Source
+from streamlabel.feeds.records import Bar, Counts
+from streamlabel.feeds.resume import Resumable, last_bar_differs
+from streamlabel.feeds.source import Action, Candle, FeedError, Source
 from streamlabel.times import SECOND, format_stamp
 
 log = logging.getLogger("streamlabel.feeds")
@@ -28,34 +28,8 @@ MAX_HELD = 1000
 #: How many bars back a late correction is recognised.
 REMEMBERED = 32
 
-
-class Bar(NamedTuple):
-    """A finished bar. `labeler.update(**bar._asdict())` takes one, `pd.DataFrame(bars)` a list."""
-
-    symbol: str
-    time: int
-    open: float
-    high: float
-    low: float
-    close: float
-    volume: float
-    seq: int
-    split: float
-    dividend: float
-
-
-@dataclass
-class Counts:
-    """What a feed has met so far."""
-
-    bars: int = 0
-    #: Jumps in `seq`: bars that could not be had, or an action that could not be priced.
-    holes: int = 0
-    #: Changes to bars that had already gone out.
-    late_corrections: int = 0
-    #: Corporate actions that the vendor listed only after their bar had gone out.
-    late_actions: int = 0
-    reconnects: int = 0
+_MISSING = "the vendor cannot supply the bars"
+_CHANGED = "a bar was corrected, or the interval or source changed,"
 
 
 class Track:
@@ -74,7 +48,8 @@ class Track:
         self._source, self._counts = source, counts
         self._begun = resume is not None
         self._seq = resume.seq if resume else None
-        self._resumed_close = resume.close if resume else None
+        # Where the labeler stopped, until a bar has been joined to it.
+        self._resumed = resume
         self._live_since: int | None = None
         self._held: dict[int, Candle] = {}
         self._followed: set[int] = set()
@@ -120,7 +95,7 @@ class Track:
     def take_streamed(self, end: int) -> list[Bar]:
         """The bars stamped up to `end` for which the stream alone is proof."""
         bars = []
-        while self._resumed_close is None and self._begun:
+        while self._resumed is None and self._begun:
             candle = self._held.get(self.last + self._source.interval)
             if candle is None or candle.time > end or not self._is_complete(candle):
                 break
@@ -131,7 +106,7 @@ class Track:
 
     def take_given(self, candles: Iterable[Candle]) -> list[Bar]:
         """Bars that need no proof, such as a file's."""
-        self._resumed_close = None
+        self._resumed = None
         return [self._release(candle) for candle in candles]
 
     def needs_history(self, end: int, now: int) -> bool:
@@ -150,7 +125,10 @@ class Track:
     def take_fetched(self, reply: Sequence[Candle], end: int, now: int) -> list[Bar]:
         """The bars stamped up to `end`, given what history has from `anchor` on."""
         known = [candle for candle in reply if candle.time <= self.last]
-        self._compare_with_sent(known)
+        for candle in known:
+            self._note_correction(candle)
+        interval = self._source.interval
+        differs = self._resumed is not None and last_bar_differs(self._resumed, reply, interval)
         vouched = bool(known if self._begun else reply)
         bars: list[Bar] = []
         believed = False
@@ -160,10 +138,11 @@ class Track:
                 if self._wait_for_better("hole", now):
                     return bars
                 believed = True
-            bars.append(self._release(candle, hole))
-            vouched = True
+            fault = _CHANGED if differs else _MISSING if hole else None
+            bars.append(self._release(candle, fault))
+            vouched, differs = True, False
         self._forget_past()
-        overdue = self._source.dense and self.last + self._source.interval <= end
+        overdue = self._source.dense and self.last + interval <= end
         lagging = self._knows_of_bar(end) or (self._begun and (overdue or not reply))
         if lagging and all(c.time <= end for c in reply) and self._wait_for_better("lag", now):
             return bars
@@ -205,9 +184,8 @@ class Track:
         self.retry_at = now + PATIENCE[self._tries] if self._tries < len(PATIENCE) else None
         return self.retry_at is not None
 
-    def _release(self, candle: Candle, hole: bool = False) -> Bar:
+    def _release(self, candle: Candle, fault: str | None = None) -> Bar:
         split, dividend = 1.0, 0.0
-        fault = "the vendor cannot supply the bars" if hole else None
         for action in self.actions if self._begun else ():
             if self.last < action.time <= candle.time:
                 # A bar's dividend is per share after its split.
@@ -216,7 +194,7 @@ class Track:
         if fault:
             self._report_hole(fault, candle.time)
         self._seq = 0 if self._seq is None else self._seq + (2 if fault else 1)
-        self.last, self._begun, self._resumed_close = candle.time, True, None
+        self.last, self._begun, self._resumed = candle.time, True, None
         self._sent[candle.time] = candle
         if len(self._sent) > REMEMBERED:
             del self._sent[next(iter(self._sent))]
@@ -230,23 +208,10 @@ class Track:
         if self._seq is None:
             raise FeedError(
                 f"{where}, and the earlier bars had no seq by which to censor their windows: "
-                "start with a new state"
+                "start with a new state file"
             )
         self._counts.holes += 1
         log.warning("%s, so its open windows are censored", where)
-
-    def _compare_with_sent(self, known: Iterable[Candle]) -> None:
-        for candle in known:
-            close = self._resumed_close
-            if close is None or candle.time != self.last:
-                self._note_correction(candle)
-            elif not candle.low <= close <= candle.high:
-                # A correction adds trades, so the close that we once sent stays within the range.
-                raise FeedError(
-                    f"{self.symbol}: the last bar labelled, of {format_stamp(self.last)}, closed "
-                    f"at {close}, but the vendor's at {candle.close}. The earlier bars had "
-                    "another interval, source or adjustment: start with a new state"
-                )
 
     def _note_correction(self, candle: Candle) -> None:
         sent = self._sent.get(candle.time)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamlabel.errors import InputError
 from streamlabel.feeds.clock import Clock, insist
-from streamlabel.feeds.source import Candle, Resumable, Source, describe
+from streamlabel.feeds.resume import Resumable
+from streamlabel.feeds.source import Candle, Source, describe, is_same_price
 from streamlabel.times import DAY, format_stamp
 
 if TYPE_CHECKING:
@@ -21,8 +22,6 @@ log = logging.getLogger("streamlabel.feeds")
 
 #: How many of a table's bars are compared with the vendor's, at each end.
 COMPARED = 20
-#: Allows for prices that were stored in 32 bits.
-_TOLERANCE = 1e-6
 _LONG_WEEKEND = 4 * DAY
 
 
@@ -168,7 +167,7 @@ async def _compare(source: Source, clock: Clock, ours: list[Candle], which: str)
             raise InputError(f"{unfit} the vendor has no bar at {format_stamp(candle.time)}")
         for field in ("close", "high", "low"):
             price, true = getattr(candle, field), getattr(other, field)
-            if not (math.isnan(price) or math.isclose(price, true, rel_tol=_TOLERANCE)):
+            if not (math.isnan(price) or is_same_price(price, true)):
                 raise InputError(
                     f"{unfit} its {field} at {format_stamp(candle.time)} is {price}, the vendor's "
                     f"{true}. It must hold this vendor's unadjusted prices, each stamped with the "

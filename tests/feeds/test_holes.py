@@ -220,19 +220,22 @@ async def test_the_stream_goes_on_while_history_is_down():
     assert candles_of(run.of("SOL/USD")) == truth(vendor, -3, 5, "SOL/USD")
 
 
-async def test_a_restart_survives_a_correction_of_the_last_bar():
+async def test_a_restart_after_a_change_to_the_last_bar_censors():
     async with serve(Binance) as vendor:
         resume, bars = stopped_at(vendor, -5), vendor.bars["ETH/USD"]
         bars[minute(-5)] = corrected(bars[minute(-5)])
         async with running(vendor, resume=resume) as run:
             assert candles_of(run.bars) == truth(vendor, -4, 0)
+            assert (run.bars[0].seq, jumps(run.bars)) == (9, [])
 
 
-async def test_a_restart_on_other_prices_is_refused():
+@pytest.mark.parametrize(("seconds", "factor"), [(0, 0.5), (17, 1)])
+async def test_a_restart_on_another_series_is_refused(seconds, factor):
     async with serve(Binance) as vendor:
-        halved = Position(minute(-5), 7, truth(vendor, -5, -4)[0].close / 2, 0.01, 8, 0)
+        close = truth(vendor, -5, -4)[0].close * factor
+        other = Position(minute(-5, seconds), 7, close, 0.01, 8, 0)
         with pytest.raises(FeedError, match="another interval, source or adjustment"):
-            async with running(vendor, resume={"ETH/USD": halved}):
+            async with running(vendor, resume={"ETH/USD": other}):
                 pass
 
 

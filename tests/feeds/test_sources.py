@@ -15,9 +15,9 @@ from streamlabel.errors import MissingExtraError
 from streamlabel.feeds import Alpaca, Candle, Exchange, Feed, FeedError, Source
 from streamlabel.times import SECOND
 from tests.feeds.market import candles_of, jumps, minute
-from tests.feeds.running import running, serve, truth
+from tests.feeds.running import running, serve, source_for, truth
 from tests.feeds.test_holes import stopped_at
-from tests.feeds.vendors import AlpacaServer, Binance, refusal
+from tests.feeds.vendors import AlpacaServer, Binance, Coinbase, refusal
 
 
 class Counter(Source):
@@ -160,3 +160,23 @@ async def test_the_connection_limit_and_a_slow_client_are_outlasted_and_no_key_i
     for key in (AlpacaServer.KEY, AlpacaServer.SECRET):
         assert key not in caplog.text
         assert key[-4:].encode().hex(" ") not in caplog.text
+
+
+async def test_more_symbols_than_the_plan_streams_are_polled():
+    async with serve(AlpacaServer, symbols=3) as vendor, running(vendor, since=minute(0)) as run:
+        await vendor.say(
+            vendor.subscribers["AAPL"], T="error", code=405, msg="symbol limit exceeded"
+        )
+        await run.advance(minute(5, 35))
+    assert candles_of(run.of("IBM")) == truth(vendor, 0, 5, "IBM")
+    assert (vendor.connections, len(vendor.requests)) == (1, 5)
+
+
+async def test_an_interval_that_an_exchange_does_not_stream_is_polled():
+    async with serve(Coinbase) as vendor:
+        source = source_for(vendor)
+        source.streams = True
+        async with running(vendor, source, since=minute(0)) as run:
+            await run.advance(minute(5, 35))
+    assert candles_of(run.bars) == truth(vendor, 0, 5)
+    assert run.feed.counts.reconnects == 1

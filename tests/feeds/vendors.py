@@ -239,7 +239,7 @@ class Kraken(Vendor):
 
 
 class Coinbase(Vendor):
-    """Streams no minute bars. Answers for a span of time, newest first, with no bar for no trade."""
+    """Streams no minute bars. Answers for a span of time, newest first; no trade, no bar."""
 
     name = "coinbase"
 
