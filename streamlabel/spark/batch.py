@@ -1,0 +1,50 @@
+"""A batch frame: Spark shares out the symbols and sorts by time, and we label chunk by chunk."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from streamlabel.errors import BarError
+from streamlabel.spark.columns import Plan
+from streamlabel.spark.tables import Job, TableLabeler, time_counts
+
+CHUNK_ROWS = 100_000
+
+
+def label(plan: Plan, audit: bool) -> DataFrame:
+    # On one key of 64 bits Spark sorts by radix, and the labeler takes symbols interleaved.
+    ordered = plan.bars.repartition("symbol").sortWithinPartitions("time")
+    return ordered.mapInArrow(partial(label_partition, plan.job, audit), plan.schema)
+
+
+def label_partition(
+    job: Job, audit: bool, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    labeler = None
+    for bars in _chunks(batches):
+        labeler = labeler or TableLabeler(job, bars.schema)
+        rows, refusals = labeler.feed(bars)
+        if refusals and not audit:
+            raise BarError(f"{min(refusals).reason}. Pass audit=True to list such bars and go on")
+        if refusals:
+            rows = pa.concat_tables([rows, labeler.refused_rows(bars, refusals)])
+        yield from (batch for batch in rows.to_batches() if len(batch))
+
+
+def _chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """About CHUNK_ROWS each. Rows that share a stamp stay together, to be put in order."""
+    pending: list[pa.RecordBatch] = []
+    size, last = 0, None
+    for batch in filter(len, batches):
+        time = time_counts(batch)
+        if size >= CHUNK_ROWS and time[-1] != last:
+            cut = int(np.searchsorted(time, time[-1]))
+            yield pa.Table.from_batches([*pending, batch[:cut]])
+            pending, size, batch = [], 0, batch[cut:]
+        pending.append(batch)
+        size, last = size + len(batch), time[-1]
+    if pending:
+        yield pa.Table.from_batches(pending)

@@ -1,0 +1,147 @@
+import datetime as dt
+import os
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from pyspark.errors import PythonException
+from pyspark.sql import functions as sql
+
+import streamlabel as sl
+from streamlabel.spark import label
+from tests.spark.markets import assert_same, market, shuffled, to_arrow
+
+
+def frame_of(spark, bars):
+    return spark.createDataFrame(to_arrow(shuffled(bars)))
+
+
+def test_two_worker_processes_give_the_labels_of_one(spark, tmp_path):
+    bars = market(symbols=40, length=7000)  # more than a chunk for each worker
+    shuffled(bars).to_parquet(tmp_path / "bars.parquet")
+    labels = label(spark.read.parquet(str(tmp_path / "bars.parquet")), horizon="30min", profit=3)
+
+    def note_worker(batches):
+        yield from batches
+        (tmp_path / f"daemon-{os.getppid()}").touch()
+
+    found = labels.mapInArrow(note_worker, labels.schema).toArrow()
+    assert_same(found, sl.label(bars, horizon="30min", profit=3))
+    assert len(list(tmp_path.glob("daemon-*"))) == 2  # each executor has a Python daemon
+
+
+def test_real_daily_bars_with_dates_and_no_symbol(spark, market_data):
+    bars = pd.read_csv(market_data / "aapl_daily.csv")
+    bars["Date"] = pd.to_datetime(bars["Date"].str[:10])
+    labels = label(frame_of(spark, bars.assign(Date=bars["Date"].dt.date)), symbol="AAPL")
+    assert labels.schema["start"].dataType.simpleString() == "date"
+    assert_same(labels.toArrow(), sl.label(bars, symbol="AAPL"))
+
+
+def test_times_without_a_zone_stay_so(spark):
+    bars = market(start="2024-03-10 01:00")
+    bars["time"] = bars["time"].dt.tz_localize(None)
+    frame = spark.createDataFrame(
+        to_arrow(shuffled(bars)),
+        "symbol string, time timestamp_ntz, open double, high double, low double, close double",
+    )
+    labels = label(frame, horizon="20min", stop=0)
+    assert labels.schema["end"].dataType.simpleString() == "timestamp_ntz"
+    assert_same(labels.toArrow(), sl.label(bars, horizon="20min", stop=0))
+
+
+def test_nanoseconds_numbered_symbols_and_shared_stamps_with_seq(spark):
+    bars = market(symbols=3)
+    bars["symbol"] = bars["symbol"].str[1:].astype(int)
+    bars["seq"] = 2**60 + np.arange(len(bars)) // 3
+    bars["time"] = 1_700_000_000 * 10**9 + np.arange(len(bars)) // 12
+    bars.loc[100, "close"] = None
+    bars = pd.concat([bars, bars[50:60]])
+    columns = ["end", "nth", "ret", "uniqueness"]
+    found = label(frame_of(spark, bars), columns=columns).toArrow()
+    assert_same(found, sl.label(bars, columns=columns))
+
+
+def test_features_of_any_type_come_back_as_they_were(spark):
+    bars = market(symbols=2, length=40)
+    numbers = range(len(bars))
+    features = {
+        "a.b": pa.array([None if n % 3 else 2**60 + n for n in numbers]),
+        "ratio": pa.array([[None, float("inf"), 0.5][n % 3] for n in numbers]),
+        "money": pa.array([Decimal(n) / 100 for n in numbers], pa.decimal128(9, 2)),
+        "seen": pa.array([dt.datetime(2020, 1, 1, 0, 0, 0, n, dt.UTC) for n in numbers]),
+        "features": pa.array([{"rsi": n} for n in numbers], pa.map_(pa.string(), pa.int64())),
+    }
+    table = pa.table({**{n: to_arrow(bars)[n] for n in bars}, **features})
+    found = label(spark.createDataFrame(table), features=list(features)[:-1]).toArrow()
+    found = found.sort_by([("symbol", "ascending"), ("start", "ascending")])
+    entered = sl.label(bars.assign(n=numbers), features=["n"])["n"].to_numpy()
+    assert len(entered) > 20
+    for name, values in features.items():
+        assert found[name].to_pylist() == values.take(entered).to_pylist()
+
+
+def test_rows_that_share_a_stamp_without_seq_fail_the_job(spark):
+    bars = market(symbols=1)
+    bars.loc[101, "time"] = bars.loc[100, "time"]
+    with pytest.raises(PythonException, match=r"'S0' at 2024-03-10 06:40.*need a rising seq"):
+        label(frame_of(spark, bars)).count()
+
+
+def test_audit_lists_what_has_no_label(spark):
+    bars = market(symbols=2).assign(seq=np.arange(400) // 2)
+    bars.loc[200, "close"] = -1.0
+    nameless, timeless = bars[:1].drop(columns="symbol"), bars[:1].drop(columns="time")
+    given = pd.concat([bars, nameless, timeless])
+    rows = label(frame_of(spark, given), audit=True).toArrow()
+    is_label = pc.field("kind") == "label"
+    assert_same(rows.filter(is_label).drop(["kind", "reason"]), sl.label(bars.drop(200)))
+
+    others = rows.filter(~is_label).to_pandas()
+    invalid = " ".join(others[others["kind"] == "invalid"]["reason"])
+    assert invalid.count("is refused") == 3
+    assert all(cause in invalid for cause in ("no symbol", "no time", "at or below zero"))
+    labeler = sl.Labeler()
+    labeler.update_many(bars[:200:2])
+    censored = others[others["kind"] == "censored"]
+    assert sorted(censored["start"]) == labeler.open_windows()["start"].tolist() != []
+    assert set(censored["reason"]) == {"gap"}
+
+
+def test_no_bars_give_no_labels(spark):
+    labels = label(frame_of(spark, market()).where("close < 0"))
+    assert labels.columns == sl.label(market()).columns.tolist()
+    assert labels.count() == 0
+
+
+@pytest.mark.parametrize(
+    ("schema", "options", "message"),
+    [
+        ("time string, close double", {}, "time column 'time' is string: cast it to a timestamp"),
+        ("Date date, Close string", {}, "close column 'Close' is string: cast it to a number"),
+        ("time date, close double, seq double", {}, "cast it to an integer"),
+        ("symbol string, close double", {}, "no time column among 'symbol', 'close'"),
+        ("time date, AAPL double", {}, "no close column"),
+        ("time date, close double", {"events": "signal"}, "no side column"),
+        ("time date, close double", {"features": ["rsi"]}, "'rsi' must be one column"),
+        ("time date, close double, kind int", {"features": "kind", "audit": True}, "rename"),
+        ("time date, close double", {"proft": 1}, "did you mean 'profit'"),
+    ],
+)
+def test_a_frame_that_cannot_be_labelled_is_refused_at_once(spark, schema, options, message):
+    with pytest.raises(sl.StreamlabelError, match=message):
+        label(spark.createDataFrame([], schema), **options)
+
+
+def test_a_column_that_stands_twice_is_refused(spark):
+    frame = spark.createDataFrame([], "time date, close double")
+    with pytest.raises(sl.InputError, match="'close' must be one column"):
+        label(frame.select("*", sql.lit(1.0).alias("close")))
+
+
+def test_a_pandas_frame_is_pointed_elsewhere():
+    with pytest.raises(sl.InputError, match=r"see streamlabel\.label"):
+        label(market())

@@ -1,0 +1,154 @@
+"""What runs on a worker, without a JVM."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+import streamlabel as sl
+from streamlabel.frames.results import choose_columns
+from streamlabel.spark import batch, state
+from streamlabel.spark.stream import group_of
+from streamlabel.spark.tables import Job, TableLabeler
+from tests.markets import random_config
+from tests.spark.markets import assert_same, market, shuffled, to_arrow
+
+SETTINGS = [
+    *(random_config(seed).model_dump() for seed in range(6)),
+    {"events": "signal", "cost": 0.001},
+    {"max_idle": "2h", "span": 3},
+]
+
+
+def job_for(features=(), tick=1000, **settings):
+    config = sl.Config(**settings)
+    return Job(config, choose_columns(config, None, []), list(features), tick)
+
+
+def as_sent(bars):
+    table = to_arrow(bars)
+    table = table.set_column(0, "symbol", table["symbol"].cast(pa.string()))
+    digest = pd.util.hash_pandas_object(bars, index=False).to_numpy().view(np.int64)
+    if "rsi" in bars:
+        table = table.drop("rsi").append_column("features", pc.make_struct(table["rsi"]))
+    return table.append_column("digest", pa.array(digest))
+
+
+def labels_of(rows):
+    rows = rows.filter(pc.field("kind") == "label").drop(["kind", "reason"]).flatten()
+    return rows.rename_columns([name.replace("features.0", "rsi") for name in rows.column_names])
+
+
+def uneven_market(seed):
+    bars, random = market(symbols=7, length=300, step="1h", seed=seed), np.random.default_rng(seed)
+    bars["side"] = random.choice([-1.0, 0, 1], len(bars))
+    bars["stop"] = random.choice([np.nan, 1, 4], len(bars))
+    bars["split"] = np.where(random.random(len(bars)) < 0.01, 1.01, np.nan)
+    bars["rsi"] = random.random(len(bars))
+    return bars.iloc[np.repeat(bars.index, random.choice([0, 1, 1, 1, 1, 2], len(bars)))]
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+@pytest.mark.parametrize("batch_rows", [7, 100])
+def test_chunks_give_the_labels_of_the_whole(settings, batch_rows, monkeypatch):
+    monkeypatch.setattr(batch, "CHUNK_ROWS", 150)
+    bars = uneven_market(batch_rows)
+    sent = as_sent(shuffled(bars).sort_values("time", kind="stable"))
+    job = job_for(["rsi"], **settings)
+    rows = pa.Table.from_batches(batch.label_partition(job, False, sent.to_batches(batch_rows)))
+    assert_same(labels_of(rows), sl.label(bars, features=["rsi"], **settings))
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_saved_state_gives_the_labels_of_the_whole(settings):
+    bars, job, saved, rows = uneven_market(1), job_for(["rsi"], **settings), None, []
+    cuts = [0, 3, 500, 501, 503, 1200, 1202, len(bars)]  # the short ones leave most symbols out
+    for first, last in pairwise(cuts):
+        sent = as_sent(shuffled(bars[first:last]))
+        group, labeler = state.load(saved, job), TableLabeler(job, sent.schema)
+        group.restore(labeler, sent["symbol"].to_pylist())
+        ended, refusals = labeler.feed(sent)
+        assert refusals == []
+        rows.append(ended)
+        group.save(labeler)
+        saved = group.dump()
+    assert_same(labels_of(pa.concat_tables(rows)), sl.label(bars, features=["rsi"], **settings))
+
+
+def test_a_long_history_is_not_held_in_memory(monkeypatch):
+    monkeypatch.setattr(batch, "CHUNK_ROWS", 1000)
+    bars = market(symbols=1, length=50_000).assign(rsi=0.5)
+
+    def batches():
+        for first in range(0, len(bars), 1000):
+            yield from as_sent(bars[first : first + 1000]).to_batches()
+
+    labels = batch.label_partition(job_for(["rsi"]), False, batches())
+    sizes = [pa.total_allocated_bytes() for _ in labels]
+    assert len(sizes) > 20
+    assert max(sizes[10:]) < max(sizes[:10]) + 50_000
+
+
+@pytest.mark.parametrize("column", ["close", "side", "rsi"])
+def test_of_two_rival_rows_the_same_one_counts_in_any_order(column):
+    bars = market(symbols=2, length=60).assign(side=1.0, rsi=0.5)
+    rival = bars[70:71].assign(**{column: {"close": 99.0, "side": -1.0, "rsi": 0.7}[column]})
+    results = []
+    for given in (pd.concat([bars, rival]), pd.concat([rival, bars])):
+        sent = as_sent(given)
+        rows, refusals = TableLabeler(job_for(["rsi"]), sent.schema).feed(sent)
+        assert [refusal.kind for refusal in refusals] == ["late"]
+        assert "need a rising seq" in refusals[0].reason
+        results.append(rows)
+    assert results[0].equals(results[1])
+
+
+def test_an_impossible_signal_is_refused_and_its_bar_counts():
+    bars = market(symbols=1).assign(side=1.0, horizon="5min")
+    bars.loc[50, "horizon"] = "soon"
+    sent = as_sent(bars)
+    rows, refusals = TableLabeler(job_for(events="signal"), sent.schema).feed(sent)
+    assert [(refusal.row, refusal.kind) for refusal in refusals] == [(50, "invalid")]
+    bars.loc[50, "side"] = 0
+    assert_same(labels_of(rows), sl.label(bars, events="signal"))
+
+
+def test_an_epoch_in_the_wrong_unit_is_refused_alone():
+    bars = market(symbols=1)
+    bars["time"] = bars["time"].dt.as_unit("ns").array.asi8
+    bars.loc[50, "time"] //= 10**6
+    sent = as_sent(bars)
+    rows, refusals = TableLabeler(job_for(tick=1, horizon="5min"), sent.schema).feed(sent)
+    assert [refusal.row for refusal in refusals] == [50]
+    assert "epoch in milliseconds" in refusals[0].reason
+    assert_same(labels_of(rows), sl.label(bars.drop(50), horizon="5min"))
+
+
+def test_a_table_of_bad_bars_alone_gives_only_refusals():
+    bars = market(symbols=1, length=2).assign(rsi=0.5)
+    bars.loc[0, "symbol"] = None
+    bars.loc[1, "time"] = pd.Timestamp("9999-01-01", tz="UTC")
+    sent = as_sent(bars)
+    labeler = TableLabeler(job_for(["rsi"]), sent.schema)
+    rows, refusals = labeler.feed(sent)
+    assert len(rows) == 0
+    assert labeler.refused_rows(sent, refusals)["reason"].to_pylist() == [
+        "the bar at 2024-03-10T05:00:00Z is refused: it has no symbol",
+        "the bar of 'S0' is refused: its time is outside the years 1678 to 2262",
+    ]
+
+
+def test_state_of_another_format_or_other_features_is_refused():
+    saved = state.load(None, job_for()).dump()
+    with pytest.raises(sl.StateError, match="has format 2"):
+        state.load(b"\x02" + saved[1:], job_for())
+    with pytest.raises(sl.StateError, match=r"features was \[\] and is now \['rsi double'\]"):
+        state.load(saved, job_for(["rsi double"]))
+
+
+def test_symbols_keep_the_groups_that_checkpoints_hold_them_in():
+    # 0xCBF43926 is CRC-32's published check value.
+    assert (state.FORMAT, group_of("123456789")) == (1, 0xCBF43926 % 64)
