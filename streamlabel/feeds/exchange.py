@@ -74,7 +74,7 @@ class Exchange(Source):
         self.grace = (3 if self.streams else 15) * SECOND
         kinds = [client.safe_dict(client.features, "spot"), *_contract_features(client)]
         limits = [((kind or {}).get("fetchOHLCV") or {}).get("limit") for kind in kinds]
-        self.page = min(1000, min(filter(None, limits), default=100))
+        self.page = min(1000, min(filter(None, limits), default=100)) - 1
 
     def _pick_timeframe(self) -> str:
         client = self._client
@@ -126,9 +126,9 @@ class Exchange(Source):
         client = self._client
         with self._translated_errors():
             try:
-                rows = await client.fetch_ohlcv(
-                    symbol, self._timeframe, since // _MILLISECOND, self.page
-                )
+                # From a bar earlier, in case an exchange leaves out the one at `since`.
+                earlier = max(0, since - self.interval) // _MILLISECOND
+                rows = await client.fetch_ohlcv(symbol, self._timeframe, earlier, self.page + 1)
             except self._ccxt.BadRequest as error:
                 # That is how some say "too long ago". For recent bars it is a real refusal.
                 self.note_vendor_time(self._header("date"))

@@ -107,6 +107,21 @@ class Forgetful(Binance):
         return await super().klines(request)
 
 
+class Exclusive(Coinbase):
+    def visible(self, symbol, start, end):
+        return super().visible(symbol, start + 1, end)
+
+
+async def test_an_exchange_that_leaves_out_the_first_bar_asked_for_has_no_false_holes():
+    async with serve(Exclusive, first=-700) as vendor:
+        for count in (-699, -1, 1):
+            del vendor.bars["ETH/USD"][minute(count)]
+        async with running(vendor, resume=stopped_at(vendor, -700)) as run:
+            await run.advance(minute(3, 15))
+    assert candles_of(run.bars) == truth(vendor, -699, 3)
+    assert (run.bars[0].seq, jumps(run.bars)) == (8, [])
+
+
 async def test_a_refusal_of_old_bars_is_a_hole():
     async with serve(Forgetful, first=-3000) as vendor:
         async with running(vendor, resume=stopped_at(vendor, -3000)) as run:
