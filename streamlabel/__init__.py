@@ -15,6 +15,7 @@ from streamlabel.errors import (
 )
 
 if TYPE_CHECKING:
+    from streamlabel.client.subscriber import subscribe
     from streamlabel.config import Config
     from streamlabel.frames import Labeler, label
     from streamlabel.history.bars import read_bars
@@ -34,6 +35,7 @@ _HOMES = {
     "label": "frames",
     "read_bars": "history.bars",
     "plot": "report",
+    "subscribe": "client.subscriber",
     "write_report": "report.page",
     "position_size": "learn",
 }
@@ -54,6 +56,7 @@ __all__ = [
     "build_bars",
     "label",
     "read_bars",
+    "subscribe",
     "plot",
     "write_report",
     "position_size",

@@ -1,0 +1,53 @@
+"""What the commands that talk to a broker share: flags, settings, logging and the event loop."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from streamlabel.cli import options
+from streamlabel.service.settings import BrokerSettings, ServiceSettings
+
+T = TypeVar("T")
+S = TypeVar("S", bound=BrokerSettings)
+
+
+def add_broker(parser: argparse.ArgumentParser) -> None:
+    # A password has no flag, since any user of the machine can read a command line.
+    options.add_flags(
+        parser, BrokerSettings, "broker", BrokerSettings.model_fields.keys() - {"password"}
+    )
+
+
+def load_broker(args: argparse.Namespace) -> BrokerSettings:
+    """A client's share of the `[service]` table, the environment and the flags."""
+    service_only = ServiceSettings.model_fields.keys() - BrokerSettings.model_fields.keys()
+    return _load(BrokerSettings, args, service_only)
+
+
+def load_service(args: argparse.Namespace) -> ServiceSettings:
+    return _load(ServiceSettings, args, set())
+
+
+def _load(model: type[S], args: argparse.Namespace, ignored: set[str]) -> S:
+    table = options.read_config_file(args).get("service", {})
+    environment, flags = options.overrides(model, args)
+    given = {name: value for name, value in table.items() if name not in ignored}
+    return model(**{**given, **environment, **flags})
+
+
+def log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", stream=sys.stderr)
+    logging.getLogger("streamlabel").setLevel(logging.INFO)
+
+
+def run_async(main: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+
+    if sys.platform == "win32":
+        factory = asyncio.SelectorEventLoop  # the default loop there cannot watch a socket
+    else:
+        from uvloop import new_event_loop as factory
+    with asyncio.Runner(loop_factory=factory) as runner:
+        return runner.run(main)

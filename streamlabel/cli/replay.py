@@ -1,0 +1,46 @@
+import argparse
+import sys
+
+from streamlabel.cli import broker, files, options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    files.add_file_arguments(parser)
+    parser.add_argument(
+        "--speed", type=float, metavar="N", help="N times real time (default: flat out)"
+    )
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=60,
+        metavar="SECONDS",
+        help="give up when the service makes no progress for this long (default: 60)",
+    )
+    parser.add_argument(
+        "--unpaced",
+        action="store_true",
+        help="publish on bars/<symbol> without waiting for a service; a broker may drop bars",
+    )
+    broker.add_broker(parser)
+    options.add_config_file(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from streamlabel.client.replay import replay, replay_unpaced
+
+    settings, chunks = broker.load_broker(args), files.bar_chunks(args)
+    broker.log_to_stderr()
+    if args.unpaced:
+        sent = broker.run_async(replay_unpaced(chunks, settings, speed=args.speed))
+        print(f"published {sent:,} bars", file=sys.stderr)
+        return 0
+    done = broker.run_async(replay(chunks, settings, speed=args.speed, patience=args.patience))
+    summary = f"the service took {done.counted:,} bars"
+    if done.skipped:
+        summary += f", and skipped {done.skipped:,} that were not newer than its own"
+    if done.held:
+        summary += f"; it holds {done.held:,} that leapt ahead until the next bar confirms them"
+    if done.refused:
+        summary += f"; it refused {done.refused:,}, such as: {done.reason}"
+    print(summary, file=sys.stderr)
+    return 1 if done.refused else 0

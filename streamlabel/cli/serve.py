@@ -1,0 +1,54 @@
+import argparse
+import gc
+import logging
+import signal
+import sys
+from contextlib import AsyncExitStack, closing
+
+from streamlabel.cli import broker, options
+from streamlabel.config import Config
+from streamlabel.service.settings import BrokerSettings, ServiceSettings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    own = ServiceSettings.model_fields.keys() - BrokerSettings.model_fields.keys()
+    broker.add_broker(parser)
+    options.add_flags(parser, ServiceSettings, "service", own)
+    options.add_rules(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings, configs = broker.load_service(args), options.load_configs(args)
+    broker.log_to_stderr()
+    # Until the service can drain, there is nothing to drain: every write is a transaction.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    broker.run_async(_serve(settings, configs))
+    return 0
+
+
+async def _serve(settings: ServiceSettings, configs: list[Config]) -> None:
+    import asyncio
+
+    from streamlabel.service.monitor import monitoring
+    from streamlabel.service.runner import Service
+    from streamlabel.service.store import Store
+
+    logger = logging.getLogger("streamlabel")
+    async with AsyncExitStack() as stack:
+        store = stack.enter_context(closing(Store(settings.state_file)))
+        service = Service(settings, configs, store)
+        status = service.status()
+        logger.info(
+            "%s has %d symbols, %d open windows and %d labels so far",
+            *(settings.state_file, status.symbols, status.open_windows, status.end),
+        )
+        if settings.metrics_port:
+            where = settings.metrics_host, settings.metrics_port
+            await stack.enter_async_context(monitoring(service.status, *where))
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(service.stop))
+        # A full collection would walk all of numba's objects while a label waits.
+        gc.freeze()
+        await service.run()
+    logger.info("stopped")

@@ -1,0 +1,1 @@
+"""The labelling service. A message is decoded, labelled, committed, acknowledged and published."""

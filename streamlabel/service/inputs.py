@@ -1,0 +1,145 @@
+"""What the service takes: one JSON object, or an array of them, on each input topic."""
+
+import json
+from decimal import Decimal
+from functools import lru_cache
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from streamlabel.errors import InputError
+from streamlabel.records import Features
+from streamlabel.times import epoch_unit, to_nanoseconds
+
+MAX_SYMBOL_LENGTH = 200
+MAX_FEATURE_BYTES = 20_000
+MAX_ITEMS = 500_000
+
+#: On the wire, ISO 8601 text or an epoch number. Handed to a `Publisher`, an int is nanoseconds.
+Time = int | float | str
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class Bar(Struct, kw_only=True, omit_defaults=True, gc=False):
+    symbol: str = ""
+    time: Time
+    close: float
+    open: float | None = None
+    high: float | None = None
+    low: float | None = None
+    volume: float | None = None
+    seq: Count | None = None
+    #: How many earlier bars of the symbol share this stamp, where there is no `seq` to order them.
+    nth: Count = 0
+    split: float | None = None
+    dividend: float | None = None
+    side: int | None = None
+    #: With `side` and `events = "signal"`, the window's own terms.
+    profit: float | None = None
+    stop: float | None = None
+    horizon: int | str | None = None
+    features: Features | None = None
+    closed: bool = True
+
+
+class Trade(Struct, kw_only=True, omit_defaults=True, gc=False):
+    symbol: str = ""
+    time: Time
+    price: float
+    size: float | None = None
+    #: Any number that rises with each trade of the symbol, such as the exchange's trade id.
+    seq: Count | None = None
+
+
+class Signal(Struct, kw_only=True, omit_defaults=True, gc=False):
+    symbol: str = ""
+    time: Time
+    side: int
+    #: The rules that it is meant for; by default, all that have `events = "signal"`.
+    name: str | None = None
+    profit: float | None = None
+    stop: float | None = None
+    horizon: int | str | None = None
+    features: Features | None = None
+
+
+class Close(Struct, kw_only=True, omit_defaults=True, gc=False, forbid_unknown_fields=True):
+    symbol: str = ""
+    #: If the symbol has a later bar, the message is out of date and changes nothing.
+    time: Time | None = None
+    reason: Literal["closed", "gap"] = "closed"
+    #: Also forget where the symbol stopped, so that older bars count again.
+    forget: bool = False
+
+
+Item = TypeVar("Item", Bar, Trade, Signal, Close)
+
+
+class Decoder(Generic[Item]):
+    def __init__(self, kind: type[Item]) -> None:
+        self._kind: type[Item] = kind
+        self._whole = msgspec.json.Decoder(kind | list[kind], strict=False)  # type: ignore[valid-type]
+
+    def decode(self, payload: bytes) -> tuple[list[Item], list[str]]:
+        """The good items, and the reason for each bad one. Raises InputError if it is not JSON."""
+        try:
+            items = self._whole.decode(payload)
+        except (ValueError, RecursionError):
+            return self._one_by_one(payload)
+        return (items if type(items) is list else [items]), []
+
+    def _one_by_one(self, payload: bytes) -> tuple[list[Item], list[str]]:
+        try:
+            # Unlike msgspec, this reads the NaN that Python's own json module writes.
+            document = json.loads(payload)
+        except ValueError as error:
+            raise InputError(f"the message is not JSON: {error}") from None
+        except RecursionError:
+            raise InputError("the message is nested too deeply") from None
+        listed = document if isinstance(document, list) else [document]
+        if len(listed) > MAX_ITEMS:
+            raise InputError(f"the message has more than {MAX_ITEMS:,} items")
+        items, faults = [], []
+        for index, item in enumerate(listed):
+            try:
+                items.append(msgspec.convert(item, self._kind, strict=False))
+            except (ValueError, RecursionError) as error:
+                faults.append(f"item {index}: {error!s:.200}")
+        return items, faults
+
+
+@lru_cache(maxsize=2**12, typed=True)
+def read_time(time: Time) -> int:
+    """Nanoseconds from a time on the wire. Raises InputError."""
+    if isinstance(time, str):
+        if len(time) > 64:
+            raise InputError(f"the time {time[:40]!r} is not ISO 8601")
+        # Eight digits are an ISO date; more are an epoch that a vendor has quoted.
+        if len(time) <= 8 or not time.replace(".", "", 1).isdecimal():
+            return to_nanoseconds(time)
+        exact: int | Decimal = Decimal(time)
+    else:
+        exact = time if isinstance(time, int) else Decimal(repr(time))
+    if exact != exact or not -(2**63) < exact < 2**63:
+        raise InputError("the time is not a plausible epoch number")
+    return int(exact * epoch_unit(int(exact)))
+
+
+def check_symbol(symbol: str) -> None:
+    if not symbol:
+        raise InputError("there is no symbol, in the message or in its topic")
+    if len(symbol.encode(errors="replace")) > MAX_SYMBOL_LENGTH or not symbol.isprintable():
+        raise InputError(
+            f"the symbol {symbol[:40]!r} is not printable text of up to {MAX_SYMBOL_LENGTH} bytes"
+        )
+
+
+def check_features(features: Any) -> None:
+    """A label must fit one message, with the features of both a bar and a signal."""
+    try:
+        size = len(msgspec.json.encode(features))
+    except (ValueError, RecursionError):
+        raise InputError("features hold broken text, or are nested too deeply") from None
+    if size > MAX_FEATURE_BYTES:
+        raise InputError(f"features take {size:,} bytes; the limit is {MAX_FEATURE_BYTES:,}")

@@ -1,0 +1,238 @@
+"""The service from start to stop: it connects, reconnects, keeps house and says how it is doing."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+
+from msgspec.structs import replace
+
+from streamlabel.config import Config
+from streamlabel.service import mqtt, presence, topics
+from streamlabel.service.complaints import Complaints
+from streamlabel.service.errors import BrokerError, DeniedError, ServiceError, StorageError
+from streamlabel.service.ledger import Ledger
+from streamlabel.service.protocol import HEARTBEAT, Extent, Status, encode
+from streamlabel.service.settings import ServiceSettings
+from streamlabel.service.shift import Clock, Shift
+from streamlabel.service.store import Store
+from streamlabel.service.transport import Backoff, Link, Session
+from streamlabel.times import SECOND, format_stamp
+
+logger = logging.getLogger("streamlabel")
+
+#: How long a service that is told to stop waits for the broker to confirm its last labels.
+DRAIN_SECONDS = 8.0
+#: In a pause of the input, a journal that is this many seconds old is folded into a checkpoint.
+CHECKPOINT_SECONDS = 60.0
+_TICK = 0.25
+_DISCONNECTED = "not connected to the broker"
+
+Connector = Callable[[ServiceSettings, Session | None], AbstractAsyncContextManager[Link]]
+
+
+class Service:
+    """It is handed its store, transport and clock, so that a test can fail any step."""
+
+    def __init__(
+        self,
+        settings: ServiceSettings,
+        configs: Sequence[Config],
+        store: Store,
+        connect: Connector = mqtt.connect,
+        clock: Clock = time,
+    ) -> None:
+        self.settings = settings
+        #: Set once the service has subscribed for the first time.
+        self.ready = asyncio.Event()
+        self._ledger = Ledger(store, settings, configs)
+        self._connect, self._clock = connect, clock
+        self._instance, self._run = settings.instance_name, presence.new_name()
+        self._complaints = Complaints(topics.refused(self._instance))
+        self._published = dict(self._ledger.published)
+        self._link: Link | None = None
+        self._shift: Shift | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._stopping = False
+        self._storage_fault: str | None = None
+        self._logged_problem: str | None = None
+        self._next_heartbeat = self._checkpointed = clock.monotonic()
+
+    async def run(self) -> None:
+        """Until `stop`. Raises what retrying cannot mend, such as a wrong password at the start."""
+        self._task = asyncio.create_task(self._keep_connected())
+        try:
+            await self._task
+        except asyncio.CancelledError:
+            if (current := asyncio.current_task()) and current.cancelling():
+                raise
+        self._ledger.checkpoint()
+        self._ledger.note_published(dict(self._published))
+
+    def stop(self) -> None:
+        """Finish what has arrived, publish its labels, and let `run` return."""
+        self._stopping = True
+        if self._link is not None:
+            self._link.wake()
+        elif self._task is not None:
+            self._task.cancel()
+
+    def status(self) -> Status:
+        market = self._ledger.intake.market
+        return Status(
+            instance=self._instance,
+            online=self._shift is not None,
+            run=self._run,
+            time=format_stamp(self._clock.time_ns() // SECOND * SECOND),
+            problem=self._problem(),
+            names=list(market.labelers.engines),
+            prefix=self.settings.prefix,
+            labels_topic=self.settings.labels_topic,
+            labels=self._extent("labels"),
+            windows=self._extent("windows"),
+            symbols=len(market.tracks),
+            open_windows=market.labelers.open_count,
+            held=len(market.holding),
+            counts=replace(self._ledger.intake.counts),
+        )
+
+    def _extent(self, stream: str) -> Extent:
+        log, published = self._ledger.logs[stream], self._published[stream]
+        if self._shift is None:
+            return Extent(log.name, log.first, log.end, published, published)
+        outbox = self._shift.outboxes[stream]
+        return Extent(log.name, log.first, log.end, outbox.published, outbox.resumed)
+
+    def _problem(self) -> str | None:
+        if self._shift is None:
+            return self._storage_fault or _DISCONNECTED
+        denials = (outbox.denial for outbox in self._shift.outboxes.values())
+        return self._storage_fault or next(filter(None, denials), None)
+
+    async def _keep_connected(self) -> None:
+        backoff = Backoff()
+        while not self._stopping:
+            began = self._clock.monotonic()
+            try:
+                await self._refuse_twin()
+                will = replace(self.status(), problem="the connection to the broker was lost")
+                client_id, topic = f"streamlabel-{self._instance}", topics.status(self._instance)
+                session = Session(client_id, topic, encode(will))
+                async with self._connect(self.settings, session) as link:
+                    await self._subscribe(link)
+                    await self._serve(link)
+            except (BrokerError, StorageError) as error:
+                if isinstance(error, DeniedError) and not self.ready.is_set():
+                    raise
+                if self._clock.monotonic() - began > 2 * presence.SILENCE:
+                    backoff.reset()
+                if not self._stopping:
+                    await backoff.pause(error)
+
+    async def _refuse_twin(self) -> None:
+        """Two services of one name would snatch one session, and each miss half the bars."""
+        async with self._connect(self.settings, None) as link:
+            known = await presence.retained_statuses(link, self._instance)
+            others = {name: status for name, status in known.items() if status.run != self._run}
+            if any(status.online for status in (await presence.heartbeats(link, others)).values()):
+                raise ServiceError(
+                    f"another service is running as {self._instance!r} on "
+                    f"{self.settings.address}: stop it, or give this one another --instance"
+                )
+
+    async def _subscribe(self, link: Link) -> None:
+        ledger, settings = self._ledger, self.settings
+        filters = topics.input_filters(settings.prefix, settings.symbols, topics.INPUTS)
+        before = ledger.filters
+        await link.unsubscribe(sorted(set(before) - set(filters)))
+        await link.subscribe(filters, qos=1)
+        await link.subscribe([topics.request(self._instance)], qos=0)
+        ledger.note_filters(filters)
+        ledger.intake.counts.connections += 1
+        logger.info("connected to %s as %r", settings.address, self._instance)
+        if before and not link.resumed:
+            ledger.intake.counts.sessions_lost += 1
+            logger.warning("the broker has forgotten our session, and any bars that it held for us")
+
+    async def _serve(self, link: Link) -> None:
+        ledger, clock = self._ledger, self._clock
+        shift = Shift(link, ledger, self.settings, self._published, self._complaints, clock)
+        self._link, self._shift, self._next_heartbeat = link, shift, 0.0
+        try:
+            while not self._stopping:
+                await self._round(link, shift)
+                self.ready.set()
+                await link.wait(_TICK)
+            await self._drain(link, shift)
+        finally:
+            self._published = {name: box.published for name, box in shift.outboxes.items()}
+            self._link = self._shift = None
+
+    async def _round(self, link: Link, shift: Shift) -> None:
+        try:
+            busy = shift.work()
+            if self._ledger.checkpoint_is_due:
+                self._checkpoint()
+            if self._clock.monotonic() >= self._next_heartbeat:
+                self._keep_house(link, shift, busy)
+                self._storage_fault = None
+                self._beat(link)
+        except StorageError as error:
+            # Nothing is acknowledged meanwhile, so the broker keeps the bars.
+            self._storage_fault = str(error)
+            self._beat(link)
+            await asyncio.sleep(HEARTBEAT)
+
+    def _keep_house(self, link: Link, shift: Shift, busy: bool) -> None:
+        now = self._clock.monotonic()
+        self._complaints.sum_up(link, now)
+        self._ledger.note_published({name: box.published for name, box in shift.outboxes.items()})
+        if not busy and self._ledger.has_journal and now - self._checkpointed > CHECKPOINT_SECONDS:
+            self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        self._ledger.checkpoint()
+        self._checkpointed = self._clock.monotonic()
+
+    def _beat(self, link: Link) -> None:
+        status = self.status()
+        if status.problem != self._logged_problem:
+            self._logged_problem = status.problem
+            logger.warning("%s", status.problem or "healthy again")
+        link.publish(topics.status(self._instance), encode(status), retain=True)
+        link.flush()
+        self._next_heartbeat = self._clock.monotonic() + HEARTBEAT
+
+    async def _drain(self, link: Link, shift: Shift) -> None:
+        deadline = self._clock.monotonic() + DRAIN_SECONDS
+        with suppress(StorageError):
+            shift.work()
+            while not shift.is_drained and self._clock.monotonic() < deadline:
+                await link.wait(_TICK)
+                shift.work(take_input=False)
+        farewell = replace(self.status(), online=False, problem="stopped")
+        packet = link.publish(topics.status(self._instance), encode(farewell), retain=True)
+        link.flush()
+        # Its answer also shows that the broker has read our acknowledgements.
+        deadline = self._clock.monotonic() + HEARTBEAT
+        while packet not in dict(link.take_answers()) and self._clock.monotonic() < deadline:
+            link.take()
+            await link.wait(_TICK)
+
+
+@asynccontextmanager
+async def running(settings: ServiceSettings, configs: Sequence[Config]) -> AsyncIterator[Service]:
+    """A service in the background of this event loop, from when it is ready to the block's end."""
+    with closing(Store(settings.state_file)) as store:
+        service = Service(settings, configs, store)
+        task, ready = asyncio.create_task(service.run()), asyncio.create_task(service.ready.wait())
+        try:
+            await asyncio.wait([task, ready], return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                task.result()
+            yield service
+        finally:
+            ready.cancel()
+            service.stop()
+            await task

@@ -1,0 +1,79 @@
+"""What the service and its clients need from a connection to a broker, and how they retry one."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+logger = logging.getLogger("streamlabel")
+
+
+class Message(Struct, gc=False):
+    topic: str
+    payload: bytes
+    #: The broker's number for this delivery; 0 if it wants no acknowledgement.
+    packet: int = 0
+    redelivered: bool = False
+    #: The broker kept it from before we subscribed.
+    retained: bool = False
+
+
+class Session(Struct, frozen=True):
+    """A session that the broker keeps for us. Its messages are acknowledged by hand."""
+
+    client_id: str
+    will_topic: str
+    will: bytes
+
+
+class Link(Protocol):
+    """One connection. Once it has ended, `wait` raises and what is sent goes nowhere."""
+
+    #: The broker still had our session.
+    resumed: bool
+    #: The largest payload to publish.
+    packet_bytes: int
+
+    async def subscribe(self, filters: Sequence[str], qos: int) -> None: ...
+
+    async def unsubscribe(self, filters: Sequence[str]) -> None: ...
+
+    async def wait(self, timeout: float) -> None:
+        """Until there is something to take, `wake` is called or time is up. Raises BrokerError."""
+
+    def wake(self) -> None: ...
+
+    def take(self) -> list[Message]:
+        """The messages that have arrived."""
+
+    def take_answers(self) -> list[tuple[int, str | None]]:
+        """The publishes that the broker has answered, each with the reason if it refused."""
+
+    def publish(self, topic: str, payload: bytes, qos: int = 1, retain: bool = False) -> int:
+        """Queue a message, and return the number by which the broker will answer."""
+
+    def acknowledge(self, messages: Sequence[Message]) -> None: ...
+
+    def flush(self) -> None:
+        """Send what is queued."""
+
+
+class Backoff:
+    """Waits longer after each failure in a row, and logs a cause only when it changes."""
+
+    def __init__(self, longest: float = 5.0) -> None:
+        self._longest = longest
+        self.reset()
+
+    def reset(self) -> None:
+        self._delay, self._cause = 0.05, ""
+
+    async def pause(self, error: Exception) -> None:
+        if str(error) != self._cause:
+            self._cause = str(error)
+            logger.warning("%s; trying again", error)
+        await asyncio.sleep(self._delay * random.uniform(0.5, 1))
+        self._delay = min(2 * self._delay, self._longest)
