@@ -58,7 +58,7 @@ class _Client(aiomqtt.Client):
             max_inflight_messages=0,
             **options,
         )
-        self.resumed, self.packet_bytes = False, broker.packet_bytes
+        self.resumed, self.version5, self.packet_bytes = False, version5, broker.packet_bytes
         self._durable = session is not None
         self._inbox: list[Message] = []
         self._inbox_bytes = 0
@@ -323,13 +323,13 @@ def _tls(broker: BrokerSettings) -> ssl.SSLContext | None:
 @asynccontextmanager
 async def connect(broker: BrokerSettings, session: Session | None = None) -> AsyncIterator[Link]:
     """A connection to the broker. Raises BrokerError, or DeniedError where retrying is no use."""
-    client = _Client(broker, session, version5=broker.protocol != "3.1.1")
+    client = _Client(broker, session, session.version5 if session else broker.protocol != "3.1.1")
     cleanly = False
     try:
         try:
             await client.open()
         except _HandshakeError:
-            if broker.protocol != "auto":
+            if session or broker.protocol != "auto":
                 raise
             await client.close(cleanly=False)
             client = _Client(broker, session, version5=False)

@@ -115,10 +115,11 @@ class Service:
         while not self._stopping:
             began = self._clock.monotonic()
             try:
-                await self._refuse_twin()
+                async with self._connect(self.settings, None) as probe:
+                    await self._refuse_twin(probe)
                 will = replace(self.status(), problem="the connection to the broker was lost")
                 client_id, topic = f"streamlabel-{self._instance}", topics.status(self._instance)
-                session = Session(client_id, topic, encode(will))
+                session = Session(client_id, topic, encode(will), probe.version5)
                 async with self._connect(self.settings, session) as link:
                     await self._subscribe(link)
                     await self._serve(link)
@@ -130,16 +131,15 @@ class Service:
                 if not self._stopping:
                     await backoff.pause(error)
 
-    async def _refuse_twin(self) -> None:
+    async def _refuse_twin(self, link: Link) -> None:
         """Two services of one name would snatch one session, and each miss half the bars."""
-        async with self._connect(self.settings, None) as link:
-            known = await presence.retained_statuses(link, self._instance)
-            others = {name: status for name, status in known.items() if status.run != self._run}
-            if any(status.online for status in (await presence.heartbeats(link, others)).values()):
-                raise ServiceError(
-                    f"another service is running as {self._instance!r} on "
-                    f"{self.settings.address}: stop it, or give this one another --instance"
-                )
+        known = await presence.retained_statuses(link, self._instance)
+        others = {name: status for name, status in known.items() if status.run != self._run}
+        if any(status.online for status in (await presence.heartbeats(link, others)).values()):
+            raise ServiceError(
+                f"another service is running as {self._instance!r} on "
+                f"{self.settings.address}: stop it, or give this one another --instance"
+            )
 
     async def _subscribe(self, link: Link) -> None:
         ledger, settings = self._ledger, self.settings

@@ -27,6 +27,8 @@ class Session(Struct, frozen=True):
     client_id: str
     will_topic: str
     will: bytes
+    #: As an earlier connection found out. A 3.1.1 broker may hang on a will in MQTT 5's layout.
+    version5: bool
 
 
 class Link(Protocol):
@@ -34,6 +36,8 @@ class Link(Protocol):
 
     #: The broker still had our session.
     resumed: bool
+    #: It speaks MQTT 5, and not 3.1.1.
+    version5: bool
     #: The largest payload to publish.
     packet_bytes: int
 

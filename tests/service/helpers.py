@@ -12,6 +12,7 @@ import aiomqtt
 import pandas as pd
 
 import streamlabel as sl
+from streamlabel.records import WEIGHT_COLUMNS
 from streamlabel.service.runner import running
 from streamlabel.service.settings import ServiceSettings, as_broker
 from tests.brokers import PATIENCE, eventually
@@ -37,7 +38,8 @@ def bar(number, close=100.0, **fields):
 
 
 def expected_labels(bars, config):
-    return by_start(sl.label(bars, config, columns=ALL_COLUMNS))
+    columns = [name for name in ALL_COLUMNS if config.weights or name not in WEIGHT_COLUMNS]
+    return by_start(sl.label(bars, config, columns=columns))
 
 
 def assert_right(labels, expected):

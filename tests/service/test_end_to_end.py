@@ -45,9 +45,8 @@ async def test_plain_clients_need_nothing_of_ours(any_url, tmp_path):
     async with service(any_url, tmp_path), plain(any_url, "labels/#") as client:
         await client.send("bars/BTC%2FUSDT", {"time": 1704067200, "close": 100}, retain=True)
         await client.send("bars/BTC/USDT", {"time": 1704067260000, "close": "97.0"})
-        await eventually(lambda: client.messages)
-    assert client.messages[0].topic.value == "labels/default/BTC%2FUSDT"
-    (label,) = client.items("labels/")
+        await eventually(lambda: client.on("labels/"))
+    (label,) = client.items("labels/default/BTC%2FUSDT")
     assert label.pop("log").startswith("main.")
     assert label == {
         "symbol": "BTC/USDT",
@@ -86,7 +85,7 @@ async def test_several_named_rules_run_on_one_feed(mosquitto, tmp_path):
 
 async def test_real_prices_give_the_known_answer(mosquitto, tmp_path, market_data):
     bars = sl.read_bars(market_data / "aapl_daily.csv")
-    bars = bars[bars["time"] <= "2010-12-29"]
+    bars = bars[bars["time"] < "2010-12-30"]
     async with service(mosquitto.url, tmp_path, sl.Config()):
         await replay(bars, mosquitto.url)
         outcomes = [label.outcome for label in await whole_log(mosquitto.url)]
