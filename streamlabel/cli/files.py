@@ -30,9 +30,14 @@ def add_file_arguments(
         flag or "files", nargs=nargs, metavar="FILE", help=_FILES_HELP, **destination
     )
     names = [name for name in ReadOptions.model_fields if name not in {*without, "columns"}]
-    add_flags(parser, ReadOptions, "reading files", only=names)
-    text = ReadOptions.model_fields["columns"].description
-    parser.add_argument("--map", action="append", metavar="FIELD=COLUMN", help=text)
+    add_flags(parser, ReadOptions, "reading files", only=set(names) - {"dayfirst"})
+    group, fields = parser.add_argument_group(), ReadOptions.model_fields
+    group.add_argument(
+        "--dayfirst", action=argparse.BooleanOptionalAction, help=fields["dayfirst"].description
+    )
+    group.add_argument(
+        "--map", action="append", metavar="FIELD=COLUMN", help=fields["columns"].description
+    )
     parser.set_defaults(file_options=names)
 
 

@@ -18,9 +18,11 @@ from streamlabel.history.ordering import LINES_PER_FILE, ORIGIN
 from streamlabel.history.prices import BAR_FIELDS
 from streamlabel.history.reader import Tally, read_file
 from streamlabel.history.sources import Paths, find_files, name_symbols, open_sources
+from streamlabel.history.spill import sort_on_disk
+from streamlabel.history.threads import map_columns
 from streamlabel.times import format_stamp
 
-CHUNK_ROWS = 1 << 18
+CHUNK_ROWS = 1 << 17
 
 _ORDER = ("symbol", "time", *BAR_FIELDS, "seq", "split", "dividend", "side")
 _NEVER = np.iinfo(np.int64).min
@@ -75,7 +77,7 @@ class History:
         elif len(self._sources) == 1:
             tables = (table.drop_columns(ORIGIN) for table in tables)
         whole = ordering.in_chunks(tables, np.iinfo(np.int64).max)
-        (table,) = self._counted(ordering.sort_table(table, self._keys) for table in whole)
+        (table,) = self._counted(map(self._sorted, whole))
         return self.to_frame(table)
 
     def in_time_order(self) -> Iterator[pd.DataFrame]:
@@ -94,16 +96,16 @@ class History:
         names = [name for name in _ORDER if name in table.column_names]
         names += sorted(set(table.column_names) - {*names, *self.options.features, ORIGIN})
         names += [name for name in self.options.features if name not in names]
-        columns = {name: _to_pandas(table[name]) for name in names[2:]}
-        time = pd.DatetimeIndex(_owned(table["time"]), dtype="datetime64[ns, UTC]", copy=False)
-        symbol = self.symbols.names(table["symbol"].to_numpy())
-        return pd.DataFrame({"symbol": symbol, "time": time, **columns}, copy=False)
+        columns = dict(zip(names, map_columns(_to_pandas, table.select(names)), strict=True))
+        columns["time"] = pd.DatetimeIndex(columns["time"], dtype="datetime64[ns, UTC]", copy=False)
+        columns["symbol"] = self.symbols.names(columns["symbol"])
+        return pd.DataFrame(columns, copy=False)
 
     def place(self, table: pa.Table, row: int | None) -> str:
         """The file and line of a row, as far as they are known."""
         if row is None or ORIGIN not in table.column_names:
             return self._name
-        number, line = divmod(table[ORIGIN][row].as_py(), LINES_PER_FILE)
+        number, line = divmod(int(table[ORIGIN][row].as_py()), LINES_PER_FILE)
         return self._sources[number].place(line)
 
     def summary(self) -> str:
@@ -132,8 +134,15 @@ class History:
     def _keys(self, table: pa.Table) -> tuple[NDArray[Any], NDArray[Any]]:
         return table["time"].to_numpy(), self.symbols.ranks(table["symbol"].to_numpy())
 
+    def _sorted(self, table: pa.Table) -> pa.Table:
+        # Each later look at the keys is then free.
+        for name in ("time", "symbol"):
+            place = table.column_names.index(name)
+            table = table.set_column(place, name, table[name].combine_chunks())
+        return ordering.sort_table(table, self._keys)
+
     def _sort(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        return ordering.sort_on_disk(tables, self._keys, self.chunk_rows)
+        return sort_on_disk(tables, self._keys, self.chunk_rows)
 
     def _read(self) -> Iterator[pa.Table]:
         self._start()
@@ -150,7 +159,7 @@ class History:
     def _as_they_come(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         latest = np.empty(0, np.int64)
         for table in ordering.in_chunks(tables, self.chunk_rows):
-            table = ordering.sort_table(table, self._keys)
+            table = self._sorted(table)
             codes, times = table["symbol"].to_numpy(), table["time"].to_numpy()
             latest = np.append(latest, np.full(max(0, codes.max() + 1 - len(latest)), _NEVER))
             # Bars that share a stamp must meet in one chunk, to be checked for repeats.
@@ -180,9 +189,10 @@ class History:
         """Without repeats, and entered in the summary."""
         for table in tables:
             table = table if self.options.bars else self._without_repeats(table)
-            ends = (*self._span, *pc.min_max(table["time"]).as_py().values())
+            times, codes = table["time"].to_numpy(), table["symbol"].to_numpy()
+            ends = (*self._span, int(times.min()), int(times.max()))
             self._span = min(ends), max(ends)
-            self._seen.update(pc.unique(table["symbol"]).to_pylist())
+            self._seen.update(np.flatnonzero(self.symbols.occurring(codes)).tolist())
             self._bars += len(table)
             if self._shared > 2 and 2 * self._shared_stamps > self._bars - self._shared:
                 raise InputError(
@@ -228,18 +238,13 @@ class History:
                 )
 
 
-def _owned(column: pa.ChunkedArray) -> NDArray[Any]:
-    """An array that the user may write to."""
-    values: NDArray[Any] = column.to_numpy()
-    return values if values.flags.writeable else values.copy()
-
-
 def _to_pandas(column: pa.ChunkedArray) -> Any:
-    if column.type == pa.float64():
-        return _owned(column)
+    """An array that the user may write to."""
+    if column.type == pa.float64() or (pa.types.is_integer(column.type) and not column.null_count):
+        values = column.to_numpy()
+        return values if values.flags.writeable else values.copy()
     # A missing seq must not turn the others into floats.
-    nullable = {pa.int64(): pd.Int64Dtype()} if column.null_count else {}
-    return column.to_pandas(types_mapper=nullable.get).copy()
+    return column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get).copy()
 
 
 def _plural(count: int, things: str) -> str:

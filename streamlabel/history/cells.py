@@ -9,6 +9,9 @@ NULL_SPELLINGS.append("NaN")
 CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₿]|USDT?|EUR|GBP|JPY|CHF|INR|zł|kr)"
 SPACES = " \u00a0\u202f"
 
+#: An epoch that a spreadsheet has given thousands separators.
+GROUPED_EPOCH = rf"\d{{1,3}}(?:[,.{SPACES}]\d{{3}}){{3,6}}"
+
 _WEEKDAY = r"(?:[A-Za-z]{3,9},? )?"
 #: The ways to write a day. `first` and `second` are the day and the month, in either order.
 DAYS = (
@@ -32,7 +35,7 @@ _NUMBER = re.compile(
     rf"\(?[-+\u2212]?{CURRENCY}? ?-?[.,]?\d[\d.,'{SPACES}]*"
     rf"(?:[eE][-+]?\d+)?[KkMmBb%]?{CURRENCY}?\)?"
 )
-_DAY_NUMBER = re.compile(r"-?\d{5,19}(?:[.,]\d+)?|\d\.\d+[eE]\+?\d\d")
+_DAY_NUMBER = re.compile(r"-?\d{5,19}(?:[.,]\d+)?|\d[.,]\d+[eE]\+?\d\d|" + GROUPED_EPOCH)
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d.{0,30}|\d{1,6}")
 _LONGEST = 64
 

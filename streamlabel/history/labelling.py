@@ -13,7 +13,7 @@ from streamlabel.errors import InputError
 from streamlabel.frames import Labeler
 from streamlabel.frames.results import choose_columns
 from streamlabel.history.bars import History, OutOfOrder
-from streamlabel.history.ordering import sort_on_disk
+from streamlabel.history.spill import sort_on_disk
 from streamlabel.records import WEIGHT_COLUMNS, Window
 
 

@@ -1,29 +1,20 @@
-"""Finds the header among a file's first rows, and which column holds what."""
+"""Which column of a table holds what."""
 
 import itertools
 import re
-from dataclasses import dataclass, field
 
-from streamlabel.errors import InputError
 from streamlabel.history import cells
-from streamlabel.history.formats.grid import MAX_COLUMNS, Grid
+from streamlabel.history.formats.grid import Grid
+from streamlabel.history.header import NARROW, Fields, Layout, Row, find_table, rough_rows
 from streamlabel.history.options import ReadOptions
 from streamlabel.history.vendors import (
     ALIASES,
     HABITS,
-    HEADERLESS,
-    HEADERLESS_BARS,
-    LETTERS,
+    QUOTE_CURRENCIES,
     Habits,
     plain,
 )
 
-Row = list[str]
-#: Column positions by field.
-Fields = dict[str, int]
-
-_KNOWN = {alias for aliases in ALIASES.values() for alias in aliases}
-_CLOSES = {*ALIASES["close"], *ALIASES["adj_close"]}
 _BAR_WORD = r"adj[ _.]?close|adjusted|open|high|low|close|volume"
 _JOINED = [
     re.compile(pattern, re.IGNORECASE)
@@ -34,159 +25,21 @@ _JOINED = [
         rf"(?P<symbol>.+?)[ _.](?P<field>{_BAR_WORD})",
     )
 ]
-_NARROW = 12
-
-
-@dataclass
-class Layout:
-    names: Row
-    #: Rows above the data.
-    skip: int
-    #: The first rows of data, each as wide as `names`.
-    sample: list[Row]
-    time: int = 0
-    clock: int | None = None
-    #: The columns of each symbol that the header names or, under None, of the whole table.
-    groups: dict[str | None, Fields] = field(default_factory=dict)
-    features: Fields = field(default_factory=dict)
-    habits: Habits = field(default_factory=Habits)
-
-    def values(self, place: int) -> Row:
-        return [row[place] for row in self.sample if not cells.is_null(row[place])]
-
-    def refusal(self, cause: str) -> InputError:
-        shown = ", ".join(repr(name[:40]) for name in self.names[:30])
-        return InputError(
-            f"{cause}. Its columns are {shown}{', ...' if len(self.names) > 30 else ''}. "
-            "Say which is which, by name or number: --map time=COLUMN,close=COLUMN "
-            "(columns={...} in Python)"
-        )
 
 
 def find_layout(grid: Grid, options: ReadOptions) -> Layout | None:
     """None if the file has no rows of data."""
-    rows = grid.head
-    if max(map(len, rows), default=0) > MAX_COLUMNS:
-        raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
-    header = 0 if grid.named else _find_header(rows, options)
-    below = 0 if header is None else header + 1
-    symbols = None if header is None or grid.named else _symbol_row(rows, header)
-    starts = (
-        number
-        for number in range(max(below, (symbols or 0) + 1 if symbols else 0), len(rows))
-        if grid.named or _starts_data(rows[number], headed=header is not None)
-    )
-    if (skip := next(starts, None)) is None:
-        if header is None and any(map(any, rows)):
-            first = " ".join(next(filter(any, rows)))[:60]
-            raise InputError(f"it holds no table of times and prices; it begins {first!r}")
+    if (layout := find_table(grid, options)) is None:
         return None
-    names = [str(n + 1) for n in range(len(rows[skip]))] if header is None else rows[header]
-    padded = [(row + [""] * len(names))[: len(names)] for row in rows[skip:] if any(row)]
-    layout = Layout(names, skip, padded if grid.named else list(filter(cells.is_data, padded)))
-    layout.sample = layout.sample or padded
-    meanings = _guess_names(layout, options) if header is None else _spell_out(names)
+    meanings = layout.meanings
     layout.habits = next((HABITS[name] for name in meanings if name in HABITS), Habits())
     mapped = {key: _locate(layout, name) for key, name in options.columns.items()}
     _find_time(layout, meanings, mapped)
-    _find_prices(layout, meanings, mapped, None if symbols is None else rows[symbols])
+    _find_prices(layout, meanings, mapped, layout.symbols)
     for name in options.features:
         if not any(name in fields for fields in layout.groups.values()):
             layout.features[name] = _locate(layout, name)
     return layout
-
-
-def _starts_data(row: Row, headed: bool) -> bool:
-    if headed:
-        return any(cells.is_number(cell) or cells.is_stamp(cell) for cell in row)
-    return cells.is_data(row)
-
-
-def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
-    known = _KNOWN | {plain(name) for name in options.columns.values() if not name.isdigit()}
-    first = next(
-        (n for n, row in enumerate(rows) if cells.is_data(row) and plain(row[0]) not in known),
-        len(rows),
-    )
-    width = len(rows[first]) if first < len(rows) else 0
-
-    def merit(number: int) -> tuple[bool, int, int]:
-        row = rows[number]
-        fits = 2 * sum(map(bool, row)) >= sum(map(bool, rows[first])) if width else True
-        return fits, len(known.intersection(_spell_out(row))), number
-
-    titles = [
-        number
-        for number, row in enumerate(rows[:first])
-        if len(row) > 1 and any(row[1:]) and not any(map(cells.stamp_pattern, row))
-    ]
-    best = max(titles, key=merit, default=None)
-    return best if best is not None and (merit(best)[1] or len(rows[best]) == width) else None
-
-
-def _symbol_row(rows: list[Row], header: int) -> int | None:
-    """The row beside the header that names each column's symbol, as yfinance writes it."""
-    names = list(map(plain, rows[header]))
-    closes = [place for place, name in enumerate(names) if name in _CLOSES]
-    repeated = len(closes) > len({names[place] for place in closes})
-    for number in (header + 1, header - 1):
-        row = rows[number] if 0 <= number < len(rows) else []
-        if not closes or len(row) != len(names) or not all(row[place] for place in closes):
-            continue
-        # A row of units has something else under the volume than under the prices.
-        uniform = number > header and not row[0] and "volume" in names and len(set(row[1:])) == 1
-        if plain(row[0]) in ("ticker", "symbol", "symbols") or (
-            (repeated or uniform) and not cells.is_data(row)
-        ):
-            return number
-    return None
-
-
-def _spell_out(names: Row) -> Row:
-    if len(names) <= _NARROW and {"o", "h", "l", "c"} <= {name.lower() for name in names}:
-        exact = "t" in names
-        return [LETTERS.get(name if exact else name.lower(), plain(name)) for name in names]
-    return list(map(plain, names))
-
-
-def _guess_names(layout: Layout, options: ReadOptions) -> Row:
-    """Names for the columns of a file without a header."""
-    row = layout.sample[0]
-    start = next(place for place, cell in enumerate(row) if cells.is_stamp(cell) or cell.isdigit())
-    names = [*["symbol", *[""] * start][:start], "date"]
-    following = layout.values(start + 1) if start + 1 < len(row) else []
-    # 093000 is a time of day only if the four prices follow it.
-    compact = _are_ohlc(layout, *range(start + 2, start + 6))
-    clock = r"\d\d?:\d\d.*" + (r"|[0-2]\d[0-5]\d([0-5]\d)?" if compact else "")
-    if following and all(re.fullmatch(clock, cell) for cell in following):
-        names.append("time")
-    if options.columns.keys() & {"close", "price"}:
-        return (names + [""] * len(row))[: len(row)]
-    kinds = "".join(
-        "b" if cell.lower() in ("true", "false") else "n" for cell in row[len(names) :] if cell
-    )
-    rest = HEADERLESS.get(kinds, HEADERLESS_BARS).split()
-    if "open" in rest and not _are_ohlc(layout, *range(len(names), len(names) + 4)):
-        raise layout.refusal("it has no header, and its numbers are not open, high, low and close")
-    return ((rest if "time" in rest else names + rest) + [""] * len(row))[: len(row)]
-
-
-def _rough_rows(layout: Layout, places: tuple[int, ...]) -> list[list[float]]:
-    """Sampled numbers, good enough to compare with each other."""
-    rows = []
-    for row in layout.sample:
-        try:
-            texts = (re.sub(r"[^-\d.,]", "", row[place]) for place in places)
-            rows.append([float(re.sub(r"[.,](?=.*[.,])", "", t).replace(",", ".")) for t in texts])
-        except (ValueError, IndexError):
-            continue
-    return rows
-
-
-def _are_ohlc(layout: Layout, *places: int) -> bool:
-    rows = _rough_rows(layout, places)
-    fitting = sum(low <= min(o, c) and max(o, c) <= high for o, high, low, c in rows)
-    return fitting >= 0.8 * len(rows) > 0
 
 
 def _locate(layout: Layout, name: str) -> int:
@@ -242,9 +95,10 @@ def _match_fields(meanings: dict[int, str]) -> Fields:
         and (found := next(filter(places.__contains__, aliases), ""))
     }
     # CryptoDataDownload names the currency: "Volume BTC", then "Volume USDT".
-    volumes = [place for place, name in meanings.items() if re.fullmatch("volume[a-z]{3,6}", name)]
+    volumes = [name for name in reversed(places) if re.fullmatch("volume[a-z]{3,6}", name)]
     if volumes:
-        fields.setdefault("volume", volumes[0])
+        base = min(volumes, key=lambda name: QUOTE_CURRENCIES.get(name[6:], 0))
+        fields.setdefault("volume", places[base])
     # Yahoo's "Dividends" are not in its close only when there is an adjusted close beside it.
     if "dividends" in places and "adj_close" in fields:
         fields.setdefault("dividend", places["dividends"])
@@ -294,17 +148,19 @@ def _split_name(name: str) -> tuple[str, str] | None:
 def _wide_closes(layout: Layout, places: list[int], fields: Fields) -> dict[str | None, Fields]:
     """A column of closes for each symbol, unless they could be the parts of one bar."""
     places = [p for p in places if not re.fullmatch(r"|Unnamed: \d+|__\w+__", layout.names[p])]
+    places = [p for p in places if not (v := layout.values(p)) or any(map(cells.is_number, v))]
     names = [layout.names[place] for place in places]
+    stamps = {(row[layout.time], row[layout.clock or layout.time]) for row in layout.sample}
     # LOW and OPEN are tickers too, but only among many.
     bar_words = [p for p in fields.values() if len(places) < 4 or not layout.names[p].isupper()]
     if (
         not places
         or bar_words
-        or len(fields) > 1 + len(places) // _NARROW
+        or len(fields) > 1 + len(places) // NARROW
         or len(set(names)) < len(names)
         or {"volume", "bid", "ask", "bidprice", "askprice"} & set(map(plain, names))
-        or not all(cells.is_number(cell) for place in places for cell in layout.values(place)[:3])
-        or (len(places) <= _NARROW and _hide_a_bar(layout, places))
+        or 2 * len(stamps) <= len(layout.sample)
+        or (len(places) <= NARROW and _hide_a_bar(layout, places))
     ):
         raise layout.refusal("it has no close column")
     if len(places) == 1 and plain(names[0]) in ("value", "0"):
@@ -315,7 +171,7 @@ def _wide_closes(layout: Layout, places: list[int], fields: Fields) -> dict[str 
 def _hide_a_bar(layout: Layout, places: list[int]) -> bool:
     """Whether four columns stay close together, with the same one on top and the same below."""
     for four in itertools.combinations(places[:8], 4):
-        rows = _rough_rows(layout, four)
+        rows = rough_rows(layout, four)
         if (
             rows
             and 2 * sum(max(row) - min(row) <= 0.15 * abs(max(row)) for row in rows) > len(rows)

@@ -1,12 +1,14 @@
 """What a file's columns mean: bars or trades, adjusted or raw."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamlabel.errors import InputError
-from streamlabel.history.layout import Fields, Layout
+from streamlabel.history.header import Fields, Layout
 from streamlabel.history.options import BarSpec, ReadOptions
 from streamlabel.history.ordering import ORIGIN
 from streamlabel.history.sources import LineError
@@ -57,20 +59,24 @@ def _is_blank(layout: Layout, fields: Fields) -> bool:
     return bool(layout.values(fields["close"])) and not layout.values(fields["adj_close"])
 
 
-def _steps(symbols: NDArray[np.int32], stamps: NDArray[np.int64]) -> NDArray[np.int64]:
+def _steps(symbols: NDArray[Any], stamps: NDArray[np.int64]) -> NDArray[np.int64]:
     """The time from each of the first rows to the next of its symbol."""
-    order = np.argsort(symbols[:_SAMPLE], kind="stable")
-    return np.diff(stamps[order])[np.diff(symbols[order]) == 0]
+    for count in (_SAMPLE, len(stamps)):
+        order = np.argsort(symbols[:count], kind="stable")
+        steps: NDArray[np.int64] = np.diff(stamps[order])[np.diff(symbols[order]) == 0]
+        if steps.any():
+            break
+    return steps
 
 
-def runs_backward(symbols: NDArray[np.int32], stamps: NDArray[np.int64]) -> bool:
+def runs_backward(symbols: NDArray[Any], stamps: NDArray[np.int64]) -> bool:
     return bool(np.sign(_steps(symbols, stamps)).sum() < 0)
 
 
 def check_kind(
     layout: Layout,
     fields: Fields,
-    symbols: NDArray[np.int32],
+    symbols: NDArray[Any],
     stamps: NDArray[np.int64],
     options: ReadOptions,
 ) -> None:

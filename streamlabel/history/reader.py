@@ -15,7 +15,8 @@ from streamlabel.errors import InputError
 from streamlabel.history import cells, prices
 from streamlabel.history.formats import open_grid
 from streamlabel.history.formats.grid import Batch, Grid, Request
-from streamlabel.history.layout import Layout, find_layout
+from streamlabel.history.header import Layout
+from streamlabel.history.layout import find_layout
 from streamlabel.history.numbers import as_trimmed_text, find_decimal_mark, parse_numbers
 from streamlabel.history.options import ReadOptions
 from streamlabel.history.ordering import ORIGIN, Symbols, concatenate
@@ -143,7 +144,7 @@ class _Reader:
             kept = {place: column.filter(timed) for place, column in batch.columns.items()}
             rest = Batch(kept, batch.lines[timed], batch.done)
             return self._convert(rest) if timed.any() else None
-        values = {p: self._checked(batch, p, *pair) for p, pair in numbers.items()}
+        values = self._checked_numbers(batch, numbers)
         first = next(iter(self._groups.items()))
         codes = self._codes(batch, *first)
         if self._backward is None:
@@ -159,7 +160,7 @@ class _Reader:
                 raise self._fault(batch, layout.time, stamps.argmin(), cause)
         shared = {"time": pa.array(stamps), ORIGIN: pa.array(batch.lines)}
         shared |= {name: self._feature(batch, place) for name, place in layout.features.items()}
-        tables = []
+        tables: list[pa.Table] = []
         for name, fields in self._groups.items():
             columns = {
                 key: values[place] if key in prices.NUMBERS else self._signal(batch, key, place)
@@ -184,7 +185,7 @@ class _Reader:
             return prices.finish_trades(table, self._layout, self._options)
         return prices.finish_bars(table, self._layout)
 
-    def _fault(self, batch: Batch, place: int, row: int, cause: str) -> LineError:
+    def _fault(self, batch: Batch, place: int, row: int | np.integer, cause: str) -> LineError:
         cell = str(batch.columns[place][int(row)].as_py())
         name = self._layout.names[place] or place + 1
         return LineError(int(batch.lines[row]), f"{cell!r:.50} in column {name!r:.50} {cause}")
@@ -210,6 +211,20 @@ class _Reader:
                     cause = f"with {clock!r:.30} {cause}"
                 raise self._fault(batch, time, row, cause)
         self._tally.skipped["rows without a price"] += int(untimed.sum())
+
+    def _checked_numbers(
+        self, batch: Batch, numbers: dict[int, tuple[pa.ChunkedArray, pa.ChunkedArray | None]]
+    ) -> dict[int, pa.ChunkedArray]:
+        checked = {}
+        for fields in self._groups.values():
+            close = fields["close"]
+            for place in filter(numbers.__contains__, fields.values()):
+                values, bad = numbers[place]
+                if bad is not None and place != close:
+                    # A row without a close, such as "0.24 Dividend", is no bar.
+                    bad = pc.and_(bad, numbers[close][0].is_valid())
+                checked[place] = self._checked(batch, place, values, bad)
+        return checked
 
     def _checked(
         self, batch: Batch, place: int, values: pa.ChunkedArray, bad: pa.ChunkedArray | None

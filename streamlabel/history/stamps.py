@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from streamlabel.errors import InputError
 from streamlabel.history import cells
-from streamlabel.history.layout import Layout
+from streamlabel.history.header import Layout
 from streamlabel.history.numbers import as_trimmed_text, is_numeric
 from streamlabel.history.options import ReadOptions
 from streamlabel.history.zones import NO_STAMP, Ints, Stamps, apply_zones
@@ -48,7 +48,9 @@ class StampFormat:
             self.objection = f"does not follow the format {self._strptime!r}"
         if self._strptime or not sample:
             return
-        if cells.is_number(self.example) and not re.search(r"[.,].*[.,]| ", self.example):
+        if re.fullmatch(cells.GROUPED_EPOCH, self.example):
+            self._judge_numbers([re.sub(r"\D", "", cell) for cell in sample])
+        elif cells.is_number(self.example) and not re.search(r"[.,].*[.,]| ", self.example):
             self._judge_numbers(sample)
         elif self._pattern is None:
             raise InputError(
@@ -75,6 +77,10 @@ class StampFormat:
             )
         if not self._spreadsheet:
             self.objection = "fits no unit: it is not a plausible epoch in s, ms, us or ns"
+        if all(re.fullmatch(r"\d\.\d{1,5}E\+\d\d", cell) for cell in sample):
+            raise InputError(
+                f"a spreadsheet has rounded its epochs, such as {self.example}: download it again"
+            )
         if self.example.lstrip("-").isdigit():
             self.type = pa.int64()
 
@@ -240,10 +246,15 @@ def _months(parts: Any) -> Ints:
 
 def _split_decimals(text: pa.ChunkedArray) -> tuple[Ints, Ints]:
     """The whole part and the billionths of each number, which a double could not hold."""
-    scientific = pc.match_substring_regex(text, r"^\d\.\d{8,20}[eE]\+?(0?\d|1[0-8])$")
+    scientific = pc.match_substring_regex(text, r"^\d([.,]\d{1,20})?[eE]\+?(0?\d|1[0-8])$")
     if pc.any(scientific).as_py():
-        doubles = pc.if_else(scientific, text, None).cast(pa.float64())
+        doubles = pc.replace_substring(pc.if_else(scientific, text, None), ",", ".").cast(
+            pa.float64()
+        )
         text = pc.coalesce(doubles.cast(pa.decimal128(28, 6)).cast(pa.string()), text)
+    grouped = pc.match_substring_regex(text, f"^{cells.GROUPED_EPOCH}$")
+    if pc.any(grouped).as_py():
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, r"\D", ""), text)
     pattern = r"^(?P<whole>-?(?:[1-8]\d{18}|\d{1,18}))(?:[.,](?P<part>\d{0,9})\d*)?$"
     parts = pc.extract_regex(text, pattern)
     whole = _filled(pc.struct_field(parts, "whole"))

@@ -31,7 +31,6 @@ _STATE = np.dtype(
 _BAR = np.dtype(
     [(name, "<i8") for name in ("symbol", "time", "seq")] + [(name, "<f8") for name in _PRICES]
 )
-_TRADE = np.dtype([("symbol", "i4"), ("time", "i8"), ("price", "f8"), ("size", "f8")], align=True)
 _HEADER = struct.Struct("<4sIId")
 _OLDER, _NO_TIME, _BAD_PRICE, _BAD_SIZE = range(1, 5)
 _CAUSES = {
@@ -109,7 +108,7 @@ def _build(
 
 def _fixed(values: Any, dtype: type) -> Any:
     """Contiguous and read-only, so that one compiled version serves every caller."""
-    view = np.ascontiguousarray(values, dtype).view()
+    view: Any = np.ascontiguousarray(values, dtype).view()
     view.flags.writeable = False
     return view
 
@@ -123,8 +122,10 @@ class BarBuilder:
         self._slots: dict[str, int] = {}
         self._free: list[int] = []
         self._states = np.zeros(0, _STATE)
-        self._trade = [np.zeros(1, _TRADE[field]) for field in range(4)]
-        self._one = [_fixed(column, column.dtype.type) for column in self._trade]
+        # One trade as columns, and the kernel's view of them.
+        self._trade = [np.zeros(1, dtype) for dtype in (np.int32, np.int64, np.float64, np.float64)]
+        symbols, times, prices, sizes = (_fixed(one, one.dtype.type) for one in self._trade)
+        self._one = symbols, times, prices, sizes
         self._bar = np.zeros(1, _BAR)
 
     @property
@@ -157,7 +158,7 @@ class BarBuilder:
         symbols, times, prices, sizes = self._trade
         try:
             times[0] = time if type(time) is int else to_nanoseconds(time)
-            prices[0], sizes[0] = price, size
+            prices[0], sizes[0] = price, np.nan if size is None else size
             mark = None if trade_id is None else np.int64(trade_id)
         except (TypeError, ValueError, OverflowError) as error:
             raise BarError(f"a trade of {symbol!r:.80} is refused: {error}") from None
@@ -187,7 +188,7 @@ class BarBuilder:
         """
         columns = _fixed(times, np.int64), _fixed(prices, np.float64), _fixed(sizes, np.float64)
         codes = _fixed(codes if len(names) != 1 else [0], np.int32)
-        if any(len(column) != len(times) for column in (*columns, *[codes][: len(names) != 1])):
+        if len(set(map(len, columns if len(names) == 1 else (codes, *columns)))) > 1:
             raise BarError("the columns of the trades differ in length")
         if len(codes) and not 0 <= codes.min() <= codes.max() < len(names):
             raise BarError("a trade has no symbol")
@@ -211,7 +212,7 @@ class BarBuilder:
 
     def snapshot_symbol(self, symbol: str) -> bytes:
         """Magic `SLTB`, the format, the kind and size of bar, the state, and a CRC-32 of it all."""
-        state = self._states[self._slots[symbol]].tobytes()
+        state: bytes = self._states[self._slots[symbol]].tobytes()
         body = _HEADER.pack(b"SLTB", FORMAT, *self._rule) + state
         return body + zlib.crc32(body).to_bytes(4, "little")
 

@@ -1,5 +1,8 @@
 """`build_bars`: a DataFrame of trades to a DataFrame of bars."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -37,6 +40,7 @@ def build_bars(trades: pd.DataFrame, spec: str, *, symbol: str | None = None) ->
         sizes = np.full(len(trades), np.nan) if size is None else trades[size].to_numpy(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"price and size must hold numbers: {error!s:.100}") from None
+    restore: Callable[[Any], Any]
     if builder.spec.kind == "time":
         times, restore = table.clock.to_nanoseconds(table.time), table.clock.from_nanoseconds
     else:
@@ -54,5 +58,5 @@ def build_bars(trades: pd.DataFrame, spec: str, *, symbol: str | None = None) ->
     except BarError as error:
         row = error.row if rows is None else int(rows[error.row])
         raise BarError(f"row {row}: {error}") from None
-    symbols = pd.Categorical.from_codes(bars["symbol"], table.symbols, validate=False)
+    symbols = pd.Categorical.from_codes(bars["symbol"], pd.Index(table.symbols))
     return pd.DataFrame(bars | {"symbol": symbols, "time": restore(bars["time"])}, copy=False)

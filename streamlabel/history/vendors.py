@@ -121,6 +121,9 @@ ZONE_HOURS = {
     "PDT": -7,
 }
 
+#: Of two currencies, the higher is the one that a price is in.
+QUOTE_CURRENCIES = {"eth": 1, "btc": 2, "eur": 3, "gbp": 3, "usdc": 4, "usdt": 5, "usd": 6}
+
 SIDES = {"buy": "1", "long": "1", "sell": "-1", "short": "-1", "flat": "0"}
 
 _DECORATION = re.compile(r"^\d\w?\. |\([^()]*\)|\[[^\[\]]*\]|[\W_]")

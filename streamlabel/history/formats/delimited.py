@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,7 @@ from streamlabel.history.formats.text import (
     Text,
 )
 from streamlabel.history.sources import LineError
+from streamlabel.history.threads import map_ahead
 
 _DELIMITERS = "\t;|, "
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -33,7 +34,7 @@ _LINE_END = re.compile(rb"\r\n|\r|\n")
 class Delimited(Grid):
     def __init__(self, text: Text) -> None:
         self._text = text
-        lines: list[bytes] = []
+        lines: list[bytearray] = []
         for block, _ in text.blocks(HEAD_BYTES):
             lines += block.splitlines()
             if len(lines) >= HEAD_ROWS or sum(map(len, lines)) > 4 * MAX_LINE_BYTES:
@@ -54,42 +55,56 @@ class Delimited(Grid):
         return [cell.strip() for cell in row]
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        line, rest = 1, b""
-        for block, done in self._text.blocks(BLOCK_BYTES):
-            if line <= request.skip:
-                above = list(itertools.islice(_LINE_END.finditer(block), request.skip + 1 - line))
-                block, line = block[above[-1].end() :] if above else b"", line + len(above)
-            block, rest = rest + block, b""
-            quoted = b'"' in block
-            if quoted and done < 1 and block.count(b'"') % 2 and len(block) <= 2 * BLOCK_BYTES:
-                rest = block  # it ends within a quoted cell
-            elif block:
-                line += yield from self._parse(block, line, request, done, quoted)
-        if rest:
-            yield from self._parse(rest, line, request, 1.0, True)
+        line = request.skip + 1
+        parsed = map_ahead(
+            lambda item: (*item, self._parse(item[0], request)), self._blocks(request.skip)
+        )
+        for block, done, table in parsed:
+            if table is None:
+                yield from batch_rows(self._uneven_rows(block, line, request), request, done)
+                line += len(block.splitlines())
+            else:
+                columns = dict(zip(request.types, table.columns, strict=True))
+                yield Batch(columns, np.arange(line, line + len(table)), done)
+                line += len(table)
 
-    def _parse(
-        self, block: bytes, line: int, request: Request, done: float, quoted: bool
-    ) -> Generator[Batch, None, int]:
-        """Try the fastest way first. Returns the number of lines."""
+    def _blocks(self, skip: int) -> Iterator[tuple[bytearray, float]]:
+        """The text below the header, never cut within a quoted cell."""
+        rest = None
+        for block, done in self._text.blocks(BLOCK_BYTES):
+            if above := [end.end() for end in itertools.islice(_LINE_END.finditer(block), skip)]:
+                del block[: above[-1]]
+                skip -= len(above)
+            block, rest = rest + block if rest else block, None
+            if b'"' in block and block.count(b'"') % 2 and len(block) <= 2 * BLOCK_BYTES:
+                rest = block
+            elif block:
+                yield block, done
+        if rest:
+            yield rest, 1.0
+
+    def _parse(self, block: bytearray, request: Request) -> pa.Table | None:
+        """As the likely types or else as text. None unless each line is one row of full width."""
+        quoted = b'"' in block
         for types in (request.types, dict.fromkeys(request.types, pa.string())):
             try:
                 table = self._read_even_rows(block, request._replace(types=types), quoted)
             except pa.ArrowInvalid:
                 continue
-            if quoted and len(table) != block.count(b"\n") + (not block.endswith(b"\n")):
-                break  # a stray quote may have swallowed lines
-            columns = dict(zip(types, table.columns, strict=True))
-            yield Batch(columns, np.arange(line, line + len(table)), done)
-            return len(table)
-        yield from batch_rows(self._uneven_rows(block, line, request), request, lambda: done)
-        return len(block.splitlines())
+            # A stray quote may have swallowed lines.
+            whole = not quoted or len(table) == block.count(b"\n") + (not block.endswith(b"\n"))
+            return table if whole else None
+        return None
 
-    def _read_even_rows(self, block: bytes, request: Request, quoted: bool) -> pa.Table:
+    def _read_even_rows(self, block: bytearray, request: Request, quoted: bool) -> pa.Table:
         types = {str(place): kind for place, kind in request.types.items()}
         return pyarrow.csv.read_csv(
             pa.BufferReader(block),
-            pyarrow.csv.ReadOptions(column_names=list(map(str, range(request.width)))),
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(request.width))),
+                use_threads=False,
+                block_size=len(block) + 1,
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=self._delimiter,
                 quote_char='"' if quoted else False,
@@ -104,7 +119,7 @@ class Delimited(Grid):
         )
 
     def _uneven_rows(
-        self, block: bytes, first: int, request: Request
+        self, block: bytearray, first: int, request: Request
     ) -> Iterator[tuple[int, list[str]]]:
         try:
             text = io.StringIO(block.decode(), newline="")

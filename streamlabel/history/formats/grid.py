@@ -3,7 +3,7 @@
 import io
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, time
 from typing import IO, Any, NamedTuple
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from streamlabel.errors import InputError
 
-BATCH_CELLS = 2_000_000
+BATCH_CELLS = 1_000_000
 MAX_COLUMNS = 100_000
 MAX_IN_MEMORY_BYTES = 1 << 30
 #: The header must be among these, with enough data below it to judge the columns.
@@ -60,17 +60,17 @@ def as_text(value: Any) -> str:
 
 
 def batch_rows(
-    rows: Iterable[tuple[int, list[str]]], request: Request, done: Callable[[], float]
+    rows: Iterable[tuple[int, list[str]]], request: Request, done: float
 ) -> Iterator[Batch]:
     rows = iter(rows)
-    while part := list(itertools.islice(rows, max(1, BATCH_CELLS // 4 // request.width))):
+    while part := list(itertools.islice(rows, max(1, BATCH_CELLS // 2 // request.width))):
         columns = {
             place: pa.chunked_array(
                 [[row[place] if place < len(row) else "" for _, row in part]], pa.string()
             )
             for place in request.types
         }
-        yield Batch(columns, np.array([line for line, _ in part]), done())
+        yield Batch(columns, np.array([line for line, _ in part]), done)
 
 
 def in_memory(stream: IO[bytes]) -> IO[bytes]:

@@ -34,9 +34,9 @@ class JsonLines(Grid):
 
     def _records(self) -> Iterator[tuple[list[dict[str, Any]], list[int], float]]:
         decode, number = msgspec.json.Decoder(dict[str, Any]).decode, 0
-        for block, done in self._text.blocks(BLOCK_BYTES // 4):
+        for block, done in self._text.blocks(BLOCK_BYTES):
             records, lines = [], []
-            for line in block.splitlines():
+            for line in bytes(block).splitlines():
                 number += 1
                 if line.strip():
                     record = _decode_object(decode, line, number)

@@ -61,7 +61,7 @@ class Workbook(Grid):
 
     def batches(self, request: Request) -> Iterator[Batch]:
         rows = itertools.islice(enumerate(self._rows(self._sheet), 1), request.skip, None)
-        return batch_rows(rows, request, lambda: 0.0)
+        return batch_rows(rows, request, 0.0)
 
 
 @contextmanager
