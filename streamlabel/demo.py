@@ -52,16 +52,15 @@ async def stream(
     """Send the bars through, and return once the subscriber has had every label."""
     with TemporaryDirectory(prefix="streamlabel-demo-") as folder:
         async with embedded_broker() as url:
-            settings = ServiceSettings(broker=url, state=Path(folder, "state.db"))
+            settings = ServiceSettings(broker=url, protocol="3.1.1", state=Path(folder, "state.db"))
             async with running(settings, configs) as service:
                 on_ready(url)
-                progress = await _replay_and_listen(bars, url, service, on_label, speed)
+                progress = await _replay_and_listen(bars, service, on_label, speed)
                 return Result(progress, service.status().open_windows)
 
 
 async def _replay_and_listen(
     bars: pd.DataFrame,
-    url: str,
     service: Service,
     on_label: Callable[[LoggedLabel], object],
     speed: float | None,
@@ -70,14 +69,14 @@ async def _replay_and_listen(
 
     async def listen() -> None:
         nonlocal received
-        async with aclosing(subscribe(url, offset=0)) as labels:
+        async with aclosing(subscribe(service.settings, offset=0)) as labels:
             async for label in labels:
                 on_label(label)
                 received = label.offset + 1
                 arrival.set()
 
     async def send() -> Progress:
-        progress = await replay(bars, url, speed=speed)
+        progress = await replay(bars, service.settings, speed=speed)
         while received < service.status().labels.end:
             arrival.clear()
             await arrival.wait()

@@ -140,7 +140,7 @@ function drawPrices() {
     hoverdistance: -1,
     shapes: parts.shapes,
     annotations: [...parts.annotations, stripName],
-    xaxis: { ...timeAxis(symbol, left, right, plotWidth()), fixedrange: false, anchor: "y2", showline: false, unifiedhovertitle: { text: " " } },
+    xaxis: { ...timeAxis(symbol, left, right, plotWidth()), fixedrange: false, anchor: "y2", showline: false },
     yaxis: { ...scale.axis, domain: [0.07, 1] },
     yaxis2: { domain: [0, 0.045], range: [0, 1], visible: false, fixedrange: true },
   });

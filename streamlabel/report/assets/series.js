@@ -63,7 +63,9 @@ function priceAxis(values, margin) {
   const room = margin * (place(high) - place(low) || Math.abs(high) / 100 || 1);
   const range = [place(low) - room, place(high) + room];
   const ticks = logarithmic ? { dtick: high / low > 200 ? 1 : "D2", minorloglabels: "complete" } : {};
-  return { place, axis: { type: logarithmic ? "log" : "linear", range, tickformat: ",~r", ...ticks } };
+  const largest = Math.max(-low, high);
+  const tickformat = largest < 1e-3 || largest >= 1e6 ? ".5~e" : ",~r"; // to fit the margin
+  return { place, axis: { type: logarithmic ? "log" : "linear", range, tickformat, ...ticks } };
 }
 
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
