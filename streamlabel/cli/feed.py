@@ -5,7 +5,7 @@ import logging
 import signal
 import sys
 from collections.abc import Coroutine
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -92,8 +92,11 @@ async def _until_terminated(work: Coroutine[Any, Any, None]) -> None:
     task = asyncio.create_task(work)
     if sys.platform != "win32":
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-    with suppress(asyncio.CancelledError):
+    try:
         await task
+    except asyncio.CancelledError:
+        if (main := asyncio.current_task()) and main.cancelling():
+            raise  # Ctrl-C, which has an exit code of its own.
 
 
 async def _print_labels(feed: "Feed", config: Config) -> None:

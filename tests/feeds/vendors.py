@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections import deque
+from contextlib import suppress
 from email.utils import formatdate
 
 import msgpack
@@ -106,7 +107,8 @@ class Vendor:
         sockets = set(self.subscribers.values())
         wanted = self._pongs + len(sockets)
         for socket in sockets:
-            await socket.ping()
+            with suppress(ConnectionError):
+                await socket.ping()
         async with asyncio.timeout(60):
             while self._pongs < wanted and self.subscribers:
                 await asyncio.sleep(0)
