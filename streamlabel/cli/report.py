@@ -68,6 +68,9 @@ def _study_files(args: argparse.Namespace) -> "Study":
         summary = history.summary()
     print(summary, file=sys.stderr)
     study = study_bars(only_symbols(bars, split_names(args.only)), config)
+    # The page is made to be passed on, so it does not name the user's folders.
+    for path in history.files:
+        summary = summary.replace(str(path), Path(path).name)
     study.notes.append(f"R{summary[1:]}.")
     return study
 

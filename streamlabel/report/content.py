@@ -45,6 +45,7 @@ def page_content(study: Study, title: str, focus: int | None) -> tuple[dict[str,
             **describe(prices, study.labels_in(rows)),
             **unlabelled(prices, own),
             "bars": len(time),
+            "ranges": prices.has_ranges(rows),
             "leading": int(leading[codes].sum()),
             "span": page_times(prices, np.array([time.min(), time.max()])).tolist(),
             "grid": grid and grid.counts[codes].sum(axis=0).tolist(),
@@ -59,7 +60,7 @@ def page_content(study: Study, title: str, focus: int | None) -> tuple[dict[str,
         starts, kept = thinning.thin(prices, rows, labels, most, centre)
         candles.append(_candles(study, rows, starts))
         boxes.append(_boxes(study, rows, {name: v[kept] for name, v in labels.items()}))
-        chart = {"candles": len(starts), "boxes": len(kept), "ranges": prices.has_ranges(rows)}
+        chart = {"candles": len(starts), "boxes": len(kept)}
         figures = scope(np.array([code]), rows, windows[name])
         symbols.append({"name": name, "focus": at, **chart, **figures})
     whole = slice(0, len(prices.time))

@@ -57,14 +57,15 @@ def window(
 
     ax = canvas.axes(ax)
     x = np.arange(shown.start, shown.stop) - first
-    if prices.has_ranges(shown) and study.config.touch != "close" and len(x) <= _MOST_CANDLES:
+    ranged = prices.has_ranges(shown) and study.config.touch != "close"
+    if ranged and len(x) <= _MOST_CANDLES:
         canvas.candles(ax, x, prices, shown)
     else:
         canvas.path(ax, x, prices, shown)
     _draw_box(ax, box, horizon, right=min(horizon or held, reach + room))
     when = canvas.stamp_text(prices.local(prices.time[shown]), first - shown.start)
     outcome = f"{OUTCOMES[box['outcome']]} after {held:,} bar{'s' * (held != 1)}"
-    remark = " (gapped)" if box["gapped"] else " (ambiguous)" if box["ambiguous"] else ""
+    remark = " (gapped)" if ranged and box["gapped"] else " (ambiguous)" if box["ambiguous"] else ""
     ax.locator_params(axis="x", integer=True)
     ax.set_xlabel("bars from entry")
     return canvas.finish(ax, f"{name}, {when}: {outcome}{remark}", _price_name(study))

@@ -24,6 +24,14 @@ def assert_shows(report, label, bar, horizon=10):
     assert touch["y"] == pytest.approx([label.entry, label.exit])
 
 
+def drag(report, first, last):
+    mouse, start, end = report.page.mouse, report.point_at(first), report.point_at(last)
+    mouse.move(*start)
+    mouse.down()
+    mouse.move(*end, steps=4)
+    mouse.up()
+
+
 def test_zoom_and_pick_on_aapl(open_report, market_data):
     bars = pd.read_csv(market_data / "aapl_daily.csv").iloc[:-2]
     labels = sl.label(bars, weights=True).set_axis(range(20, 20 + 2737))[:2700]
@@ -36,10 +44,7 @@ def test_zoom_and_pick_on_aapl(open_report, market_data):
     assert max(report.traces()["high"]["y"]) == pytest.approx(bars.High.max())
     assert min(report.traces()["low"]["y"]) == pytest.approx(bars.Low.min())
 
-    mouse.move(*report.point_at(1000))
-    mouse.down()
-    mouse.move(*report.point_at(1120), steps=4)
-    mouse.up()
+    drag(report, 1000, 1120)
     report.until(lambda: "bodies" in report.traces())
     assert report.span() == pytest.approx([1000, 1120], abs=8)
 
@@ -54,6 +59,13 @@ def test_zoom_and_pick_on_aapl(open_report, market_data):
     assert_shows(report, labels.loc[1051], 1051)
     page.click("#zoom-in")
     assert np.diff(report.span()) == pytest.approx(np.diff(zoomed) / 2)
+
+    before = report.span()
+    page.keyboard.down("Shift")
+    drag(report, 1060, 1040)
+    page.keyboard.up("Shift")
+    report.until(lambda: report.span() == pytest.approx(np.add(before, 20), abs=0.5))
+    assert_shows(report, labels.loc[1051], 1051)
 
     page.fill("#goto", "2000-09-28")
     crash = bars.index[bars.Date.str.startswith("2000-09-28")][0]
@@ -136,6 +148,7 @@ def test_negative_prices_with_no_times_and_one_barrier(open_report):
     assert (facts["start"], facts["lower"]) == ("100", "off")
     assert number(facts["ret"]) == pytest.approx(label.ret, rel=6e-3)
     assert set(report.shapes()) == {"entry", "profit", "vertical"}
+    assert report.headline()["Gapped touches"][1] == "only closes count"
 
 
 def test_a_long_history_shows_its_extremes(open_report):

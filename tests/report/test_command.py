@@ -44,11 +44,12 @@ def state(tmp_path_factory):
 def test_a_file(tmp_path, capsys):
     with open("bars.csv", "a") as file:
         file.write("A,2030-01-01 00:00:00+00:00,,,,,\n")
-    assert main(["report", "bars.csv", "--profit", "3", "--only", "A,C"]) == 0
+    assert main(["report", str(tmp_path / "bars.csv"), "--profit", "3", "--only", "A,C"]) == 0
     figures, labels = read_page(tmp_path / "report.html"), sl.label(BARS, profit=3)
     assert [symbol["name"] for symbol in figures["symbols"]] == ["A", "C"]
     assert figures["all"]["labels"] == (labels.symbol != "B").sum()
     assert figures["title"] == "bars.csv"
+    assert " from bars.csv, " in figures["notes"][0]
     assert "skipped 1 " in figures["notes"][0]
     assert f"wrote report.html: {figures['all']['labels']} labels" in capsys.readouterr().err
 
@@ -72,7 +73,7 @@ def test_a_state_file_with_few_events_and_no_weights(state, tmp_path, open_page)
     assert report.traces()["touch"]["y"] == pytest.approx(
         labels[["entry", "exit"]].iloc[0].tolist()
     )
-    assert "kept no weights" in report.text("#uniqueness-note")
+    assert "needs weights = true" in report.headline()["Effective sample size"][1]
     assert "needs the bars" in report.text("#grid-note")
 
 

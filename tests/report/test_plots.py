@@ -32,7 +32,7 @@ def test_a_window(ax):
     assert drawn["stop barrier"] == [[0, 98], [5, 98]]
     assert drawn["vertical barrier"] == [[5, 98], [5, 102]]
     assert (drawn["entry"], drawn["exit"]) == ([[0, 100]], [[3, 97]])
-    assert ax.get_title("left") == "asset, 2024-01-01: stop after 3 bars (gapped)"
+    assert ax.get_title("left") == "asset, 2024-01-01: stop after 3 bars"
 
 
 def test_a_short_window_with_no_stop_and_no_horizon(ax):

@@ -1,6 +1,6 @@
 // The headline figures and the small charts. `scope` is one symbol's figures, or those of all.
 
-function rulesSentence() {
+function rulesSentence(scope) {
   const width = (name) => (rules[name] ? `${name} at ${rules[name]} × volatility` : `no ${name} barrier`);
   const memory = rules.span === null ? `half-life ${rules.halflife}` : `span ${rules.span}`;
   const volatility = {
@@ -14,7 +14,7 @@ function rulesSentence() {
     `${opens} opens a window with ${width("profit")}, ${width("stop")} and ${horizon}` +
     `${report.ownTerms ? ", unless the signal has its own" : ""}. ` +
     `Volatility is ${volatility ?? `fixed at ${rules.volatility}`}. ` +
-    `${rules.touch === "close" ? "Only closes touch a barrier" : "Highs and lows count as touches"}.`
+    `${closesOnly(scope) ? "Only closes touch a barrier" : "Highs and lows count as touches"}.`
   );
 }
 
@@ -29,7 +29,8 @@ function showHeadline(scope) {
     );
   const open = `${whole(scope.windows.open ?? 0)} still open`;
   if (!scope.labels) return byId("headline").replaceChildren(tile("Labels", "0", open));
-  const touches = scope.labels - scope.outcomes[2];
+  const touchTile = (name, field, meaning) =>
+    tile(name, touchShare(scope, field), closesOnly(scope) ? "only closes count" : `${whole(scope[field])} ${meaning}`);
   const shares = LEFT_TO_RIGHT.map((code) => key(code, CLASSES[code]));
   const weighed = "effective" in scope;
   byId("headline").replaceChildren(
@@ -38,11 +39,11 @@ function showHeadline(scope) {
     tile(
       "Effective sample size",
       weighed ? whole(scope.effective) : "–",
-      weighed ? `mean uniqueness ${threeDigits(scope.effective / scope.labels)}` : "no weights were kept",
+      weighed ? `mean uniqueness ${threeDigits(scope.effective / scope.labels)}` : "needs weights = true in the service",
     ),
     tile("Median holding", plural(scope.medianBars, "bar"), `mean ${tenths(meanHolding(scope))}`),
-    tile("Ambiguous touches", percent(scope.ambiguous, touches), `${whole(scope.ambiguous)} reached both barriers in one bar`),
-    tile("Gapped touches", percent(scope.gapped, touches), `${whole(scope.gapped)} opened beyond the barrier`),
+    touchTile("Ambiguous touches", "ambiguous", "reached both barriers in one bar"),
+    touchTile("Gapped touches", "gapped", "opened beyond the barrier"),
   );
 }
 
@@ -70,8 +71,8 @@ function drawOverTime({ overTime: { edges, counts, period }, classes, labels }) 
     xaxis: { type: report.dated ? "date" : "linear" },
     yaxis: { tickformat: ".0%", range: [0, 1], dtick: 0.25 },
   });
-  const overall = LEFT_TO_RIGHT.map((code) => `${CLASSES[code]} ${percent(classes[code], labels)}`);
-  byId("over-time-note").textContent = `By the time of entry, ${/^\d/.test(period) ? "" : "one "}${period} to a column. Over the whole period: ${overall.join("; ")}.`;
+  const overall = LEFT_TO_RIGHT.map((code) => `${percent(classes[code], labels)} (${CLASSES[code]})`);
+  byId("over-time-note").textContent = `By the time of entry, ${/^\d/.test(period) ? "" : "one "}${period} to a column. Over the whole period: ${overall.join(", ")}.`;
 }
 
 // Returns a sentence on the outliers, which the end bins take in.
@@ -90,6 +91,8 @@ function drawHistogram(id, { low, width, counts, beyond }, xaxis) {
 }
 
 function drawDistributions(scope) {
+  byId("uniqueness").parentNode.hidden = !scope.uniqueness;
+  byId("holding").parentNode.classList.toggle("wide", !scope.uniqueness);
   const few = scope.holding.counts[0].length <= 16;
   byId("holding-note").textContent =
     "Bars from entry to the bar that resolved the window." +
@@ -101,11 +104,10 @@ function drawDistributions(scope) {
     `From entry to exit, times the side, before cost.${paid}` +
     drawHistogram("returns", scope.returns, { title: axisTitle(`${rules.returns} return`), ...format });
 
-  byId("uniqueness").hidden = !scope.uniqueness;
-  byId("uniqueness-note").textContent = scope.uniqueness
-    ? "The share of its window that a label has to itself. Overlapping windows see the same returns, so" +
-      ` ${whole(scope.labels)} labels carry about as much as ${whole(scope.effective)} that do not overlap.` +
-      (report.symbolCount > 1 ? " Overlap is counted within a symbol, not between symbols." : "") +
-      drawHistogram("uniqueness", scope.uniqueness, { title: axisTitle("uniqueness") })
-    : "The service kept no weights. They are in the report when it runs with weights = true.";
+  if (!scope.uniqueness) return;
+  byId("uniqueness-note").textContent =
+    "The share of its window that a label has to itself. Overlapping windows see the same returns, so" +
+    ` ${whole(scope.labels)} labels carry about as much as ${whole(scope.effective)} that do not overlap.` +
+    (report.symbolCount > 1 ? " Overlap is counted within a symbol, not between symbols." : "") +
+    drawHistogram("uniqueness", scope.uniqueness, { title: axisTitle("uniqueness") });
 }

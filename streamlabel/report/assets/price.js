@@ -1,7 +1,7 @@
 // The price chart with the picked label's box, and the overview below it.
 
 const PIXELS_PER_CANDLE = 4;
-const MARGIN = { l: 62, r: 8, t: 8, b: 26 };
+const MARGIN = { l: 70, r: 8, t: 8, b: 26 };
 
 // `picked` is a row of symbol.box, or −1; `choices` are the rows that can be picked.
 const view = { symbol: null, left: 0, right: 1, picked: -1, choices: [] };
@@ -86,23 +86,22 @@ function boxParts(box, { place, axis }) {
   // Far beyond the view, coordinates would overflow what a browser can draw.
   const within = (bar) => clamp(bar, view.left - 1, view.right + 1);
   const [x0, x1] = [within(box.bar), within(right)];
-  const roomy = ((x1 - x0) * plotWidth()) / (view.right - view.left) > 70;
+  const roomy = (place(top) - place(bottom)) / (axis.range[1] - axis.range[0]) > 0.06;
   const shapes = [{ type: "line", name: "entry", x0, x1, y0: box.entry, y1: box.entry, line: { color: colour("soft"), width: 1, dash: "dot" } }];
   const annotations = [];
-  const caption = (text, name, x, y, anchors) =>
-    roomy && annotations.push({ text, x, y: place(y), showarrow: false, font: { color: colour(name) }, bgcolor: tint("card", 0.8), ...anchors });
+  // On the price axis, where a tag hides no bar.
+  const tag = { xref: "paper", x: 0, xanchor: "right", showarrow: false, font: { size: 11, color: "#fff" } };
   for (const [level, edge, above] of [[box.upper, top, true], [box.lower, bottom, false]]) {
     if (!Number.isFinite(level)) continue;
     const name = above === box.side > 0 ? "profit" : "stop";
     shapes.push(
       { type: "rect", x0, x1, y0: box.entry, y1: edge, fillcolor: tint(name, 0.1), line: { width: 0 }, layer: "below" },
-      { type: "line", name, x0, x1, y0: level, y1: level, line: { color: colour(name), width: 2 } },
+      { type: "line", name, x0, x1, y0: level, y1: level, line: { color: colour(name), width: 2 }, layer: "between" },
     );
-    const anchors = { xanchor: "left", yanchor: above ? "bottom" : "top", yshift: above ? 7 : -7 };
-    caption(`${name} ${price(level)}`, name, Math.max(x0, view.left), level, anchors);
+    if (roomy && level >= floor) annotations.push({ ...tag, text: price(level), y: place(level), bgcolor: colour(name) });
   }
   if (box.horizon && right === x1) {
-    shapes.push({ type: "line", name: "vertical", x0: x1, x1, y0: bottom, y1: top, line: { color: colour("soft"), width: 2, dash: "5px,4px" } });
+    shapes.push({ type: "line", name: "vertical", x0: x1, x1, y0: bottom, y1: top, line: { color: colour("soft"), width: 2, dash: "5px,4px" }, layer: "between" });
   }
   const marks = {
     type: "scatter",
@@ -128,7 +127,7 @@ function drawPrices() {
   const box = view.picked < 0 ? null : boxAt(view.picked);
   const visible = box && box.bar <= right && box.bar + Math.max(box.length, box.horizon) >= left;
   const levels = visible ? [box.upper, box.lower, box.exit].filter(Number.isFinite) : [];
-  const scale = priceAxis([...points.flatMap((point) => [point.low, point.high]), ...levels], 0.09);
+  const scale = priceAxis([...points.flatMap((point) => [point.low, point.high]), ...levels], 0.06);
   const parts = visible ? boxParts(box, scale) : { shapes: [], annotations: [] };
   const candles = symbol.ranges && rules.touch !== "close" && (right - left) * PIXELS_PER_CANDLE < plotWidth();
   const traces = [...(candles ? candleTraces(points) : pathTraces(points, 1.4)), ...ribbonTraces(), hoverTrace(points)];

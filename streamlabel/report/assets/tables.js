@@ -11,6 +11,7 @@ function showOutcomes(scope) {
 
 function showGrid(scope) {
   if (!report.grid) {
+    byId("grid").parentNode.querySelector(".legend").hidden = true;
     byId("grid-note").textContent = report.hasBars
       ? "These signals bring their own widths or horizons, so there is nothing to vary."
       : "This needs the bars, and a state file holds none. Make a report from a file of bars to see it.";
@@ -31,8 +32,7 @@ function showGrid(scope) {
   byId("grid-note").textContent = "Each cell labels all the bars again, with the other settings unchanged. The outlined one is this report.";
 }
 
-const touchShare = (symbol, name) => symbol[name] / (symbol.labels - symbol.outcomes?.[2]) || 0;
-const touchColumn = (name) => [name, (s) => touchShare(s, name), (s) => percent(touchShare(s, name), s.labels ? 1 : 0)];
+const touchColumn = (name) => [name, (s) => s[name] / touches(s) || 0, (s) => touchShare(s, name)];
 
 // Heading, the value to sort by, and the cell.
 const SYMBOL_COLUMNS = [

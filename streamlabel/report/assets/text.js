@@ -20,7 +20,8 @@ const tenths = numberFormat({ maximumFractionDigits: 1 });
 const threeDigits = numberFormat({ minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
 const sixDigits = numberFormat({ minimumSignificantDigits: 6, maximumSignificantDigits: 6 });
 const plural = (count, noun) => `${tenths(count)} ${noun}${count === 1 ? "" : "s"}`;
-const price = (value) => (Number.isFinite(value) ? minus(sixDigits(value)) : "off");
+const priceDigits = (value) => (value && Math.abs(value) < 1e-3 ? value.toExponential(4) : sixDigits(value));
+const price = (value) => (Number.isFinite(value) ? minus(priceDigits(value)) : "off");
 const size = (value) => minus(inPoints ? threeDigits(value) : `${threeDigits(100 * value)}%`);
 const move = (value) => signed(value, size(value));
 const horizonText = (horizon) => (typeof horizon === "string" ? horizon : plural(horizon, "bar"));
@@ -30,6 +31,14 @@ function percent(part, total) {
   const share = (100 * part) / total;
   return share > 0 && share < 0.05 ? "<0.1%" : `${share.toFixed(1)}%`;
 }
+
+const touches = (scope) => (scope.labels ? scope.labels - scope.outcomes[2] : 0);
+
+// With closes alone no touch is ambiguous and every one is gapped, so neither share says anything.
+const closesOnly = (scope) =>
+  rules.touch === "close" || (report.hasBars ? !scope.ranges : scope.gapped === touches(scope));
+
+const touchShare = (scope, name) => percent(scope[name], closesOnly(scope) ? 0 : touches(scope));
 
 const isoText = (time) => new Date(time).toISOString().replace("T", " ");
 
