@@ -1,7 +1,7 @@
 """A learner in one file, replaced whole, so that its model and its offset always agree.
 
 The first line holds the format's name and version, the learner's id, and a checksum of the pickle
-that follows.
+that follows. The pickle holds this package's objects, so a change to their fields is a new version.
 """
 
 import os
@@ -33,7 +33,10 @@ def read(path: Path) -> Any:
     header, _, body = path.read_bytes().partition(b"\n")
     if _fields(path, header)[1:] != [b"%d" % zlib.crc32(body)]:
         raise StateError(f"{path} is damaged")
-    return pickle.loads(body)
+    try:
+        return pickle.loads(body)
+    except (ImportError, AttributeError) as error:
+        raise StateError(f"{path} holds a model whose code is not here: {error}") from error
 
 
 def refuse_if_anothers(path: Path, learner_id: str) -> None:

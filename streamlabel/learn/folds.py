@@ -65,7 +65,7 @@ class PurgedKFold:
             duration = parse_duration(embargo) if isinstance(embargo, str) else embargo
             length = duration_nanoseconds(duration)
         elif isinstance(embargo, int | np.integer) and embargo > 0:
-            # Each stamp in the labels is a bar, so this many of them are at least as many bars.
+            # The only bars that the labels tell of are those on which a window starts or ends.
             stamps = np.unique(np.concatenate([self._start, self._end]))
             later = np.searchsorted(stamps, ends) + min(int(embargo), len(stamps))
             return stamps.take(later, mode="clip").tolist()  # type: ignore[no-any-return]

@@ -7,10 +7,11 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import pandas as pd
 
+from streamlabel.client.subscriber import subscribe
 from streamlabel.errors import ConfigError, StateError
 from streamlabel.learn import checkpoint as checkpoints
 from streamlabel.learn.live import Follower
@@ -19,9 +20,8 @@ from streamlabel.learn.records import Prediction, Scores
 from streamlabel.learn.table import play
 from streamlabel.learn.task import Task
 from streamlabel.learn.trainer import Trainer
-
-if TYPE_CHECKING:
-    from streamlabel.service.settings import BrokerSettings
+from streamlabel.service.errors import OffsetError
+from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings
 
 
 class Learner:
@@ -79,7 +79,7 @@ class Learner:
 
     async def follow(
         self,
-        broker: "str | BrokerSettings",
+        broker: str | BrokerSettings = DEFAULT_BROKER,
         *,
         checkpoint: str | os.PathLike[str] | None = None,
         symbols: Iterable[str] | None = None,
@@ -93,13 +93,11 @@ class Learner:
         A learner that has followed before resumes where it was; a new one begins at `start`. It is
         saved to `checkpoint` every few seconds and on leaving. `symbols` and `name` choose symbols
         and rules. A symbol that is behind the others is waited for up to `patience` seconds. With
-        `forever=False` it returns at the end of the log, as is wanted after a replay.
+        `forever=False` it needs no patience, and returns at the end of the log, as after a replay.
         """
-        from streamlabel.client.subscriber import subscribe
-
         if start not in ("earliest", "now"):
             raise ConfigError(f"start: must be 'earliest' or 'now', not {start!r:.40}")
-        if not patience >= 0 or (patience == math.inf and symbols is None and forever):
+        if not patience >= 0 or (patience == math.inf and symbols is None):
             raise ConfigError("patience: must be 0 or more seconds, and finite without symbols")
         self._check_consistent()
         follower = self._follower
@@ -114,9 +112,13 @@ class Learner:
         records = subscribe(
             broker, offset=offset, symbols=symbols, name=name, windows=True, follow=forever
         )
-        async with aclosing(follower.follow(records, patience, save)) as predictions:
-            async for prediction in predictions:
-                yield prediction
+        patience = patience if forever else math.inf
+        try:
+            async with aclosing(follower.follow(records, patience, save)) as predictions:
+                async for prediction in predictions:
+                    yield prediction
+        except OffsetError as error:
+            raise OffsetError(f"{error}. A learner starts again after forget_log()") from None
 
     def forget_log(self) -> None:
         """Keep the model and scores, but drop the offsets and whatever was pending or on hold."""

@@ -21,6 +21,8 @@ from streamlabel.times import format_stamp
 _READ_AHEAD = 1024
 #: Seconds of work after which the event loop gets a turn.
 _TURN = 0.02
+#: Seconds without a first record after which a reason is suggested.
+_SILENCE = 60.0
 #: Seconds from a change to its checkpoint, unless saving would then take a tenth of the time.
 SAVE_INTERVAL = 2.0
 
@@ -40,6 +42,8 @@ class Follower:
         self.offsets: dict[str, int] = {}
         self.sequencer = Sequencer()
         self._name: str | None = None
+        #: How far each symbol had been learned before this log, which may repeat that history.
+        self._history: dict[str, int] = {}
         self._pending: dict[tuple[str, int, int], Ticket] = {}
         self._unsent: deque[Prediction] = deque()
         self._warned = False
@@ -53,8 +57,11 @@ class Follower:
         save: Callable[[], None] | None,
     ) -> AsyncGenerator[Prediction, None]:
         """`save` is called between steps, now and then, and on leaving."""
+        if not self.offsets:
+            self._history = dict(self._trainer.ends)
         queue: _Queue = asyncio.Queue(_READ_AHEAD)
         reader = asyncio.create_task(_read(records, queue))
+        reminder = asyncio.get_running_loop().call_later(_SILENCE, self._warn_if_silent)
         saver, ended, turn = _Saver(save), False, 0.0
         try:
             while True:
@@ -69,6 +76,7 @@ class Follower:
                     saver.note_change()
                     continue
                 if ended:
+                    self._warn_if_silent()
                     return
                 if queue.empty():
                     try:
@@ -87,6 +95,7 @@ class Follower:
                     saver.note_change()
         finally:
             reader.cancel()
+            reminder.cancel()
             if save is not None and self.consistent:
                 save()
             await asyncio.wait([reader])
@@ -99,6 +108,10 @@ class Follower:
         finally:
             # Other tasks may have kept the loop busy, and that is no symbol's fault.
             self.sequencer.waited(min(time.monotonic() - began, max(limit, 0)), patience)
+
+    def _warn_if_silent(self) -> None:
+        if not self.offsets:
+            _log.warning("nothing to learn yet: only symbols whose bars have features count")
 
     def _take(self, record: Entry) -> None:
         if record.offset < self.offsets.get(record.log, 0):  # an earlier `follow` is still going
@@ -120,12 +133,15 @@ class Follower:
         due = self.sequencer.pop()
         for record in due:
             key = record.symbol, record.start, record.nth
+            learned_until = self._history.get(record.symbol, -math.inf)
             if isinstance(record, Label):
-                self._resolve(self._pending.pop(key, None), record)
-            elif record.reason is None:
-                self._pending[key] = self._enter(record)
-            else:
+                ticket = self._pending.pop(key, None)
+                if record.end > learned_until:
+                    self._resolve(ticket, record)
+            elif record.reason is not None:
                 self._pending.pop(key, None)
+            elif record.start >= learned_until:
+                self._pending[key] = self._enter(record)
         if due:
             self._trainer.settle()
         self.consistent = True

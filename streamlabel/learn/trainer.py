@@ -37,6 +37,8 @@ class Trainer:
         self._classes = None if adapter.classes is None else {c: c for c in adapter.classes}
         #: The latest stamp whose labels are known.
         self.known_until: float = -math.inf
+        #: The same for each symbol.
+        self.ends: dict[str, int] = {}
         self._latest_end: int | None = None
         self._unasked: list[Ticket] = []
         self._unmarked: list[Ticket] = []
@@ -67,6 +69,7 @@ class Trainer:
             if len(self._lessons) >= self._batch:
                 self._teach()
             self._latest_end, self.known_until = end, max(end, self.known_until)
+        self.ends[ticket.said.symbol] = end
         if self._classes is not None:
             y = self._classes.get(y)
         if ticket.x is None or y is None or y != y:
