@@ -114,7 +114,13 @@ def carry(state: Record, fresh: Record, windows: int, count: int, first_row: int
             words = words_of(append(state, first_row + window))
             for field in range(WINDOW_WORDS):
                 words[field] = columns[field * COLUMN + window]
-    reindex(state, state.used - unended, state.used)
+    if unended == 1:  # a new window can only bring barriers nearer, so its siblings need no look
+        newest, index = slot_at(state, state.used - 1), state.capacity + state.used - 1
+        while index:
+            _join(_node(state, index), newest, _node(state, index))
+            index >>= 1
+    else:
+        reindex(state, state.used - unended, state.used)
 
 
 @routine

@@ -1,11 +1,13 @@
 """Many bars of many symbols as columns, and their way through the kernel."""
 
+import ctypes
 import os
-import threading
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -15,7 +17,6 @@ from streamlabel.core.memory import address_of
 from streamlabel.core.workspace import (
     CENSORED,
     OPEN_COUNT,
-    ROWS,
     Column,
     Workspace,
     output_dtype,
@@ -26,7 +27,7 @@ BARS_PER_THREAD = 50_000
 #: Threads that share a symbol each run its volatility from the start, so more gain little.
 MAX_THREADS = 8
 
-_per_thread = threading.local()
+_idle_workspaces: deque[Workspace] = deque(maxlen=MAX_THREADS)
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,16 @@ class Labelled:
     opened: int
 
 
-def _workspace(rules: bytes, chunk: Chunk) -> Workspace:
-    if not hasattr(_per_thread, "work"):
-        _per_thread.work = Workspace()
-    work: Workspace = _per_thread.work
+@contextmanager
+def _workspace(rules: bytes, chunk: Chunk) -> Iterator[Workspace]:
+    try:
+        work = _idle_workspaces.pop()
+    except IndexError:
+        work = Workspace()
     work.set_rules(rules)
     work.read_from(chunk.columns, chunk.order)
-    return work
+    yield work
+    _idle_workspaces.append(work)
 
 
 def screen(
@@ -84,16 +88,15 @@ def screen(
 ) -> Column:
     """The verdict on the bar at each position. `states` holds addresses, 0 for a new symbol."""
     verdicts = np.empty(chunk.size, np.int8)
-    many_bars.screen(
-        _workspace(rules, chunk).address,
-        len(chunk.bounds) - 1,
-        address_of(chunk.bounds),
-        0 if states is None else address_of(states),
-        address_of(verdicts),
-        share_within,
-        share_across,
-    )
+    with _workspace(rules, chunk) as work:
+        where = _addresses(chunk, states)
+        many_bars.screen(work.address, *where, address_of(verdicts), share_within, share_across)
     return verdicts
+
+
+def _addresses(chunk: Chunk, states: Column | None) -> tuple[int, int, int]:
+    table = 0 if states is None else address_of(states)
+    return len(chunk.bounds) - 1, address_of(chunk.bounds), table
 
 
 def default_threads(bars: int) -> int:
@@ -119,40 +122,44 @@ def run(
     it, the work can be shared: one thread opens the windows between each two `cuts`.
     """
     columns = {name: np.empty(chunk.size + carried, output_dtype(name)) for name in fields}
-    symbols = len(chunk.bounds) - 1
-    pieces = list(pairwise([0, *cuts, chunk.size]))
+    edges = [0, *cuts, chunk.size]
 
-    def run_piece(first: int, last: int) -> tuple[Column, int, int, int] | None:
-        work, counts = _workspace(rules, chunk), np.zeros(symbols, np.int64)
-        work.write_to(columns)
-        work.begin(first, last, screened)
-        table = 0 if states is None else address_of(states)
-        if many_bars.run(
-            work.address, symbols, address_of(chunk.bounds), table, address_of(counts)
-        ):
-            return counts, work.job[ROWS] - first, work.job[CENSORED], work.job[OPEN_COUNT]
-        return None
+    def run_piece(first: int, last: int) -> Labelled | None:
+        counts = np.zeros(len(chunk.bounds) - 1, np.int64)
+        with _workspace(rules, chunk) as work:
+            work.write_to(columns)
+            work.begin(first, last, screened)
+            finished = many_bars.run(work.address, *_addresses(chunk, states), address_of(counts))
+            piece = Labelled(columns, counts, work.job[CENSORED], work.job[OPEN_COUNT])
+        return piece if finished else None
 
-    if len(pieces) == 1:
-        results = [run_piece(*pieces[0])]
+    if len(edges) == 2:
+        whole = run_piece(*edges)
     else:
         # A pool of our own, since one that outlives the call would not survive a fork.
-        with ThreadPoolExecutor(len(pieces) - 1) as pool:
-            others = [pool.submit(run_piece, *piece) for piece in pieces[1:]]
-            results = [run_piece(*pieces[0]), *(other.result() for other in others)]
-
-    whole, size = Labelled(columns, np.zeros(symbols, np.int64), 0, 0), 0
-    for (first, _), result in zip(pieces, results, strict=True):
-        if result is None:
-            return None
-        counts, rows, censored, opened = result
-        if first != size:
-            for column in columns.values():
-                column.data[size : size + rows] = column.data[first : first + rows]
-        size += rows
-        whole.counts += counts
-        whole.censored += censored
-        whole.opened += opened
-    for column in columns.values():
-        column.resize(size, refcheck=False)
+        with ThreadPoolExecutor(len(edges) - 1) as pool:
+            whole = _join(pool, edges, list(pool.map(run_piece, edges, edges[1:])))
+    if whole is not None:
+        size = int(whole.counts.sum())
+        for column in columns.values():
+            column.resize(size, refcheck=False)
     return whole
+
+
+def _join(
+    pool: ThreadPoolExecutor, edges: list[int], results: list[Labelled | None]
+) -> Labelled | None:
+    """Close the gaps between pieces that each wrote from the row of their own edge."""
+    pieces = [piece for piece in results if piece is not None]
+    if len(pieces) < len(results):
+        return None
+    sizes = [int(piece.counts.sum()) for piece in pieces]
+
+    def close_gaps(column: Column) -> None:
+        start, width = address_of(column), column.itemsize
+        for target, source, size in zip(accumulate(sizes), edges[1:-1], sizes[1:], strict=False):
+            ctypes.memmove(start + target * width, start + source * width, size * width)
+
+    list(pool.map(close_gaps, pieces[0].columns.values()))
+    counts = np.sum([piece.counts for piece in pieces], axis=0)
+    return Labelled(pieces[0].columns, counts, sum(piece.censored for piece in pieces), 0)

@@ -1,6 +1,5 @@
 """The streaming labeler: it feeds the kernel one bar or signal at a time."""
 
-import struct
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, cast
@@ -8,14 +7,14 @@ from typing import Any, cast
 import numpy as np
 
 from streamlabel.config import Config, resolve
-from streamlabel.core import admission, checks, layout, one_bar
+from streamlabel.core import admission, checks, one_bar
+from streamlabel.core.boxing import MAKERS, ROW_FIELDS
 from streamlabel.core.features import LATEST_BAR, freeze, hand_back
 from streamlabel.core.jit import without_dispatch
 from streamlabel.core.symbols import Symbols
-from streamlabel.core.workspace import CAPACITY, OPEN_COUNT, OPENED, ROWS, Workspace, encode_rules
+from streamlabel.core.workspace import CAPACITY, OPEN_COUNT, OPENED, Workspace, encode_rules
 from streamlabel.errors import BarError, LookAheadError, SignalError
 from streamlabel.records import (
-    OUTCOMES,
     WEIGHT_COLUMNS,
     CensorReason,
     Features,
@@ -23,13 +22,6 @@ from streamlabel.records import (
     Window,
 )
 from streamlabel.times import format_stamp, to_nanoseconds
-
-REASONS: dict[int, CensorReason] = {layout.GAP: "gap", layout.IDLE: "idle"}
-_KINDS = (*OUTCOMES, *REASONS.values())
-# A row of output is a `Label`, word for word. The first word only holds the symbol's place.
-_ROW_FIELDS = Label.__struct_fields__[:-1]
-_ROW = "@?qqqqqddqddddd?q?q"
-_ROW_BYTES = 8 * len(_ROW_FIELDS)
 
 
 class Engine(Symbols):
@@ -43,7 +35,6 @@ class Engine(Symbols):
         self._work_address = self._work.address
         self._work.set_rules(encode_rules(self._config))
         self._step = without_dispatch(one_bar.step, one_bar.STEP_SIGNATURE)
-        self._read_row = struct.Struct(_ROW + "dd" * self._config.weights).unpack_from
         self._make_output(64)
 
     @property
@@ -82,60 +73,31 @@ class Engine(Symbols):
             state = self._addresses[symbol]
         except KeyError:
             state = self._admit(symbol, time)
+        labels: list[Label] = []
+        step = self._step  # called as a method, it would be looked up the slow way
         try:
-            count = self._step(
-                self._work_address,
-                state,
-                time,
-                close,
-                open,
-                high,
-                low,
-                volume,
-                seq,
-                split,
-                dividend,
-                side,
-                opens,
-                same_stamp,
-            )
+            verdict = step(
+                self._work_address, state, labels, MAKERS, symbol, time, close, open, high, low,
+                volume, seq, split, dividend, side, opens, same_stamp,
+            )  # fmt: skip
         except (TypeError, ValueError, OverflowError):
             self._drop_if_empty(symbol)
             raise BarError(
                 f"the bar of {symbol!r:.80} at {format_stamp(to_nanoseconds(time))} is refused: "
                 "its values must be numbers, and seq a 64-bit integer"
             ) from None
-        censored = False
-        if count < 0:
-            if count == one_bar.NEEDS_ROOM:
-                self._make_output(2 * int(self._states[symbol]["live"]))
-                bar = (
-                    open,
-                    high,
-                    low,
-                    volume,
-                    seq,
-                    split,
-                    dividend,
-                    side,
-                    features,
-                    opens,
-                    same_stamp,
-                )
-                return self.update(symbol, time, close, *bar)
-            if count != one_bar.CENSORED:
-                return self._not_taken(symbol, time, -count)
-            censored, count = True, self._work.job[ROWS]
+        if not verdict and features is None and not self._frozen:
+            return labels
 
-        labels, row = [], 0
-        while row < count:
-            label = Label(*self._read_row(self._output, row * _ROW_BYTES))
-            label.symbol, label.outcome = symbol, _KINDS[label.outcome]  # type: ignore[call-overload]
-            labels.append(label)
-            row += 1
+        if verdict == one_bar.NEEDS_ROOM:
+            self._make_output(2 * int(self._states[symbol]["live"]))
+            bar = open, high, low, volume, seq, split, dividend, side, features, opens, same_stamp
+            return self.update(symbol, time, close, *bar)
+        if verdict > admission.ACCEPTED:
+            return self._not_taken(symbol, time, verdict)
         if features is not None or self._frozen:
             self._pass_features(symbol, time, labels, features)
-        if censored:
+        if verdict == one_bar.CENSORED:
             self._report_censored([_as_censored(label) for label in labels])
             return []
         return labels
@@ -225,11 +187,10 @@ class Engine(Symbols):
             checks.report_unwatched(len(windows))
 
     def _make_output(self, rows: int) -> None:
-        table = np.zeros((rows, len(_ROW_FIELDS)), np.int64)
-        unused = ("symbol",) if self._config.weights else ("symbol", *WEIGHT_COLUMNS)
-        self._output = table.data
+        self._output = table = np.zeros((rows, len(ROW_FIELDS)), np.int64)
+        unused = () if self._config.weights else WEIGHT_COLUMNS
         self._work.write_to(
-            {name: table[:, at] for at, name in enumerate(_ROW_FIELDS) if name not in unused}
+            {name: table[:, at] for at, name in enumerate(ROW_FIELDS) if name not in unused}
         )
         self._work.job[CAPACITY] = rows
 

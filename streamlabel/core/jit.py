@@ -53,6 +53,8 @@ def inlined(function: F) -> F:
 
 
 @functools.cache
-def without_dispatch(function: Callable[..., int], signature: str) -> Callable[..., int]:
+def without_dispatch(
+    function: Callable[..., int], signature: tuple[Any, ...]
+) -> Callable[..., int]:
     """The machine code of an entry point for one signature, skipping the choice among them."""
     return cast(Callable[..., int], cast(Any, function).compile(signature))

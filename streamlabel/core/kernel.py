@@ -68,7 +68,10 @@ def advance(work: Record, state: Record, count: int, opens: bool) -> None:
     carried = state.live
     ended = book.take_ended(state, bars, count)
     open_windows(rules, bars, state.bars, fresh, windows)
-    find_ends(work, state.bars, count, windows)
+    if count > 1:
+        find_ends(work, state.bars, count, windows)
+    else:
+        fresh.at[0] = count
     if rules.weights:
         weights.accumulate(work, state, count, carried, ended, windows)
 

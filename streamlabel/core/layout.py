@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-#: Bars that the kernel takes at a time. Its scratch columns then stay in the L2 cache.
-TILE = 2048
+from streamlabel.records import CensorReason
+
+#: The most bars that the kernel takes at a time.
+TILE = 16384
 LEVELS = TILE.bit_length()
 #: The farthest that `search` looks ahead bar by bar.
 SHORT_REACH = 24
@@ -24,6 +26,7 @@ SIMPLE, LOG, DIFFERENCE = range(3)
 EVERY_BAR, CUSUM, SIGNAL = range(3)
 #: The last two are censored windows, which share the labels' way out of the kernel.
 PROFIT, STOP, TIMEOUT, GAP, IDLE = range(5)
+CENSOR_REASONS: dict[int, CensorReason] = {GAP: "gap", IDLE: "idle"}
 
 
 def _words(integers: str = "", floats: str = "") -> list[tuple[Any, ...]]:

@@ -27,6 +27,7 @@ from streamlabel.core.layout import (
 from streamlabel.core.memory import Record, cells_at, record_at, words_of
 
 _TIME, _SEQ, _SPLIT, _DIVIDEND = map(BAR_FIELDS.index, ("time", "seq", "split", "dividend"))
+SHORT_TILE = 512
 _NAN_BITS = int(np.float64(math.nan).view(np.int64))
 
 
@@ -83,13 +84,20 @@ def _next_interruption(work: Record, first: int, last: int) -> int:
 
 
 @inlined
+def _tile_length(state: Record) -> int:
+    """Short tiles stay in the cache. Long ones leave fewer windows to the slower book."""
+    return int(min(TILE, SHORT_TILE + 32 * state.live))
+
+
+@inlined
 def _run_symbol(work: Record, state: Record, position: int, last: int) -> bool:
     job = work.job
     job.first_number = state.bars
     while position < last and (position < job.open_until or state.live):
         opens = job.open_from <= position < job.open_until
         edge = job.open_from if position < job.open_from else job.open_until if opens else last
-        count = _next_interruption(work, position, min(last, edge, position + TILE)) - position
+        edge = min(last, edge, position + _tile_length(state))
+        count = _next_interruption(work, position, edge) - position
         _load(work, position, count)
         if not job.screened and not all_plain(work.rules, state, work.bars, count):
             return False
@@ -147,8 +155,8 @@ def screen(
             last.bars = state.bars
             for field in range(BAR_WORDS):
                 words_of(last)[field] = words_of(state)[field]
-        for position in range(bounds[symbol], bounds[symbol + 1], TILE):
-            count = min(TILE, bounds[symbol + 1] - position)
+        for position in range(bounds[symbol], bounds[symbol + 1], SHORT_TILE):
+            count = min(SHORT_TILE, bounds[symbol + 1] - position)
             _load(work, position, count)
             for i in range(count):
                 result[position + i] = verdict(work.rules, last, work.bars, i, may_share)

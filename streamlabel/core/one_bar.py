@@ -2,22 +2,26 @@
 
 import math
 
+from numba import types
+
 from streamlabel.core import book, weights
 from streamlabel.core.admission import ACCEPTED, NOT_FINITE, verdict
+from streamlabel.core.boxing import OBJECT, append_label
 from streamlabel.core.jit import brief, inlined
 from streamlabel.core.kernel import advance
 from streamlabel.core.layout import MISSING, NEVER, STATE, WORK
 from streamlabel.core.memory import Record, record_at
 from streamlabel.core.rules import choose_events, open_windows, tell_apart
+from streamlabel.records import Label
 
 #: `step` has not taken the bar, because its labels might not fit the output.
-NEEDS_ROOM = -100
-#: `step` has taken the bar, and its `job.rows` rows are censored windows.
-CENSORED = -101
+NEEDS_ROOM = -1
+#: `step` has taken the bar, and its "labels" are censored windows.
+CENSORED = -2
+_MAYBE = types.optional(types.f8)
 STEP_SIGNATURE = (
-    "i8(i8, i8, i8, f8, {0}, {0}, {0}, {0}, optional(i8), {0}, {0}, {0}, b1, b1)".format(
-        "optional(f8)"
-    )
+    *(types.i8, types.i8, OBJECT, OBJECT, OBJECT, types.i8, types.f8, *[_MAYBE] * 4),
+    *(types.optional(types.i8), *[_MAYBE] * 3, types.b1, types.b1),
 )
 
 OPENED, WARMING_UP, SAME_SIGNAL, TOO_MANY = range(4)
@@ -45,6 +49,9 @@ def _is_nan(value: float | None) -> bool:
 def step(
     work_address: int,
     symbol: int,
+    labels: list[Label],
+    makers: object,
+    name: str,
     time: int,
     close: float,
     first: float | None,
@@ -58,17 +65,16 @@ def step(
     opens: bool,
     same_stamp: bool,
 ) -> int:
-    """Take one bar. Returns how many labels it wrote, or a negative number in any other case.
+    """Take one bar. Appends its labels to the list, and returns its verdict or one of the above.
 
-    That is minus the verdict that kept the bar out, or one of the two above.
     `job.opened` becomes the `nth` of the window that the bar opened, or -1.
     """
     work, state = record_at(work_address, WORK, 0), record_at(symbol, STATE, 0)
     job, bars = work.job, work.bars
     job.opened = -1
     if _is_nan(first) or _is_nan(high) or _is_nan(low):
-        return -NOT_FINITE
-    if time == MISSING or time == NEVER:
+        return NOT_FINITE
+    if time in (MISSING, NEVER):
         raise OverflowError
     bars.time[0], bars.seq[0] = time, MISSING if seq is None else seq + 0
     bars.open[0], bars.high[0], bars.low[0] = _or_nan(first), _or_nan(high), _or_nan(low)
@@ -78,15 +84,18 @@ def step(
     bars.horizon_bars[0] = bars.horizon_time[0] = MISSING
     fault = verdict(work.rules, state, bars, 0, same_stamp)
     if fault != ACCEPTED:
-        return -fault
+        return fault
     if state.live > job.capacity:
         return NEEDS_ROOM
     job.rows, job.censored, job.first_number = 0, 0, state.bars
     advance(work, state, 1, opens)
     opened = _on_latest_bar(state, 0)
     job.opened = state.sharing_start - 1 if opened else -1
-    job.rows -= opened  # the new window has reserved the last row
-    return CENSORED if job.censored else int(job.rows)
+    _, rows, stride, _ = job.output_table[0]
+    for row in range(job.rows - opened):  # the new window has reserved the last row
+        if not append_label(labels, makers, name, rows + row * stride, work.rules.weights != 0):
+            raise MemoryError
+    return CENSORED if job.censored else ACCEPTED
 
 
 @brief

@@ -38,13 +38,15 @@ def write_block(job: Record, windows: Record, count: int, first_row: int) -> Non
 def write_scattered(job: Record, windows: Record, count: int) -> None:
     """Write each window to its own `row`."""
     words = words_of(windows)
+    outputs = job.outputs
     for k in range(count):
-        for index in range(job.outputs):
+        row = windows.row[k]
+        for index in range(outputs):
             column, address, stride, size = _output(job, index)
             if size == 1:
-                cells_at(address, np.int8)[windows.row[k]] = words[column + k]
+                cells_at(address, np.int8)[row] = words[column + k]
             else:
-                cells_at(address + windows.row[k] * stride, np.int64)[0] = words[column + k]
+                cells_at(address + row * stride, np.int64)[0] = words[column + k]
 
 
 @routine

@@ -2,8 +2,8 @@
 
 A table holds the highest and lowest price of every run of 1, 2, 4, ... bars. Each window skips the
 longest run that does not touch it, then the next shorter, and so on. That takes log2(horizon) steps
-whatever the prices do, and has no branch to mispredict. For short horizons it is quicker still to test
-every bar ahead, with neighbouring windows side by side in vector lanes.
+whatever the prices do, and has no branch to mispredict. For short horizons it is quicker still to
+test every bar ahead, with neighbouring windows side by side in vector lanes.
 """
 
 import numpy as np

@@ -1,6 +1,7 @@
 """The Python side of a `WORK` record: the rules that go in, and where bars and labels are."""
 
 import functools
+import mmap
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
@@ -58,8 +59,8 @@ def encode_rules(config: Config, unit: int = 1) -> bytes:
     return np.array(row, layout.RULES).tobytes()
 
 
-def _word(name: str) -> int:
-    return int((layout.JOB.fields or {})[name][1]) // 8
+def _word(name: str, record: Any = layout.JOB) -> int:
+    return int(record.fields[name][1]) // 8
 
 
 ROWS, OPEN_COUNT, CENSORED, CAPACITY, OPENED = map(
@@ -71,7 +72,7 @@ _ORDER, _OUTPUTS, _OPEN_FROM, _OPEN_UNTIL = map(
 _WANTS_RETURNS, _SCREENED, _SOURCES, _TABLE = map(
     _word, ("wants_returns", "screened", "sources", "output_table")
 )
-_FRESH = (layout.WORK.fields or {})["fresh"][1] // 8
+_FRESH = _word("fresh", layout.WORK)
 _RULES = slice(layout.JOB.itemsize, layout.JOB.itemsize + layout.RULES.itemsize)
 
 
@@ -79,7 +80,9 @@ class Workspace:
     """Scratch memory for one thread. The caller keeps alive every array that it points it to."""
 
     def __init__(self) -> None:
-        self._memory = np.zeros(layout.WORK.itemsize // 8, np.int64)
+        # Not NumPy's own memory, whose huge pages would make all of it resident at a touch.
+        pages = mmap.mmap(-1, layout.WORK.itemsize, access=mmap.ACCESS_COPY)
+        self._memory = np.frombuffer(pages, np.int64)
         self.address = address_of(self._memory)
         self._bytes = self._memory.data.cast("B")
         #: The JOB record, word by word. A memoryview is several times faster than an array.

@@ -102,8 +102,8 @@ def _own_terms(table: Table, config: Config, side: Column, tick: int) -> dict[st
     columns = {name: np.full(len(side), np.nan) for name in ("profit", "stop")}
     columns.update({name: np.full(len(side), MISSING) for name in ("horizon_bars", "horizon_time")})
     by_row = zip(*(words[own] for own in zip(*terms, strict=True)), strict=True)
-    for column, values in zip(columns.values(), by_row, strict=True):
-        column[rows] = values
+    for column, cells in zip(columns.values(), by_row, strict=True):
+        column[rows] = cells
     return columns
 
 

@@ -32,7 +32,7 @@ class Clock:
             return counts
         if self.zone is None:
             return counts.view(f"M8[{self.unit}]")
-        dtype = pd.DatetimeTZDtype(self.unit, self.zone)  # type: ignore[arg-type]
+        dtype = pd.DatetimeTZDtype(self.unit, self.zone)  # type: ignore[call-overload]
         return pd.DatetimeIndex(counts, dtype=dtype, copy=False).array
 
     def to_nanoseconds(self, counts: Column) -> Column:

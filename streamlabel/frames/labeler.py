@@ -8,7 +8,7 @@ import pandas as pd
 
 from streamlabel.core import admission, layout
 from streamlabel.core.chunk import Chunk, Labelled, run, screen
-from streamlabel.core.engine import REASONS, Engine
+from streamlabel.core.engine import Engine
 from streamlabel.core.features import LATEST_BAR
 from streamlabel.core.workspace import Column, encode_rules
 from streamlabel.errors import BarError, ConfigError
@@ -95,7 +95,7 @@ class Labeler(Engine):
         """
         windows = self.windows()
         kinds = {"start": np.int64, "bars": np.int64, "side": np.int8}
-        frame = {"symbol": pd.Categorical([window.symbol for window in windows])}
+        frame: dict[str, Any] = {"symbol": pd.Categorical([window.symbol for window in windows])}
         for name in ("start", "bars", *_TERMS):
             values = np.array([getattr(w, name) for w in windows], kinds.get(name, np.float64))
             frame[name] = self._clock.from_nanoseconds(values) if name == "start" else values
@@ -197,6 +197,9 @@ def _censored(
     start, bars, nth, outcome, *terms = (
         found[name][rows].tolist() for name in ("start", "bars", "nth", "outcome", *_TERMS)
     )
-    symbols, reasons = [keys[code] for code in codes[rows]], [REASONS[code] for code in outcome]
+    symbols, reasons = (
+        [keys[code] for code in codes[rows]],
+        [layout.CENSOR_REASONS[code] for code in outcome],
+    )
     seen = [count - 1 for count in bars]
     return list(map(Window, symbols, start, seen, *terms, nth, features, reasons))

@@ -43,13 +43,13 @@ def wants_feature_dicts(fields: dict[str, Any], columns: Iterable[str] | None) -
 
 
 @functools.lru_cache(maxsize=8)
-def _symbol_dtype(symbols: tuple[Any, ...], _: type) -> pd.CategoricalDtype:
+def _symbol_dtype(symbols: tuple[Any, ...], _kinds: str) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(list(symbols))
 
 
 def symbol_column(symbols: list[Any], codes: Column) -> Any:
-    dtype = _symbol_dtype(tuple(symbols), type(symbols[0]) if symbols else str)
-    return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)  # type: ignore[arg-type]
+    dtype = _symbol_dtype(tuple(symbols), repr(symbols[:1]))  # 1 and 1.0 hash alike
+    return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
 
 
 def symbol_codes(counts: Column) -> Column:

@@ -59,6 +59,11 @@ class _Names:
     def bar_columns(self) -> dict[str, Any]:
         found = {name: self.find(name) for name in (*_BAR_NAMES, *_SIGNAL_NAMES)}
         found["close"] = self.find(*_CLOSE_NAMES)
+        if _key(found["close"]) == "adjclose" and any(found[name] for name in _BAR_NAMES[:3]):
+            raise InputError(
+                f"{found['close']!r} may not be on the basis of the open, high and low: "
+                "rename it to close if it is, or pass it alone"
+            )
         return {name: column for name, column in found.items() if column is not None}
 
 
@@ -125,7 +130,7 @@ def _split_levels(index: pd.MultiIndex) -> tuple[Any, Any]:
         return dtype.kind == "M", name in _TIME_NAMES, name not in _SYMBOL_NAMES, dtype.kind == "i"
 
     at = max((0, 1), key=timeliness)
-    symbols = pd.Categorical.from_codes(index.codes[1 - at], index.levels[1 - at])  # type: ignore[arg-type]
+    symbols = pd.Categorical.from_codes(index.codes[1 - at], index.levels[1 - at])
     return index.get_level_values(at), symbols
 
 
@@ -178,7 +183,8 @@ def _wide(bars: pd.DataFrame, names: _Names, features: list[str]) -> Table:
         features
         or closes.shape[1] == 0
         or isinstance(bars.index, pd.MultiIndex)
-        or names.find(*_BAR_NAMES[:4], *_SYMBOL_NAMES) is not None
+        or names.find("high", "volume", *_SYMBOL_NAMES) is not None  # LOW and OPEN are tickers
+        or all(_key(name) in _BAR_NAMES for name in closes.columns)
         or any(dtype.kind not in "iuf" for dtype in set(closes.dtypes))
     ):
         raise InputError(f"there is no close column among {_listed(names.all)}")

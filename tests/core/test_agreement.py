@@ -54,7 +54,7 @@ def test_brute_force_agrees(seed):
 @pytest.mark.parametrize("horizon", [700, 0, "60D"])
 def test_brute_force_agrees_on_windows_that_span_tiles(horizon):
     config = sl.Config(profit=25, stop=18, horizon=horizon, weights=True)
-    bars = random_bars(1, size=2 * TILE + 300, symbols=["A"])
+    bars = random_bars(1, size=4400, symbols=["A"])
     expected = reference.label(bars, config)
     assert expected["bars"].max() > 300
     assert_close(sl.label(bars, config, columns=ALL_COLUMNS), expected)

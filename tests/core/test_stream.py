@@ -3,6 +3,7 @@
 import datetime as dt
 import gc
 import math
+import sys
 import tracemalloc
 from decimal import Decimal
 
@@ -176,3 +177,17 @@ def test_opened_is_the_window_of_the_last_update(labeler):
     assert labeler.opened("A").features == {"x": 1}
     labeler.update("A", 11, 101.0)
     assert labeler.opened("A") is None
+
+
+def test_labels_made_by_the_kernel_are_freed():
+    labeler, symbol = sl.Labeler(**FIXED, weights=True), "".join(["A", "B"])
+
+    def run(first):
+        for time in range(first, first + 20_000):
+            labeler.update(symbol, time, 100.0 + 10 * (time % 2))
+        gc.collect()
+        return sys.getallocatedblocks(), sys.getrefcount(symbol)
+
+    before, after = run(0), run(20_000)
+    assert after[0] - before[0] < 100
+    assert after[1] == before[1]

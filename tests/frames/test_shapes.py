@@ -57,6 +57,11 @@ def test_closes_of_many_symbols(bars):
     assert_identical(sl.label(bars), sl.label(LONG[["symbol", "time", "close"]]))
 
 
+def test_tickers_may_look_like_bar_columns():
+    wide = FIELDS["Close"].set_axis(["LOW", "OPEN", "TS"], axis=1).reset_index()
+    assert sl.label(wide)["symbol"].unique().tolist() == ["LOW", "OPEN", "TS"]
+
+
 def test_a_series_is_named_after_its_symbol():
     series = ONE.set_index("time")["close"]
     assert_identical(sl.label(series), sl.label(ONE[["time", "close"]]))
@@ -113,6 +118,8 @@ def test_too_few_bars_give_an_empty_table(bars):
     [
         (FIELDS["Close"].ffill().stack().dropna().droplevel(1), "most stamps repeat"),
         (ONE.drop(columns="close"), "no close column among 'time', 'open'"),
+        (ONE[["time", "open", "low"]], "no close column"),
+        (ONE.rename(columns={"close": "Adj Close"}), "basis"),
         (ONE.assign(Close=1.0), "several columns"),
         (ONE.assign(close="n/a"), "close column must hold numbers"),
         (closes(1, 2, 0), "2024-01-03.*difference"),
