@@ -16,6 +16,9 @@ from benchmarks.environments import ROOT, BenchmarkError, Environments
 from benchmarks.inputs import Market
 
 _TURN_SECONDS = 0.06
+_MOST_ROUNDS = 7
+#: Only a round that takes longer than this is not repeated.
+_SLOW_ROUND_SECONDS = 6
 # OpenMP's threads spin for a moment after their work, and would slow the next side.
 _PAUSE_SECONDS = 0.02
 
@@ -37,12 +40,14 @@ class Workers:
         self.environments, self.scratch, self.quick = environments, scratch, quick
         self._processes: dict[str, subprocess.Popen[str]] = {}
         self._notes: dict[str, str] = {}
+        self._warm: set[tuple[str, str]] = set()
         self._market = scratch / "market.npz"
 
     def load(self, market: Market) -> None:
         """Make this the input of all entries from now on."""
         market.save(self._market)
         self._notes.clear()
+        self._warm.clear()
         for side in list(self._processes):
             self.ask(side, "clear")
 
@@ -58,6 +63,7 @@ class Workers:
         self.prepare(entry)
         path = self.scratch / "answer.npz"
         self.ask(entry.side, "answer", repr(entry), str(path))
+        self._warm.add((entry.side, entry.call))
         with np.load(path) as arrays:
             return dict(arrays)
 
@@ -65,10 +71,14 @@ class Workers:
         """Each entry's best time. They take turns, so that a busy spell slows them alike."""
         for entry in entries:
             self.prepare(entry)
+            if (entry.side, entry.call) not in self._warm:  # a first run may compile
+                self._turn(entry)
         rounds: list[list[float]] = []
-        until = time.monotonic() + (1 if self.quick else 2.5)
-        while not rounds or (len(rounds) < 7 and time.monotonic() < until):
+        started, budget = time.monotonic(), 1 if self.quick else 2.5
+        while len(rounds) < _MOST_ROUNDS:
             rounds.append([self._turn(entry) for entry in entries])
+            if time.monotonic() - started > (budget if len(rounds) > 1 else _SLOW_ROUND_SECONDS):
+                break
         return [min(times) for times in zip(*rounds, strict=True)]
 
     def _turn(self, entry: Entry) -> float:
