@@ -6,6 +6,7 @@ from numbers import Real
 from operator import attrgetter
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -86,6 +87,8 @@ class _Answers:
 
 def _check_columns(task: Task, labels: pd.DataFrame) -> None:
     require_columns(labels, [task.target, *([task.weight] if task.weight else [])])
+    if "offset" in labels and "name" in labels and labels["name"].nunique() > 1:
+        raise InputError("this log holds the labels of several rules: keep the rows of one name")
     if "features" not in labels:
         if task.features is None:
             raise InputError("name the model's inputs with Learner(model, features=[...])")
@@ -143,7 +146,17 @@ def _features(task: Task, labels: pd.DataFrame, rows: Column) -> Iterator[Featur
     named = (dict(zip(names, row, strict=True)) for row in values)
     if "features" not in labels:
         return named
-    return map(task.choose, _plain(labels["features"].array.take(rows)), named)
+    return map(task.choose, map(_as_dict, _plain(labels["features"].array.take(rows))), named)
+
+
+def _as_dict(cell: Any) -> Features | None:
+    """An exported log holds features as JSON."""
+    if cell is None or isinstance(cell, dict):
+        return cell
+    try:
+        return msgspec.json.decode(cell, type=Features)
+    except (TypeError, ValueError):
+        raise InputError(f"features must be dicts or JSON objects, not {cell!r:.60}") from None
 
 
 def _plain(values: Any) -> list[Any]:

@@ -38,10 +38,7 @@ class Task:
 
     def choose(self, frozen: Features | None, others: Mapping[str, Any]) -> Features:
         """The named features: from the window's own or, failing that, from `others`."""
-        if frozen is None:
-            frozen = {}
-        elif not isinstance(frozen, dict):
-            raise InputError(f"features must be dicts, not {frozen!r:.60}")
+        frozen = frozen or {}
         if self.features is None:
             return frozen
         chosen = {}

@@ -9,6 +9,7 @@ from contextlib import aclosing
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from river import linear_model, multiclass, preprocessing
 from sklearn.linear_model import SGDClassifier
@@ -19,6 +20,7 @@ from streamlabel.client.replay import replay
 from streamlabel.learn import Learner, sequencer
 from streamlabel.service.errors import OffsetError
 from streamlabel.service.inputs import Signal
+from streamlabel.service.reader import StateReader
 from tests.brokers import PATIENCE, Mosquitto
 from tests.learn.cases import FEATURES, Witness, market, share_stamps
 from tests.service.helpers import service, take
@@ -96,6 +98,16 @@ async def test_symbols_far_out_of_step_are_put_back_in_order(events, url, tmp_pa
             sent[symbol] += 75
         predictions = await following + await catch_up(learner, url)
     assert_as_on_a_table(river, bars, rules, learner, predictions)
+
+
+async def test_an_exported_log_is_a_table_like_any_other(url, tmp_path):
+    bars, live, table = with_features(market(14, 80)), river(), river()
+    async with service(url, tmp_path, RULES):
+        await replay(bars, url)
+        await catch_up(live, url)
+    with StateReader(tmp_path / "state.db") as state:
+        table.run(pd.concat(state.frames()))
+    assert table.scores == live.scores and table.scores.scored > 100
 
 
 async def test_two_instances_feed_one_learner(url, tmp_path):

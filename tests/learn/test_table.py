@@ -172,6 +172,8 @@ def test_memory_follows_the_table_and_not_its_python_objects(monkeypatch):
         (lambda f: f, {"features": None}, "name the model's inputs"),
         (lambda f: f.assign(start=f.end, end=f.start), {}, "ends before it starts"),
         (lambda f: f.assign(end=f.end.shift()), {}, "lacks a time"),
+        (lambda f: f.assign(features="rsi"), {}, "dicts or JSON objects"),
+        (lambda f: f.assign(offset=f.index, name=f.symbol), {}, "several rules"),
         (lambda f: f.label, {}, "must be a DataFrame"),
     ],
 )
