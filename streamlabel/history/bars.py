@@ -15,11 +15,11 @@ from streamlabel.errors import BarError, ConfigError, InputError
 from streamlabel.history import ordering
 from streamlabel.history.options import ReadOptions
 from streamlabel.history.ordering import LINES_PER_FILE, ORIGIN
-from streamlabel.history.prices import BAR_FIELDS
 from streamlabel.history.reader import Tally, read_file
 from streamlabel.history.sources import Paths, find_files, name_symbols, open_sources
 from streamlabel.history.spill import sort_on_disk
 from streamlabel.history.threads import map_columns
+from streamlabel.history.vendors import BAR_FIELDS
 from streamlabel.times import format_stamp
 
 CHUNK_ROWS = 1 << 17

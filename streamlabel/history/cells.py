@@ -2,7 +2,22 @@
 
 import re
 
-NULLS = ["", "null", "nan", "n/a", "na", "#n/a", "none", "-", "--", ".", "<na>", "nat", "\\n"]
+NULLS = [
+    "",
+    "null",
+    "nan",
+    "n/a",
+    "n/d",
+    "na",
+    "#n/a",
+    "none",
+    "-",
+    "--",
+    ".",
+    "<na>",
+    "nat",
+    "\\n",
+]
 NULL_SPELLINGS = sorted({case for text in NULLS for case in (text, text.upper(), text.title())})
 NULL_SPELLINGS.append("NaN")
 
@@ -38,10 +53,11 @@ _NUMBER = re.compile(
 _DAY_NUMBER = re.compile(r"-?\d{5,19}(?:[.,]\d+)?|\d[.,]\d+[eE]\+?\d\d|" + GROUPED_EPOCH)
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d.{0,30}|\d{1,6}")
 _LONGEST = 64
+_NULLS = frozenset(NULLS)
 
 
 def is_null(cell: str) -> bool:
-    return cell.lower() in NULLS
+    return cell.lower() in _NULLS
 
 
 def is_number(cell: str) -> bool:

@@ -1,5 +1,6 @@
 """Finds the table among a file's first rows: its header, if any, and where its data starts."""
 
+import itertools
 import re
 from dataclasses import dataclass, field
 
@@ -42,9 +43,14 @@ class Layout:
     groups: dict[str | None, Fields] = field(default_factory=dict)
     features: Fields = field(default_factory=dict)
     habits: Habits = field(default_factory=Habits)
+    _values: dict[int, Row] = field(default_factory=dict)
 
     def values(self, place: int) -> Row:
-        return [row[place] for row in self.sample if not cells.is_null(row[place])]
+        """The column's sampled cells that are not null."""
+        if place not in self._values:
+            column = (row[place] for row in self.sample)
+            self._values[place] = list(itertools.filterfalse(cells.is_null, column))
+        return self._values[place]
 
     def refusal(self, cause: str) -> InputError:
         shown = ", ".join(repr(name[:40]) for name in self.names[:30])
@@ -90,10 +96,11 @@ def _starts_data(row: Row, headed: bool) -> bool:
 
 def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
     known = _KNOWN | {plain(name) for name in options.columns.values() if not name.isdigit()}
-    first = next(
-        (n for n, row in enumerate(rows) if cells.is_data(row) and plain(row[0]) not in known),
-        len(rows),
-    )
+    data = (n for n, row in enumerate(rows) if cells.is_data(row) and plain(row[0]) not in known)
+    early = list(itertools.islice(data, 4)) or [len(rows)]
+    # A note such as "Exported,2024-05-01,rows,12" looks like data until the header follows it.
+    headed = (n for n in early if n and _CLOSES.intersection(_spell_out(rows[n - 1])))
+    first = next(headed, early[0])
     width = len(rows[first]) if first < len(rows) else 0
 
     def merit(number: int) -> tuple[bool, int, int]:

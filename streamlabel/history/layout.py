@@ -3,13 +3,16 @@
 import itertools
 import re
 
+from streamlabel.errors import InputError
 from streamlabel.history import cells
 from streamlabel.history.formats.grid import Grid
 from streamlabel.history.header import NARROW, Fields, Layout, Row, find_table, rough_rows
 from streamlabel.history.options import ReadOptions
 from streamlabel.history.vendors import (
     ALIASES,
+    BAR_FIELDS,
     HABITS,
+    NOT_SYMBOLS,
     QUOTE_CURRENCIES,
     Habits,
     plain,
@@ -37,8 +40,10 @@ def find_layout(grid: Grid, options: ReadOptions) -> Layout | None:
     _find_time(layout, meanings, mapped)
     _find_prices(layout, meanings, mapped, layout.symbols)
     for name in options.features:
-        if not any(name in fields for fields in layout.groups.values()):
-            layout.features[name] = _locate(layout, name)
+        if name not in BAR_FIELDS:
+            place = layout.features[name] = _locate(layout, name)
+            if layout.names.count(layout.names[place]) > 1:
+                raise InputError(f"several columns are named {name!r}, so it cannot be a feature")
     return layout
 
 
@@ -70,7 +75,7 @@ def _find_time(layout: Layout, meanings: Row, mapped: Fields) -> None:
     candidates = [place for place in candidates if place != layout.clock]
     if not candidates:
         candidates = list(filter(holds_dates, range(len(meanings))))[:1]
-    if not candidates and meanings[0] in ("", "price", "ticker", "index"):
+    if not candidates and (layout.symbols or meanings[0] in ("", "index")):
         candidates = [0]
     if not candidates:
         raise layout.refusal("it has no time column")
@@ -118,10 +123,11 @@ def _find_prices(layout: Layout, meanings: Row, mapped: Fields, symbols: Row | N
         fields = {key: place for key, place in fields.items() if key not in rivals}
     by_symbol: dict[str | None, dict[int, str]] = {}
     priced = fields.keys() & {"close", "price", "adj_close"}
+    flattened = not priced and not fields.keys() & BAR_FIELDS
     for place, name in free.items():
         if symbols is not None and symbols[place]:
             by_symbol.setdefault(symbols[place], {})[place] = name
-        elif not priced and (parts := _split_name(layout.names[place])):
+        elif flattened and (parts := _split_name(layout.names[place])):
             by_symbol.setdefault(parts[0], {})[place] = parts[1]
     groups = {symbol: _match_fields(names) for symbol, names in by_symbol.items()}
     groups = {key: group for key, group in groups.items() if group.keys() & {"close", "adj_close"}}
@@ -158,7 +164,7 @@ def _wide_closes(layout: Layout, places: list[int], fields: Fields) -> dict[str 
         or bar_words
         or len(fields) > 1 + len(places) // NARROW
         or len(set(names)) < len(names)
-        or {"volume", "bid", "ask", "bidprice", "askprice"} & set(map(plain, names))
+        or (len(places) <= NARROW and any(map(NOT_SYMBOLS.search, names)))
         or 2 * len(stamps) <= len(layout.sample)
         or (len(places) <= NARROW and _hide_a_bar(layout, places))
     ):
@@ -172,9 +178,12 @@ def _hide_a_bar(layout: Layout, places: list[int]) -> bool:
     """Whether four columns stay close together, with the same one on top and the same below."""
     for four in itertools.combinations(places[:8], 4):
         rows = rough_rows(layout, four)
+        # Four stocks may keep their ranks by chance, but would not also tie as a bar's prices do.
+        tickers = all(re.fullmatch(r"[A-Z\d]{1,5}", layout.names[place]) for place in four)
         if (
             rows
-            and 2 * sum(max(row) - min(row) <= 0.15 * abs(max(row)) for row in rows) > len(rows)
+            and 2 * sum(max(row) - min(row) <= abs(max(row)) / 3 for row in rows) > len(rows)
+            and (not tickers or 20 * sum(len(set(row)) < 4 for row in rows) > len(rows))
             and any(all(row[top] == max(row) for row in rows) for top in range(4))
             and any(all(row[bottom] == min(row) for row in rows) for bottom in range(4))
             and len({tuple(sorted(range(4), key=row.__getitem__)) for row in rows}) > 1

@@ -28,6 +28,8 @@ def find_decimal_mark(texts: Iterable[list[str]]) -> str:
     doubtful = None
     for batch in texts:
         text = "\n".join(cell for cell in batch if len(cell) < 64)
+        if not doubtful and "," not in text and not re.search(r"\.\d+\.", text):
+            break
         votes = {mark: len(_telling(mark).findall(text)) for mark in _OTHER}
         if any(votes.values()):
             return max(votes, key=votes.__getitem__)
@@ -56,6 +58,8 @@ def parse_numbers(
     column: pa.ChunkedArray, decimal: str
 ) -> tuple[pa.ChunkedArray, pa.ChunkedArray | None]:
     """The values, and which cells are neither a number nor missing (None if there are none)."""
+    if column.type == pa.float64():
+        return column, None
     if is_numeric(column.type):
         return column.cast(pa.float64(), safe=False), None
     if pa.types.is_decimal(column.type):

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 
 from streamlabel.config import Settings
 from streamlabel.errors import ConfigError
-from streamlabel.history.vendors import ALIASES, ZONE_HOURS
+from streamlabel.history.vendors import ALIASES, BAR_FIELDS, ZONE_HOURS, plain
 from streamlabel.times import duration_nanoseconds, parse_duration
 
 BAR_KINDS = ("time", "tick", "volume", "dollar")
@@ -105,6 +105,23 @@ class ReadOptions(Settings):
     @classmethod
     def _list_features(cls, given: Any) -> Any:
         return (given,) if isinstance(given, str) else () if given is None else given
+
+    @field_validator("features")
+    @classmethod
+    def _check_features(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            taken = plain(name) in (
+                *BAR_FIELDS,
+                "symbol",
+                "time",
+                "seq",
+                "split",
+                "dividend",
+                "side",
+            )
+            if taken and name not in BAR_FIELDS:
+                raise ValueError(f"of a bar's own columns, {name!r} is not one of {BAR_FIELDS}")
+        return tuple(dict.fromkeys(names))
 
     @field_validator("timezone", mode="before")
     @classmethod

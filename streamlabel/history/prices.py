@@ -12,11 +12,9 @@ from streamlabel.history.header import Fields, Layout
 from streamlabel.history.options import BarSpec, ReadOptions
 from streamlabel.history.ordering import ORIGIN
 from streamlabel.history.sources import LineError
-from streamlabel.history.vendors import ALIASES, plain
+from streamlabel.history.vendors import ALIASES, BAR_FIELDS, PRICES, plain
 from streamlabel.times import SECOND
 
-PRICES = ("open", "high", "low", "close")
-BAR_FIELDS = (*PRICES, "volume")
 _ADJUSTED = tuple(f"adj_{name}" for name in BAR_FIELDS)
 _ACTIONS = ("split", "dividend")
 _TERMS = ("profit", "stop", "horizon")
@@ -32,7 +30,9 @@ def choose_fields(layout: Layout, found: Fields, options: ReadOptions) -> Fields
     for name, stand_in in (("close", "price"), ("volume", "size")):
         if stand_in in fields:
             place = fields.pop(stand_in)
-            if stand_in in options.columns or stand_in == "price" or "high" not in fields:
+            if stand_in in options.columns:
+                fields[name] = place
+            elif stand_in == "price" or "high" not in fields:
                 fields.setdefault(name, place)
     if options.bars:
         if "high" in fields and not options.columns.keys() & {"price", "close"}:
@@ -143,7 +143,9 @@ def finish_bars(table: pa.Table, layout: Layout) -> pa.Table:
     closes_only = not columns.keys() & set(PRICES[:3])
     for name in PRICES[:3]:
         columns.setdefault(name, columns["close"] if closes_only else absent)
-    columns.setdefault("volume", absent)
+    volume = columns.setdefault("volume", absent)
+    if (pc.min(volume).as_py() or 0) < 0:  # Interactive Brokers writes -1 for none
+        columns["volume"] = pc.if_else(pc.less(volume, 0), None, volume)
     if "split" in columns:  # 0 means none
         columns["split"] = pc.if_else(pc.equal(columns["split"], 0), 1.0, columns["split"])
     return pa.table(columns)

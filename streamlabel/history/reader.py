@@ -3,9 +3,10 @@
 import csv
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +38,12 @@ class Tally:
     notes: dict[str, None] = field(default_factory=dict)
     #: The share of the current file that has been read.
     done: float = 0.0
+
+
+def _stacked(columns: list[pa.ChunkedArray]) -> Any:
+    if len(columns) == 1:
+        return columns[0]
+    return pa.concat_arrays([chunk for column in columns for chunk in column.chunks])
 
 
 def read_file(
@@ -81,6 +88,11 @@ class _Reader:
             self._groups = {None: next(iter(self._groups.values()))}
         if options.symbol and any(n or "symbol" in f for n, f in self._groups.items()):
             tally.notes["symbols are the file's own"] = None
+        alike = defaultdict(list)
+        for name, fields in self._groups.items():
+            alike[frozenset(fields)].append((name, fields))
+        #: The symbols' columns, gathered by which fields they have.
+        self._alike = list(alike.values())
         self._numeric = sorted(
             {
                 place
@@ -160,15 +172,20 @@ class _Reader:
                 raise self._fault(batch, layout.time, stamps.argmin(), cause)
         shared = {"time": pa.array(stamps), ORIGIN: pa.array(batch.lines)}
         shared |= {name: self._feature(batch, place) for name, place in layout.features.items()}
-        tables: list[pa.Table] = []
-        for name, fields in self._groups.items():
-            columns = {
-                key: values[place] if key in prices.NUMBERS else self._signal(batch, key, place)
-                for key, place in fields.items()
-                if key != "symbol"
-            }
-            columns["symbol"] = pa.array(self._codes(batch, name, fields) if tables else codes)
-            tables.append(self._finish(pa.table(shared | columns)))
+        rows, tables = pa.table(shared), []
+        for groups in self._alike:
+            # The symbols of a wide table go one below the other.
+            table = rows if len(groups) == 1 else rows.take(np.tile(range(len(rows)), len(groups)))
+            columns = dict(zip(table.column_names, table.columns, strict=True))
+            for key in groups[0][1].keys() - {"symbol"}:
+                parts = (
+                    values[f[key]] if key in prices.NUMBERS else self._signal(batch, key, f[key])
+                    for _, f in groups
+                )
+                columns[key] = _stacked(list(parts))
+            wide = len(self._groups) > 1
+            symbols = np.concatenate([self._codes(batch, *g) for g in groups]) if wide else codes
+            tables.append(self._finish(pa.table(columns | {"symbol": symbols})))
         table = concatenate(tables)
         return table if len(table) else None
 

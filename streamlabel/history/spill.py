@@ -74,8 +74,11 @@ class _Spill(NamedTuple):
         order = np.lexsort((minors, majors)).tolist()
         # By block number, which is the order of arrival among equal keys.
         loaded: dict[int, pa.Table] = {}
-        for end in range(_BLOCKS_PER_CHUNK, len(order) + _BLOCKS_PER_CHUNK, _BLOCKS_PER_CHUNK):
-            for number in order[end - _BLOCKS_PER_CHUNK : end]:
+        end = 0
+        while end < len(order):
+            # A round looks at every waiting block, so it reads as many to keep the work linear.
+            start, end = end, end + max(_BLOCKS_PER_CHUNK, len(loaded))
+            for number in order[start:end]:
                 loaded[number] = self._read(*blocks[number])
             final = [heads.slice(0, 0)]  # so that every chunk has every column
             for number in sorted(loaded):

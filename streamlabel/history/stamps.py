@@ -59,7 +59,7 @@ class StampFormat:
         elif "<first>" in self._pattern:
             self._refuse_year_first(sample)
             if self._dayfirst is None:
-                self._dayfirst = self._find_dayfirst(scan, layout.habits.dayfirst)
+                self._dayfirst = self._find_dayfirst(scan, layout.habits.day)
             self.objection += f", with the {'day' if self._dayfirst else 'month'} first"
         else:
             self.type = next((t for t in _ISO_TYPES if _casts(self.example, t)), pa.string())
@@ -94,20 +94,18 @@ class StampFormat:
                 f"{self.example!r} may begin with its year: give --date-format, such as %y/%m/%d"
             )
 
-    def _find_dayfirst(
-        self, scan: Callable[[], Iterable[pa.ChunkedArray]], usual: bool | None
-    ) -> bool:
+    def _find_dayfirst(self, scan: Callable[[], Iterable[pa.ChunkedArray]], usual: str) -> bool:
         for column in scan():
             parts = pc.extract_regex(as_trimmed_text(column), self._pattern)
             first, second = (_integers(parts, name) > 12 for name in ("first", "second"))
             if (telling := first | second).any():
                 return bool(first[telling.argmax()])
-        if usual is None:
+        if not usual or self.example[2] != usual[1]:
             raise InputError(
                 f"day and month cannot be told apart in dates such as {self.example!r}: "
                 "give --dayfirst or --no-dayfirst (dayfirst=True or False in Python)"
             )
-        return usual
+        return usual[0] == "d"
 
     def parse(self, column: pa.ChunkedArray, clock: pa.ChunkedArray | None) -> Stamps:
         if clock is not None:

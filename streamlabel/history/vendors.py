@@ -8,6 +8,9 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
+PRICES = ("open", "high", "low", "close")
+BAR_FIELDS = (*PRICES, "volume")
+
 #: The names of each field as `plain` spells them. Where a file has several, the first wins.
 ALIASES = {
     "symbol": _words(
@@ -17,26 +20,32 @@ ALIASES = {
     "time": _words(
         "unix unixtimestamp unixtime epoch timestamp datetime dateandtime opentime windowstart "
         "tsevent time date localtime gmttime timeutc utctime datetimeutc timestamputc utc ts dt "
-        "timeopen starttime transacttime tradetime tradedate observationdate snappedat day"
+        "timeopen starttime transacttime tradetime tradedate observationdate snappedat day "
+        "siptimestamp participanttimestamp"
     ),
     # The time of day, where it has a column to itself.
     "clock": _words("time timeofday hour timestamp"),
-    "open": _words("open openprice priceopen opening openingprice pxopen"),
-    "high": _words("high highprice pricehigh pxhigh"),
-    "low": _words("low lowprice pricelow pxlow"),
+    "open": _words("open openprice priceopen opening openingprice pxopen otwarcie"),
+    "high": _words("high highprice pricehigh pxhigh najwyzszy"),
+    "low": _words("low lowprice pricelow pxlow najnizszy"),
     "close": _words(
-        "close closelast closeprice priceclose closing closingprice pxlast settle settlement"
+        "close closelast closeprice priceclose closing closingprice pxlast settle settlement "
+        "zamkniecie closeclosepriceadjustedforsplits"
     ),
     # A close in some files and a trade's price in others.
     "price": _words("price last lastprice tradeprice"),
     "volume": _words(
-        "volume tickvol tickvolume vol basevolume volumefrom totalvolume sharestraded"
+        "volume tickvol tickvolume vol basevolume volumefrom totalvolume sharestraded wolumen"
     ),
     "size": _words("size qty quantity amount"),
     **{
         f"adj_{field}": (f"adj{field}", f"adjusted{field}", f"{field}adj", f"{field}adjusted")
-        for field in ("open", "high", "low", "close", "volume")
+        for field in ("open", "high", "low", "volume")
     },
+    "adj_close": _words(
+        "adjclose adjustedclose closeadj closeadjusted "
+        "adjcloseadjustedclosepriceadjustedforsplitsanddividendandorcapitalgaindistributions"
+    ),
     # Not Yahoo's "Stock Splits": its prices have the splits in them already.
     "split": _words("split splitratio splitfactor splitcoefficient"),
     "dividend": _words("dividend exdividend divcash dividendamount"),
@@ -76,16 +85,18 @@ HEADERLESS_BARS = "open high low close volume"
 class Habits(NamedTuple):
     """What a vendor does that its files do not always show."""
 
-    dayfirst: bool | None = None
+    #: How it writes a day, such as "d.m". A spreadsheet that saved the file may have changed that.
+    day: str = ""
     #: What prices are multiplied by when they are written as integers.
     fixed_point: float | None = None
 
 
 #: By a column name that gives the vendor away.
 HABITS = {
-    "closelast": Habits(dayfirst=False),  # Nasdaq.com
-    "localtime": Habits(dayfirst=True),  # Dukascopy
-    "gmttime": Habits(dayfirst=True),
+    "closelast": Habits(day="m/d"),  # Nasdaq.com
+    "localtime": Habits(day="d.m"),  # Dukascopy
+    "gmttime": Habits(day="d.m"),
+    "utc": Habits(day="d.m"),
     "tsevent": Habits(fixed_point=1e9),  # Databento
 }
 
@@ -120,6 +131,11 @@ ZONE_HOURS = {
     "PST": -8,
     "PDT": -7,
 }
+
+#: Names that are no symbol, so that a table with one of them is not a wide table of closes.
+NOT_SYMBOLS = re.compile(
+    r"(?i)volum|umsatz|%|\b(change|returns?|market.?cap)\b|^(bid|ask)(?-i:[A-Z_ ]\w{3,}|)$"
+)
 
 #: Of two currencies, the higher is the one that a price is in.
 QUOTE_CURRENCIES = {"eth": 1, "btc": 2, "eur": 3, "gbp": 3, "usdc": 4, "usdt": 5, "usd": 6}

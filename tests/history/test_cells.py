@@ -78,6 +78,11 @@ def test_doubtful_stamps_are_refused(tmp_path, written, cause):
         read(tmp_path, closes_at(*written))
 
 
+def test_a_vendors_habit_holds_only_for_its_own_spelling(tmp_path):
+    with pytest.raises(sl.InputError, match="--dayfirst"):
+        read(tmp_path, "Local time,Close\n01/02/2024,1\n")
+
+
 def test_options_settle_dates(tmp_path):
     text = closes_at("01/02/24")
     assert stamps(read(tmp_path, text, dayfirst=True)) == ["2024-02-01T00:00:00"]

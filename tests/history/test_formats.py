@@ -83,6 +83,12 @@ def test_two_level_columns_in_parquet(tmp_path):
     assert_same(read(tmp_path, wide.swaplevel(axis=1).to_csv()), BARS)
 
 
+def test_a_feature_of_each_symbol_is_not_taken_from_the_first(tmp_path):
+    wide = BARS.assign(rsi=1.5).pivot(index="time", columns="symbol")
+    with pytest.raises(sl.InputError, match="several columns are named 'rsi'"):
+        read(tmp_path, wide.to_csv(), features="rsi")
+
+
 def test_a_key_that_first_appears_late_in_json_lines(tmp_path):
     last = b'\n{"symbol": "A", "time": "2030-01-01 00:00:00+00:00", "close": 5, "split": 2}'
     assert read(tmp_path, json_lines(BARS) + last).split.dropna().to_dict() == {300: 2}
@@ -96,6 +102,18 @@ def test_workbooks(tmp_path):
     with pytest.raises(sl.InputError, match=r"one, two.*--sheet"):
         read(tmp_path, two, "a.xlsx")
     assert len(read(tmp_path, two, "a.xlsx", sheet="two")) == 5
+
+
+def test_a_workbook_may_mix_numbers_and_text(tmp_path):
+    sheet = pd.DataFrame({"date": ["2024-01-01", "2024-01-02"], "close": [1.234, "1,5"]})
+    assert list(read(tmp_path, workbook(a=sheet), decimal=",").close) == [1.234, 1.5]
+
+
+def test_a_workbook_that_is_too_large(tmp_path, monkeypatch):
+    data = workbook(a=BARS.drop(columns="time"))
+    monkeypatch.setattr("streamlabel.history.formats.workbook.MAX_IN_MEMORY_BYTES", len(data))
+    with pytest.raises(sl.InputError, match="save it as CSV"):
+        read(tmp_path, data)
 
 
 def test_a_folder_of_mixed_and_overlapping_files(tmp_path):

@@ -89,6 +89,11 @@ EXPORTS = {
         "x.txt",
         "<TICKER>,<PER>,<DATE>,<TIME>,<OPEN>,<HIGH>,<LOW>,<CLOSE>,<VOL>\nX,D,20240305,0,10,13,9,12,700",
     ),
+    "stooq in polish": (
+        "X.csv",
+        "Data,Otwarcie,Najwyzszy,Najnizszy,Zamkniecie,Wolumen\n2024-03-05,10,13,9,12,700",
+    ),
+    "notes that look like data": ("X.csv", "Exported,2024-05-01,rows,12\n" + PLAIN),
     "histdata": ("DAT_ASCII_X_M1_202403.csv", "20240305 143000;10;13;9;12;700", MINUTE),
     "ninjatrader": ("X.Last.txt", "20240305;10;13;9;12;700"),
     "a compact time apart": ("X.csv", "20240305;143000;10;13;9;12;700", MINUTE),
@@ -202,9 +207,10 @@ def test_wide_closes_may_have_tickers_that_look_like_fields(tmp_path):
         "Date,Ouverture,Haut,Bas,Dernier\n2024-03-05,100,103,99,102\n2024-03-06,102,104,100,101",
         "Date,Open,High,Low,Volume\n2024-03-05,10,13,9,700",
         "Date,Bid,Ask\n2024-03-05,10,11",
+        "Datum,Schluss,Volumen\n2024-03-05,10,700",
         "1709649000,9,13,10,12,700",
     ],
-    ids=["foreign names", "no close", "quotes", "low first without a header"],
+    ids=["foreign names", "no close", "quotes", "foreign volume", "low first without a header"],
 )
 def test_parts_of_a_bar_are_not_guessed(tmp_path, text):
     with pytest.raises(sl.InputError, match=r"Its columns are.*--map"):
@@ -262,6 +268,11 @@ def test_yahoos_splits_are_never_applied_twice(tmp_path):
 def test_adjusted_and_raw_closes_are_not_mixed(tmp_path):
     with pytest.raises(sl.InputError, match=r"line 3.*no adjusted close.*--no-adjust"):
         read(tmp_path, "Date,Close,Adj Close\n2024-03-05,104,52\n2024-03-06,106,\n")
+
+
+def test_a_feature_cannot_bring_back_a_split_that_is_adjusted_for(tmp_path):
+    with pytest.raises(sl.ConfigError, match="bar's own"):
+        read(tmp_path, SPLIT, features=["Split"])
 
 
 def test_signals_and_features_are_carried(tmp_path):

@@ -57,7 +57,7 @@ class Delimited(Grid):
     def batches(self, request: Request) -> Iterator[Batch]:
         line = request.skip + 1
         parsed = map_ahead(
-            lambda item: (*item, self._parse(item[0], request)), self._blocks(request.skip)
+            lambda item: (*item, self._parse(item[0], request)), self._blocks(request)
         )
         for block, done, table in parsed:
             if table is None:
@@ -68,15 +68,17 @@ class Delimited(Grid):
                 yield Batch(columns, np.arange(line, line + len(table)), done)
                 line += len(table)
 
-    def _blocks(self, skip: int) -> Iterator[tuple[bytearray, float]]:
+    def _blocks(self, request: Request) -> Iterator[tuple[bytearray, float]]:
         """The text below the header, never cut within a quoted cell."""
-        rest = None
-        for block, done in self._text.blocks(BLOCK_BYTES):
+        # Each column of each block costs a little, so wide tables need larger blocks.
+        size = BLOCK_BYTES * min(1 + len(request.types) // 200, 8)
+        rest, skip = None, request.skip
+        for block, done in self._text.blocks(size):
             if above := [end.end() for end in itertools.islice(_LINE_END.finditer(block), skip)]:
                 del block[: above[-1]]
                 skip -= len(above)
             block, rest = rest + block if rest else block, None
-            if b'"' in block and block.count(b'"') % 2 and len(block) <= 2 * BLOCK_BYTES:
+            if b'"' in block and block.count(b'"') % 2 and len(block) <= 2 * size:
                 rest = block
             elif block:
                 yield block, done

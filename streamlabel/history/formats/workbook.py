@@ -53,14 +53,20 @@ class Workbook(Grid):
         self.head = [row + [""] * (width - len(row)) for row in self.head]
 
     @staticmethod
-    def _rows(sheet: Any) -> Iterator[list[str]]:
+    def _rows(sheet: Any, decimal: str = ".") -> Iterator[list[str]]:
         sheet.reset_dimensions()  # some writers declare too few rows
         with _workbook_faults():
             for row in itertools.islice(sheet.iter_rows(values_only=True), 1 << 20):
-                yield [as_text(value) for value in row]
+                # Cells that are numbers must read the same as those that are text.
+                yield [
+                    as_text(v).replace(".", decimal) if type(v) is float else as_text(v)
+                    for v in row
+                ]
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        rows = itertools.islice(enumerate(self._rows(self._sheet), 1), request.skip, None)
+        rows = itertools.islice(
+            enumerate(self._rows(self._sheet, request.decimal), 1), request.skip, None
+        )
         return batch_rows(rows, request, 0.0)
 
 
