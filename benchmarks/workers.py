@@ -76,7 +76,9 @@ class Workers:
         rounds: list[list[float]] = []
         started, budget = time.monotonic(), 1 if self.quick else 2.5
         while len(rounds) < _MOST_ROUNDS:
-            rounds.append([self._turn(entry) for entry in entries])
+            # Both ways round, since memory that the last turn freed is quicker to get again.
+            step = -1 if len(rounds) % 2 else 1
+            rounds.append([self._turn(entry) for entry in entries[::step]][::step])
             if time.monotonic() - started > (budget if len(rounds) > 1 else _SLOW_ROUND_SECONDS):
                 break
         return [min(times) for times in zip(*rounds, strict=True)]
