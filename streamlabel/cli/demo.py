@@ -7,11 +7,8 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from streamlabel.cli.broker import run_async
 from streamlabel.cli.files import add_file_arguments, load_bars
 from streamlabel.cli.options import add_rules, load_configs
-from streamlabel.cli.table import label_printer
-from streamlabel.records import OUTCOMES
 from streamlabel.times import SECOND
 
 if TYPE_CHECKING:
@@ -37,6 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from streamlabel.cli.broker import run_async
+    from streamlabel.cli.table import label_printer
     from streamlabel.demo import sample_bars, stream
 
     configs = load_configs(args)
@@ -48,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
             signal.signal(getattr(signal, name), lambda *_: signal.raise_signal(signal.SIGINT))
 
     show, began = label_printer(json=args.json), time.monotonic()
-    outcomes: Counter[str] = Counter()
+    outcomes = Counter(profit=0, stop=0, timeout=0)
 
     def on_label(label: Any) -> None:
         outcomes[label.outcome] += 1
@@ -104,7 +103,7 @@ def _watchable_speed(bars: "pd.DataFrame") -> float | None:
 
 def _summary(result: "Result", outcomes: Counter[str], seconds: float) -> str:
     total, bars = outcomes.total(), result.bars
-    shares = (f"{outcomes[o]:,} {o} ({outcomes[o] / max(total, 1):.0%})" for o in OUTCOMES)
+    shares = (f"{n:,} {outcome} ({n / max(total, 1):.0%})" for outcome, n in outcomes.items())
     lines = [
         f"\n{bars.counted:,} bars gave {total:,} labels in {seconds:.1f} s: {', '.join(shares)}.",
         f"Windows still open, for later bars to decide: {result.open_windows:,}.",
