@@ -50,7 +50,21 @@ class Settings(BaseModel):
         return f"{name}: {cause}" if name else cause
 
 
+def _number(value: Any) -> float:
+    """NaN for what is not one. NumPy's durations and booleans would pass for numbers."""
+    try:
+        return math.nan if isinstance(value, bool) or _is_numpy_duration(value) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _is_numpy_duration(value: Any) -> bool:
+    return type(value).__name__ == "timedelta64"
+
+
 def _duration(value: Any) -> timedelta:
+    if _is_numpy_duration(value):
+        value = value.astype("m8[us]").item()
     duration = parse_duration(value) if isinstance(value, str) else value
     if not isinstance(duration, timedelta) or not timedelta(0) < duration <= MAX_HORIZON:
         raise ValueError("must be a duration such as '2h' or '7D', above 0 and up to 100 years")
@@ -59,11 +73,10 @@ def _duration(value: Any) -> timedelta:
 
 def parse_horizon(value: Any) -> int | timedelta:
     """A count of bars, or a duration. Raises ValueError."""
-    try:
-        bars = float(value)
-    except (TypeError, ValueError):
+    bars = _number(value)
+    if math.isnan(bars):
         return _duration(value)
-    if isinstance(value, bool) or not 0 <= bars <= MAX_HORIZON_BARS or not bars.is_integer():
+    if not 0 <= bars <= MAX_HORIZON_BARS or not bars.is_integer():
         raise ValueError("must be a whole number of bars from 0 to 10**12, or a duration")
     return int(bars)
 
@@ -71,11 +84,8 @@ def parse_horizon(value: Any) -> int | timedelta:
 def _volatility(value: Any) -> str | float:
     if value in ("ewm", "afml", "atr"):
         return str(value)
-    try:
-        fixed = float(value)
-    except (TypeError, ValueError):
-        fixed = math.nan
-    if isinstance(value, bool) or not 0 < fixed < math.inf:
+    fixed = _number(value)
+    if not 0 < fixed < math.inf:
         raise ValueError("must be 'ewm', 'afml', 'atr' or a number above 0")
     return fixed
 
@@ -148,7 +158,7 @@ class Config(Settings):
     def _apply_implied(cls, given: Any) -> Any:
         if isinstance(given, dict) and given.get("halflife") is not None:
             given = {"span": None, **given}
-        if isinstance(given, dict) and given.get("threshold") not in (None, 0, "0"):
+        if isinstance(given, dict) and _number(given.get("threshold")) > 0:
             given = {"timeout": "sign", **given}
         return given
 

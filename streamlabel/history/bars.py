@@ -1,5 +1,6 @@
 """The bars in a set of files: as one frame, or in chunks that hold memory down."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -19,7 +20,7 @@ from streamlabel.history.reader import Tally, read_file
 from streamlabel.history.sources import Paths, find_files, name_symbols, open_sources
 from streamlabel.history.spill import sort_on_disk
 from streamlabel.history.threads import map_columns
-from streamlabel.history.vendors import BAR_FIELDS
+from streamlabel.names import BAR_FIELDS
 from streamlabel.times import format_stamp
 
 CHUNK_ROWS = 1 << 17
@@ -97,6 +98,10 @@ class History:
         names += sorted(set(table.column_names) - {*names, *self.options.features, ORIGIN})
         names += [name for name in self.options.features if name not in names]
         columns = dict(zip(names, map_columns(_to_pandas, table.select(names)), strict=True))
+        arrays = [name for name in names if isinstance(columns[name], np.ndarray)]
+        for one, other in itertools.combinations(arrays, 2):
+            if np.may_share_memory(columns[one], columns[other]):  # as in a file of closes
+                columns[other] = columns[other].copy()
         columns["time"] = pd.DatetimeIndex(columns["time"], dtype="datetime64[ns, UTC]", copy=False)
         columns["symbol"] = self.symbols.names(columns["symbol"])
         return pd.DataFrame(columns, copy=False)
@@ -242,6 +247,11 @@ def _to_pandas(column: pa.ChunkedArray) -> Any:
     """An array that the user may write to."""
     if column.type == pa.float64() or (pa.types.is_integer(column.type) and not column.null_count):
         values = column.to_numpy()
+        if column.num_chunks == 1 and not column.null_count and len(column):
+            # Arrow calls its arrays read-only, but nothing else will use this one.
+            array = column.chunk(0)
+            whole = np.frombuffer(array.buffers()[1], values.dtype, array.offset + len(array))
+            values = whole[array.offset :]
         return values if values.flags.writeable else values.copy()
     # A missing seq must not turn the others into floats.
     return column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get).copy()

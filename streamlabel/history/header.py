@@ -8,14 +8,8 @@ from streamlabel.errors import InputError
 from streamlabel.history import cells
 from streamlabel.history.formats.grid import MAX_COLUMNS, Grid
 from streamlabel.history.options import ReadOptions
-from streamlabel.history.vendors import (
-    ALIASES,
-    HEADERLESS,
-    HEADERLESS_BARS,
-    LETTERS,
-    Habits,
-    plain,
-)
+from streamlabel.history.vendors import HEADERLESS, HEADERLESS_BARS, Habits
+from streamlabel.names import ALIASES, LETTERS, plain
 
 Row = list[str]
 #: Column positions by field.

@@ -8,15 +8,8 @@ from streamlabel.history import cells
 from streamlabel.history.formats.grid import Grid
 from streamlabel.history.header import NARROW, Fields, Layout, Row, find_table, rough_rows
 from streamlabel.history.options import ReadOptions
-from streamlabel.history.vendors import (
-    ALIASES,
-    BAR_FIELDS,
-    HABITS,
-    NOT_SYMBOLS,
-    QUOTE_CURRENCIES,
-    Habits,
-    plain,
-)
+from streamlabel.history.vendors import HABITS, NOT_SYMBOLS, QUOTE_CURRENCIES, Habits
+from streamlabel.names import ALIASES, BAR_FIELDS, plain
 
 _BAR_WORD = r"adj[ _.]?close|adjusted|open|high|low|close|volume"
 _JOINED = [

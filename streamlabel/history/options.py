@@ -11,7 +11,8 @@ from pydantic import Field, field_validator
 
 from streamlabel.config import Settings
 from streamlabel.errors import ConfigError
-from streamlabel.history.vendors import ALIASES, BAR_FIELDS, ZONE_HOURS, plain
+from streamlabel.history.vendors import ZONE_HOURS
+from streamlabel.names import ALIASES, BAR_FIELDS, plain
 from streamlabel.times import duration_nanoseconds, parse_duration
 
 BAR_KINDS = ("time", "tick", "volume", "dollar")

@@ -12,7 +12,7 @@ from streamlabel.history.header import Fields, Layout
 from streamlabel.history.options import BarSpec, ReadOptions
 from streamlabel.history.ordering import ORIGIN
 from streamlabel.history.sources import LineError
-from streamlabel.history.vendors import ALIASES, BAR_FIELDS, PRICES, plain
+from streamlabel.names import ALIASES, BAR_FIELDS, PRICES, plain
 from streamlabel.times import SECOND
 
 _ADJUSTED = tuple(f"adj_{name}" for name in BAR_FIELDS)

@@ -10,7 +10,7 @@ from streamlabel.errors import BarError, InputError, StaleBarError
 from streamlabel.frames.shapes import read_table
 from streamlabel.history.prices import runs_backward
 from streamlabel.history.ticks import BarBuilder
-from streamlabel.history.vendors import ALIASES, plain
+from streamlabel.names import ALIASES, plain
 
 
 def build_bars(trades: pd.DataFrame, spec: str, *, symbol: str | None = None) -> pd.DataFrame:
