@@ -5,8 +5,10 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
+from streamlabel.core.checks import report_unwatched
 from streamlabel.errors import BarError
 from streamlabel.spark.columns import Plan
 from streamlabel.spark.tables import Job, TableLabeler, time_counts
@@ -29,6 +31,8 @@ def label_partition(
         rows, refusals = labeler.feed(bars)
         if refusals and not audit:
             raise BarError(f"{min(refusals).reason}. Pass audit=True to list such bars and go on")
+        if not audit and (censored := pc.sum(pc.equal(rows["kind"], "censored")).as_py()):
+            report_unwatched(censored)
         if refusals:
             rows = pa.concat_tables([rows, labeler.refused_rows(bars, refusals)])
         yield from (batch for batch in rows.to_batches() if len(batch))

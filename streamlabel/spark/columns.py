@@ -141,7 +141,8 @@ def _convert(role: str, name: str, column: Column, kind: kinds.DataType) -> Colu
 
 
 def _hashable(column: Column, kind: kinds.DataType) -> Column:
-    return column.cast("string") if "map<" in kind.simpleString() else column
+    unhashable = any(word in kind.simpleString() for word in ("map<", "variant"))
+    return column.cast("string") if unhashable else column
 
 
 def _row_schema(bars: kinds.StructType, shown: list[str]) -> kinds.StructType:

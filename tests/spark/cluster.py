@@ -44,15 +44,17 @@ def session(folder, workers, java_options=QUICK_START, **options):
         **options,
     }
     spark = SparkSession.builder.config(map=settings).getOrCreate()
-    jvm = psutil.Process(SparkContext._gateway.proc.pid)
+    launched = SparkContext._gateway.proc
     try:
         yield spark
     finally:
+        jvm = psutil.Process(launched.pid)
         started = [jvm, *jvm.children(recursive=True)]
         try:
             spark.stop()
         finally:
             kill(started)
+            launched.wait()
             SparkContext._gateway = SparkContext._jvm = None
 
 

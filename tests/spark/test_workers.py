@@ -1,5 +1,6 @@
 """What runs on a worker, without a JVM."""
 
+import sys
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 import streamlabel as sl
 from streamlabel.frames.results import choose_columns
-from streamlabel.spark import batch, state
+from streamlabel.spark import batch, label, state
 from streamlabel.spark.stream import group_of
 from streamlabel.spark.tables import Job, TableLabeler
 from tests.markets import random_config
@@ -106,6 +107,13 @@ def test_of_two_rival_rows_the_same_one_counts_in_any_order(column):
     assert results[0].equals(results[1])
 
 
+def test_a_batch_job_warns_of_censored_windows(caplog):
+    bars = market(symbols=1).assign(seq=range(200)).drop(100)
+    list(batch.label_partition(job_for(), False, as_sent(bars).to_batches()))
+    sl.label(bars)
+    assert caplog.messages == [caplog.messages[-1]] * 2
+
+
 def test_an_impossible_signal_is_refused_and_its_bar_counts():
     bars = market(symbols=1).assign(side=1.0, horizon="5min")
     bars.loc[50, "horizon"] = "soon"
@@ -152,3 +160,9 @@ def test_state_of_another_format_or_other_features_is_refused():
 def test_symbols_keep_the_groups_that_checkpoints_hold_them_in():
     # 0xCBF43926 is CRC-32's published check value.
     assert (state.FORMAT, group_of("123456789")) == (1, 0xCBF43926 % 64)
+
+
+def test_without_pyspark_the_message_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyspark", None)
+    with pytest.raises(ImportError, match="'spark' extra"):
+        label(None)
