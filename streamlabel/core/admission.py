@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamlabel.core.jit import inlined, routine
-from streamlabel.core.layout import BAR_WORDS, COLUMN, DIFFERENCE, MISSING
+from streamlabel.core.layout import BAR_WORDS, COLUMN, DIFFERENCE, MISSING, NEVER
 from streamlabel.core.memory import Record, words_of
 
 # Within these, no return or squared return overflows.
@@ -22,7 +22,8 @@ MAX_SPLIT = 1e6
     BAD_SPLIT,
     BAD_DIVIDEND,
     BAD_SIDE,
-) = range(10)
+    BAD_TIME,
+) = range(11)
 
 CAUSES = {
     OLDER: "it is older than the symbol's last bar",
@@ -34,6 +35,7 @@ CAUSES = {
     BAD_SPLIT: f"split must be new shares per old, from {1 / MAX_SPLIT:g} to {MAX_SPLIT:g}",
     BAD_DIVIDEND: "dividend must be at least 0, and below the previous close",
     BAD_SIDE: "side must be +1, -1 or 0",
+    BAD_TIME: "its time is outside the years 1678 to 2262",
 }
 
 
@@ -48,6 +50,7 @@ def bar_fault(rules: Record, bars: Record, i: int) -> int:
     fault = BAD_SIDE if (abs(side) > 0) & (abs(side) != 1) else ACCEPTED
     fault = BAD_DIVIDEND if (dividend < 0) | (dividend > MAX_PRICE) else fault
     fault = BAD_SPLIT if (split < 1 / MAX_SPLIT) | (split > MAX_SPLIT) else fault
+    fault = BAD_TIME if (bars.time[i] == MISSING) | (bars.time[i] == NEVER) else fault
     fault = HIGH_BELOW_LOW if high < low else fault
     fault = NOT_POSITIVE if tiny & (rules.returns != DIFFERENCE) else fault
     return NOT_FINITE if huge | (not abs(close) <= MAX_PRICE) else fault
@@ -110,7 +113,7 @@ def all_plain(rules: Record, last: Record, bars: Record, count: int) -> bool:
     for i in range(1, count):
         in_order = bars.time[i] > bars.time[i - 1]
         doubts |= bar_fault(rules, bars, i) | np.int64(not in_order)
-    return bool(doubts == 0 and bars.time[0] != MISSING)
+    return bool(doubts == 0)
 
 
 @inlined

@@ -10,7 +10,7 @@ from streamlabel.config import Config, parse_horizon
 from streamlabel.core import admission
 from streamlabel.core.workspace import horizon_words
 from streamlabel.errors import BarError, SignalError, StaleBarError
-from streamlabel.times import format_stamp
+from streamlabel.times import SECOND
 
 
 def refusal(verdict: int, symbol: str, when: str) -> BarError:
@@ -25,12 +25,12 @@ def uses_clock(config: Config) -> bool:
 
 def check_first_stamp(config: Config, stamp: int) -> None:
     """Taken as nanoseconds, a coarser epoch would make every duration look far too long."""
-    for name, size in (("seconds", 1), ("milliseconds", 10**3), ("microseconds", 10**6)):
-        if 1_100_000_000 * size < stamp < 2_000_000_000 * size and uses_clock(config):
-            raise BarError(
-                f"the time {stamp} looks like an epoch in {name}, but integer times are "
-                f"nanoseconds ({format_stamp(stamp)}): convert it, or pass a datetime"
-            )
+    soon_after_1970 = stamp < 10**14 and stamp % SECOND == 0
+    if 10**7 < stamp < 10**16 and not soon_after_1970 and uses_clock(config):
+        raise BarError(
+            f"the time {stamp} looks like a date, or an epoch in seconds, milliseconds or "
+            "microseconds, but integer times are nanoseconds: convert it to a datetime"
+        )
 
 
 def signal_words(

@@ -16,7 +16,6 @@ from streamlabel.core import many_bars
 from streamlabel.core.memory import address_of
 from streamlabel.core.workspace import (
     CENSORED,
-    OPEN_COUNT,
     Column,
     Workspace,
     output_dtype,
@@ -67,8 +66,6 @@ class Labelled:
     counts: Column
     #: How many of the rows are censored windows, whose outcome is GAP or IDLE.
     censored: int
-    #: The change in the number of open windows.
-    opened: int
 
 
 @contextmanager
@@ -113,14 +110,15 @@ def run(
     *,
     screened: bool,
     states: Column | None = None,
-    carried: int = 0,
+    tally: Column | None = None,
     cuts: Iterable[int] = (),
 ) -> Labelled | None:
     """Label a chunk. Returns None if it was not `screened` and needs to be.
 
-    `states` holds the address of each symbol's state, in which `carried` windows are open. Without
-    it, the work can be shared: one thread opens the windows between each two `cuts`.
+    `states` holds the address of each symbol's state, and `tally` counts their open windows. Without
+    them, the work can be shared: one thread opens the windows between each two `cuts`.
     """
+    carried = 0 if tally is None else int(tally[0])
     columns = {name: np.empty(chunk.size + carried, output_dtype(name)) for name in fields}
     edges = [0, *cuts, chunk.size]
 
@@ -128,9 +126,10 @@ def run(
         counts = np.zeros(len(chunk.bounds) - 1, np.int64)
         with _workspace(rules, chunk) as work:
             work.write_to(columns)
+            work.count_in(tally)
             work.begin(first, last, screened)
             finished = many_bars.run(work.address, *_addresses(chunk, states), address_of(counts))
-            piece = Labelled(columns, counts, work.job[CENSORED], work.job[OPEN_COUNT])
+            piece = Labelled(columns, counts, work.job[CENSORED])
         return piece if finished else None
 
     if len(edges) == 2:
@@ -162,4 +161,4 @@ def _join(
 
     list(pool.map(close_gaps, pieces[0].columns.values()))
     counts = np.sum([piece.counts for piece in pieces], axis=0)
-    return Labelled(pieces[0].columns, counts, sum(piece.censored for piece in pieces), 0)
+    return Labelled(pieces[0].columns, counts, sum(piece.censored for piece in pieces))

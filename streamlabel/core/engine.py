@@ -1,5 +1,6 @@
 """The streaming labeler: it feeds the kernel one bar or signal at a time."""
 
+import logging
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, cast
@@ -12,7 +13,7 @@ from streamlabel.core.boxing import MAKERS, ROW_FIELDS
 from streamlabel.core.features import LATEST_BAR, freeze, hand_back
 from streamlabel.core.jit import without_dispatch
 from streamlabel.core.symbols import Symbols
-from streamlabel.core.workspace import CAPACITY, OPEN_COUNT, OPENED, Workspace, encode_rules
+from streamlabel.core.workspace import CAPACITY, OPENED, SYMBOL, Workspace, encode_rules
 from streamlabel.errors import BarError, LookAheadError, SignalError
 from streamlabel.records import (
     WEIGHT_COLUMNS,
@@ -34,13 +35,9 @@ class Engine(Symbols):
         self._work = Workspace()
         self._work_address = self._work.address
         self._work.set_rules(encode_rules(self._config))
+        self._work.count_in(self._tally)
         self._step = without_dispatch(one_bar.step, one_bar.STEP_SIGNATURE)
         self._make_output(64)
-
-    @property
-    def open_count(self) -> int:
-        """How many windows are open, over all symbols."""
-        return self._work.job[OPEN_COUNT] + self._other_open
 
     def update(
         self,
@@ -104,7 +101,7 @@ class Engine(Symbols):
 
     def opened(self, symbol: str) -> Window | None:
         """The window, if any, that `update` has just opened for this symbol."""
-        if self._work.job[OPENED] < 0:
+        if self._work.job[OPENED] < 0 or self._work.job[SYMBOL] != self._addresses.get(symbol):
             return None
         return self._as_windows(symbol, self._work.fresh_window())[0]
 
@@ -181,10 +178,13 @@ class Engine(Symbols):
             held[LATEST_BAR] = features
 
     def _report_censored(self, windows: list[Window]) -> None:
-        if self.on_censored is not None:
-            self.on_censored(windows)
-        else:
+        if self.on_censored is None:
             checks.report_unwatched(len(windows))
+            return
+        try:
+            self.on_censored(windows)
+        except Exception:  # the bars have counted, so raising would lose their labels
+            logging.getLogger("streamlabel").exception("on_censored failed")
 
     def _make_output(self, rows: int) -> None:
         self._output = table = np.zeros((rows, len(ROW_FIELDS)), np.int64)

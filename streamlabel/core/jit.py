@@ -7,10 +7,13 @@ on how bars were chunked.
 import functools
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,13 +26,21 @@ def _source_digest() -> int:
     return zlib.crc32(b"".join(source.read_bytes() for source in sources))
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """numba's own cache first imports its whole compiler, and SciPy: 40% of a process's start."""
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        return self._load_overload(signature, target_context)
+
+
 def _cached(function: F, **options: Any) -> F:
     # numba checks only the function's own file for changes, but names its cache after this.
     function.__qualname__ += f"_{_source_digest():08x}"
-    try:
-        return cast(F, njit(cache=True, **_COMMON, **options)(function))
-    except RuntimeError:  # no folder is writable, so every process compiles for itself
-        return cast(F, njit(**_COMMON, **options)(function))
+    dispatcher = njit(**_COMMON, **options)(function)
+    with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
+        dispatcher._cache = _QuickCache(function)
+    return cast(F, dispatcher)
 
 
 def compiled(function: F) -> F:

@@ -15,12 +15,14 @@ tiles were cut. That is why labels agree to the bit however the bars arrive.
 
 import math
 
+import numpy as np
+
 from streamlabel.core import book, output, volatility, weights
 from streamlabel.core.admission import close_after_action, remember
 from streamlabel.core.book import NO_SLOT
 from streamlabel.core.jit import inlined, routine
 from streamlabel.core.layout import COLUMN, DIFFERENCE, GAP, IDLE, MISSING, TILE, WINDOW_WORDS
-from streamlabel.core.memory import Record, words_of
+from streamlabel.core.memory import Record, cells_at, words_of
 from streamlabel.core.rules import (
     choose_events,
     complete_bars,
@@ -36,7 +38,7 @@ _NOT_CENSORED = 0
 
 @inlined
 def is_idle(rules: Record, last_time: int, time: int) -> bool:
-    return bool(rules.max_idle != 0 and time - rules.max_idle > last_time)
+    return bool(rules.idle_from != 0 and time - rules.idle_from >= last_time)
 
 
 @inlined
@@ -53,7 +55,7 @@ def is_action(split: float, dividend: float) -> bool:
 def advance(work: Record, state: Record, count: int, opens: bool) -> None:
     """Take in the first `count` of `work.bars`, all admitted, and write the labels they resolve."""
     job, rules, bars, fresh = work.job, work.rules, work.bars, work.fresh
-    job.open_count -= state.live
+    open_before = state.live
     if state.bars:
         _apply_interruptions(work, state)
     complete_bars(rules, bars, count, state.close if state.bars else math.nan)
@@ -84,7 +86,8 @@ def advance(work: Record, state: Record, count: int, opens: bool) -> None:
         output.write_block(job, fresh, settled, job.rows)
     book.carry(state, fresh, windows, count, job.rows)
     job.rows += windows
-    job.open_count += state.live
+    if job.tally:
+        cells_at(job.tally, np.int64)[0] += state.live - open_before
     state.bars += count
     remember(state, bars, count - 1)
 

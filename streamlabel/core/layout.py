@@ -41,10 +41,10 @@ def _record(fields: list[tuple[Any, ...]]) -> np.dtype[np.void]:
     return np.dtype(fields, align=True)
 
 
-#: A `Config`. Durations are in the unit of the stamps; a horizon or `max_idle` of 0 is off.
+#: A `Config`. Durations are in the unit of the stamps; a horizon or `idle_from` of 0 is off.
 RULES = _record(
     _words(
-        "estimator returns events horizon_bars horizon_time warmup atr_window day max_idle "
+        "estimator returns events horizon_bars horizon_time warmup atr_window day idle_from "
         "close_only tie_is_profit timeout_is_sign weights",
         "profit stop fixed alpha min_volatility threshold cusum cost",
     )
@@ -115,10 +115,11 @@ MAX_OUTPUTS = 24
 
 #: A call's arguments and results. `sources` holds the address of each bar column, or 0, and
 #: `order` that of the rows to take from them. Windows open only at positions in the given range.
+#: `tally` is the address of a count of open windows, or 0.
 JOB = _record(
     [
-        *_words("rows open_count censored capacity order outputs open_from open_until"),
-        *_words("first_number position wants_returns screened opened"),
+        *_words("rows tally censored capacity order outputs open_from open_until"),
+        *_words("first_number position wants_returns screened opened symbol"),
         ("sources", "i8", (BAR_WORDS,)),
         ("output_table", "i8", (MAX_OUTPUTS, 4)),
     ]

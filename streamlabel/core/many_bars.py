@@ -67,7 +67,7 @@ def _next_interruption(work: Record, first: int, last: int) -> int:
     """The first position after `first` that has to start a tile, or `last`."""
     job, rules = work.job, work.rules
     seqs, splits, dividends = job.sources[_SEQ], job.sources[_SPLIT], job.sources[_DIVIDEND]
-    if not (seqs or splits or dividends or rules.max_idle):
+    if not (seqs or splits or dividends or rules.idle_from):
         return last
     time, seq = cells_at(job.sources[_TIME], np.int64), cells_at(seqs, np.int64)
     for position in range(first + 1, last):

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from numba import types
 
 from streamlabel.core import book, weights
@@ -9,8 +10,8 @@ from streamlabel.core.admission import ACCEPTED, NOT_FINITE, verdict
 from streamlabel.core.boxing import OBJECT, append_label
 from streamlabel.core.jit import brief, inlined
 from streamlabel.core.kernel import advance
-from streamlabel.core.layout import MISSING, NEVER, STATE, WORK
-from streamlabel.core.memory import Record, record_at
+from streamlabel.core.layout import MISSING, STATE, WORK
+from streamlabel.core.memory import Record, cells_at, record_at
 from streamlabel.core.rules import choose_events, open_windows, tell_apart
 from streamlabel.records import Label
 
@@ -71,11 +72,9 @@ def step(
     """
     work, state = record_at(work_address, WORK, 0), record_at(symbol, STATE, 0)
     job, bars = work.job, work.bars
-    job.opened = -1
+    job.opened, job.symbol = -1, symbol
     if _is_nan(first) or _is_nan(high) or _is_nan(low):
         return NOT_FINITE
-    if time in (MISSING, NEVER):
-        raise OverflowError
     bars.time[0], bars.seq[0] = time, MISSING if seq is None else seq + 0
     bars.open[0], bars.high[0], bars.low[0] = _or_nan(first), _or_nan(high), _or_nan(low)
     bars.close[0], bars.volume[0], bars.side[0] = close, _or_nan(volume), _or_nan(side)
@@ -138,5 +137,6 @@ def open_on_signal(
     weights.note_totals(fresh, 0, bars, 0)
     fresh.at[0] = 1
     book.carry(state, fresh, 1, 1, 0)
-    work.job.open_count += 1
+    cells_at(work.job.tally, np.int64)[0] += 1
+    work.job.opened = -1
     return OPENED

@@ -61,18 +61,26 @@ def _find_limits(bars: Record, first_number: int, count: int, fresh: Record, win
     if timed:
         limit = 0
         for k in range(windows):
-            if fresh.last_time[k] == NEVER:
-                continue
-            # Deadlines rise with their windows, unless signals bring their own.
-            while limit > 0 and expires(0, bars.time[limit - 1], NEVER, fresh.last_time[k]):
-                limit -= 1
-            while limit < count and not expires(0, bars.time[limit], NEVER, fresh.last_time[k]):
-                limit += 1
-            fresh.limit[k] = limit
+            if fresh.last_time[k] != NEVER:
+                fresh.limit[k] = limit = _first_expiring(bars, count, fresh.last_time[k], limit)
     reach = 0
     for k in range(windows):
         reach = max(reach, fresh.limit[k] - fresh.opened[k] - 1)
     return reach
+
+
+@inlined
+def _first_expiring(bars: Record, count: int, last_time: int, guess: int) -> int:
+    """A bisection that first tries the guess and the bar after it, where it nearly always ends."""
+    low, high, tries = 0, count, 0
+    while low < high:
+        middle = min(max(guess + tries, low), high - 1) if tries < 2 else (low + high) >> 1
+        if expires(0, bars.time[middle], NEVER, last_time):
+            high = middle
+        else:
+            low = middle + 1
+        tries += 1
+    return low
 
 
 @inlined

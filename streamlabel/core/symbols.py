@@ -1,5 +1,6 @@
 """Owns the state of each symbol: creates it, shows it, saves it and frees it."""
 
+import threading
 import weakref
 from collections.abc import KeysView
 from operator import itemgetter
@@ -10,7 +11,7 @@ import numpy as np
 from streamlabel.config import Config
 from streamlabel.core import snapshot
 from streamlabel.core.features import Frozen, freeze
-from streamlabel.core.layout import MISSING, STATE, WINDOW
+from streamlabel.core.layout import KEPT_STATE, MISSING, STATE, WINDOW
 from streamlabel.core.memory import address_of
 from streamlabel.core.workspace import Column, encode_rules
 from streamlabel.errors import InputError
@@ -35,8 +36,10 @@ class Symbols:
         self._states: dict[str, Column] = {}
         self._addresses: dict[str, int] = {}
         self._frozen: dict[str, Frozen] = {}
-        #: The change in open windows that came from anything but single bars and signals.
-        self._other_open = 0
+        # It sizes the kernel's output, so even an interrupt must never leave it too low.
+        self._tally = np.zeros(1, np.int64)
+        # A chunk runs without the GIL, while another thread may want a snapshot.
+        self._lock = threading.RLock()
         weakref.finalize(self, _free, self._states).atexit = False
 
     @property
@@ -46,6 +49,11 @@ class Symbols:
     @property
     def symbols(self) -> KeysView[str]:
         return self._addresses.keys()
+
+    @property
+    def open_count(self) -> int:
+        """How many windows are open, over all symbols."""
+        return self._tally.item()
 
     def position(self, symbol: str) -> Position | None:
         """Where the symbol's stream stands, or None if it has no bar."""
@@ -58,8 +66,9 @@ class Symbols:
         """The open windows of one symbol, or of all, by symbol then start."""
         if symbol is None:
             return [window for name in sorted(self._addresses) for window in self.windows(name)]
-        state = self._addresses.get(symbol)
-        return self._as_windows(symbol, self._packer.windows(state)) if state else []
+        with self._lock:
+            state = self._addresses.get(symbol)
+            return self._as_windows(symbol, self._packer.windows(state)) if state else []
 
     def close(self, symbol: str, reason: CensorReason = "closed") -> list[Window]:
         """Forget a symbol, and return its open windows as censored."""
@@ -71,7 +80,8 @@ class Symbols:
 
     def snapshot(self) -> bytes:
         """The settings and all state, for `restore`."""
-        symbols = {name: self.snapshot_symbol(name) for name in sorted(self._addresses)}
+        with self._lock:
+            symbols = {name: self.snapshot_symbol(name) for name in sorted(self._addresses)}
         return snapshot.dump_labeler(self._config, symbols)
 
     @classmethod
@@ -87,13 +97,14 @@ class Symbols:
         """One symbol's state, for `restore_symbol` under the same settings."""
         if symbol not in self._addresses:
             raise InputError(f"there is no state for {symbol!r:.80}")
-        return self._packer.dump(self._addresses[symbol], self._frozen.get(symbol))
+        with self._lock:
+            return self._packer.dump(self._addresses[symbol], self._frozen.get(symbol))
 
     def restore_symbol(self, symbol: str, data: bytes) -> None:
         packed, frozen = self._packer.check(data)
         self._remove(symbol)
+        self._tally += packed[: KEPT_STATE.itemsize // 8].view(KEPT_STATE)["live"]
         snapshot.unpack(self._add(symbol), address_of(packed))
-        self._other_open += int(self._states[symbol]["live"])
         if frozen:
             self._frozen[symbol] = frozen
 
@@ -102,17 +113,19 @@ class Symbols:
         return self.restore, (self.snapshot(),)
 
     def _add(self, symbol: str) -> int:
-        symbol = str(symbol)  # not a subclass, such as NumPy's
+        symbol = as_key(symbol)
         self._states[symbol] = state = np.zeros((), STATE)
         self._addresses[symbol] = address = address_of(state)
         return address
 
     def _remove(self, symbol: str) -> None:
-        if symbol in self._states:
-            self._other_open -= int(self._states[symbol]["live"])
-            snapshot.unpack(self._addresses.pop(symbol), 0)
-            del self._states[symbol]
-            self._frozen.pop(symbol, None)
+        with self._lock:
+            if symbol in self._states:
+                live = int(self._states[symbol]["live"])
+                snapshot.unpack(self._addresses.pop(symbol), 0)
+                del self._states[symbol]
+                self._frozen.pop(symbol, None)
+                self._tally -= live
 
     def _as_windows(self, symbol: str, records: Column) -> list[Window]:
         latest, frozen = int(self._states[symbol]["bars"]) - 1, self._frozen.get(symbol, {})
@@ -124,6 +137,11 @@ class Symbols:
             window.nth, window.features = nth, None if held is None else freeze(held)
             windows.append(window)
         return windows
+
+
+def as_key(symbol: object) -> str:
+    """Plain text. `str` alone would turn a member of a text enum into its class and name."""
+    return str.__str__(symbol) if isinstance(symbol, str) else str(symbol)
 
 
 def _free(states: dict[str, Column]) -> None:

@@ -48,7 +48,7 @@ def encode_rules(config: Config, unit: int = 1) -> bytes:
         "horizon_time": horizon_time,
         "atr_window": int(config.span or 0),
         "day": DAY // unit,
-        "max_idle": duration_nanoseconds(config.max_idle) // unit if config.max_idle else 0,
+        "idle_from": duration_nanoseconds(config.max_idle) // unit + 1 if config.max_idle else 0,
         "close_only": config.touch == "close",
         "tie_is_profit": config.tie == "profit",
         "timeout_is_sign": config.timeout == "sign",
@@ -63,9 +63,8 @@ def _word(name: str, record: Any = layout.JOB) -> int:
     return int(record.fields[name][1]) // 8
 
 
-ROWS, OPEN_COUNT, CENSORED, CAPACITY, OPENED = map(
-    _word, ("rows", "open_count", "censored", "capacity", "opened")
-)
+CENSORED, CAPACITY, OPENED, SYMBOL = map(_word, ("censored", "capacity", "opened", "symbol"))
+_ROWS, _TALLY = map(_word, ("rows", "tally"))
 _ORDER, _OUTPUTS, _OPEN_FROM, _OPEN_UNTIL = map(
     _word, ("order", "outputs", "open_from", "open_until")
 )
@@ -105,6 +104,9 @@ class Workspace:
         job[_OUTPUTS] = len(columns)
         job[_WANTS_RETURNS] = not _WITHOUT_RETURNS.issuperset(columns)
 
+    def count_in(self, tally: Column | None) -> None:
+        self.job[_TALLY] = 0 if tally is None else address_of(tally)
+
     def fresh_window(self) -> Column:
         """The window that a single bar or signal has just opened, as an array of one `WINDOW`."""
         words = self._memory[_FRESH :: layout.COLUMN][: layout.WINDOW_WORDS]
@@ -113,5 +115,5 @@ class Workspace:
     def begin(self, open_from: int, open_until: int, screened: bool) -> None:
         """Start a run that opens windows in this range, and writes from row `open_from` on."""
         job = self.job
-        job[ROWS], job[CENSORED], job[OPEN_COUNT], job[_SCREENED] = open_from, 0, 0, screened
+        job[_ROWS], job[CENSORED], job[_SCREENED] = open_from, 0, screened
         job[_OPEN_FROM], job[_OPEN_UNTIL] = open_from, open_until

@@ -81,29 +81,31 @@ def _sequence(values: Any) -> Column:
 
 
 def _own_terms(table: Table, config: Config, side: Column, tick: int) -> dict[str, Column]:
-    """The widths and horizons that signals bring, each distinct set checked once."""
-    given = {n: table.fields[n] for n in ("profit", "stop", "horizon") if n in table.fields}
-    rows = np.flatnonzero(np.abs(side) == 1)
-    if not given or not len(rows):
+    """The widths and horizons that signals bring, with the settings' where they bring none."""
+    rows, fields = np.flatnonzero(np.abs(side) == 1), table.fields
+    if not len(rows) or not fields.keys() & {"profit", "stop", "horizon"}:
         return {}
-    terms = []
-    for name in ("profit", "stop", "horizon"):
-        values = (
-            pd.Series(given[name]).iloc[rows] if name in given else pd.Series([None] * len(rows))
-        )
-        terms.append(values.astype(object).where(values.notna(), None).tolist())
-    words: dict[tuple[Any, ...], tuple[float, float, int, int]] = {}
-    for row, own in zip(rows.tolist(), zip(*terms, strict=True), strict=True):
+    terms = {}
+    for name in ("profit", "stop"):
+        given = _floats(name, fields[name])[rows] if name in fields else np.full(len(rows), np.nan)
+        terms[name] = np.where(np.isnan(given), getattr(config, name), given)
+    horizons = pd.Series(fields.get("horizon", np.full(len(side), np.nan)), copy=False).iloc[rows]
+    codes, distinct = horizons.factorize()
+    choices = [*distinct.tolist(), None]  # code -1 is a row without one
+    words = np.array([checks.signal_words(config, 1, 1, own, tick)[2:] for own in choices])
+    terms["horizon_bars"], terms["horizon_time"] = words[codes].T
+    profit, stop = terms["profit"], terms["stop"]
+    doubtful = (np.minimum(profit, stop) < 0) | np.isinf(profit + stop)
+    doubtful |= (profit + stop == 0) & ~words[codes].any(axis=1)
+    for at in np.flatnonzero(doubtful)[:1]:
         try:
-            if own not in words:
-                words[own] = checks.signal_words(config, *own, unit=tick)  # type: ignore[misc]
+            checks.signal_words(config, float(profit[at]), float(stop[at]), choices[codes[at]])
         except SignalError as error:
-            raise SignalError(f"row {row}: {error}") from None
-    columns = {name: np.full(len(side), np.nan) for name in ("profit", "stop")}
-    columns.update({name: np.full(len(side), MISSING) for name in ("horizon_bars", "horizon_time")})
-    by_row = zip(*(words[own] for own in zip(*terms, strict=True)), strict=True)
-    for column, cells in zip(columns.values(), by_row, strict=True):
-        column[rows] = cells
+            raise SignalError(f"row {rows[at]}: {error}") from None
+    columns = {}
+    for name, values in terms.items():
+        columns[name] = np.full(len(side), np.nan if values.dtype.kind == "f" else MISSING)
+        columns[name][rows] = values
     return columns
 
 
@@ -111,6 +113,13 @@ def tidy(chunk: Chunk) -> Chunk:
     """Without the rows that have no close, and with each symbol's rows in order of time."""
     absent = np.isnan(chunk.columns["close"])
     if absent.any():
+        columns = chunk.columns
+        acts = (np.abs(columns.get("split", 1) - 1) > 0) | (columns.get("dividend", 0) > 0)
+        if (lost := absent & acts).any():
+            raise InputError(
+                f"row {lost.argmax()} has a split or dividend but no close: "
+                "move it to the symbol's next bar"
+            )
         chunk = chunk.keep(~(absent if chunk.order is None else absent[chunk.order]))
     time = _in_order(chunk, "time")
     if (time == MISSING).any():

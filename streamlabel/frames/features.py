@@ -28,7 +28,8 @@ class GivenFeatures:
             self._dicts = results.feature_dicts(table.fields, chunk.rows(np.arange(chunk.size)))
         for name, values in table.features.items():
             if values.dtype.kind not in "iufb":
-                freeze({name: pd.Series(values).dropna().unique().tolist()})
+                given = pd.Series(values).dropna()
+                freeze({name: (given if given.dtype == object else given.unique()).tolist()})
 
     def __bool__(self) -> bool:
         return bool(self._table.features) or "features" in self._table.fields

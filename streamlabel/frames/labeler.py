@@ -10,6 +10,7 @@ from streamlabel.core import admission, layout
 from streamlabel.core.chunk import Chunk, Labelled, run, screen
 from streamlabel.core.engine import Engine
 from streamlabel.core.features import LATEST_BAR
+from streamlabel.core.symbols import as_key
 from streamlabel.core.workspace import Column, encode_rules
 from streamlabel.errors import BarError, ConfigError
 from streamlabel.frames import arrange, results
@@ -53,7 +54,7 @@ class Labeler(Engine):
         if repeated_stamps not in _SHARING:
             raise ConfigError(f"repeated_stamps: must be one of {', '.join(_SHARING)}")
         table = read_table(bars, names, symbol)
-        keys = [str(symbol) for symbol in table.symbols]
+        keys = list(map(as_key, table.symbols))
         chunk = self._accepted(table, keys, _SHARING[repeated_stamps], refused)
         with_dicts = results.wants_feature_dicts(table.fields, columns)
         given = GivenFeatures(table, chunk)
@@ -130,9 +131,9 @@ class Labeler(Engine):
         states = np.zeros(len(keys), np.int64)
         states[busy] = [self._addresses.get(keys[s]) or self._add(keys[s]) for s in busy.tolist()]
         rules = encode_rules(self._config)
-        labelled = run(rules, chunk, fields, screened=True, states=states, carried=self.open_count)
+        with self._lock:
+            labelled = run(rules, chunk, fields, screened=True, states=states, tally=self._tally)
         assert labelled is not None
-        self._other_open += labelled.opened
         return labelled
 
     def _release_features(

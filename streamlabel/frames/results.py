@@ -57,12 +57,20 @@ def symbol_codes(counts: Column) -> Column:
     return np.repeat(np.arange(len(counts), dtype=np.min_scalar_type(-len(counts) - 2)), counts)
 
 
+@functools.lru_cache(maxsize=32)
+def _header(names: tuple[str, ...]) -> "pd.Index[str]":
+    """An index of text takes as long to make as a small frame takes to label."""
+    return pd.Index(names)
+
+
 def to_frame(columns: dict[str, Any]) -> pd.DataFrame:
     if "outcome" in columns:
         columns["outcome"] = pd.Categorical.from_codes(
             columns["outcome"], dtype=_OUTCOME, validate=False
         )
-    return pd.DataFrame(columns, copy=False)
+    frame = pd.DataFrame(dict(enumerate(columns.values())), copy=False)
+    frame.columns = _header(tuple(columns)).copy()
+    return frame
 
 
 def feature_dicts(fields: dict[str, Any], rows: Column) -> Column:

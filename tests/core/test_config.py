@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+import numpy as np
 import pytest
 
 import streamlabel as sl
@@ -33,7 +34,13 @@ def test_an_impossible_setting_is_named(settings, named):
 
 @pytest.mark.parametrize(
     ("given", "meant"),
-    [("10", 10), (10.0, 10), ("1h30min", timedelta(minutes=90)), ("7D", timedelta(7))],
+    [
+        ("10", 10),
+        (10.0, 10),
+        ("1h30min", timedelta(minutes=90)),
+        ("7D", timedelta(7)),
+        (np.timedelta64(10**9, "ns"), timedelta(seconds=1)),
+    ],
 )
 def test_horizons(given, meant):
     config = sl.Config(horizon=given)
@@ -58,3 +65,8 @@ def test_epoch_units():
     assert [epoch_unit(1.7e9 * 1000**k) for k in range(4)] == [10**9, 10**6, 10**3, 1]
     with pytest.raises(sl.InputError, match="no unit"):
         epoch_unit(16799904000000000)
+
+
+@pytest.mark.parametrize(("given", "timeout"), [("0.0", "zero"), (0, "zero"), ("1e-3", "sign")])
+def test_only_a_threshold_above_0_implies_the_sign(given, timeout):
+    assert sl.Config(threshold=given).timeout == timeout

@@ -110,3 +110,15 @@ def test_fixed_horizon_labels():
     labels = sl.label(prices, profit=0, stop=0, horizon=5, threshold=0.01, volatility=1)
     ahead = (prices.shift(-5) / prices - 1).dropna()
     assert labels["label"].tolist() == (np.sign(ahead) * (ahead.abs() > 0.01)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("terms", "cause"),
+    [
+        ({"stop": [1, -1]}, "row 1.*stop"),
+        ({"profit": 0, "stop": 0, "horizon": [1, 0]}, "row 1.*never"),
+    ],
+)
+def test_impossible_terms_in_a_frame(terms, cause):
+    with pytest.raises(sl.SignalError, match=cause):
+        sl.label(closes(1, 2, side=1, **terms), events="signal")

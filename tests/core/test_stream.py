@@ -1,6 +1,7 @@
 """What a stream takes and refuses, and what it censors."""
 
 import datetime as dt
+import enum
 import gc
 import math
 import sys
@@ -12,6 +13,7 @@ import pandas as pd
 import pytest
 
 import streamlabel as sl
+from streamlabel.core import many_bars
 from tests.markets import FIXED, closes
 
 HOUR = 3600 * 10**9
@@ -175,6 +177,8 @@ def test_opened_is_the_window_of_the_last_update(labeler):
     labeler.update("A", 11, 101.0, features={"x": 1})
     assert labeler.opened("A") == labeler.windows("A")[-1]
     assert labeler.opened("A").features == {"x": 1}
+    labeler.update("B", 11, 101.0)
+    assert labeler.opened("A") is None
     labeler.update("A", 11, 101.0)
     assert labeler.opened("A") is None
 
@@ -191,3 +195,36 @@ def test_labels_made_by_the_kernel_are_freed():
     before, after = run(0), run(20_000)
     assert after[0] - before[0] < 100
     assert after[1] == before[1]
+
+
+def test_a_text_enum_is_a_symbol():
+    symbols, labeler = enum.Enum("Symbols", {"APPLE": "AAPL"}, type=str), sl.Labeler(**FIXED)
+    labeler.update(symbols.APPLE, 1, 100.0)
+    assert len(labeler.update(symbols.APPLE, 2, 90.0)) == 1
+    assert list(labeler.symbols) == ["AAPL"]
+
+
+def test_a_failing_callback_loses_no_label(caplog):
+    labeler = sl.Labeler(**FIXED)
+    labeler.on_censored = lambda _: 1 / 0
+    assert len(labeler.update_many(closes(100, 50, 100, seq=[1, 3, 4]))) == 1
+    assert "ZeroDivisionError" in caplog.text
+
+
+def test_an_interrupt_after_the_kernel_leaves_the_labeler_sound(monkeypatch):
+    labeler, run = sl.Labeler(**FIXED, horizon=0), many_bars.run
+
+    def interrupted(*args):
+        run(*args)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(many_bars, "run", interrupted)
+        labeler.update_many(pd.Series(np.full(5000, 100.0)))
+    assert labeler.open_count == 5000
+    assert len(labeler.update_many(pd.Series([50.0], [5000]))) == 5000
+
+
+def test_a_pause_shorter_than_the_frames_unit_is_still_idle():
+    bars = closes(100, 50)
+    assert sl.label(bars.assign(time=bars["time"].dt.as_unit("s")), **FIXED, max_idle="5ms").empty
