@@ -66,8 +66,10 @@ def _find_time(layout: Layout, meanings: Row, mapped: Fields) -> None:
     clocks = [place for place in named("clock") if is_clock(place) and candidates != [place]]
     layout.clock = mapped.get("clock", clocks[0] if clocks else None)
     candidates = [place for place in candidates if place != layout.clock]
-    if not candidates:
-        candidates = list(filter(holds_dates, range(len(meanings))))[:1]
+    if "time" not in mapped:
+        # DAY, DT and TS are tickers too.
+        dated = [place for place in candidates if any(map(cells.is_stamp, layout.values(place)))]
+        candidates = dated or list(filter(holds_dates, range(len(meanings))))[:1] or candidates
     if not candidates and (layout.symbols or meanings[0] in ("", "index")):
         candidates = [0]
     if not candidates:
@@ -150,8 +152,9 @@ def _wide_closes(layout: Layout, places: list[int], fields: Fields) -> dict[str 
     places = [p for p in places if not (v := layout.values(p)) or any(map(cells.is_number, v))]
     names = [layout.names[place] for place in places]
     stamps = {(row[layout.time], row[layout.clock or layout.time]) for row in layout.sample}
-    # LOW and OPEN are tickers too, but only among many.
-    bar_words = [p for p in fields.values() if len(places) < 4 or not layout.names[p].isupper()]
+    # LOW and OPEN are tickers too, but not in a short header that is all in capitals.
+    shouting = len(places) < 4 and layout.names[layout.time].isupper()
+    bar_words = [p for p in fields.values() if shouting or not layout.names[p].isupper()]
     if (
         not places
         or bar_words

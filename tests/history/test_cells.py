@@ -226,4 +226,5 @@ def test_mixed_symbols_are_not_one_series(tmp_path):
 def test_the_frame_can_be_written_to(tmp_path):
     bars = read(tmp_path, priced(1, 2))
     bars.loc[0, "close"] = 5
-    assert (bars.close[0], bars.open[0]) == (5, 1)
+    bars.loc[0, "open"] = 6
+    assert bars.loc[0, ["open", "high", "low", "close"]].tolist() == [6, 1, 1, 5]

@@ -183,6 +183,12 @@ def test_trades(tmp_path, text):
     assert read(tmp_path, text, bars="tick:2")[FIELDS].values.tolist() == [[10, 12, 10, 12, 5]]
 
 
+@pytest.mark.parametrize("header", ["Date,HD,LOW", ",DAY,TS", "Datum,DT,SYM"])
+def test_tickers_that_are_names_of_fields(tmp_path, header):
+    bars = read(tmp_path, f"{header}\n2024-03-05,10.5,20.5\n")
+    assert list(bars.symbol) == header.split(",")[1:]
+
+
 def test_a_daily_price_and_volume_are_bars(tmp_path):
     assert len(read(tmp_path, "Date,Price,Volume\n2024-03-05,10,5\n2024-03-06,11,5\n")) == 2
 
