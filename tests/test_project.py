@@ -1,0 +1,111 @@
+"""The README, the manual, the example settings and the wheel, as a new user meets them."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import zipfile
+from argparse import ArgumentParser
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import streamlabel as sl
+from streamlabel.cli import options
+from streamlabel.cli.main import COMMANDS, main
+from tests.markets import random_bars
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+
+
+@pytest.fixture
+def prices(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random_bars(0, size=600, symbols=["A"]).drop(columns="side").to_csv("prices.csv", index=False)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_python_examples_run(page, prices, capsys):
+    scope = {}
+    exec("\n".join(blocks(page, "python")), scope)
+    assert len(scope["labels"]) > 400
+    assert "profit" in capsys.readouterr().out
+
+
+def test_the_readmes_file_commands_run(prices):
+    for line in "\n".join(blocks("README.md", "sh")).splitlines():
+        if re.match("streamlabel (label|report)", line):
+            assert main(shlex.split(line)[1:]) == 0
+    assert len(pd.read_parquet("labels.parquet")) > 400
+    assert Path("report.html").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_manual_lists_every_page_and_setting():
+    readme, rules = (ROOT / "README.md").read_text(), (ROOT / "docs/rules.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    assert [name for name in sl.Config.model_fields if f"`{name}`" not in rules] == []
+
+
+def load(*words):
+    parser = ArgumentParser()
+    options.add_rules(parser)
+    return options.load_configs(parser.parse_args(list(map(str, words))))
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("configs/*.toml")), ids=lambda file: file.name)
+def test_the_example_settings_label(file):
+    for config in load("--config", file):
+        assert config != sl.Config()
+        assert len(sl.label(random_bars(0, size=2000), config)) > 10
+
+
+def test_flags_win_over_the_environment_and_that_over_the_file(tmp_path, monkeypatch):
+    file = tmp_path / "rules.toml"
+    file.write_text("profit = 1\nstop = 1\nspan = 9\n[labels.a]\nhorizon = 3\n[labels.b]\n")
+    monkeypatch.setenv("STREAMLABEL_PROFIT", "5")
+    monkeypatch.setenv("STREAMLABEL_STOP", "5")
+    assert load("--config", file, "--stop", 7, "--halflife", 4, "--name", "a") == [
+        sl.Config(name="a", profit=5, stop=7, halflife=4, horizon=3)
+    ]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_loads_nothing_heavy(command):
+    words = [sys.executable, "-X", "importtime", "-m", "streamlabel", command, "--help"]
+    run = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert run.stdout.startswith(f"usage: streamlabel {command}")
+    assert not re.findall(r"\| +(numpy|pandas|numba|pyarrow|matplotlib)$", run.stderr, re.M)
+
+
+def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {"streamlabel/py.typed", "streamlabel/report/assets/page.html"} < {*wheel.namelist()}
+        wheel.extractall(tmp_path / "site")
+    shown = subprocess.check_output(
+        [sys.executable, "-m", "streamlabel", "demo"],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(tmp_path / "site")},
+        timeout=600,
+    )
+    assert len({json.loads(line)["id"] for line in shown.splitlines()}) > 1000
+    assert any((tmp_path / "site").rglob("*.nbi")) or "NUMBA_CACHE_DIR" in os.environ
