@@ -33,13 +33,7 @@ _TIMEOUT_SECONDS = 30
 _TICKER = re.compile(r"[A-Z][A-Z0-9.-]{0,14}")
 # Alpaca files an action under the day it processes it, which for a dividend is the day it is paid.
 _PROCESSED_BEFORE, _PROCESSED_AFTER = 30 * DAY, 180 * DAY
-# A stock dividend's `rate` is 0.05 in some records and 1.05 in others, so it cannot be relied on.
-_UNPRICED = {
-    "spin_offs": "spin-off",
-    "rights_distributions": "rights issue",
-    "stock_dividends": "stock dividend",
-    "unit_splits": "unit split",
-}
+_UNPRICED = {"spin_offs": "spin-off", "rights_distributions": "rights issue"}
 #: Stream errors that pass: a late login, another connection, a slow client, a fault of Alpaca's.
 _PASSING_CODES = (404, 406, 407, 500)
 _TOO_MANY_SYMBOLS = 405
@@ -161,7 +155,7 @@ class Alpaca(Source):
             reset = reply.headers.get("X-RateLimit-Reset", "")
             known = reset.isdecimal() and self.vendor_time
             wait = int(reset) * SECOND - (self.vendor_time or 0) if known else _MINUTE
-            return VendorDownError("Alpaca asks us to slow down", min(wait, _MINUTE))
+            return VendorDownError("Alpaca asks us to slow down", min(max(wait, SECOND), _MINUTE))
         if reply.status_code >= 500 or reply.status_code == 408:
             return VendorDownError(f"Alpaca failed: {cause}")
         return (
@@ -253,7 +247,16 @@ def _read(kind: str, record: dict[str, Any]) -> Iterator[Action]:
     action = Action(symbol, to_nanoseconds(midnight.replace(tzinfo=ZoneInfo("America/New_York"))))
     if kind in _UNPRICED:
         yield action._replace(unpriced=_UNPRICED[kind])
-    elif kind in ("forward_splits", "reverse_splits"):
+    elif kind == "stock_dividends":
+        if shares := _shares_after_dividend(record):
+            yield action._replace(split=shares)
+        else:
+            yield action._replace(unpriced="stock dividend of no stated size")
+    elif kind == "unit_splits" and (
+        record.get("alternate_rate") or record.get("new_symbol") != symbol
+    ):
+        yield action._replace(unpriced="split of a unit into other securities")
+    elif kind in ("forward_splits", "reverse_splits", "unit_splits"):
         if record.get("new_rate") and record.get("old_rate"):
             yield action._replace(split=record["new_rate"] / record["old_rate"])
         else:
@@ -264,3 +267,13 @@ def _read(kind: str, record: dict[str, Any]) -> Iterator[Action]:
             yield action._replace(dividend=cash)
         else:
             yield action._replace(unpriced="dividend in a foreign currency")
+
+
+def _shares_after_dividend(record: dict[str, Any]) -> float | None:
+    """Per share held. `rate` counts that share too, unless it is below 1 and so cannot."""
+    extra, rate = record.get("additional_rate") or 0.0, record.get("rate") or 0.0
+    if extra > 0:
+        return 1.0 + extra
+    if rate <= 0 or rate == 1:
+        return None
+    return rate if rate > 1 else 1.0 + rate

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from streamlabel.feeds.source import VendorDownError
@@ -34,6 +35,21 @@ def backoff(failures: int, error: VendorDownError) -> int:
     wait = max(error.wait, min(SECOND << min(failures - 1, 10), MAX_BACKOFF))
     log.warning("%s; trying again in %d s", error, wait // SECOND)
     return wait
+
+
+@dataclass
+class Pause:
+    """The failures in a row of one kind of request, and when it may be made again."""
+
+    failures: int = 0
+    until: int = 0
+
+    def extend(self, error: VendorDownError, now: int) -> None:
+        self.failures += 1
+        self.until = now + backoff(self.failures, error)
+
+    def reset(self) -> None:
+        self.failures = self.until = 0
 
 
 async def insist(clock: Clock, request: Callable[[], Awaitable[T]]) -> T:

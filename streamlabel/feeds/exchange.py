@@ -188,7 +188,7 @@ class Exchange(Source):
             yield
         except (ccxt.RateLimitExceeded, ccxt.DDoSProtection):
             asked = self._header("retry-after")
-            wait = int(asked) * SECOND if asked.isdecimal() else _PENALTY
+            wait = max(1, int(asked)) * SECOND if asked.isdecimal() else _PENALTY
             raise VendorDownError(f"{name} asks us to slow down", wait) from None
         except (
             ccxt.AuthenticationError,

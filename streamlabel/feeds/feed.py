@@ -3,19 +3,22 @@
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from datetime import timedelta
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from streamlabel.errors import ConfigError
-from streamlabel.feeds import warm
+from streamlabel.feeds import table, warm
 from streamlabel.feeds.actions import Calendar
-from streamlabel.feeds.clock import Clock, backoff, insist
+from streamlabel.feeds.adjustments import Adjustments
+from streamlabel.feeds.clock import Clock, Pause, insist
 from streamlabel.feeds.listener import Listener
+from streamlabel.feeds.planner import Planner, Request
 from streamlabel.feeds.records import Bar, Counts
 from streamlabel.feeds.resume import Resumable
+from streamlabel.feeds.slices import Slice
 from streamlabel.feeds.source import HOUR, Candle, Source, VendorDownError, length_of
 from streamlabel.feeds.track import Track
 from streamlabel.times import DAY, SECOND, to_nanoseconds
@@ -82,11 +85,14 @@ class Feed:
         listening = None
         try:
             await insist(clock, lambda: source.open(self.symbols))
-            given = await warm.from_table(source, clock, self._history, self.symbols, self.resume)
+            whole = {} if self._history is None else table.by_symbol(self._history, self.symbols)
+            given = await table.unsent(source, clock, whole, self.resume)
             tracks = await self._make_tracks(given)
-            calendar = Calendar(source, tracks, self.counts)
+            for symbol, rows in whole.items():
+                tracks[symbol].adjustments = Adjustments(rows.actions(symbol, source.dense))
+            calendar = Calendar(source, list(tracks.values()), self.counts)
             await insist(clock, lambda: calendar.refresh(clock.now()))
-            for part in warm.in_time_order(given, SLICE_BARS):
+            for part in table.in_time_order(given, SLICE_BARS):
                 yield _by_time([bar for s, rows in part for bar in tracks[s].take_given(rows)])
             listener = Listener(source, tracks, self.counts, clock, self._grace)
             listening = asyncio.create_task(listener.run()) if source.streams else None
@@ -101,7 +107,7 @@ class Feed:
                 await asyncio.gather(listening, return_exceptions=True)
             await source.close()
 
-    async def _make_tracks(self, given: Mapping[str, "warm.Rows"]) -> dict[str, Track]:
+    async def _make_tracks(self, given: Mapping[str, table.Rows]) -> dict[str, Track]:
         starts = {symbol: rows.first for symbol, rows in given.items()}
         fresh = [s for s in self.symbols if s not in given and not self.resume.get(s)]
         if self._since is None:
@@ -123,59 +129,98 @@ class Feed:
         """Move all symbols through time together: in slices while behind, then bar by bar."""
         interval, tracks = self.source.interval, list(by_symbol.values())
         usual = max(1, min(self.source.page - 1, SLICE_BARS // len(tracks))) * interval
-        reached, span = min(track.last for track in tracks), usual
-        failures = blocked_until = 0
+        current, planner, calendar_pause = (
+            Slice(tracks, usual),
+            Planner(self.source, tracks),
+            Pause(),
+        )
         while True:
-            now, bars, sent = self._clock.now(), [], self.counts.bars
-            end = min(self._finished_by(now), reached + span)
-            try:
-                if now >= blocked_until:
-                    await calendar.refresh(now)
-                if calendar.is_fresh(now):
-                    bars = [bar for track in tracks for bar in track.take_streamed(end)]
-                if end - reached <= interval:
-                    yield bars  # They are the earliest, and need not wait for others' history.
-                    bars = []
-                if now >= blocked_until:
-                    for group in self._groups(tracks, end, now):
-                        bars += await self._fetch(group, end, now)
-                    failures = 0
-            except VendorDownError as error:
-                failures += 1
-                blocked_until = self._clock.now() + backoff(failures, error)
+            now, bars = self._clock.now(), []
+            end = min(self._finished_by(now), current.start + current.span)
+            await self._refresh(calendar, calendar_pause, planner.rate_limit, now)
+            if fresh := calendar.is_fresh(now):
+                bars = [bar for track in tracks for bar in track.take_streamed(end)]
+            if end - current.start <= interval:
+                yield bars  # They are the earliest, and need not wait for others' history.
+                bars = []
+            if not fresh or now < planner.rate_limit.until:
+                yield bars
+                until = max(planner.rate_limit.until, 0 if fresh else calendar_pause.until)
+                await self._sleep_until(min(until, self._next_bar(now)), listening)
+                continue
+
+            requests = planner.first_tries(end, current.span, now)
+            answered = await self._fetch_all(planner, requests, bars, now)
             yield bars
-
-            retries = [track.retry_at for track in tracks if track.retry_at is not None]
-            wakes = [blocked_until] if failures else retries
-            if not wakes:
-                behind = end == reached + span
-                reached = max(reached, min(end, self._finished_by(now)))
-                span = 2 * span if behind and self.counts.bars == sent else usual
-                if reached < self._finished_by(now):
+            if not answered:
+                continue
+            if retry := planner.retry(end, current.span, now):
+                bars = []
+                answered = await self._fetch_all(planner, retry, bars, now)
+                yield bars
+                if answered or now < planner.rate_limit.until:
                     continue
-            next_bar = self._finished_by(now) + self._step + interval + self._delay
-            await self._sleep_until(min([next_bar, *wakes]), listening)
+            wanted = calendar.is_wanted(now)
+            if any(r.end < end for r in requests) or (wanted and now >= calendar_pause.until):
+                continue  # A symbol is catching up, or its bar awaits the list of actions.
 
-    def _groups(self, tracks: list[Track], end: int, now: int) -> Iterator[list[Track]]:
-        """Tracks that can share a request: those that are about equally far behind."""
-        peers = defaultdict(list)
-        for track in tracks:
-            if track.needs_history(end, now):
-                peers[((end - track.anchor) // self.source.interval).bit_length()].append(track)
-        for group in peers.values():
-            for first in range(0, len(group), self.source.batch):
-                yield group[first : first + self.source.batch]
+            waiting = planner.waiting()
+            wakes = [*waiting.values(), *([calendar_pause.until] if wanted else [])]
+            if stall := current.stalled_until(waiting, now):
+                wakes.append(stall)
+            else:
+                current.move_past(min(end, self._finished_by(now)), self.counts.bars)
+                if current.start < self._finished_by(now):
+                    continue
+            await self._sleep_until(min([self._next_bar(now), *wakes]), listening)
 
-    async def _fetch(self, group: list[Track], end: int, asked_at: int) -> list[Bar]:
+    async def _refresh(self, calendar: Calendar, pause: Pause, rate_limit: Pause, now: int) -> None:
+        if now < max(pause.until, rate_limit.until):
+            return
+        try:
+            await calendar.refresh(now)
+            pause.reset()
+        except VendorDownError as error:
+            (rate_limit if error.wait else pause).extend(error, self._clock.now())
+
+    async def _fetch_all(
+        self, planner: Planner, requests: list[Request], bars: list[Bar], asked_at: int
+    ) -> bool:
+        """Add to `bars`. Stops at a failure, which may have been slow, to let streamed bars out."""
+        for request in requests:
+            try:
+                bars += await self._fetch(request, asked_at)
+            except VendorDownError as error:
+                planner.note_failure(request, error, self._clock.now())
+                return False
+            planner.note_success(request, self._clock.now())
+        return True
+
+    async def _fetch(self, request: Request, asked_at: int) -> list[Bar]:
+        tracks, start, end, is_probe = request
         replies: dict[str, list[Candle]] = defaultdict(list)
-        symbols, start = [track.symbol for track in group], min(track.anchor for track in group)
-        for candle in await self.source.history(symbols, start, end):
+        for candle in await self.source.history([track.symbol for track in tracks], start, end):
             replies[candle.symbol].append(candle)
         now = self._clock.now()
         if self.source.vendor_time is not None:
             self._clock_ahead = max(0, now - self.source.vendor_time - SECOND)
         end = min(end, self._finished_by(asked_at))
-        return [bar for t in group for bar in t.take_fetched(replies[t.symbol], end, now)]
+        if not is_probe:
+            return [bar for t in tracks for bar in t.take_fetched(replies[t.symbol], end, now)]
+        trading = []
+        for track in tracks:
+            if any(track.last < candle.time <= end for candle in replies[track.symbol]):
+                trading.append(track)
+            else:
+                track.take_silence(end)
+        if not trading:
+            return []
+        start = min(track.anchor for track in trading)
+        return await self._fetch(Request(trading, start, end, is_probe=False), asked_at)
+
+    def _next_bar(self, now: int) -> int:
+        """When the next bar can go out."""
+        return self._finished_by(now) + self._step + self.source.interval + self._delay
 
     @property
     def _delay(self) -> int:

@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 
 class Bar(NamedTuple):
-    """A finished bar. `labeler.update(**bar._asdict())` takes one, `pd.DataFrame(bars)` a list."""
+    """A finished bar. `labeler.update(**bar._asdict())` takes one, `pd.DataFrame(bars)` a list.
+
+    What its source did not give, as in a history of closes only, is None.
+    """
 
     symbol: str
     time: int
-    open: float
-    high: float
-    low: float
+    open: float | None
+    high: float | None
+    low: float | None
     close: float
-    volume: float
+    volume: float | None
     seq: int
     split: float
     dividend: float
@@ -24,7 +27,7 @@ class Counts:
     """What a feed has met so far."""
 
     bars: int = 0
-    #: Jumps in `seq`: bars that could not be had, or an action that could not be priced.
+    #: Jumps in `seq`: bars that could not be had, or an action that could not be applied.
     holes: int = 0
     #: Changes to bars that had already gone out.
     late_corrections: int = 0

@@ -24,7 +24,10 @@ class FeedError(StreamlabelError):
 
 
 class VendorDownError(StreamlabelError):
-    """A vendor failed in a way that may pass. The feed tries again, after `wait` or longer."""
+    """A vendor failed in a way that may pass, and the feed tries again.
+
+    Give `wait` for a rate limit: it stops the requests for every symbol for at least that long.
+    """
 
     def __init__(self, message: str, wait: int = 0) -> None:
         super().__init__(message)
@@ -41,6 +44,11 @@ class Candle(NamedTuple):
     low: float
     close: float
     volume: float = math.nan
+
+    @property
+    def is_sound(self) -> bool:
+        prices = self.open + self.high + self.low + self.close
+        return math.isfinite(prices) and self.low <= self.high
 
 
 class Action(NamedTuple):
@@ -91,6 +99,10 @@ class Source(ABC):
     async def actions(self, symbols: Sequence[str], start: int, end: int) -> list[Action]:
         """Every corporate action that takes effect from `start` to `end`. Extras do no harm."""
         return []
+
+    @property
+    def lists_actions(self) -> bool:
+        return type(self).actions is not Source.actions
 
     async def open(self, symbols: Sequence[str]) -> None:  # noqa: B027
         """Get ready, and refuse symbols that the vendor does not have."""

@@ -7,15 +7,20 @@ or the vendor streams nothing unfinished. All else is settled by the vendor's hi
 History is always asked for from the last bar that went out. A reply that reaches back to that bar
 vouches for the silence after it. One that does not is empty by mistake or has forgotten that time:
 the question is repeated a few times, and then the hole is marked by a jump in `seq`.
+
+Reaching back over a long silence takes many pages, so then only the new time is probed. Once a
+probe finds a bar, the whole silence is asked for, once.
 """
 
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+from streamlabel.feeds.adjustments import Adjustment, Adjustments
 from streamlabel.feeds.records import Bar, Counts
 from streamlabel.feeds.resume import Resumable, last_bar_differs
-from streamlabel.feeds.source import Action, Candle, FeedError, Source
+from streamlabel.feeds.source import Candle, FeedError, Source
 from streamlabel.times import SECOND, format_stamp
 
 log = logging.getLogger("streamlabel.feeds")
@@ -40,7 +45,9 @@ class Track:
         self.symbol = symbol
         #: The stamp of the last bar that went out.
         self.last = resume.time if resume else start - 1
-        self.actions: Sequence[Action] = ()
+        self.adjustments = Adjustments()
+        #: The next bar is held until the vendor has been asked again for its actions.
+        self.wants_actions = False
         #: When to ask again after a doubtful reply.
         self.retry_at: int | None = None
         #: Traded bars in a row that history had and a live stream did not.
@@ -48,6 +55,8 @@ class Track:
         self._source, self._counts = source, counts
         self._begun = resume is not None
         self._seq = resume.seq if resume else None
+        self._close = resume.close if resume else math.nan
+        self._first = 0
         # Where the labeler stopped, until a bar has been joined to it.
         self._resumed = resume
         self._live_since: int | None = None
@@ -64,6 +73,23 @@ class Track:
     def anchor(self) -> int:
         """Where a request for history must start."""
         return self.last if self._begun else self.last + 1
+
+    @property
+    def progress(self) -> int:
+        """The stamp up to which this symbol is dealt with."""
+        return max(self.last, self._asked_through)
+
+    def probe_start(self, end: int) -> int | None:
+        """Where to look for the end of a silence, if it has lasted more than a page."""
+        page = self._source.page * self._source.interval
+        if self._asked_through - self.last <= page or self._knows_of_bar(end):
+            return None
+        # With an overlap where that costs no request, since history may trail the market.
+        return min(self._asked_through + 1, end - page // 2)
+
+    def has_crossed(self, time: int) -> bool:
+        """Whether bars have gone out on both sides of this moment."""
+        return self._begun and self._first < time <= self.last
 
     def connect(self, now: int) -> None:
         self._live_since, self.unheard = now, 0
@@ -84,7 +110,7 @@ class Track:
             self._note_correction(candle)
         elif candle.volume == 0 and not self._source.dense:
             pass  # Whether an untraded interval has a bar is for history to say.
-        elif not _is_sound(candle):
+        elif not candle.is_sound:
             self._held.pop(candle.time, None)
             self._owed.add(candle.time)
         elif not self._is_stale(candle, self._held.get(candle.time)):
@@ -99,6 +125,8 @@ class Track:
             candle = self._held.get(self.last + self._source.interval)
             if candle is None or candle.time > end or not self._is_complete(candle):
                 break
+            if self._holds_for_actions(candle):
+                break
             bars.append(self._release(candle))
         if bars:
             self._forget_past()
@@ -107,11 +135,18 @@ class Track:
     def take_given(self, candles: Iterable[Candle]) -> list[Bar]:
         """Bars that need no proof, such as a file's."""
         self._resumed = None
-        return [self._release(candle) for candle in candles]
+        return [
+            self._release(candle, _MISSING if self._follows_hole(candle, True) else None)
+            for candle in candles
+        ]
+
+    def take_silence(self, end: int) -> None:
+        """History has no further bar up to `end`."""
+        self._asked_through, self._doubt, self.retry_at = end, None, None
 
     def needs_history(self, end: int, now: int) -> bool:
         """Whether history must be asked about the bars stamped up to `end`."""
-        if end < self.last + (self._source.interval if self._begun else 1):
+        if self.wants_actions or end < self.last + (self._source.interval if self._begun else 1):
             self.retry_at = None
             return False
         if self.retry_at is not None:
@@ -133,6 +168,8 @@ class Track:
         bars: list[Bar] = []
         believed = False
         for candle in self._best_versions(reply, end):
+            if self._holds_for_actions(candle):
+                return bars
             hole = self._follows_hole(candle, vouched)
             if (hole or not (vouched or self._begun)) and not believed:
                 if self._wait_for_better("hole", now):
@@ -146,7 +183,7 @@ class Track:
         lagging = self._knows_of_bar(end) or (self._begun and (overdue or not reply))
         if lagging and all(c.time <= end for c in reply) and self._wait_for_better("lag", now):
             return bars
-        self._asked_through, self._doubt, self.retry_at = end, None, None
+        self.take_silence(end)
         return bars
 
     def _best_versions(self, reply: Sequence[Candle], end: int) -> list[Candle]:
@@ -154,7 +191,7 @@ class Track:
         for candle in reply:
             if not self.last < candle.time <= end:
                 continue
-            if _is_sound(candle):
+            if candle.is_sound:
                 best[candle.time] = candle
             else:
                 self._owed.add(candle.time)
@@ -184,22 +221,31 @@ class Track:
         self.retry_at = now + PATIENCE[self._tries] if self._tries < len(PATIENCE) else None
         return self.retry_at is not None
 
+    def _holds_for_actions(self, candle: Candle) -> bool:
+        self.wants_actions = self._begun and self.adjustments.may_lack_split(
+            candle, self.last, self._close, self._source.interval
+        )
+        return self.wants_actions
+
     def _release(self, candle: Candle, fault: str | None = None) -> Bar:
-        split, dividend = 1.0, 0.0
-        for action in self.actions if self._begun else ():
-            if self.last < action.time <= candle.time:
-                # A bar's dividend is per share after its split.
-                split, dividend = split * action.split, dividend / action.split + action.dividend
-                fault = f"there was a {action.unpriced}" if action.unpriced else fault
+        if self._begun:
+            change = self.adjustments.before(candle, self.last, self._close)
+        else:
+            change, self._first = Adjustment(), candle.time
+        fault = change.fault or fault
         if fault:
             self._report_hole(fault, candle.time)
         self._seq = 0 if self._seq is None else self._seq + (2 if fault else 1)
         self.last, self._begun, self._resumed = candle.time, True, None
+        self._close, self.adjustments.missed = candle.close, False
         self._sent[candle.time] = candle
         if len(self._sent) > REMEMBERED:
             del self._sent[next(iter(self._sent))]
         self._counts.bars += 1
-        return Bar(*candle, self._seq, split, dividend)
+        values: Sequence[Any] = candle
+        if math.isnan(candle.open + candle.high + candle.low + candle.volume):
+            values = [*candle[:2], *(None if math.isnan(value) else value for value in candle[2:])]
+        return Bar._make((*values, self._seq, change.split, change.dividend))
 
     def _report_hole(self, fault: str, until: int) -> None:
         where = (
@@ -218,7 +264,8 @@ class Track:
         if sent is None:
             changed = candle.time > min(self._sent, default=self.last) and candle.volume > 0
         else:
-            revised = candle[2:6] != sent[2:6] or abs(candle.volume - sent.volume) > 0
+            # A value that one version lacks is NaN, and no difference.
+            revised = any(abs(new - old) > 0 for new, old in zip(candle[2:], sent[2:], strict=True))
             changed = revised and not self._is_stale(candle, sent)
         if not changed:
             return
@@ -246,8 +293,3 @@ class Track:
         self._held = {time: held for time, held in self._held.items() if time > self.last}
         self._followed = {time for time in self._followed if time > self.last}
         self._owed = {time for time in self._owed if time > self.last}
-
-
-def _is_sound(candle: Candle) -> bool:
-    prices = candle.open + candle.high + candle.low + candle.close
-    return math.isfinite(prices) and candle.low <= candle.high

@@ -13,13 +13,14 @@ TODAY = "2024-06-05"
 #: Yesterday's session runs past midnight UTC. Today's first bar is minute 0.
 TIMES = [*map(minute, range(-900, -830)), *map(minute, range(30))]
 TODAY_OPENS = minute(0)
+UNIT = {"old_symbol": "AAPL", "new_symbol": "AAPL", "old_rate": 2, "new_rate": 3}
 
 
-def market(factor=1.0, start=TODAY_OPENS - 2 * MINUTE, times=TIMES):
+def market(factor=1.0, start=TODAY_OPENS - 2 * MINUTE, times=TIMES, ex_date=TODAY_OPENS):
     """Raw prices that fall by `factor` overnight."""
     bars = {
         time: candle._replace(**{k: getattr(candle, k) * factor for k in candle._fields[2:6]})
-        if time < TODAY_OPENS
+        if time < ex_date
         else candle
         for time, candle in walk("AAPL", times).items()
     }
@@ -92,7 +93,9 @@ async def test_actions_during_a_halt_are_joined_on_the_next_bar():
     ("kind", "fields"),
     [
         ("spin_offs", {"source_symbol": "AAPL", "new_symbol": "KID", "new_rate": 1}),
-        ("stock_dividends", {"symbol": "AAPL", "rate": 1.05}),
+        ("stock_dividends", {"symbol": "AAPL", "rate": 1.0}),
+        ("unit_splits", UNIT | {"alternate_symbol": "AAPLW", "alternate_rate": 0.5}),
+        ("unit_splits", UNIT | {"new_symbol": "KID"}),
         ("cash_dividends", {"symbol": "AAPL", "rate": 30.0, "currency": "JPY"}),
     ],
 )
@@ -125,20 +128,95 @@ async def test_an_empty_list_does_not_undo_a_known_action():
     assert marked(run.bars) == [(TODAY_OPENS, 4, 0)]
 
 
-async def test_an_action_that_is_listed_late_is_reported_and_not_applied(caplog):
+@pytest.mark.parametrize(
+    ("kind", "fields", "shares"),
+    [
+        ("stock_dividends", {"symbol": "AAPL", "rate": 1.25}, 1.25),
+        ("stock_dividends", {"symbol": "AAPL", "rate": 0.25}, 1.25),
+        ("stock_dividends", {"symbol": "AAPL", "rate": 2.5, "additional_rate": 1.5}, 2.5),
+        ("stock_dividends", {"symbol": "AAPL", "rate": 1.0, "additional_rate": 1.0}, 2.0),
+        ("unit_splits", UNIT, 1.5),
+    ],
+)
+async def test_a_stock_dividend_or_unit_split_of_known_size_rescales(kind, fields, shares):
+    vendor = market(shares, start=minute(5))
+    vendor.list_action(kind, TODAY, **fields)
+    async with vendor, running(vendor) as run:
+        assert (jumps(run.bars), marked(run.bars)) == ([], [(TODAY_OPENS, shares, 0)])
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+@pytest.mark.parametrize(("new_rate", "old_rate"), [(5, 4), (1, 8)])
+async def test_a_split_listed_just_before_its_bar_is_asked_for_in_time(
+    new_rate, old_rate, streamed
+):
+    vendor = market(new_rate / old_rate)
+    vendor.bars["MSFT"], vendor.stream_down = walk("MSFT", TIMES), not streamed
+    async with vendor, running(vendor) as run:
+        await run.trade(0, 1)
+        split(vendor, new_rate, old_rate)
+        await run.advance(minute(1, 35))
+    assert marked(run.of("AAPL")) == [(TODAY_OPENS, new_rate / old_rate, 0)]
+    assert (jumps(run.of("AAPL")), vendor.action_requests) == ([], ["AAPL,MSFT", "AAPL"])
+
+
+async def test_a_bar_that_may_be_a_split_waits_for_the_list_and_holds_up_no_other():
     vendor = market(4)
+    vendor.bars["MSFT"] = walk("MSFT", TIMES)
+    async with vendor, running(vendor) as run:
+        vendor.actions_down = True
+        await run.trade(0, 3)
+        assert (run.of("AAPL")[-1].time, run.of("MSFT")[-1].time) == (TIMES[69], minute(1))
+        split(vendor)
+        vendor.actions_down = False
+        await run.trade(3, 6)
+    assert [bar.time for bar in run.of("AAPL")] == TIMES[:75]
+    assert (jumps(run.of("AAPL")), marked(run.bars)) == ([], [(TODAY_OPENS, 4, 0)])
+
+
+@pytest.mark.parametrize(("factor", "censors"), [(2, True), (0.1, True), (1.5, False)])
+async def test_an_unexplained_move_censors_only_if_it_is_too_like_a_split(factor, censors):
+    async with market(factor) as vendor, running(vendor) as run:
+        await run.trade(0, 3)
+    assert [bar.time for bar in run.bars] == TIMES[:72]
+    assert (jumps(run.bars), marked(run.bars)) == ([TODAY_OPENS] * censors, [])
+
+
+async def test_an_old_crash_that_the_vendor_has_had_time_to_explain_is_a_price_move():
+    vendor = market(4, start=minute(0) + 8 * DAY)
+    async with vendor, running(vendor, since=TIMES[0]) as run:
+        assert ([bar.time for bar in run.bars], jumps(run.bars)) == (TIMES, [])
+
+
+async def test_an_action_that_is_listed_late_censors_the_windows_still_open(caplog):
+    vendor, censored = market(1.05), []
     async with vendor, running(vendor) as run:
         await run.trade(0, 3)
-        split(vendor)
+        split(vendor, 21, 20)
         await run.trade(3, 25)
+    labeler = sl.Labeler(volatility=0.5, horizon=15)
+    labeler.on_censored = censored.extend
+    labels = [label for bar in run.bars for label in labeler.update(**bar._asdict())]
+    (noticed,) = jumps(run.bars)
+    assert minute(2) <= noticed <= minute(10)
+    assert TIMES[69] in [window.start for window in censored]
+    assert not [label for label in labels if label.start < TODAY_OPENS and label.end >= noticed]
     assert (marked(run.bars), run.feed.counts.late_actions) == ([], 1)
-    assert "only now listed a corporate action of 2024-06-05T04:00:00Z (split 4" in caplog.text
+    assert "only now listed a corporate action of 2024-06-05T04:00:00Z (split 1.05" in caplog.text
+
+
+async def test_a_late_action_from_before_the_first_bar_censors_nothing():
+    async with market(start=minute(5)) as vendor, running(vendor, warm=3) as run:
+        split(vendor)
+        await run.trade(5, 25)
+    assert (jumps(run.bars), run.feed.counts.late_actions) == ([], 0)
 
 
 async def test_daily_bars_follow_new_york_across_daylight_saving():
     days = pd.bdate_range("2024-10-28", "2024-11-08", tz="America/New_York")
     times = [to_nanoseconds(day) for day in days]
-    vendor = AlpacaServer(ManualClock(times[4] + 600 * MINUTE), {"AAPL": walk("AAPL", times)}, DAY)
+    vendor = market(4, times[4] + 600 * MINUTE, times, ex_date=times[5])
+    vendor.interval = DAY
     split(vendor, day="2024-11-04")
     async with vendor, running(vendor, warm=3) as run:
         await run.advance(times[5] + DAY + 34 * SECOND)

@@ -10,6 +10,7 @@ from streamlabel.feeds import feed
 from tests.feeds.market import candles_of, jumps, minute, unfinished
 from tests.feeds.running import running, serve, truth
 from tests.feeds.test_actions import TIMES, TODAY_OPENS, marked, market, split
+from tests.feeds.test_holes import stopped_at
 from tests.feeds.vendors import AlpacaServer, Binance, Coinbase, Kraken
 
 
@@ -92,6 +93,7 @@ async def test_a_restart_takes_only_the_rest_of_the_table(stopped):
         (lambda bars: bars.assign(time=bars.time - pd.Timedelta("1h")), "right time zone"),
         (lambda bars: bars.iloc[:100], "bring it up to date"),
         (lambda bars: bars.drop(bars.index[-5]), "lacks the vendor's bar"),
+        (lambda bars: bars.assign(split=0.0), "a split must be above 0"),
         (lambda bars: bars.iloc[:1], "two bars or more"),
         (lambda bars: pd.concat([bars.assign(symbol=s) for s in "AB"]), "but A, B"),
         (lambda bars: bars.drop(columns="time"), "needs the columns"),
@@ -119,3 +121,77 @@ async def test_an_adjusted_table_is_refused_though_its_latest_bars_agree():
         with pytest.raises(sl.InputError, match="unadjusted prices"):
             async with running(vendor, history=table(truth(market(1), -900, 25))):
                 pass
+
+
+def one_by_one(bars):
+    labeler = sl.Labeler()
+    labels = [label for bar in bars for label in labeler.update(**bar._asdict())]
+    return sorted((label.start, label.end, label.ret) for label in labels)
+
+
+def at_once(frame):
+    labels = sl.label(frame)
+    return list(
+        zip(labels.start.astype("int64"), labels.end.astype("int64"), labels.ret, strict=True)
+    )
+
+
+async def test_a_table_of_closes_gives_bars_that_the_labeler_takes():
+    async with serve(Binance, first=-300) as vendor:
+        closes = table(truth(vendor, -300, -50))[["symbol", "time", "close"]]
+        async with running(vendor, history=closes) as run:
+            first = run.bars[0]
+    assert (first.open, first.high, first.low, first.volume) == (None,) * 4
+    expected = at_once(pd.concat([closes[:-1], table(truth(vendor, -51, 0))]))
+    assert one_by_one(run.bars) == at_once(table(run.bars)) == expected != []
+    assert run.feed.counts.late_corrections == 0
+
+
+@pytest.mark.parametrize("row", [100, 249], ids=["inside", "last row"])
+@pytest.mark.parametrize("stopped", [None, 50, 248])
+async def test_a_tables_own_split_and_dividend_go_out_once(row, stopped):
+    async with serve(Binance, first=-300) as vendor:
+        history = table(truth(vendor, -300, -50)).assign(split=math.nan, dividend=0.0)
+        history.loc[row, ["split", "dividend"]] = 2.0, 0.25
+        resume = stopped and stopped_at(vendor, stopped - 300)
+        async with running(vendor, history=history, resume=resume) as run:
+            assert marked(run.bars) == [(minute(row - 300), 2, 0.25)] * (row > (stopped or 0))
+
+
+@pytest.mark.parametrize("stated_at", [TODAY_OPENS, minute(3)])
+async def test_a_split_that_both_table_and_vendor_have_is_applied_once(stated_at):
+    vendor = market(4, start=minute(29, 40))
+    split(vendor)
+    history = table(truth(vendor, -900, 25))
+    history.loc[history.time.astype("int64") == stated_at, "split"] = 4.0
+    history.loc[history.time.astype("int64") == TODAY_OPENS, "dividend"] = 0.5
+    async with vendor, running(vendor, history=history) as run:
+        assert marked(run.bars) == [(TODAY_OPENS, 4, 0.5)]
+
+
+@pytest.mark.parametrize("stopped", [None, -2951, -2900])
+async def test_holes_in_a_table_are_filled_by_the_vendor_with_few_requests(stopped):
+    async with serve(Binance, first=-3000) as vendor:
+        history = table(truth(vendor, -3000, -50)).drop([*range(50, 1500), *range(1600, 2800, 7)])
+        resume = stopped and stopped_at(vendor, stopped)
+        async with running(vendor, history=history, resume=resume) as run:
+            assert candles_of(run.bars) == truth(vendor, (stopped or -3001) + 1, 0)
+    assert (jumps(run.bars), run.feed.counts.holes) == ([], 0)
+    assert len(vendor.requests) <= 8
+
+
+async def test_a_hole_in_a_table_that_the_vendor_cannot_fill_censors():
+    async with serve(Kraken, first=-5000) as vendor:
+        absent = [*range(100, 200), 1500, 3000, *range(4200, 4400)]
+        history = table(truth(vendor, -5000, -50)).drop(absent)
+        async with running(vendor, history=history) as run:
+            assert jumps(run.bars) == [minute(count) for count in (-4800, -3499, -1999, -719)]
+    assert candles_of(run.bars[-719:]) == truth(vendor, -719, 0)
+    assert len(vendor.requests) <= 5
+
+
+async def test_where_a_gap_may_be_quiet_time_the_tables_seq_tells():
+    async with serve(Coinbase, first=-300) as vendor:
+        history = table(truth(vendor, -300, -50)).drop(range(50, 60)).assign(seq=range(240))
+        async with running(vendor, history=history.drop(100)) as run:
+            assert jumps(run.bars) == [minute(-199)]

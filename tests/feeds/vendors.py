@@ -22,6 +22,8 @@ class Vendor:
         self.clock, self.bars, self.interval = clock, bars, interval
         #: What happens to the next requests for bars: "empty", "limit", "error" or None.
         self.faults = deque()
+        #: Symbols whose history always fails.
+        self.broken = set()
         self.requests = []
         self.stream_down = False
         self.connections = 0
@@ -64,6 +66,9 @@ class Vendor:
     def fault(self, request):
         """Note a request for bars. Raises its fault, or says whether the reply is to be empty."""
         self.requests.append((self.now(), dict(request.query)))
+        asked = request.path_qs
+        if any(symbol.split("/")[0] in asked for symbol in self.broken):
+            raise web.HTTPInternalServerError()
         fault = self.faults.popleft() if self.faults else None
         if fault == "limit":
             raise self.too_many_requests()
@@ -288,6 +293,7 @@ class AlpacaServer(Vendor):
         #: Pairs of a kind, such as "forward_splits", and its record.
         self.actions = []
         self.actions_down = False
+        self.action_requests = []
         #: The error with which the stream answers a login, if any.
         self.login_error = None
 
@@ -321,6 +327,7 @@ class AlpacaServer(Vendor):
         return self._reply(request, "bars", [] if self.fault(request) else items, self.page_size)
 
     async def corporate_actions(self, request):
+        self.action_requests.append(request.query["symbols"])
         if self.actions_down:
             raise web.HTTPInternalServerError()
         query = request.query
@@ -328,7 +335,8 @@ class AlpacaServer(Vendor):
             (kind, record)
             for kind, record in self.actions
             if query["start"] <= record["process_date"] <= query["end"]
-            and record.get("symbol", record.get("source_symbol")) in query["symbols"].split(",")
+            and {record.get(key) for key in ("symbol", "source_symbol", "old_symbol")}
+            & set(query["symbols"].split(","))
         ]
         return self._reply(request, "corporate_actions", items, 2)
 
