@@ -102,12 +102,12 @@ class Mosquitto(Broker):
 class Nats(Broker):
     """NATS with its MQTT listener, which speaks 3.1.1 and keeps its messages on disk."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, ack_wait=30):
         super().__init__(folder)
         self.config.write_text(
             f'server_name: test\nlisten: "127.0.0.1:{free_port()}"\n'
             f'jetstream {{ store_dir: "{folder}" }}\n'
-            f'mqtt {{ listen: "127.0.0.1:{self.port}" }}\n'
+            f'mqtt {{ listen: "127.0.0.1:{self.port}", ack_wait: "{ack_wait}s" }}\n'
         )
 
     def command(self):

@@ -10,7 +10,7 @@ from streamlabel.service.protocol import Extent, Span, check_offset
 MAX_EARLY = 50_000
 #: A commit's labels go out by topic, so a hole usually fills itself within this many seconds.
 GRACE = 0.1
-FIRST_RETRY, LONGEST_RETRY = 0.5, 5.0
+FIRST_RETRY, LONGEST_RETRY = 1.0, 16.0
 
 
 class Follower:
@@ -80,14 +80,18 @@ class Follower:
                 self.next = max(self.next, span.first)
             check_offset(self.next, span.log, span.first, span.end)
         self._end = max(self._end, span.end)
+        is_awaited = span.start <= self.next < span.stop or span.start == self.next
         if span.start <= self.next < span.stop:
             self._ready.extend(entry for entry in entries if entry.offset >= self.next)
             self.next, self.has_delivered = span.stop, True
             self._early = {n: entry for n, entry in self._early.items() if n >= span.stop}
         self._advance(now)
-        if span.last:
+        if span.last and is_awaited:
             self._asked, self._retry = False, FIRST_RETRY
             self._ask_at = now if self.next < self._end else None
+        elif self._asked:
+            # Answers are still arriving. Asking again now would only crowd a slow link.
+            self._ask_at = now + self._retry
 
     def _advance(self, now: float, moved: bool = False) -> None:
         if self.next is None:

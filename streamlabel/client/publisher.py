@@ -30,6 +30,7 @@ from streamlabel.service.protocol import (
     read_reply,
 )
 from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
+from streamlabel.service.stamps import stamp_text
 from streamlabel.service.transport import Backoff, Link, Message
 
 logger = logging.getLogger("streamlabel")
@@ -47,7 +48,7 @@ def pack(items: Iterable[Item], limit: int) -> Iterable[bytes]:
     remaining = iter(items)
     while some := list(islice(remaining, _ITEMS_AT_ONCE)):
         lines = [
-            encode(replace(i, time=entries.stamp_text(i.time)) if isinstance(i.time, int) else i)
+            encode(replace(i, time=stamp_text(i.time)) if isinstance(i.time, int) else i)
             for i in some
         ]
         yield from map(entries.as_array, entries.runs(lines, limit))
@@ -71,6 +72,8 @@ class Publisher:
         #: The kind and payload of each message from number `_oldest` on.
         self._unconfirmed: deque[tuple[str, bytes]] = deque()
         self._oldest, self._sent = 1, 0
+        #: What the broker has not confirmed yet. On a slow link, it is not lost but under way.
+        self._on_the_wire: set[int] = set()
         self._tickets = count()
         self._questions: dict[int, tuple[Locate, dict[str, Located]]] = {}
         self._retry, self._retry_at = FIRST_RETRY, 0.0
@@ -196,7 +199,8 @@ class Publisher:
                         self._on_status(status)
                     backoff.reset()
                     has_connected, self._link = True, link
-                    self._retry_now()
+                    self._on_the_wire.clear()
+                    self._go_back(link)
                     await self._listen(link)
             except BrokerError as error:
                 if isinstance(error, DeniedError) and (self._link or not has_connected):
@@ -208,12 +212,14 @@ class Publisher:
         while True:
             self._changed.set()
             await link.wait(_TICK)
-            for _, refusal in link.take_answers():
+            for packet, refusal in link.take_answers():
+                self._on_the_wire.discard(packet)
                 if refusal:
                     raise DeniedError(f"{self._broker.address} refused our publish: {refusal}")
             for message in link.take():
                 self._on_message(message)
-            if (self._unconfirmed or self._questions) and time.monotonic() >= self._retry_at:
+            is_due = time.monotonic() >= self._retry_at and not self._on_the_wire
+            if is_due and (self._unconfirmed or self._questions):
                 self._go_back(link)
 
     def _on_message(self, message: Message) -> None:
@@ -231,7 +237,8 @@ class Publisher:
         while self._unconfirmed and self._oldest <= confirmed:
             self._unconfirmed.popleft()
             self._oldest += 1
-            self._retry, self._retry_at = FIRST_RETRY, time.monotonic() + FIRST_RETRY
+            self._retry = max(0.9 * self._retry, FIRST_RETRY)
+            self._retry_at = time.monotonic() + self._retry
 
     def _on_status(self, status: Status) -> None:
         before = self._services.get(status.instance)
@@ -269,6 +276,7 @@ class Publisher:
         for number, (kind, payload) in enumerate(self._unconfirmed, self._oldest):
             if number > self._sent:
                 place = topics.Numbering(self._name, number, self._oldest)
-                self._link.publish(topics.numbered(prefix, kind, place), payload)
+                topic = topics.numbered(prefix, kind, place)
+                self._on_the_wire.add(self._link.publish(topic, payload))
                 self._sent = number
         self._link.flush()

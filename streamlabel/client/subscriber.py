@@ -102,7 +102,7 @@ class _Subscription:
         self._has_waited = False
 
     async def entries(self, follow: bool) -> AsyncGenerator[Entry, None]:
-        self._ends = not follow
+        self._ends, self._began = not follow, time.monotonic()
         backoff, has_connected = Backoff(), False
         while True:
             try:
@@ -188,7 +188,9 @@ class _Subscription:
         follower.on_extent(extent, time.monotonic())
 
     def _follow(self, status: Status, extent: Extent, was_running: bool) -> Follower:
-        offset, start = self._offset, None if was_running else extent.resumed
+        is_newer = status.uptime < time.monotonic() - self._began
+        start = None if was_running else extent.started if is_newer else extent.resumed
+        offset = self._offset
         if isinstance(offset, Mapping):
             for log in offset:
                 if log != extent.log and log.partition(".")[0] == status.instance:

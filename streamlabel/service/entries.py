@@ -1,7 +1,8 @@
 """What the logs hold and the wire carries: a line of JSON for each label, window or mark."""
 
+from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator
-from functools import lru_cache
+from itertools import accumulate, count
 from math import nan
 from typing import Any
 
@@ -10,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, fields
 
 from streamlabel.records import Label, Window, label_id
-from streamlabel.times import format_stamp, to_nanoseconds
+from streamlabel.service.stamps import Memo, read_time, stamp_text
 
 
 class LoggedLabel(Label):
@@ -83,16 +84,25 @@ _encode = msgspec.json.Encoder().encode
 _decode_labels = msgspec.json.Decoder(list[_WireLabel]).decode  # type: ignore[valid-type]
 _decode_mixed = msgspec.json.Decoder(list[_MixedLabel | _WireWindow | _WireMark]).decode  # type: ignore[valid-type]
 read_address = msgspec.json.Decoder(Address).decode
-# A bar's stamp recurs in many labels, and converting it costs as much as encoding one.
-stamp_text = lru_cache(maxsize=2**13)(format_stamp)
-_stamp = lru_cache(maxsize=2**13)(to_nanoseconds)
+_TEXTS: dict[int, str] = {}
+_MAX_TEXTS = 2**12
+_stamp = Memo[str, int](read_time, 2**13).__getitem__
 
 
-def label_line(label: Label, name: str, offset: int, log: str, mixed: bool = False) -> bytes:
-    kind = _MixedLabel if mixed else _WireLabel
-    wire = kind(*astuple(label), label_id(name, label), offset, name, log)
-    wire.start, wire.end = stamp_text(label.start), stamp_text(label.end)
-    return _encode(wire)
+def label_lines(
+    labels: list[Label], names: list[str], offset: int, log: str, mixed: bool = False
+) -> list[bytes]:
+    """Lines for labels that follow one another in a log, from `offset` on."""
+    kind, lines, texts = _MixedLabel if mixed else _WireLabel, [], _TEXTS
+    if len(texts) > _MAX_TEXTS:
+        texts.clear()
+    for label, name, place in zip(labels, names, count(offset)):
+        wire = kind(*astuple(label), label_id(name, label), place, name, log)
+        start, end = label.start, label.end
+        wire.start = texts.get(start) or texts.setdefault(start, stamp_text(start))
+        wire.end = texts.get(end) or texts.setdefault(end, stamp_text(end))
+        lines.append(_encode(wire))
+    return lines
 
 
 def window_line(window: Window, name: str, offset: int, log: str) -> bytes:
@@ -156,11 +166,12 @@ def as_array(lines: Iterable[bytes]) -> bytes:
 
 def runs(lines: list[bytes], limit: int) -> Iterator[list[bytes]]:
     """The lines, cut into runs that each make an array of at most `limit` bytes if they can."""
-    start, size = 0, 1
-    for index, length in enumerate(map(len, lines)):
-        size += length + 1
-        if size > limit and index > start:
-            yield lines[start:index]
-            start, size = index, length + 2
-    if lines:
-        yield lines[start:]
+    if len(lines) == 1:
+        yield lines
+        return
+    sizes = [0, *accumulate([len(line) + 1 for line in lines])]
+    start = 0
+    while start < len(lines):
+        stop = max(bisect_left(sizes, sizes[start] + limit) - 1, start + 1)
+        yield lines[start:stop]
+        start = stop

@@ -1,8 +1,6 @@
 """What the service takes: one JSON object, or an array of them, on each input topic."""
 
 import json
-from decimal import Decimal
-from functools import lru_cache
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
@@ -10,7 +8,6 @@ from msgspec import Meta, Struct
 
 from streamlabel.errors import InputError
 from streamlabel.records import Features
-from streamlabel.times import epoch_unit, to_nanoseconds
 
 MAX_SYMBOL_LENGTH = 200
 MAX_FEATURE_BYTES = 20_000
@@ -107,23 +104,6 @@ class Decoder(Generic[Item]):
             except (ValueError, RecursionError) as error:
                 faults.append(f"item {index}: {error!s:.200}")
         return items, faults
-
-
-@lru_cache(maxsize=2**12, typed=True)
-def read_time(time: Time) -> int:
-    """Nanoseconds from a time on the wire. Raises InputError."""
-    if isinstance(time, str):
-        if len(time) > 64:
-            raise InputError(f"the time {time[:40]!r} is not ISO 8601")
-        # Eight digits are an ISO date; more are an epoch that a vendor has quoted.
-        if len(time) <= 8 or not time.replace(".", "", 1).isdecimal():
-            return to_nanoseconds(time)
-        exact: int | Decimal = Decimal(time)
-    else:
-        exact = time if isinstance(time, int) else Decimal(repr(time))
-    if exact != exact or not -(2**63) < exact < 2**63:
-        raise InputError("the time is not a plausible epoch number")
-    return int(exact * epoch_unit(int(exact)))
 
 
 def check_symbol(symbol: str) -> None:

@@ -9,11 +9,12 @@ from msgspec import Struct
 from streamlabel.config import Config
 from streamlabel.errors import InputError, StaleBarError
 from streamlabel.service import topics
-from streamlabel.service.inputs import Bar, Close, Decoder, Signal, Trade, check_features, read_time
+from streamlabel.service.inputs import Bar, Close, Decoder, Signal, Trade, check_features
 from streamlabel.service.market import Market
 from streamlabel.service.output import Output
 from streamlabel.service.protocol import Counts, Progress, Refusal
 from streamlabel.service.settings import IntakeSettings
+from streamlabel.service.stamps import read_time
 from streamlabel.service.track import NEVER, Saved
 from streamlabel.service.transport import Message
 from streamlabel.times import duration_nanoseconds, format_stamp
@@ -149,13 +150,16 @@ class Intake:
         take, own, latest = self._takers[route.kind], self._own_symbols, now + self._max_ahead
         is_bar, has_features = route.kind == "bars", route.kind in ("bars", "signals")
         counted = skipped = 0
+        written, time = None, None
         for item in items:
             symbol = item.symbol or route.symbol
             if (is_bar and not item.closed) or (own and symbol not in own):
                 skipped += 1
                 continue
             try:
-                time = None if item.time is None else read_time(item.time)
+                if item.time != written:
+                    time = None if item.time is None else read_time(item.time)
+                    written = item.time
                 if time is not None and time > latest and route.kind != "close":
                     raise InputError(
                         f"the input for {symbol!r:.80} at {format_stamp(time)} is refused: "

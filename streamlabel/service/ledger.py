@@ -119,9 +119,9 @@ class Ledger:
         market = self.intake.market
         with self.store.transaction():
             written = self.store.save_symbols(market.changes())
+            self._write_logs()
             state = Checkpoint(self._header, self.intake.memory, self._output.ends)
             self.store.put("checkpoint", state)
-            self._write_logs()
         market.forget_changes()
         self._journal_bytes, self._checkpoint_bytes = 0, written
         self._committed()
@@ -147,6 +147,7 @@ class Ledger:
                 self.store.put("filters", filters)
 
     def _write_logs(self) -> None:
+        self._output.encode()
         for stream, batch in self._output.batches.items():
             if batch.lines:
                 self.logs[stream].write(batch)

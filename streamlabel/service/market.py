@@ -52,7 +52,7 @@ class Market:
         self._small_step = (self._max_idle or 2 * DAY) // 2
         #: A heap with one entry for each symbol, no later than when it was last heard from.
         self._quiet: list[tuple[int, str]] = []
-        self._watched: set[str] = set()
+        self._watched: dict[str, int] = {}
 
     def bar(self, symbol: str, time: int, bar: Bar) -> bool:
         track = self.tracks.get(symbol)
@@ -106,8 +106,10 @@ class Market:
             return
         since, idle = self.clock - self._max_idle, []
         while self._quiet and self._quiet[0][0] < since:
-            _, symbol = heapq.heappop(self._quiet)
-            self._watched.remove(symbol)
+            heard, symbol = heapq.heappop(self._quiet)
+            if self._watched.get(symbol) != heard:
+                continue
+            del self._watched[symbol]
             if symbol in self.tracks and self.tracks[symbol].heard < since:
                 idle.append(symbol)
             elif symbol in self.tracks:
@@ -225,7 +227,9 @@ class Market:
             if track.latest - time > self._max_jump:
                 self._complain(_astray(symbol, track.latest, time))
                 self._remove(symbol, "gap")
-                self.tracks[symbol] = Track(floor=track.floor, featured=track.featured)
+                self.tracks[symbol] = Track(floor=track.floor, featured=track.featured, heard=time)
+                self._changed.add(symbol)
+                self._watch(symbol)
                 return False
             if not track.bars and track.floor == track.latest:
                 return False
@@ -271,9 +275,10 @@ class Market:
         return self._shelf[symbol] if symbol in self._shelf else self._look_up(symbol)
 
     def _watch(self, symbol: str) -> None:
-        if self._max_idle is not None and symbol not in self._watched:
-            self._watched.add(symbol)
-            heapq.heappush(self._quiet, (self.tracks[symbol].heard, symbol))
+        heard = self.tracks[symbol].heard
+        if self._max_idle is not None and heard < self._watched.get(symbol, heard + 1):
+            self._watched[symbol] = heard
+            heapq.heappush(self._quiet, (heard, symbol))
 
 
 def _gravestone(track: Track) -> Track:

@@ -32,6 +32,7 @@ RECEIVE_MAXIMUM = 1000
 INBOX_BYTES = 2**23
 _MESSAGE_OVERHEAD = 200
 _READ_BYTES = 2**18
+_BYTES_PER_WAKE = 2**20
 _TOPIC_ROOM = 2000
 _FILTERS_PER_PACKET = 100
 
@@ -67,7 +68,7 @@ class _Client(aiomqtt.Client):
         self._woken = self._reading = self._writing = self._flushing = self._over = False
         self._fd = -1
         self._unread = io.BytesIO()
-        self._unread_size = 0
+        self._unread_size = self._allowance = 0
         self._unsent: list[bytes] = []
         paho: Any = self._client
         self._paho, self._receive, self._enqueue = paho, paho._sock_recv, paho._packet_queue
@@ -189,7 +190,10 @@ class _Client(aiomqtt.Client):
         if data := self._unread.read(size):
             return data
         self._unread_size = 0
+        if self._allowance <= 0 and not self._pending():
+            raise BlockingIOError
         block = self._receive(_READ_BYTES)
+        self._allowance -= len(block)
         self._unread, self._unread_size = io.BytesIO(block), len(block)
         return self._unread.read(size)
 
@@ -198,6 +202,7 @@ class _Client(aiomqtt.Client):
         self._loop.add_reader(self._fd, self._read)
 
     def _read(self) -> None:
+        self._allowance = _BYTES_PER_WAKE
         try:
             self._paho.loop_read()
             while not self._over and self._has_more():
@@ -213,9 +218,7 @@ class _Client(aiomqtt.Client):
             self.wake()
 
     def _has_more(self) -> bool:
-        if self._unread.tell() < self._unread_size or self._pending():
-            return True
-        return self._unread_size == _READ_BYTES and 0 < self._inbox_bytes < INBOX_BYTES // 4
+        return self._unread.tell() < self._unread_size or bool(self._pending())
 
     def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
         # paho calls this on the thread that connects.

@@ -1,8 +1,9 @@
 """Publishes a log over one connection, and knows how far the broker has confirmed it."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import starmap
 
 from streamlabel.service import entries
 from streamlabel.service.log import Log
@@ -26,7 +27,7 @@ class Outbox:
         self, link: Link, log: Log, published: int, topic_of: Callable[[str, str], str]
     ) -> None:
         #: The broker has confirmed every entry before this offset.
-        self.published = self.resumed = published
+        self.published = published
         #: Why the broker refuses our messages, for as long as it does.
         self.denial: str | None = None
         self._link, self._log, self._topic_of = link, log, topic_of
@@ -69,13 +70,9 @@ class Outbox:
 
     def _pack(self) -> None:
         lines, addresses = self._log.read_addressed(self._next, _READ_BYTES)
-        by_topic: dict[str, list[bytes]] = {}
-        by_address: dict[tuple[str, str], list[bytes]] = {}
-        for line, address in zip(lines, addresses, strict=True):
-            group = by_address.get(address)
-            if group is None:
-                group = by_address[address] = by_topic.setdefault(self._topic_of(*address), [])
-            group.append(line)
+        by_topic: dict[str, list[bytes]] = defaultdict(list)
+        for line, topic in zip(lines, starmap(self._topic_of, addresses), strict=True):
+            by_topic[topic].append(line)
         self._unsent.extend(
             (topic, entries.as_array(run))
             for topic, group in by_topic.items()

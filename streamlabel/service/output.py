@@ -1,6 +1,7 @@
 """Collects what the labelers produce between two commits, and numbers it."""
 
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 
 from streamlabel.records import Label, Window
 from streamlabel.service import entries
@@ -26,6 +27,11 @@ class Batch:
         self.addresses.append((name, symbol))
         self.end += 1
 
+    def add_labels(self, labels: list[Label], names: list[str], mixed: bool) -> None:
+        self.lines += entries.label_lines(labels, names, self.end, self.log, mixed)
+        self.addresses += zip(names, map(attrgetter("symbol"), labels), strict=True)
+        self.end += len(labels)
+
     def clear(self) -> None:
         self.lines, self.addresses = [], []
 
@@ -34,19 +40,25 @@ class Output:
     def __init__(self, log: str, ends: Mapping[str, int]) -> None:
         self.batches = {name: Batch(log + _SUFFIXES[name], ends.get(name, 0)) for name in STREAMS}
         self._labels, self._censored, self._mixed = self.batches.values()
+        self._fresh: list[Label] = []
+        self._fresh_names: list[str] = []
         self._marks: dict[tuple[str, str], int] = {}
 
     @property
     def ends(self) -> dict[str, int]:
         return {name: batch.end for name, batch in self.batches.items()}
 
-    def labelled(self, name: str, labels: Iterable[Label], featured: bool) -> None:
-        batch, mixed = self._labels, self._mixed
-        for label in labels:
-            batch.add(entries.label_line(label, name, batch.end, batch.log), name, label.symbol)
-            if featured:
-                line = entries.label_line(label, name, mixed.end, mixed.log, mixed=True)
-                mixed.add(line, name, label.symbol)
+    def labelled(self, name: str, labels: list[Label], featured: bool) -> None:
+        self._fresh += labels
+        self._fresh_names += [name] * len(labels)
+        if featured:
+            self._mixed.add_labels(labels, [name] * len(labels), mixed=True)
+
+    def encode(self) -> None:
+        """Labels wait for this, since many are encoded faster at once."""
+        if self._fresh:
+            self._labels.add_labels(self._fresh, self._fresh_names, mixed=False)
+            self._fresh, self._fresh_names = [], []
 
     def censored(self, name: str, windows: Iterable[Window], featured: bool) -> None:
         for window in windows:
@@ -73,6 +85,8 @@ class Output:
             self._marks.clear()
 
     def clear(self) -> None:
+        self._labels.end += len(self._fresh)
+        self._fresh, self._fresh_names = [], []
         for batch in self.batches.values():
             batch.clear()
 

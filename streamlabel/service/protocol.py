@@ -43,7 +43,8 @@ class Extent(Struct):
     end: int
     #: The broker has confirmed every entry before this offset.
     published: int
-    #: Where publishing resumed when this connection began.
+    #: Where publishing resumed when this process started, and when this connection did.
+    started: int
     resumed: int
 
 
@@ -55,6 +56,8 @@ class Status(Struct, kw_only=True):
     #: Differs between any two processes.
     run: str
     time: str
+    #: Seconds since the process started.
+    uptime: float
     #: Why the service is not healthy, if it is not.
     problem: str | None = None
     names: list[str]

@@ -50,14 +50,15 @@ class Service:
         self._connect, self._clock = connect, clock
         self._instance, self._run = settings.instance_name, presence.new_name()
         self._complaints = Complaints(topics.refused(self._instance))
-        self._published = dict(self._ledger.published)
+        #: How far the broker had confirmed each log before this process, and this connection.
+        self._started, self._published = dict(self._ledger.published), dict(self._ledger.published)
         self._link: Link | None = None
         self._shift: Shift | None = None
         self._task: asyncio.Task[None] | None = None
         self._stopping = False
         self._storage_fault: str | None = None
         self._logged_problem: str | None = None
-        self._next_heartbeat = self._checkpointed = clock.monotonic()
+        self._began = self._next_heartbeat = self._checkpointed = clock.monotonic()
 
     async def run(self) -> None:
         """Until `stop`. Raises what retrying cannot mend, such as a wrong password at the start."""
@@ -85,6 +86,7 @@ class Service:
             online=self._shift is not None,
             run=self._run,
             time=format_stamp(self._clock.time_ns() // SECOND * SECOND),
+            uptime=round(self._clock.monotonic() - self._began, 3),
             problem=self._problem(),
             names=list(market.labelers.engines),
             prefix=self.settings.prefix,
@@ -99,10 +101,8 @@ class Service:
 
     def _extent(self, stream: str) -> Extent:
         log, published = self._ledger.logs[stream], self._published[stream]
-        if self._shift is None:
-            return Extent(log.name, log.first, log.end, published, published)
-        outbox = self._shift.outboxes[stream]
-        return Extent(log.name, log.first, log.end, outbox.published, outbox.resumed)
+        confirmed = self._shift.outboxes[stream].published if self._shift else published
+        return Extent(log.name, log.first, log.end, confirmed, self._started[stream], published)
 
     def _problem(self) -> str | None:
         if self._shift is None:
@@ -120,9 +120,10 @@ class Service:
                 will = replace(self.status(), problem="the connection to the broker was lost")
                 client_id, topic = f"streamlabel-{self._instance}", topics.status(self._instance)
                 session = Session(client_id, topic, encode(will), probe.version5)
+                resends_first = probe.version5 or await self._broker_has_version5()
                 async with self._connect(self.settings, session) as link:
                     await self._subscribe(link)
-                    await self._serve(link)
+                    await self._serve(link, resends_first)
             except (BrokerError, StorageError) as error:
                 if isinstance(error, DeniedError) and not self.ready.is_set():
                     raise
@@ -130,6 +131,13 @@ class Service:
                     backoff.reset()
                 if not self._stopping:
                     await backoff.pause(error)
+
+    async def _broker_has_version5(self) -> bool:
+        if self.settings.protocol == "3.1.1":
+            with suppress(BrokerError):
+                async with self._connect(self.settings.model_copy(update={"protocol": "5"}), None):
+                    return True
+        return False
 
     async def _refuse_twin(self, link: Link) -> None:
         """Two services of one name would snatch one session, and each miss half the bars."""
@@ -155,9 +163,12 @@ class Service:
             ledger.intake.counts.sessions_lost += 1
             logger.warning("the broker has forgotten our session, and any bars that it held for us")
 
-    async def _serve(self, link: Link) -> None:
+    async def _serve(self, link: Link, resends_first: bool) -> None:
         ledger, clock = self._ledger, self._clock
         shift = Shift(link, ledger, self.settings, self._published, self._complaints, clock)
+        if link.resumed and not resends_first and (seconds := self.settings.redelivery_wait):
+            logger.info("bars from plain publishers wait %g s for any that are resent", seconds)
+            shift.await_redelivery(seconds)
         self._link, self._shift, self._next_heartbeat = link, shift, 0.0
         try:
             while not self._stopping:

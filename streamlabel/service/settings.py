@@ -177,6 +177,11 @@ class ServiceSettings(IntakeSettings, BrokerSettings):
     retire: tuple[str, ...] = Field(
         default=(), description="censor the windows of this name, which no longer runs"
     )
+    redelivery_wait: float = Field(
+        default=35,
+        ge=0,
+        description="seconds to wait for resent bars after reconnecting to a broker without MQTT 5",
+    )
     metrics_port: int | None = Field(
         default=None, ge=1, le=65535, description="serve /metrics and /health on this port"
     )

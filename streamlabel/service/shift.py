@@ -7,6 +7,7 @@ from streamlabel.service.complaints import Complaints
 from streamlabel.service.ledger import Ledger
 from streamlabel.service.outbox import Outbox
 from streamlabel.service.protocol import Fetch, encode, read_request
+from streamlabel.service.redelivery import Reorderer
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.transport import Link, Message
 
@@ -33,7 +34,8 @@ class Shift:
     ) -> None:
         self._link, self._ledger, self._complaints, self._clock = link, ledger, complaints, clock
         self._instance = instance = settings.instance_name
-        self._request_topic = topics.request(instance)
+        self._request_topic, self._prefix = topics.request(instance), settings.prefix
+        self._reorderer: Reorderer | None = None
         topic_of = {
             "labels": topics.labels_by(settings.labels_topic),
             "censored": lambda *_: topics.censored(instance),
@@ -55,7 +57,7 @@ class Shift:
         link, ledger = self._link, self._ledger
         self._note_answers()
         if take_input and ledger.is_committed and not self._unanswered:
-            self._unanswered = link.take()
+            self._unanswered = self._take()
             now = self._clock.time_ns()
             for message in self._unanswered:
                 if message.topic != self._request_topic:
@@ -70,6 +72,23 @@ class Shift:
         self._answer(messages)
         link.flush()
         return bool(messages)
+
+    def await_redelivery(self, seconds: float) -> None:
+        """Hold input back for this long, unless its sender numbers it."""
+
+        def needs_order(message: Message) -> bool:
+            route = topics.route(message.topic, self._prefix)
+            return route is not None and route.numbering is None
+
+        self._reorderer = Reorderer(self._clock.monotonic() + seconds, needs_order)
+
+    def _take(self) -> list[Message]:
+        if self._reorderer is None:
+            return self._link.take()
+        messages = self._reorderer.pass_on(self._link.take(), self._clock.monotonic())
+        if self._reorderer.is_done:
+            self._reorderer = None
+        return messages
 
     def _note_answers(self) -> None:
         now = self._clock.monotonic()

@@ -69,7 +69,7 @@ def labels(template: str, name: str | None, symbol: str | None) -> str:
 
 def labels_by(template: str) -> Callable[[str, str], str]:
     """`labels` for one template, and quick for a name and symbol that it has seen."""
-    return lru_cache(maxsize=2**15)(partial(labels, template))
+    return lru_cache(maxsize=2**16)(partial(labels, template))
 
 
 def status(instance: str | None) -> str:

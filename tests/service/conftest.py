@@ -1,6 +1,10 @@
+from contextlib import ExitStack
+from itertools import count
+
 import pytest
 
 from tests.brokers import TUNED, Mosquitto, Nats, embedded_broker
+from tests.service.offline import Offline
 
 
 @pytest.fixture
@@ -24,3 +28,13 @@ async def any_url(request, tmp_path):
     else:
         with {"mosquitto": Mosquitto, "nats": Nats}[request.param](tmp_path / "broker") as broker:
             yield broker.url
+
+
+@pytest.fixture
+def offline(tmp_path):
+    """Opens a service without a broker, each time on a new state file."""
+    numbers = count()
+    with ExitStack() as stack:
+        yield lambda *configs, **settings: stack.enter_context(
+            Offline(tmp_path / f"{next(numbers)}.db", *configs, **settings)
+        )

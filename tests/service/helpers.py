@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import aclosing, asynccontextmanager
@@ -19,6 +20,7 @@ from tests.brokers import PATIENCE, eventually
 from tests.markets import ALL_COLUMNS, as_frame, assert_identical, by_start
 
 FIXED = sl.Config(volatility=0.01, horizon=2)
+NO_DELAY = socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
 COMMAND = [sys.executable, "-m", "streamlabel"]
 
 
@@ -50,9 +52,9 @@ def assert_right(labels, expected):
     assert_identical(by_start(as_frame(labels)), expected)
 
 
-async def take(count, labels, pause=0.0):
+async def take(count, labels, pause=0.0, patience=PATIENCE):
     found = []
-    async with asyncio.timeout(PATIENCE), aclosing(labels):
+    async with asyncio.timeout(patience), aclosing(labels):
         async for label in labels:
             found.append(label)
             if len(found) == count:
@@ -90,7 +92,9 @@ class Plain:
 @asynccontextmanager
 async def plain(url, *filters):
     address = as_broker(url).address
-    async with aiomqtt.Client(address.host, address.port, timeout=PATIENCE) as client:
+    async with aiomqtt.Client(
+        address.host, address.port, timeout=PATIENCE, socket_options=[NO_DELAY]
+    ) as client:
         for name in filters:
             await client.subscribe(name, qos=1)
         listener = Plain(client)

@@ -1,0 +1,58 @@
+"""Stamps to and from the wire. Converting one afresh would cost more than labelling its bar.
+
+Stamps recur across symbols and labels, and their dates and times of day recur within one symbol,
+so each is converted once and then looked up.
+"""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import TypeVar
+
+from streamlabel.errors import InputError
+from streamlabel.times import DAY, MAX_STAMP, epoch_unit, format_stamp, to_nanoseconds
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Memo(dict[K, V]):
+    """A function's results, by argument. It starts afresh when it is full."""
+
+    def __init__(self, function: Callable[[K], V], size: int) -> None:
+        self._function, self._size = function, size
+
+    def __missing__(self, key: K) -> V:
+        if len(self) >= self._size:
+            self.clear()
+        value = self[key] = self._function(key)
+        return value
+
+
+_DATE_TEXTS = Memo[int, str](lambda days: format_stamp(days * DAY + DAY - 1)[:10], 2**12)
+_CLOCK_TEXTS = Memo[int, str](lambda rest: format_stamp(rest)[10:], 2**15)
+_DATES = Memo[str, int](to_nanoseconds, 2**12)
+_CLOCKS = Memo[str, int](lambda text: to_nanoseconds("1970-01-01" + text), 2**15)
+
+
+def stamp_text(stamp: int) -> str:
+    """What `format_stamp` gives."""
+    return _DATE_TEXTS[stamp // DAY] + _CLOCK_TEXTS[stamp % DAY]
+
+
+def read_time(time: int | float | str) -> int:
+    """Nanoseconds from ISO 8601 text or an epoch number. Raises InputError."""
+    if type(time) is str:
+        if 10 < len(time) < 64 and time[7] == "-":
+            try:
+                stamp = _DATES[time[:10]] + _CLOCKS[time[10:]]
+                if -MAX_STAMP <= stamp <= MAX_STAMP:
+                    return stamp
+            except InputError:
+                pass  # the whole text gets the better message, below
+        # Eight digits are an ISO date; more are an epoch that a vendor has quoted.
+        if not 8 < len(time) < 64 or not time.replace(".", "", 1).isdecimal():
+            return to_nanoseconds(time[:64])
+    exact = time if type(time) is int else Decimal(str(time))
+    if exact != exact or not -MAX_STAMP < exact < MAX_STAMP:
+        raise InputError("the time is not a plausible epoch number")
+    return int(exact * epoch_unit(int(exact)))

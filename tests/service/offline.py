@@ -1,0 +1,78 @@
+"""The service without a broker: messages go straight into its ledger and a real state file."""
+
+import json
+from contextlib import closing
+
+import pandas as pd
+
+from streamlabel.service import entries
+from streamlabel.service.ledger import Ledger
+from streamlabel.service.settings import ServiceSettings
+from streamlabel.service.store import Store
+from streamlabel.service.transport import Message
+from tests.service.helpers import FIXED
+
+NOW = pd.Timestamp("2025-01-01", tz="UTC").value
+
+
+def message(topic, body, **flags):
+    return Message(topic, body if isinstance(body, bytes) else json.dumps(body).encode(), **flags)
+
+
+def records(bars):
+    """A frame's rows as they would be sent."""
+    return bars.assign(time=bars["time"].map(pd.Timestamp.isoformat)).to_dict("records")
+
+
+def read_log(ledger, stream):
+    log = ledger.logs[stream]
+    array = entries.as_array(log.read(log.first, 2**40))
+    return (entries.read_labels if stream == "labels" else entries.read_mixed)(array)
+
+
+class Offline:
+    def __init__(self, path, *configs, **settings):
+        self.path, self.configs = path, configs or [FIXED]
+        self.settings = ServiceSettings(state=path, **settings)
+        self._open()
+
+    def _open(self):
+        self.store = Store(self.path)
+        try:
+            self.ledger = Ledger(self.store, self.settings, self.configs)
+        except BaseException:
+            self.store.close()
+            raise
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.store.close()
+
+    def restart(self, checkpoint=False):
+        with closing(self.store):
+            if checkpoint:
+                self.ledger.checkpoint()
+        self._open()
+
+    def send(self, topic, body, **flags):
+        """Returns the reasons for whatever was refused."""
+        self.ledger.take(message(topic, body, **flags), NOW)
+        self.ledger.commit()
+        refusals = self.ledger.intake.refusals
+        reasons = [reason for refusal in refusals for reason in refusal.reasons]
+        refusals.clear()
+        return reasons
+
+    @property
+    def market(self):
+        return self.ledger.intake.market
+
+    @property
+    def labels(self):
+        return read_log(self.ledger, "labels")
+
+    @property
+    def censored(self):
+        return read_log(self.ledger, "censored")

@@ -1,0 +1,158 @@
+"""Halts, delistings, holes, stray stamps and trades."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamlabel as sl
+from tests.markets import random_bars
+from tests.service.helpers import FIXED, assert_right, bar, expected_labels, minute
+from tests.service.offline import records
+
+DAY = 1440
+SLOW = FIXED.replace(horizon=100)
+
+
+def reasons(service):
+    return [(window.symbol, window.reason) for window in service.censored]
+
+
+def test_a_jump_in_seq_censors_the_open_windows(offline):
+    service = offline(SLOW)
+    service.send("bars/A", [bar(0, seq=1), bar(1, seq=2), bar(3, 110, seq=4), bar(4, 120, seq=5)])
+    assert reasons(service) == [("A", "gap")] * 2
+    assert [label.entry for label in service.labels] == [110]
+
+
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_old_bars_never_bring_a_closed_symbol_back(offline, checkpoint):
+    service = offline(SLOW)
+    service.send("bars/A", [bar(0), bar(1)])
+    service.send("close/A", {})
+    service.restart(checkpoint)
+    assert reasons(service) == [("A", "closed")] * 2
+    (refused,) = service.send("bars/A", [bar(0), bar(1)])
+    assert "before the symbol was closed" in refused
+    assert not service.market.tracks and not service.market.labelers.engines["default"].symbols
+
+    assert not service.send("bars/A", [bar(2, 50), bar(3, 60)])
+    assert [label.entry for label in service.labels] == [50]
+
+
+def test_a_close_with_a_time_spares_later_bars_and_one_that_forgets_allows_older(offline):
+    service = offline(SLOW)
+    service.send("bars/A", [bar(10), bar(11)])
+    service.send("close/A", {"time": minute(10)})
+    assert not service.censored
+    service.send("close/A", {"forget": True})
+    service.restart(checkpoint=True)
+    assert not service.send("bars/A", [bar(0), bar(1, 110)])
+    assert len(service.labels) == 1
+
+
+def test_an_idle_symbol_is_censored_once_and_leaves_memory(offline):
+    service = offline(SLOW.replace(max_idle="10min"))
+    service.send("bars/halted", [bar(0), bar(1)])
+    service.send("bars/busy", [bar(n) for n in range(12)])
+    assert not service.censored
+    service.send("bars/busy", bar(12))
+    assert reasons(service) == [("halted", "idle")] * 2
+    service.restart(checkpoint=True)
+    assert list(service.market.tracks) == ["busy"]
+    service.send("bars/halted", [bar(13, 50), bar(14, 60)])
+    assert len(service.censored) == 2
+    assert [label.entry for label in service.labels] == [50]
+
+
+@pytest.mark.parametrize("order", ["live", "one message", "by symbol", "in slabs"])
+def test_idle_closing_gives_the_same_labels_in_any_interleaving(offline, order):
+    bars, config = random_bars(7, 300, "ABC"), sl.Config(max_idle="20h", min_periods=3)
+    halted = (bars["symbol"] == "B") & bars["time"].between("2021-03-15", "2021-03-20")
+    delisted = (bars["symbol"] == "C") & (bars["time"] > "2021-04-01")
+    bars = bars[~halted & ~delisted]
+    groups = {
+        "live": bars.index // 3,
+        "one message": bars.index * 0,
+        "by symbol": "symbol",
+        "in slabs": [bars.index // 200, "symbol"],
+    }
+    service = offline(config)
+    for _, some in bars.groupby(groups[order]):
+        assert not service.send("bars", records(some))
+    assert_right(service.labels, expected_labels(bars, config))
+    assert ("B", "idle") in reasons(service)
+    if order in ("live", "one message"):
+        assert "C" not in service.market.tracks
+        assert not {w.id for w in service.censored} & {label.id for label in service.labels}
+
+
+@pytest.mark.parametrize("place", [0, 1, 150])
+def test_a_stray_stamp_in_history_costs_only_its_own_bar(offline, place):
+    bars, config = random_bars(8), sl.Config(horizon="2D", max_idle="2D")
+    service, sent, refused = offline(config), records(bars), []
+    place = bars.index[bars["symbol"] == "A"][place]
+    sent.insert(place, {**sent[place], "time": "2024-06-01"})
+    for start in range(0, len(sent), 7):
+        refused += service.send("bars", sent[start : start + 7])
+        if start <= place < start + 7:
+            service.restart(checkpoint=True)
+    assert len(refused) == 1 and "2024-06-01T00:00:00Z is dropped" in refused[0]
+    assert_right(service.labels, expected_labels(bars, config))
+    assert not any(symbol == "B" for symbol, _ in reasons(service)[:1])
+
+
+def test_a_true_leap_counts_once_the_next_bar_confirms_it(offline):
+    service = offline(SLOW)
+    service.send("bars/A", [bar(0), bar(1), bar(90 * DAY, 110)])
+    service.restart()
+    assert not service.send("bars/A", bar(90 * DAY, 110))
+    assert (service.labels, service.market.holding) == ([], {"A"})
+    service.send("bars/A", bar(90 * DAY + 1, 110))
+    assert [label.end for label in service.labels] == [pd.Timestamp(minute(90 * DAY)).value] * 2
+
+
+def test_a_leap_that_the_market_or_the_rhythm_explains_is_not_held(offline):
+    service = offline(SLOW)
+    service.send("bars/suspended", [bar(0), bar(DAY)])
+    service.send("bars/busy", [bar(day * DAY) for day in range(90)])
+    service.send("bars/suspended", bar(90 * DAY, 110))
+    service.send("bars/yearly", [bar(year * 365 * DAY, 200 + 9 * year) for year in range(-5, 0)])
+    assert not service.market.holding
+    assert [label.symbol for label in service.labels] == ["suspended"] * 2 + ["yearly"] * 4
+
+
+@pytest.mark.parametrize("spec", ["time:5s", "tick:7", "volume:20", "dollar:3000"])
+def test_trades_give_the_bars_of_the_file_across_restarts(offline, spec):
+    rng = np.random.default_rng(9)
+    trades = pd.DataFrame(
+        {
+            "symbol": rng.choice(["A", "B"], 2000),
+            "time": pd.to_datetime(
+                1_700_000_000 + np.cumsum(rng.integers(0, 2, 2000)), unit="s", utc=True
+            ),
+            "price": 100 + np.cumsum(rng.choice([-0.25, 0, 0.25], 2000)),
+            "size": rng.integers(1, 5, 2000).astype(float),
+        }
+    )
+    service, sent = offline(sl.Config(), trade_bars=spec), records(trades)
+    for packet, start in enumerate(range(0, 2000, 333), 1):
+        assert not service.send("trades", sent[start : start + 333], packet=packet)
+        service.restart(checkpoint=packet % 2)
+        assert not service.send(
+            "trades", sent[start : start + 333], packet=packet, redelivered=True
+        )
+    assert_right(service.labels, expected_labels(sl.build_bars(trades, spec), sl.Config()))
+
+
+def test_equal_trades_both_count_unless_their_seq_is_equal(offline):
+    service, trade = offline(trade_bars="tick:1"), {"time": minute(0), "price": 100, "size": 1}
+    for topic, body in (("trades/A", trade), ("trades/B", {**trade, "seq": 5})):
+        assert not service.send(topic, body, packet=1) + service.send(topic, body, packet=1)
+    assert {name: track.bars for name, track in service.market.tracks.items()} == {"A": 2, "B": 1}
+
+
+def test_a_stray_trade_does_not_block_its_symbol(offline):
+    service = offline(trade_bars="tick:1")
+    trades = [{"time": minute(n), "price": 100} for n in (0, 1, 200 * DAY, 2, 3)]
+    assert len(service.send("trades/A", trades)) == 1
+    assert service.market.tracks["A"].bars == 4
