@@ -43,7 +43,7 @@ ALIASES = {
         for field in ("open", "high", "low", "volume")
     },
     "adj_close": _words(
-        "adjclose adjustedclose closeadj closeadjusted "
+        "adjclose adjustedclose closeadj closeadjusted adjusted "
         "adjcloseadjustedclosepriceadjustedforsplitsanddividendandorcapitalgaindistributions"
     ),
     # Not Yahoo's "Stock Splits": its prices have the splits in them already.

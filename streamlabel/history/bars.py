@@ -26,6 +26,8 @@ from streamlabel.times import format_stamp
 CHUNK_ROWS = 1 << 17
 
 _ORDER = ("symbol", "time", *BAR_FIELDS, "seq", "split", "dividend", "side")
+#: Rows that agree in these are the same bar, whatever their features.
+_IDENTITY = (*_ORDER, "profit", "stop", "horizon")
 _NEVER = np.iinfo(np.int64).min
 
 
@@ -123,8 +125,12 @@ class History:
         ]
         if self._shared:
             parts.append(f"{_plural(self._shared, 'bars')} with the stamp of the one before")
+        return "; ".join([*parts, self._skipped])
+
+    @property
+    def _skipped(self) -> str:
         skipped = [_plural(count, what) for what, count in self._tally.skipped.items() if count]
-        return "; ".join([*parts, f"skipped {', '.join(skipped) or 'nothing'}"])
+        return f"skipped {', '.join(skipped) or 'nothing'}"
 
     @property
     def _name(self) -> str:
@@ -207,7 +213,7 @@ class History:
             yield table
         if not self._bars:
             cause = "too few trades for one bar" if self.options.bars else "there are no bars in it"
-            raise InputError(f"{self._name}: {cause}")
+            raise InputError(f"{self._name}: {cause}; {self._skipped}")
 
     def _without_repeats(self, table: pa.Table) -> pa.Table:
         times = table["time"].to_numpy()
@@ -218,29 +224,30 @@ class History:
         if not follows.any():
             return table
         rows = np.flatnonzero(np.append(follows, False) | np.insert(follows, 0, False))
-        compared = [name for name in _ORDER[:8] if name in table.column_names]
+        compared = [name for name in _IDENTITY if name in table.column_names]
         tied = table.select(compared).take(rows).to_pandas()
-        repeats = tied.duplicated().to_numpy()
+        bars = tied.groupby(compared, dropna=False, sort=False).ngroup().to_numpy()
+        repeats = np.append(False, bars[1:] == bars[:-1])
+        files = np.zeros(len(rows), np.int64)
+        if len(self._sources) > 1:
+            # Where files overlap, the first to hold a bar keeps it.
+            files = table[ORIGIN].take(rows).to_numpy() // LINES_PER_FILE
+            repeats |= files != files[np.unique(bars, return_index=True)[1]][bars]
         self._tally.skipped["repeated rows"] += int(repeats.sum())
         if "seq" not in compared:
-            kept = rows[~repeats]
+            kept, files = rows[~repeats], files[~repeats]
             later = np.flatnonzero(tied[~repeats].duplicated(["symbol", "time"]))
             self._shared += len(later)
             self._shared_stamps += int((np.diff(later, prepend=-1) > 1).sum())
-            self._refuse_conflicts(table, kept[later - 1], kept[later])
+            # Two files with different bars for one stamp are two series, or two revisions of one.
+            if len(clashes := later[files[later] != files[later - 1]]):
+                raise InputError(
+                    f"{self.place(table, kept[clashes[0]])}: it has the symbol and time of "
+                    f"{self.place(table, kept[clashes[0] - 1])}, but a different bar"
+                )
         keep = np.ones(len(table), bool)
         keep[rows[repeats]] = False
         return table.filter(keep)
-
-    def _refuse_conflicts(self, table: pa.Table, first: NDArray[Any], second: NDArray[Any]) -> None:
-        """Two files with different bars for one stamp are two series, or two revisions of one."""
-        if len(self._sources) > 1:
-            files = table[ORIGIN].to_numpy() // LINES_PER_FILE
-            for at in np.flatnonzero(files[first] != files[second])[:1]:
-                raise InputError(
-                    f"{self.place(table, second[at])}: it has the symbol and time of "
-                    f"{self.place(table, first[at])}, but a different bar"
-                )
 
 
 def _to_pandas(column: pa.ChunkedArray) -> Any:

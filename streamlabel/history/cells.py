@@ -2,22 +2,7 @@
 
 import re
 
-NULLS = [
-    "",
-    "null",
-    "nan",
-    "n/a",
-    "n/d",
-    "na",
-    "#n/a",
-    "none",
-    "-",
-    "--",
-    ".",
-    "<na>",
-    "nat",
-    "\\n",
-]
+NULLS = ["", *"null nan n/a n/d na #n/a none - -- . <na> nat \\n".split()]  # noqa: SIM905
 NULL_SPELLINGS = sorted({case for text in NULLS for case in (text, text.upper(), text.title())})
 NULL_SPELLINGS.append("NaN")
 
@@ -30,7 +15,7 @@ GROUPED_EPOCH = rf"\d{{1,3}}(?:[,.{SPACES}]\d{{3}}){{3,6}}"
 _WEEKDAY = r"(?:[A-Za-z]{3,9},? )?"
 #: The ways to write a day. `first` and `second` are the day and the month, in either order.
 DAYS = (
-    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+    r"(?P<year>\d{4})[-/.] ?(?P<month>\d\d?)[-/.] ?(?P<day>\d\d?)",
     r"(?P<year>(?:1[89]|2[01])\d\d)(?P<month>[01]\d)(?P<day>[0-3]\d)",
     r"(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?(?P<year>\d{4}|\d\d)",
     _WEEKDAY + r"(?P<day>\d\d?)[-/. ]*(?P<month>[A-Za-z]{3,9})[-/., ]*(?P<year>\d{4}|\d\d)",
@@ -43,7 +28,7 @@ _CLOCK = (
     r"(?:[.,: ]?(?P<fraction>\d{1,9}))?)?)?(?:[- ]?(?P<half>[AaPp])\.?[Mm]\.?)?"
 )
 _ZONE = r"(?P<zone>(?:GMT|UTC)?[+-]\d\d?(?::?\d\d)?|[A-Z][A-Za-z_]*(?:/[A-Za-z_+-]+)*)"
-STAMPS = [rf"^{day}(?:(?:[T_-]|,? +|){_CLOCK})?(?: ?{_ZONE})?$" for day in DAYS]
+STAMPS = [rf"^{day}(?:(?:[TD_-]|,? +|){_CLOCK})?(?: ?{_ZONE})?$" for day in DAYS]
 
 _STAMPS = [re.compile(pattern) for pattern in STAMPS]
 _NUMBER = re.compile(

@@ -2,14 +2,17 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+
+import pyarrow as pa
 
 from streamlabel.errors import InputError
 from streamlabel.history import cells
-from streamlabel.history.formats.grid import MAX_COLUMNS, Grid
+from streamlabel.history.formats.grid import MAX_COLUMNS, Batch, Grid, Request
 from streamlabel.history.options import ReadOptions
-from streamlabel.history.vendors import HEADERLESS, HEADERLESS_BARS, Habits
-from streamlabel.names import ALIASES, LETTERS, plain
+from streamlabel.history.vendors import HEADERLESS, HEADERLESS_BARS, TRANSLATIONS, Habits
+from streamlabel.names import ALIASES, BAR_FIELDS, LETTERS, plain
 
 Row = list[str]
 #: Column positions by field.
@@ -37,6 +40,8 @@ class Layout:
     groups: dict[str | None, Fields] = field(default_factory=dict)
     features: Fields = field(default_factory=dict)
     habits: Habits = field(default_factory=Habits)
+    #: A column, and what it holds in the rows that count.
+    only: tuple[int, str] | None = None
     _values: dict[int, Row] = field(default_factory=dict)
 
     def values(self, place: int) -> Row:
@@ -45,6 +50,10 @@ class Layout:
             column = (row[place] for row in self.sample)
             self._values[place] = list(itertools.filterfalse(cells.is_null, column))
         return self._values[place]
+
+    def scan(self, grid: Grid, places: list[int]) -> Iterator[Batch]:
+        """Some columns from top to bottom, for what the sample leaves open."""
+        return grid.batches(Request(self.skip, len(self.names), dict.fromkeys(places, pa.string())))
 
     def refusal(self, cause: str) -> InputError:
         shown = ", ".join(repr(name[:40]) for name in self.names[:30])
@@ -77,7 +86,7 @@ def find_table(grid: Grid, options: ReadOptions) -> Layout | None:
     padded = [(row + [""] * len(names))[: len(names)] for row in rows[skip:] if any(row)]
     layout = Layout(names, skip, padded if grid.named else list(filter(cells.is_data, padded)))
     layout.sample = layout.sample or padded
-    layout.meanings = _guess_names(layout, options) if header is None else _spell_out(names)
+    layout.meanings = _guess_names(layout, options) if header is None else _read_names(layout)
     layout.symbols = None if symbols is None else rows[symbols]
     return layout
 
@@ -97,10 +106,12 @@ def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
     first = next(headed, early[0])
     width = len(rows[first]) if first < len(rows) else 0
 
-    def merit(number: int) -> tuple[bool, int, int]:
+    def merit(number: int) -> tuple[bool, bool, int, int]:
         row = rows[number]
         fits = 2 * sum(map(bool, row)) >= sum(map(bool, rows[first])) if width else True
-        return fits, len(known.intersection(_spell_out(row))), number
+        names = known.intersection(_spell_out(row))
+        # A row of tickers may hold more names of fields, such as LOW and DAY, but has no close.
+        return fits, bool(names & _CLOSES), len(names), number
 
     titles = [
         number
@@ -108,7 +119,7 @@ def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
         if len(row) > 1 and any(row[1:]) and not any(map(cells.stamp_pattern, row))
     ]
     best = max(titles, key=merit, default=None)
-    return best if best is not None and (merit(best)[1] or len(rows[best]) == width) else None
+    return best if best is not None and (merit(best)[2] or len(rows[best]) == width) else None
 
 
 def _symbol_row(rows: list[Row], header: int) -> int | None:
@@ -129,12 +140,27 @@ def _symbol_row(rows: list[Row], header: int) -> int | None:
     return None
 
 
+def _read_names(layout: Layout) -> Row:
+    letters = [name.lower() for name in layout.names]
+    # O, H, L and C are tickers too.
+    if set("OHLC") <= set(layout.names) and not _are_ohlc(layout, *map(letters.index, "ohlc")):
+        return list(map(plain, layout.names))
+    return _spell_out(layout.names)
+
+
 def _spell_out(names: Row) -> Row:
-    if len(names) <= NARROW and {"o", "h", "l", "c"} <= {name.lower() for name in names}:
+    words = list(map(plain, names))
+    if len(names) > NARROW:
+        return words
+    if {"o", "h", "l", "c"} <= {name.lower() for name in names}:
         # Beside Alpaca's S, the T is the type of message.
         keys = {**LETTERS, "T": "type"} if "S" in names else LETTERS
         return [keys.get(name if "t" in names else name.lower(), plain(name)) for name in names]
-    return list(map(plain, names))
+    for language in TRANSLATIONS:
+        if all(word in words for word in language[:4]):
+            english = dict(zip(language, BAR_FIELDS, strict=False))
+            return [english.get(word, word) for word in words]
+    return words
 
 
 def _guess_names(layout: Layout, options: ReadOptions) -> Row:
@@ -153,6 +179,8 @@ def _guess_names(layout: Layout, options: ReadOptions) -> Row:
     kinds = "".join(
         "b" if cell.lower() in ("true", "false") else "n" for cell in row[len(names) :] if cell
     )
+    if re.fullmatch(r"\d{8} \d{6} \d{7}", row[start]):
+        kinds = f"f{kinds}"
     rest = HEADERLESS.get(kinds, HEADERLESS_BARS).split()
     if "open" in rest and not _are_ohlc(layout, *range(len(names), len(names) + 4)):
         raise layout.refusal("it has no header, and its numbers are not open, high, low and close")

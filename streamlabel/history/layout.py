@@ -2,16 +2,19 @@
 
 import itertools
 import re
+from collections.abc import Callable
 
 from streamlabel.errors import InputError
 from streamlabel.history import cells
 from streamlabel.history.formats.grid import Grid
 from streamlabel.history.header import NARROW, Fields, Layout, Row, find_table, rough_rows
+from streamlabel.history.numbers import as_trimmed_text
 from streamlabel.history.options import ReadOptions
-from streamlabel.history.vendors import HABITS, NOT_SYMBOLS, QUOTE_CURRENCIES, Habits
+from streamlabel.history.vendors import HABITS, NOT_SYMBOLS, VOLUME_IN_CURRENCY, Habits
 from streamlabel.names import ALIASES, BAR_FIELDS, plain
 
 _BAR_WORD = r"adj[ _.]?close|adjusted|open|high|low|close|volume"
+_FLAGS = {"true", "false", "0", "1"}
 _JOINED = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
@@ -32,6 +35,9 @@ def find_layout(grid: Grid, options: ReadOptions) -> Layout | None:
     mapped = {key: _locate(layout, name) for key, name in options.columns.items()}
     _find_time(layout, meanings, mapped)
     _find_prices(layout, meanings, mapped, layout.symbols)
+    _drop_blank_columns(layout, grid)
+    if (mark := layout.habits.trade_mark) and mark[0] in meanings:
+        layout.only = meanings.index(mark[0]), mark[1]
     for name in options.features:
         if name not in BAR_FIELDS:
             place = layout.features[name] = _locate(layout, name)
@@ -94,11 +100,6 @@ def _match_fields(meanings: dict[int, str]) -> Fields:
         if key not in ("time", "clock")
         and (found := next(filter(places.__contains__, aliases), ""))
     }
-    # CryptoDataDownload names the currency: "Volume BTC", then "Volume USDT".
-    volumes = [name for name in reversed(places) if re.fullmatch("volume[a-z]{3,6}", name)]
-    if volumes:
-        base = min(volumes, key=lambda name: QUOTE_CURRENCIES.get(name[6:], 0))
-        fields.setdefault("volume", places[base])
     # Yahoo's "Dividends" are not in its close only when there is an adjusted close beside it.
     if "dividends" in places and "adj_close" in fields:
         fields.setdefault("dividend", places["dividends"])
@@ -131,18 +132,50 @@ def _find_prices(layout: Layout, meanings: Row, mapped: Fields, symbols: Row | N
     elif priced:
         if "close" not in mapped and sum(name == "close" for name in free.values()) > 1:
             raise layout.refusal("several columns are named close")
-        if "symbol" in fields and "symbol" not in mapped and not layout.values(fields["symbol"]):
-            del fields["symbol"]
+        if "volume" not in fields:
+            fields |= _volume_in_currency(layout, fields.get("symbol"))
         layout.groups = {None: fields}
     else:
         layout.groups = _wide_closes(layout, list(free), fields)
+
+
+def _volume_in_currency(layout: Layout, symbol: int | None) -> Fields:
+    """Of CryptoDataDownload's "Volume BTC" and "Volume USDT", the one that leads the pair."""
+    pair = "" if symbol is None else layout.sample[0][symbol].upper()
+    volumes = [
+        (not pair.startswith(currency := match[1].upper()), "USD" in currency, place)
+        for place, name in enumerate(layout.names)
+        if (match := VOLUME_IN_CURRENCY.fullmatch(name))
+    ]
+    return {"volume": min(volumes)[-1]} if volumes else {}
+
+
+def _drop_blank_columns(layout: Layout, grid: Grid) -> None:
+    """A column of symbols or of adjusted closes counts unless it is blank to the end."""
+    blank = {}
+    for fields in layout.groups.values():
+        # NA is a ticker.
+        if "symbol" in fields and not any(row[fields["symbol"]] for row in layout.sample):
+            blank[fields["symbol"]] = fields, "symbol"
+        if {"close", "adj_close"} <= fields.keys() and layout.values(fields["close"]):
+            adjusted = {cell.lower() for cell in layout.values(fields["adj_close"])}
+            if not adjusted:
+                blank[fields["adj_close"]] = fields, "adj_close"
+            elif layout.meanings[fields["adj_close"]] == "adjusted" and adjusted <= _FLAGS:
+                del fields["adj_close"]
+    for batch in layout.scan(grid, list(blank)) if blank else ():
+        for place, column in batch.columns.items():
+            if as_trimmed_text(column).null_count < len(column):
+                blank.pop(place, None)
+    for fields, name in blank.values():
+        del fields[name]
 
 
 def _split_name(name: str) -> tuple[str, str] | None:
     """The symbol and field in a name such as "Close_AAPL" or "AAPL.Close"."""
     for pattern in _JOINED:
         if match := pattern.fullmatch(name[:200]):
-            return match["symbol"], plain(match["field"]).replace("adjusted", "adjclose")
+            return match["symbol"], plain(match["field"])
     return None
 
 
@@ -152,13 +185,10 @@ def _wide_closes(layout: Layout, places: list[int], fields: Fields) -> dict[str 
     places = [p for p in places if not (v := layout.values(p)) or any(map(cells.is_number, v))]
     names = [layout.names[place] for place in places]
     stamps = {(row[layout.time], row[layout.clock or layout.time]) for row in layout.sample}
-    # LOW and OPEN are tickers too, but not in a short header that is all in capitals.
-    shouting = len(places) < 4 and layout.names[layout.time].isupper()
-    bar_words = [p for p in fields.values() if shouting or not layout.names[p].isupper()]
     if (
         not places
-        or bar_words
-        or len(fields) > 1 + len(places) // NARROW
+        or not _are_tickers(layout, fields, places)
+        or any(cell[-1] in "%KMB" for place in places for cell in layout.values(place)[:1])
         or len(set(names)) < len(names)
         or (len(places) <= NARROW and any(map(NOT_SYMBOLS.search, names)))
         or 2 * len(stamps) <= len(layout.sample)
@@ -168,6 +198,19 @@ def _wide_closes(layout: Layout, places: list[int], fields: Fields) -> dict[str 
     if len(places) == 1 and plain(names[0]) in ("value", "0"):
         return {None: {"close": places[0]}}
     return {name: {"close": place} for name, place in zip(names, places, strict=True)}
+
+
+def _are_tickers(layout: Layout, fields: Fields, places: list[int]) -> bool:
+    """Whether the columns with the names of fields, such as LOW and OPEN, hold stocks' closes."""
+    names = [layout.names[place] for place in fields.values()]
+    if not set(fields.values()) <= set(places) or any(len(name) > 5 for name in names):
+        return False
+    # Capitals mark a ticker, but not in a short header that is all in capitals.
+    shouting = len(places) < 4 and layout.names[layout.time].isupper()
+    marked = not names or (all(map(str.isupper, names)) and not shouting)
+    if "high" in fields:
+        return marked and len(places) >= 2 * NARROW
+    return (marked or len(places) > NARROW) and not 1 < len(names) == len(places)
 
 
 def _hide_a_bar(layout: Layout, places: list[int]) -> bool:
@@ -180,9 +223,14 @@ def _hide_a_bar(layout: Layout, places: list[int]) -> bool:
             rows
             and 2 * sum(max(row) - min(row) <= abs(max(row)) / 3 for row in rows) > len(rows)
             and (not tickers or 20 * sum(len(set(row)) < 4 for row in rows) > len(rows))
-            and any(all(row[top] == max(row) for row in rows) for top in range(4))
-            and any(all(row[bottom] == min(row) for row in rows) for bottom in range(4))
+            and _mostly_one_column(rows, max)
+            and _mostly_one_column(rows, min)
             and len({tuple(sorted(range(4), key=row.__getitem__)) for row in rows}) > 1
         ):
             return True
     return False
+
+
+def _mostly_one_column(rows: list[list[float]], pick: Callable[[list[float]], float]) -> bool:
+    """Real files have the odd bar whose close lies outside its range."""
+    return any(sum(row[n] == pick(row) for row in rows) >= 0.95 * len(rows) for n in range(4))

@@ -16,6 +16,7 @@ from streamlabel.names import ALIASES, BAR_FIELDS, plain
 from streamlabel.times import duration_nanoseconds, parse_duration
 
 BAR_KINDS = ("time", "tick", "volume", "dollar")
+_OWN_COLUMNS = (*BAR_FIELDS, "symbol", "time", "seq", "split", "dividend", "side")
 _OFFSET = re.compile(r"(?:GMT|UTC)?([+-])(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
 
 
@@ -111,16 +112,7 @@ class ReadOptions(Settings):
     @classmethod
     def _check_features(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
-            taken = plain(name) in (
-                *BAR_FIELDS,
-                "symbol",
-                "time",
-                "seq",
-                "split",
-                "dividend",
-                "side",
-            )
-            if taken and name not in BAR_FIELDS:
+            if plain(name) in _OWN_COLUMNS and name not in BAR_FIELDS:
                 raise ValueError(f"of a bar's own columns, {name!r} is not one of {BAR_FIELDS}")
         return tuple(dict.fromkeys(names))
 

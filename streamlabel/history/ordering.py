@@ -104,6 +104,8 @@ def sort_order(major: NDArray[Any], minor: NDArray[Any]) -> NDArray[np.intp] | N
     ties = major[1:] == major[:-1]
     if not ((major[1:] < major[:-1]) | (ties & (minor[1:] < minor[:-1]))).any():
         return None
+    if (minor[1:] >= minor[:-1]).all():  # as in a file that is grouped by symbol
+        return _argsort(major)
     order = _argsort(major)
     ordered, within = major[order], minor[order]
     if not ((ordered[1:] == ordered[:-1]) & (within[1:] < within[:-1])).any():

@@ -16,10 +16,10 @@ from streamlabel.names import ALIASES, BAR_FIELDS, PRICES, plain
 from streamlabel.times import SECOND
 
 _ADJUSTED = tuple(f"adj_{name}" for name in BAR_FIELDS)
-_ACTIONS = ("split", "dividend")
+ACTIONS = ("split", "dividend")
 _TERMS = ("profit", "stop", "horizon")
 #: The fields that are plain numbers.
-NUMBERS = frozenset((*BAR_FIELDS, *_ADJUSTED, *_ACTIONS, "profit", "stop"))
+NUMBERS = frozenset((*BAR_FIELDS, *_ADJUSTED, *ACTIONS, "profit", "stop"))
 
 _SAMPLE = 10_000
 
@@ -43,9 +43,9 @@ def choose_fields(layout: Layout, found: Fields, options: ReadOptions) -> Fields
         fields |= {name[4:]: fields.pop(name) for name in _ADJUSTED if name in fields}
         if found.keys() & {"open", "high", "low"} and "adj_high" not in found:
             raise layout.refusal("it has an adjusted close, but no close to scale the rest by")
-        unwanted = list(_ACTIONS)
-    elif options.adjust and "adj_close" in fields and not _is_blank(layout, fields):
-        unwanted = list(_ACTIONS)
+        unwanted = list(ACTIONS)
+    elif options.adjust and "adj_close" in fields:
+        unwanted = list(ACTIONS)
     else:
         unwanted = list(_ADJUSTED)
     if "side" not in fields:
@@ -53,10 +53,6 @@ def choose_fields(layout: Layout, found: Fields, options: ReadOptions) -> Fields
     if options.bars:
         return {name: fields[name] for name in ("symbol", "close", "volume") if name in fields}
     return {name: place for name, place in fields.items() if name not in unwanted}
-
-
-def _is_blank(layout: Layout, fields: Fields) -> bool:
-    return bool(layout.values(fields["close"])) and not layout.values(fields["adj_close"])
 
 
 def _steps(symbols: NDArray[Any], stamps: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -101,6 +97,18 @@ def check_kind(
 def _require(table: pa.Table, name: str, cause: str) -> None:
     if table[name].null_count:
         raise LineError(table[ORIGIN].filter(table[name].is_null())[0].as_py(), cause)
+
+
+def refuse_lost_actions(unpriced: pa.Table) -> None:
+    """Skipping a row's split or dividend would make the next bar look like a price move."""
+    for name, neutral in (("split", (0, 1)), ("dividend", (0,))):
+        if name in unpriced.column_names:
+            acts = ~np.isin(unpriced[name].fill_null(0).to_numpy(), neutral)
+            if acts.any():
+                raise LineError(
+                    unpriced[ORIGIN][int(acts.argmax())].as_py(),
+                    f"it has a {name} but no close: move the {name} to the symbol's next bar",
+                )
 
 
 def _unfixed(table: pa.Table, layout: Layout) -> dict[str, pa.ChunkedArray]:

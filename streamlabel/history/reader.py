@@ -25,6 +25,7 @@ from streamlabel.history.sources import DAMAGE, LineError, Source
 from streamlabel.history.stamps import StampFormat
 from streamlabel.history.vendors import SIDES
 from streamlabel.history.zones import NO_STAMP, WallClock, zone_in_name
+from streamlabel.names import BAR_FIELDS, plain
 
 _SUMMARY_ROW = re.compile(r"(?i)(grand )?(totals?|sum|average|mean|highest|lowest)\b")
 _FEW_VALUES = pa.dictionary(pa.int32(), pa.string())
@@ -102,28 +103,24 @@ class _Reader:
             }
         )
         self._decimal = options.decimal or find_decimal_mark(self._number_texts())
-        self._format = StampFormat(
-            layout, options, lambda: (b.columns[layout.time] for b in self._scan([layout.time]))
-        )
+        self._format = StampFormat(layout, options, grid)
         self._wall_clock = WallClock()
         #: Whether the newest row comes first. The first batch decides.
         self._backward: bool | None = None
 
-    def _scan(self, places: list[int]) -> Iterator[Batch]:
-        types = dict.fromkeys(places, pa.string())
-        return self._grid.batches(Request(self._layout.skip, len(self._layout.names), types))
-
     def _number_texts(self) -> Iterator[list[str]]:
         places = self._numeric[:100]
-        yield [cell for place in places for cell in self._layout.values(place)]
-        for batch in self._scan(places):
+        # Beside prices such as 1.002, only a change of 0,5% may show the mark.
+        shares = [cell for row in self._layout.sample[:20] for cell in row if cell.endswith("%")]
+        yield shares + [cell for place in places for cell in self._layout.values(place)]
+        for batch in self._layout.scan(self._grid, places):
             for start in range(0, len(batch.lines), 10_000):
                 parts = (as_trimmed_text(c.slice(start, 10_000)) for c in batch.columns.values())
                 yield [cell for part in parts for cell in part.drop_null().to_pylist()]
 
     def tables(self) -> Iterator[pa.Table]:
         layout = self._layout
-        places = [*layout.features.values(), layout.clock]
+        places = [*layout.features.values(), layout.clock, layout.only[0] if layout.only else None]
         places += [place for fields in self._groups.values() for place in fields.values()]
         types = {place: pa.string() for place in places if place is not None}
         types |= {f["symbol"]: _FEW_VALUES for f in self._groups.values() if "symbol" in f}
@@ -147,15 +144,21 @@ class _Reader:
 
     def _convert(self, batch: Batch) -> pa.Table | None:
         layout = self._layout
+        if layout.only:
+            place, mark = layout.only
+            trades = np.asarray(
+                pc.equal(as_trimmed_text(batch.columns[place]), mark).fill_null(False)
+            )
+            self._tally.skipped["orders"] += int((~trades).sum())
+            if not len((batch := batch.filter(trades)).lines):
+                return None
         clock = None if layout.clock is None else batch.columns[layout.clock]
         stamps, zone = self._format.parse(batch.columns[layout.time], clock)
         numbers = {p: parse_numbers(batch.columns[p], self._decimal) for p in self._numeric}
         if stamps.min() == NO_STAMP:
             timed = stamps != NO_STAMP
             self._check_untimed(batch, ~timed, {p: pair[0] for p, pair in numbers.items()})
-            kept = {place: column.filter(timed) for place, column in batch.columns.items()}
-            rest = Batch(kept, batch.lines[timed], batch.done)
-            return self._convert(rest) if timed.any() else None
+            return self._convert(batch.filter(timed)) if timed.any() else None
         values = self._checked_numbers(batch, numbers)
         first = next(iter(self._groups.items()))
         codes = self._codes(batch, *first)
@@ -191,6 +194,7 @@ class _Reader:
 
     def _finish(self, table: pa.Table) -> pa.Table:
         if table["close"].null_count:
+            prices.refuse_lost_actions(table.filter(table["close"].is_null()))
             self._tally.skipped["rows without a price"] += table["close"].null_count
             table = table.filter(table["close"].is_valid())
         if len(table) and pc.min(table["symbol"]).as_py() < 0:
@@ -200,6 +204,8 @@ class _Reader:
             self._tally.notes["prices adjusted"] = None
         if self._options.bars:
             return prices.finish_trades(table, self._layout, self._options)
+        if "high" not in table.column_names:
+            self._tally.notes["bars without highs or lows"] = None
         return prices.finish_bars(table, self._layout)
 
     def _fault(self, batch: Batch, place: int, row: int | np.integer, cause: str) -> LineError:
@@ -215,6 +221,7 @@ class _Reader:
         for fields in self._groups.values():
             priced |= np.asarray(numbers[fields["close"]].is_valid())
         time = self._layout.time
+        self._refuse_other_header(batch.filter(untimed))
         for row in np.flatnonzero(untimed & priced):
             row_cells = [
                 str(column[row].as_py() or "").strip() for column in batch.columns.values()
@@ -229,15 +236,24 @@ class _Reader:
                 raise self._fault(batch, time, row, cause)
         self._tally.skipped["rows without a price"] += int(untimed.sum())
 
+    def _refuse_other_header(self, notes: Batch) -> None:
+        """Files that were pasted together repeat their header, perhaps in another order."""
+        for place in self._numeric:
+            own = plain(self._layout.names[place]), self._layout.meanings[place]
+            for cell in notes.columns[place].unique().to_pylist():
+                if (name := plain(str(cell))) in BAR_FIELDS and name not in own:
+                    row = pc.index(notes.columns[place], cell).as_py()
+                    raise self._fault(notes, place, row, "begins a table with other columns")
+
     def _checked_numbers(
         self, batch: Batch, numbers: dict[int, tuple[pa.ChunkedArray, pa.ChunkedArray | None]]
     ) -> dict[int, pa.ChunkedArray]:
         checked = {}
         for fields in self._groups.values():
             close = fields["close"]
-            for place in filter(numbers.__contains__, fields.values()):
-                values, bad = numbers[place]
-                if bad is not None and place != close:
+            for name in filter(prices.NUMBERS.__contains__, fields):
+                values, bad = numbers[place := fields[name]]
+                if bad is not None and name not in ("close", *prices.ACTIONS):
                     # A row without a close, such as "0.24 Dividend", is no bar.
                     bad = pc.and_(bad, numbers[close][0].is_valid())
                 checked[place] = self._checked(batch, place, values, bad)

@@ -1,7 +1,6 @@
 """Dates and times as people write them, to nanoseconds. One format holds for a whole file."""
 
 import re
-from collections.abc import Callable, Iterable
 from datetime import date
 from typing import Any
 
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from streamlabel.errors import InputError
 from streamlabel.history import cells
+from streamlabel.history.formats.grid import Grid
 from streamlabel.history.header import Layout
 from streamlabel.history.numbers import as_trimmed_text, is_numeric
 from streamlabel.history.options import ReadOptions
@@ -27,11 +27,9 @@ _ISO_TYPES = (pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
 
 
 class StampFormat:
-    """Judged from a sample. `scan` reads on through the column if day and month are in doubt."""
+    """Judged from a sample, or from the whole column if day and month are in doubt."""
 
-    def __init__(
-        self, layout: Layout, options: ReadOptions, scan: Callable[[], Iterable[pa.ChunkedArray]]
-    ) -> None:
+    def __init__(self, layout: Layout, options: ReadOptions, grid: Grid) -> None:
         sample = layout.values(layout.time)
         self._strptime = options.date_format
         self.example = next(filter(cells.is_stamp, sample), sample[0] if sample else "")
@@ -59,7 +57,7 @@ class StampFormat:
         elif "<first>" in self._pattern:
             self._refuse_year_first(sample)
             if self._dayfirst is None:
-                self._dayfirst = self._find_dayfirst(scan, layout.habits.day)
+                self._dayfirst = self._find_dayfirst(layout, grid)
             self.objection += f", with the {'day' if self._dayfirst else 'month'} first"
         else:
             self.type = next((t for t in _ISO_TYPES if _casts(self.example, t)), pa.string())
@@ -94,12 +92,13 @@ class StampFormat:
                 f"{self.example!r} may begin with its year: give --date-format, such as %y/%m/%d"
             )
 
-    def _find_dayfirst(self, scan: Callable[[], Iterable[pa.ChunkedArray]], usual: str) -> bool:
-        for column in scan():
-            parts = pc.extract_regex(as_trimmed_text(column), self._pattern)
+    def _find_dayfirst(self, layout: Layout, grid: Grid) -> bool:
+        for batch in layout.scan(grid, [layout.time]):
+            parts = pc.extract_regex(as_trimmed_text(batch.columns[layout.time]), self._pattern)
             first, second = (_integers(parts, name) > 12 for name in ("first", "second"))
             if (telling := first | second).any():
                 return bool(first[telling.argmax()])
+        usual = layout.habits.day
         if not usual or self.example[2] != usual[1]:
             raise InputError(
                 f"day and month cannot be told apart in dates such as {self.example!r}: "

@@ -4,9 +4,12 @@ import re
 from typing import NamedTuple
 
 #: Columns of files without a header, by the kinds of cell after the stamp: n number, b boolean.
+#: A leading f is a fraction of a second, set off from the stamp by a space.
 HEADERLESS = {
     "n": "close",
     "nn": "price volume",  # NinjaTrader ticks, Bitcoincharts
+    "fnn": "price size",  # NinjaTrader ticks to the fraction of a second
+    "fnnnn": "price bid ask size",
     "nnnnbb": "id price size quote time",  # Binance trades
     "nnnnb": "id price size quote time",
     "nnnnnbb": "id price size first final time",  # Binance aggregate trades
@@ -14,6 +17,23 @@ HEADERLESS = {
 }
 #: All other such files: Binance klines, Kraken, MetaTrader, HistData and NinjaTrader bars.
 HEADERLESS_BARS = "open high low close volume"
+
+#: Investing.com's open, high, low, close and, unless it is "Vol.", volume, as `plain` spells them.
+TRANSLATIONS = [
+    language.split()
+    for language in (
+        "eröffn hoch tief zuletzt",
+        "apertura máximo mínimo último",
+        "abertura máxima mínima último",
+        "apertura massimo minimo ultimo",
+        "ouv plushaut plusbas dernier",
+        "açılış yüksek düşük şimdi",  # noqa: RUF001
+        "откр макс мин цена объём",
+        "开盘 高 低 收盘 交易量",
+        "始値 高値 安値 終値 出来高",
+        "시가 고가 저가 종가 거래량",
+    )
+]
 
 
 class Habits(NamedTuple):
@@ -23,6 +43,8 @@ class Habits(NamedTuple):
     day: str = ""
     #: What prices are multiplied by when they are written as integers.
     fixed_point: float | None = None
+    #: In a file that holds orders too, the column that marks a trade, and its mark.
+    trade_mark: tuple[str, str] | None = None
 
 
 #: By a column name that gives the vendor away.
@@ -31,7 +53,7 @@ HABITS = {
     "localtime": Habits(day="d.m"),  # Dukascopy
     "gmttime": Habits(day="d.m"),
     "utc": Habits(day="d.m"),
-    "tsevent": Habits(fixed_point=1e9),  # Databento
+    "tsevent": Habits(fixed_point=1e9, trade_mark=("action", "T")),  # Databento
 }
 
 #: Paths that hold more than a symbol. Files of one symbol and kind are one series.
@@ -71,7 +93,7 @@ NOT_SYMBOLS = re.compile(
     r"(?i)volum|umsatz|%|\b(change|returns?|market.?cap)\b|^(bid|ask)(?-i:[A-Z_ ]\w{3,}|)$"
 )
 
-#: Of two currencies, the higher is the one that a price is in.
-QUOTE_CURRENCIES = {"eth": 1, "btc": 2, "eur": 3, "gbp": 3, "usdc": 4, "usdt": 5, "usd": 6}
+#: Not a chart's "Volume MA" or "Volume Delta".
+VOLUME_IN_CURRENCY = re.compile(r"(?i:volume)[ _](?!(?i:[se]?ma)$)([A-Z\d]{1,10}|[a-z]{3,4})")
 
 SIDES = {"buy": "1", "long": "1", "sell": "-1", "short": "-1", "flat": "0"}

@@ -174,7 +174,7 @@ SAVED = {
     "gaps": lambda text: text.replace("0\n", "0\n\n,,,,,,\n  \n"),
     "nulls": lambda text: text + "A,2030-01-01 00:00:00+00:00,null,null,null,null,null\n",
     "footer": lambda text: text + "Total,,1,1,1,1,1\nSource: a vendor\n",
-    "twice over": lambda text: text + text,
+    "each row twice": lambda text: "".join(2 * row for row in text.splitlines(keepends=True)),
     "newest first": lambda text: "\n".join(_turned(text)),
     "trailing separators": lambda text: text.replace("0\n", "0,\n"),
     "notes over two lines": lambda text: text.replace("volume", "volume,note").replace(

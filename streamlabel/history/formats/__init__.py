@@ -2,15 +2,19 @@
 
 import re
 
+import chardet
+
 from streamlabel.errors import InputError
 from streamlabel.history.formats.delimited import Delimited
 from streamlabel.history.formats.grid import Grid
 from streamlabel.history.formats.json_lines import JsonLines
 from streamlabel.history.formats.parquet import Parquet
-from streamlabel.history.formats.text import HEAD_BYTES, Text, detect_encoding
+from streamlabel.history.formats.text import HEAD_BYTES, Text
 from streamlabel.history.formats.workbook import Workbook
 from streamlabel.history.options import ReadOptions
 from streamlabel.history.sources import Source
+
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def open_grid(source: Source, options: ReadOptions) -> Grid:
@@ -22,7 +26,12 @@ def open_grid(source: Source, options: ReadOptions) -> Grid:
         return Workbook(source, options.sheet)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("it is an old or encrypted Excel workbook; save it as xlsx or CSV")
-    text = Text(source, options.encoding or detect_encoding(start))
+    encoding = options.encoding or chardet.detect(start, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise InputError(
+            "it is not CSV, Parquet, JSON Lines or xlsx; if it is text, name its --encoding"
+        )
+    text = Text(source, encoding)
     first = next(text.blocks(HEAD_BYTES), (b"", 0))[0].lstrip()
     if re.match(rb"\[\s*[\[{]|\{\s*\n", first):
         raise InputError("it is one JSON document; save it as JSON Lines, with a bar on each line")

@@ -9,7 +9,6 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 from numpy.typing import NDArray
 
 from streamlabel.errors import InputError
@@ -27,6 +26,10 @@ class Batch(NamedTuple):
     lines: NDArray[np.int64]
     #: The share of the file that has been read.
     done: float
+
+    def filter(self, keep: NDArray[np.bool_]) -> "Batch":
+        columns = {place: column.filter(keep) for place, column in self.columns.items()}
+        return Batch(columns, self.lines[keep], self.done)
 
 
 class Request(NamedTuple):

@@ -1,13 +1,11 @@
 """One JSON object on each line."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+from pydantic_core import from_json
 
 from streamlabel.errors import InputError
 from streamlabel.history.formats.grid import HEAD_ROWS, MAX_COLUMNS, Batch, Grid, Request, as_text
@@ -33,13 +31,13 @@ class JsonLines(Grid):
         self.head = [self._names, *([as_text(row.get(name)) for name in names] for row in sample)]
 
     def _records(self) -> Iterator[tuple[list[dict[str, Any]], list[int], float]]:
-        decode, number = msgspec.json.Decoder(dict[str, Any]).decode, 0
+        number = 0
         for block, done in self._text.blocks(BLOCK_BYTES):
             records, lines = [], []
             for line in bytes(block).splitlines():
                 number += 1
                 if line.strip():
-                    record = _decode_object(decode, line, number)
+                    record = _decode_object(line, number)
                     # Databento keeps the stamp in a header, and our own bars their features.
                     for key in ("hd", "features"):
                         if isinstance(record.get(key), dict):
@@ -54,19 +52,18 @@ class JsonLines(Grid):
             for place in request.types:
                 values = [record.get(self._names[place]) for record in records]
                 try:
-                    columns[place] = pa.chunked_array([values])
+                    columns[place] = pa.chunked_array([pa.array(values, from_pandas=True)])
                 except (pa.ArrowException, OverflowError):
                     columns[place] = pa.chunked_array([list(map(as_text, values))])
             if records:
                 yield Batch(columns, np.array(lines), done)
 
 
-def _decode_object(decode: Callable[[bytes], dict[str, Any]], line: bytes, number: int) -> Any:
+def _decode_object(line: bytes, number: int) -> dict[str, Any]:
     try:
-        try:
-            return decode(line)
-        except msgspec.DecodeError:
-            # Python's own json module writes NaN, which JSON does not have.
-            return decode(re.sub(rb'(?<=":) ?NaN', b"null", line))
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        record = from_json(line, cache_strings="keys")
+    except ValueError as error:
         raise LineError(number, f"this is not a JSON object ({error})") from None
+    if not isinstance(record, dict):
+        raise LineError(number, "this is not a JSON object")
+    return record

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 from streamlabel.history.formats.grid import BATCH_CELLS, HEAD_ROWS, Batch, Grid, Request, in_memory
 from streamlabel.history.sources import Source

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.csv
 
 from streamlabel.errors import InputError
 from streamlabel.history.sources import Source
@@ -13,22 +12,6 @@ from streamlabel.history.sources import Source
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 4 << 20
 HEAD_BYTES = 1 << 16
-_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "utf_16_le", "utf_16_be"]
-
-
-def detect_encoding(start: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    # The sample may end within a character.
-    sample = start.rstrip(bytes(range(128, 256))) if len(start) == HEAD_BYTES else start
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
-    # Its own ranking goes by language, of which a table has too little.
-    fitting = {name for match in matches for name in match.could_be_from_charset}
-    if not fitting:
-        raise InputError(
-            "it is not CSV, Parquet, JSON Lines or xlsx; if it is text, name its --encoding"
-        )
-    return min(fitting, key=_ENCODINGS.index)
 
 
 class Text(NamedTuple):
