@@ -129,11 +129,8 @@ class Feed:
         """Move all symbols through time together: in slices while behind, then bar by bar."""
         interval, tracks = self.source.interval, list(by_symbol.values())
         usual = max(1, min(self.source.page - 1, SLICE_BARS // len(tracks))) * interval
-        current, planner, calendar_pause = (
-            Slice(tracks, usual),
-            Planner(self.source, tracks),
-            Pause(),
-        )
+        current, planner = Slice(tracks, usual), Planner(self.source, tracks)
+        calendar_pause = Pause()
         while True:
             now, bars = self._clock.now(), []
             end = min(self._finished_by(now), current.start + current.span)

@@ -19,6 +19,8 @@ from tests.feeds.market import MINUTE, unfinished, walk
 from tests.feeds.vendors import AlpacaServer, Binance
 
 SYMBOLS = ["BTC/USDT", "ETH/USDT"]
+#: Short, so that nearly every bar resolves a label and no test waits long for one.
+HORIZON = 3
 
 
 @asynccontextmanager
@@ -97,6 +99,7 @@ async def test_labels_equal_one_batch_through_restarts_and_a_cut_stream(tmp_path
     labels, clock = [], Clock()
     with Mosquitto(tmp_path) as broker:
         serve = ["serve", "--broker", broker.url, "--state", tmp_path / "state.db"]
+        serve += ["--horizon", HORIZON]
         async with live_binance() as vendor, command(tmp_path, "serve", *serve):
             bars = table(vendor)
             bars[bars.time < bars.time[1200]].to_csv(tmp_path / "saved.csv", index=False)
@@ -118,7 +121,7 @@ async def test_labels_equal_one_batch_through_restarts_and_a_cut_stream(tmp_path
                 assert await asyncio.to_thread(process.wait, 60) == 0
             collecting.cancel()
     assert len(labels) > 4900
-    assert received(labels, through) == batch(bars, through)
+    assert received(labels, through) == batch(bars, through, horizon=HORIZON)
     said = (tmp_path / "stopped.err").read_text()
     assert "2 resumed" in said
     assert "holes: 0, late corrections: 0" in said
@@ -161,10 +164,11 @@ async def test_label_prints_labels_without_a_broker(tmp_path):
         bars, through = table(vendor), Clock().now()
         since = pd.Timestamp(through - 100 * SECOND, tz="UTC")
         feed = ["feed", "binance", "BTC/USDT", "--interval", "1s", "--since", since.isoformat()]
+        feed += ["--grace", "1s", "--horizon", HORIZON]
         async with command(tmp_path, "feed", *feed, "--label", "--profit", 3, *flags(vendor)) as p:
             await eventually(lambda: p.poll() or any(label.end > through for label in printed()))
     bars = bars[(bars.symbol == "BTC/USDT") & (bars.time >= since)]
-    assert received(printed(), through) == batch(bars, through, profit=3) != []
+    assert received(printed(), through) == batch(bars, through, profit=3, horizon=HORIZON) != []
 
 
 @pytest.mark.parametrize(

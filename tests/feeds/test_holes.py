@@ -6,7 +6,7 @@ import time
 import pytest
 
 from streamlabel.core.engine import Engine
-from streamlabel.feeds import FeedError, alpaca
+from streamlabel.feeds import FeedError, alpaca, feed
 from streamlabel.records import Position
 from streamlabel.times import SECOND
 from tests.feeds.market import candles_of, corrected, jumps, minute, unfinished, until
@@ -248,20 +248,24 @@ async def test_a_hole_that_seq_cannot_express_is_refused():
 
 @pytest.mark.parametrize("kind", EVERY_VENDOR)
 @pytest.mark.parametrize("seed", range(4))
-async def test_any_mix_of_passing_faults_gives_the_true_bars(kind, seed):
+async def test_any_mix_of_passing_faults_gives_the_true_bars(kind, seed, monkeypatch):
     rng = random.Random(seed)
+    monkeypatch.setattr(feed, "SLICE_BARS", rng.choice([4, 2000]))
     async with serve(kind, symbols=2) as vendor:
         if kind in (Coinbase, AlpacaServer):
             remove(vendor, rng.sample(range(30), 12))
         async with running(vendor, since=minute(-3)) as run:
             for count in range(30):
                 vendor.stream_down = rng.random() < 0.2
+                if rng.random() < 0.3:
+                    vendor.broken = {symbol for symbol in vendor.bars if rng.random() < 0.4}
                 if not vendor.faults and rng.random() < 0.4:
                     vendor.faults += rng.choices(["empty", "error", "limit", None], k=2)
                 if rng.random() < 0.2:
                     await vendor.cut()
                 for _ in range(rng.choice([0, 1, 1, 1, 2])):
                     await run.trade(count, count + 1)
+            vendor.broken = set()
             await run.advance(minute(45))
     for symbol in vendor.bars:
         bars = [bar for bar in run.of(symbol) if bar.time < minute(30)]
