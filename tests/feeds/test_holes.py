@@ -258,14 +258,14 @@ async def test_any_mix_of_passing_faults_gives_the_true_bars(kind, seed, monkeyp
             for count in range(30):
                 vendor.stream_down = rng.random() < 0.2
                 if rng.random() < 0.3:
-                    vendor.broken = {symbol for symbol in vendor.bars if rng.random() < 0.4}
+                    vendor.failing = {symbol for symbol in vendor.bars if rng.random() < 0.4}
                 if not vendor.faults and rng.random() < 0.4:
                     vendor.faults += rng.choices(["empty", "error", "limit", None], k=2)
                 if rng.random() < 0.2:
                     await vendor.cut()
                 for _ in range(rng.choice([0, 1, 1, 1, 2])):
                     await run.trade(count, count + 1)
-            vendor.broken = set()
+            vendor.failing = set()
             await run.advance(minute(45))
     for symbol in vendor.bars:
         bars = [bar for bar in run.of(symbol) if bar.time < minute(30)]

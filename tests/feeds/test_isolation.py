@@ -24,13 +24,13 @@ async def test_the_others_stay_on_time_while_one_symbol_fails(kind, monkeypatch)
         vendor.stream_down = True
         async with running(vendor, since=minute(-3)) as run:
             await run.advance(minute(0, 50))
-            vendor.broken = {broken}
+            vendor.failing = {broken}
             for count in range(2, 22):
                 await run.advance(minute(count, 35))
                 assert_whole(run, healthy, -3, count)
             assert_whole(run, [broken], -3, 0)
             assert len(vendor.requests) <= 80
-            vendor.broken = set()
+            vendor.failing = set()
             await run.advance(minute(23, 35))
     assert_whole(run, vendor.bars, -3, 23)
 
@@ -39,22 +39,22 @@ async def test_the_others_stay_on_time_while_one_symbol_fails(kind, monkeypatch)
 async def test_a_backfill_goes_on_without_a_failing_symbol_which_catches_up_later(kind):
     async with serve(kind, first=-2600, symbols=3) as vendor:
         broken, *healthy = vendor.bars
-        vendor.broken = {broken}
+        vendor.failing = {broken}
         async with running(vendor, resume=stopped_at(vendor, -2500)) as run:
             await run.advance(minute(0, 50))
             assert_whole(run, healthy, -2499, 0)
-            vendor.broken = set()
+            vendor.failing = set()
             await run.advance(minute(2, 35))
     assert_whole(run, vendor.bars, -2499, 2)
 
 
 async def test_a_symbol_that_fails_from_the_start_does_not_prevent_it(caplog):
     async with serve(Coinbase, symbols=2) as vendor:
-        vendor.broken = {"ETH/USD"}
+        vendor.failing = {"ETH/USD"}
         async with running(vendor, warm=5) as run:
             await run.advance(minute(1, 15))
             assert_whole(run, ["SOL/USD"], -6, 1)
-            vendor.broken = set()
+            vendor.failing = set()
             await run.advance(minute(3, 15))
     assert_whole(run, ["ETH/USD"], -30, 3)
     assert "ETH/USD: coinbase failed" in caplog.text
@@ -81,12 +81,12 @@ async def test_a_rate_limit_stops_the_requests_for_every_symbol():
 async def test_a_vendor_that_is_down_for_all_gets_one_retry_a_second():
     bars = {name: minutes(name, -30, 60) for name in map("C{}/USD".format, range(20))}
     async with Coinbase(ManualClock(minute(0, 20)), bars) as vendor:
-        vendor.broken = set(bars)
+        vendor.failing = set(bars)
         async with running(vendor, since=minute(-3)) as run:
             await run.advance(minute(0, 50))
             retries = [time // SECOND for time, _ in vendor.requests[len(bars) :]]
             assert len(set(retries)) == len(retries) > 0
-            vendor.broken = set()
+            vendor.failing = set()
             await run.advance(minute(0, 55))
     assert_whole(run, bars, -3, 0)
 

@@ -23,7 +23,7 @@ class Vendor:
         #: What happens to the next requests for bars: "empty", "limit", "error" or None.
         self.faults = deque()
         #: Symbols whose history always fails.
-        self.broken = set()
+        self.failing = set()
         self.requests = []
         self.stream_down = False
         self.connections = 0
@@ -67,7 +67,7 @@ class Vendor:
         """Note a request for bars. Raises its fault, or says whether the reply is to be empty."""
         self.requests.append((self.now(), dict(request.query)))
         asked = request.path_qs
-        if any(symbol.split("/")[0] in asked for symbol in self.broken):
+        if any(symbol.split("/")[0] in asked for symbol in self.failing):
             raise web.HTTPInternalServerError()
         fault = self.faults.popleft() if self.faults else None
         if fault == "limit":
