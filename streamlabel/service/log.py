@@ -48,8 +48,9 @@ class Log:
         for first, value in self._store.rows(query, offset):
             if first > offset + len(lines):
                 break
-            lines += self._store.unseal(value).split(b"\n")[max(offset - first, 0) :]
-            if (size := size - len(value)) <= 0:
+            text = self._store.unseal(value)
+            lines += text.split(b"\n")[max(offset - first, 0) :]
+            if (size := size - len(text)) <= 0:
                 break
         if not lines and offset < self.end:
             raise self._store.damaged(f"offset {offset} is missing from its log")

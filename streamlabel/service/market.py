@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from streamlabel.config import Config
-from streamlabel.errors import BarError, InputError, SignalError, StaleBarError
+from streamlabel.errors import BarError, InputError, LookAheadError, SignalError, StaleBarError
 from streamlabel.history.ticks import BarBuilder
 from streamlabel.records import CensorReason
 from streamlabel.service.inputs import Bar, Close, Signal, Trade, check_symbol
@@ -83,6 +83,8 @@ class Market:
         self._changed.add(symbol)
         if track.held_bar and track.held_bar.time == time:
             self._release(symbol, track)
+        elif track.held_bar and time == track.time:
+            raise LookAheadError(f"the signal for {symbol!r} is look-ahead: a later bar is held")
         return self.labelers.signal(symbol, time, signal, track)
 
     def close(self, symbol: str, time: int | None, close: Close) -> bool:

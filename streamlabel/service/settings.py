@@ -172,7 +172,7 @@ class ServiceSettings(IntakeSettings, BrokerSettings):
         default="labels/{name}/{symbol}", description="without {symbol}, bursts are packed"
     )
     retention_mb: float = Field(
-        default=2048, gt=0, description="the log keeps the newest labels up to this size"
+        default=1024, gt=0, description="the log keeps the newest labels up to this size"
     )
     retire: tuple[str, ...] = Field(
         default=(), description="censor the windows of this name, which no longer runs"

@@ -4,6 +4,7 @@
 """
 
 import sqlite3
+import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -16,6 +17,11 @@ from streamlabel.errors import StateError
 from streamlabel.service.errors import StorageError
 from streamlabel.service.output import STREAMS
 from streamlabel.service.track import Saved
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"slbl")
@@ -34,12 +40,16 @@ _SCHEMA = [
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 ]
+_PLAIN, _COMPRESSED = b"\0", b"\1"
+_SMALL = 2**13
 _pack = msgspec.msgpack.Encoder().encode
 T = TypeVar("T")
 
 
 def seal(data: bytes) -> bytes:
-    return data + zlib.crc32(data).to_bytes(4)
+    """The data, compressed if it is large, then a byte that says which, then a checksum."""
+    body = zstd.compress(data, 1) + _COMPRESSED if len(data) > _SMALL else data + _PLAIN
+    return body + zlib.crc32(body).to_bytes(4)
 
 
 class Store:
@@ -141,9 +151,9 @@ class Store:
         return sum(len(value) for *_, value in kept)
 
     def unseal(self, value: object) -> bytes:
-        if not isinstance(value, bytes) or zlib.crc32(data := value[:-4]).to_bytes(4) != value[-4:]:
+        if not isinstance(value, bytes) or zlib.crc32(value[:-4]).to_bytes(4) != value[-4:]:
             raise self.damaged("a checksum is wrong")
-        return data
+        return zstd.decompress(value[:-5]) if value[-5:-4] == _COMPRESSED else value[:-5]
 
     def damaged(self, cause: object) -> StateError:
         return StateError(

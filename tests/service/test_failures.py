@@ -161,7 +161,7 @@ async def test_a_full_disk_stops_the_service_until_there_is_room(mosquitto, tmp_
     ):
         await replay(bars[:500], url)
         unlimited = resource.RLIM_INFINITY
-        resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, (2**19, unlimited))
+        resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, (2**18, unlimited))
         sending = asyncio.create_task(replay(bars, url))
         await eventually(lambda: health(port)[0] == 503)
         assert (

@@ -107,7 +107,7 @@ def test_a_damaged_foreign_or_newer_file_is_refused_and_left_alone(used, spoil, 
 
 
 def test_a_damaged_label_is_never_handed_out(used):
-    flip(used, b'"default:A:1704067200000000000:0"')
+    flip(used, b'"default:B:1704067200000000000:0"')
     with StateReader(used) as state, pytest.raises(sl.StateError, match="checksum"):
         list(state.labels())
 
@@ -135,13 +135,14 @@ def test_only_so_many_closed_symbols_are_remembered(offline, monkeypatch):
 
 
 def test_labels_expire_by_size_but_not_before_they_are_published(offline):
-    service = offline(retention_mb=0.2)
+    service = offline(retention_mb=0.02)
     service.send("bars/A", [bar(n) for n in range(3000)])
     log, nothing = service.ledger.logs["labels"], dict(service.ledger.published)
     service.ledger.note_published(nothing)
     assert log.first == 0
     service.ledger.note_published(nothing | {"labels": log.end})
-    assert 0 < sum(map(len, log.read(log.first, 2**30))) <= 0.2 * 2**20
+    ((size,),) = service.store.rows("SELECT total(length(value)) FROM labels")
+    assert 0 < size <= 0.02 * 2**20
     with StateReader(service.path) as state:
         assert next(state.labels())[0].offset == log.first > 0
         with pytest.raises(OffsetError, match=f"offset 3 has expired.*starts at {log.first}"):

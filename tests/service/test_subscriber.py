@@ -127,7 +127,7 @@ async def test_a_saved_offset_is_refused_by_a_new_state_file(mosquitto, tmp_path
 
 async def test_expired_labels_are_an_error_unless_the_earliest_will_do(mosquitto, tmp_path):
     url = mosquitto.url
-    async with service(url, tmp_path, retention_mb=0.3) as running:
+    async with service(url, tmp_path, retention_mb=0.001) as running:
         await replay(flat(0, 5002), url)
         await eventually(lambda: running.status().labels.first > 4000)
         with pytest.raises(OffsetError, match="offset 0 has expired"):

@@ -111,6 +111,14 @@ def test_a_true_leap_counts_once_the_next_bar_confirms_it(offline):
     assert [label.end for label in service.labels] == [pd.Timestamp(minute(90 * DAY)).value] * 2
 
 
+def test_a_signal_cannot_look_ahead_to_a_held_bar_but_can_confirm_it(offline):
+    service = offline(SLOW.replace(events="signal"))
+    service.send("bars/A", [bar(0), bar(1), bar(90 * DAY, 110)])
+    assert "look-ahead" in service.send("signals/A", {"time": minute(1), "side": 1})[0]
+    assert not service.send("signals/A", {"time": minute(90 * DAY), "side": 1})
+    assert [w.entry for w in service.market.labelers.engines["default"].windows()] == [110]
+
+
 def test_a_leap_that_the_market_or_the_rhythm_explains_is_not_held(offline):
     service = offline(SLOW)
     service.send("bars/suspended", [bar(0), bar(DAY)])
