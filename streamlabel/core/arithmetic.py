@@ -4,6 +4,7 @@ import math
 
 from streamlabel.core.jit import inlined
 from streamlabel.core.layout import LOG, SIMPLE
+from streamlabel.core.memory import Cells
 
 
 @inlined
@@ -16,13 +17,24 @@ def change(returns: int, before: float, after: float) -> float:
 
 
 @inlined
-def moved(returns: int, price: float, by: float) -> float:
-    """The inverse of `change`."""
+def change_all(returns: int, before: Cells, after: Cells, result: Cells, count: int) -> None:
+    """A loop to itself, or the call to `log` would keep its neighbours out of vector lanes."""
+    for k in range(count):
+        result[k] = change(returns, before[k], after[k])
+
+
+@inlined
+def move_all(returns: int, prices: Cells, changes: Cells, count: int) -> None:
+    """The inverse of `change`: replace each change by the price to which it leads."""
     if returns == SIMPLE:
-        return price * (1.0 + by)
-    if returns == LOG:
-        return price * math.exp(by)
-    return price + by
+        for k in range(count):
+            changes[k] = prices[k] * (1.0 + changes[k])
+    elif returns == LOG:
+        for k in range(count):
+            changes[k] = prices[k] * math.exp(changes[k])
+    else:
+        for k in range(count):
+            changes[k] += prices[k]
 
 
 @inlined

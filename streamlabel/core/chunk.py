@@ -115,7 +115,7 @@ def run(
 ) -> Labelled | None:
     """Label a chunk. Returns None if it was not `screened` and needs to be.
 
-    `states` holds the address of each symbol's state, and `tally` counts their open windows. Without
+    `states` holds the address of each symbol's state, and `tally` counts open windows. Without
     them, the work can be shared: one thread opens the windows between each two `cuts`.
     """
     carried = 0 if tally is None else int(tally[0])

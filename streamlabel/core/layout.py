@@ -50,7 +50,7 @@ RULES = _record(
     )
 )
 
-# The columns of a chunk. The last four are a signal's own widths and horizon.
+# The columns of a chunk. The last four are a signal's own widths and horizon: all or none.
 _BAR = [
     *_words("time seq", "close open high low volume split dividend side profit stop"),
     *_words("horizon_bars horizon_time"),
@@ -63,7 +63,7 @@ FIRST_FLOAT, AFTER_FLOATS = BAR_FIELDS.index("close"), BAR_FIELDS.index("horizon
 #: are the open, high and low that can touch a barrier. The totals are those of `weights`.
 BARS = _record(
     _columns(_BAR)
-    + _columns(_words("ending", "first top bottom change volatility"))
+    + _columns(_words("ending", "before first top bottom change volatility"))
     + _columns(_words(floats="share share_rest gain gain_rest"))
 )
 
@@ -88,7 +88,7 @@ NODE_BYTES = NODE.itemsize
 #: Up to TILE windows as columns, then what `settle` adds. `opened` and `at` index the tile.
 WINDOWS = _record(
     _columns(_KEPT_WINDOW)
-    + _columns(_words("opened limit at row", "first top bottom close"))
+    + _columns(_words("opened limit at row", "given_side first top bottom close"))
     + _columns(_words("end bars outcome label ambiguous meta gapped position"))
     + _columns(_words(floats="score ret exit uniqueness attribution"))
 )

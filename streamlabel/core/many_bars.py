@@ -27,7 +27,7 @@ from streamlabel.core.layout import (
 from streamlabel.core.memory import Record, cells_at, record_at, words_of
 
 _TIME, _SEQ, _SPLIT, _DIVIDEND = map(BAR_FIELDS.index, ("time", "seq", "split", "dividend"))
-SHORT_TILE = 512
+SHORT_TILE = 768
 _NAN_BITS = int(np.float64(math.nan).view(np.int64))
 
 

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from streamlabel.core.arithmetic import change, larger, moved, smaller
+from streamlabel.core.arithmetic import change_all, larger, move_all, smaller
 from streamlabel.core.jit import inlined, routine
-from streamlabel.core.layout import CUSUM, EVERY_BAR, MISSING, NEVER, PROFIT, STOP, TILE, TIMEOUT
-from streamlabel.core.memory import Record
+from streamlabel.core.layout import CUSUM, EVERY_BAR, MISSING, NEVER, PROFIT, SIGNAL, STOP, TIMEOUT
+from streamlabel.core.memory import Cells, Record
 
 
 @inlined
@@ -27,18 +27,16 @@ def expires(number: int, time: int, last_bar: int, last_time: int) -> bool:
 @routine
 def complete_bars(rules: Record, bars: Record, count: int, previous: float) -> None:
     """Fill in each bar's open, range and return. `previous` is the close before, or NaN."""
-    returns = rules.returns
-    bars.change[0] = previous
+    bars.before[0] = previous
     for i in range(1, count):
-        bars.change[i] = bars.close[i - 1]
+        bars.before[i] = bars.close[i - 1]
     for i in range(count):
-        close, given, before = bars.close[i], bars.open[i], bars.change[i]
+        close, given, before = bars.close[i], bars.open[i], bars.before[i]
         top = larger(bars.high[i], larger(bars.low[i], larger(given, close)))
         bottom = smaller(bars.low[i], smaller(bars.high[i], smaller(given, close)))
         bars.first[i] = given if given == given else smaller(larger(before, bottom), top)
         bars.top[i], bars.bottom[i] = top, bottom
-    for i in range(count):
-        bars.change[i] = change(returns, bars.change[i], bars.close[i])
+    change_all(rules.returns, bars.before, bars.close, bars.change, count)
 
 
 @routine
@@ -90,8 +88,15 @@ def consecutive(fresh: Record, count: int) -> bool:
 @routine
 def tell_apart(state: Record, bars: Record, fresh: Record, count: int) -> None:
     """Number the fresh windows among those that share their stamp, which makes ids unique."""
-    newest, sharing = state.newest_start, state.sharing_start
-    for k in range(count):
+    newest, sharing, first = state.newest_start, state.sharing_start, 0
+    if consecutive(fresh, count):
+        starts, shared = bars.time[fresh.opened[0] :], np.int64(0)
+        for k in range(count - 1):
+            fresh.nth[k] = 0
+            shared += starts[k] == starts[k + 1]
+        if not shared and starts[0] != newest:
+            first = count - 1
+    for k in range(first, count):
         start = bars.time[np.uint64(fresh.opened[k])]
         fresh.nth[k] = sharing if start == newest else 0
         newest, sharing = start, fresh.nth[k] + 1
@@ -101,46 +106,63 @@ def tell_apart(state: Record, bars: Record, fresh: Record, count: int) -> None:
 @routine
 def open_windows(rules: Record, bars: Record, first_number: int, fresh: Record, count: int) -> None:
     """Set up a window at the close of each bar in `fresh.opened`."""
-    terms = rules.profit, rules.stop, rules.horizon_bars, rules.horizon_time
-    if consecutive(fresh, count):
-        first = fresh.opened[0] % TILE  # the same number, but now plainly within the columns
-        for k in range(count):
-            _copy_entry(terms, bars, first + k, first_number, fresh, k)
-    else:
-        for k in range(count):
-            _copy_entry(terms, bars, fresh.opened[k] % TILE, first_number, fresh, k)
-    returns = rules.returns
+    _pick(bars.time, fresh, count, fresh.start)
+    _pick(bars.close, fresh, count, fresh.entry)
+    _pick(bars.volatility, fresh, count, fresh.volatility)
+    _pick(bars.side, fresh, count, fresh.given_side)
+    profit, stop, length, duration = (
+        rules.profit,
+        rules.stop,
+        rules.horizon_bars,
+        rules.horizon_time,
+    )
     for k in range(count):
-        entry, volatility, long = fresh.entry[k], fresh.volatility[k], fresh.side[k] > 0
-        above = fresh.profit[k] if long else fresh.stop[k]
-        below = fresh.stop[k] if long else fresh.profit[k]
-        upper = moved(returns, entry, above * volatility)
-        lower = moved(returns, entry, -below * volatility)
-        fresh.upper[k] = upper if above > 0 else math.nan
-        fresh.lower[k] = lower if below > 0 else math.nan
+        fresh.number[k], fresh.side[k] = (
+            first_number + fresh.opened[k],
+            -1 if fresh.given_side[k] < 0 else 1,
+        )
+        _set_terms(fresh, k, profit, stop, length, duration)
+    if rules.events == SIGNAL:
+        for k in range(count):
+            i = fresh.opened[k]
+            if bars.horizon_bars[i] != MISSING:
+                _set_terms(
+                    fresh,
+                    k,
+                    bars.profit[i],
+                    bars.stop[i],
+                    bars.horizon_bars[i],
+                    bars.horizon_time[i],
+                )
+    for k in range(count):
+        volatility, long = fresh.volatility[k], fresh.side[k] > 0
+        gain, loss = fresh.profit[k], fresh.stop[k]
+        above, below = gain if long else loss, loss if long else gain
+        fresh.upper[k] = above * volatility if above > 0 else math.nan
+        fresh.lower[k] = -below * volatility if below > 0 else math.nan
+    move_all(rules.returns, fresh.entry, fresh.upper, count)
+    move_all(rules.returns, fresh.entry, fresh.lower, count)
 
 
 @inlined
-def _copy_entry(
-    terms: tuple[float, float, int, int],
-    bars: Record,
-    i: int,
-    first_number: int,
-    fresh: Record,
-    k: int,
+def _pick(column: Cells, fresh: Record, count: int, picked: Cells) -> None:
+    """A column's value at each fresh window's entry."""
+    if consecutive(fresh, count):
+        run = column[fresh.opened[0] :]
+        for k in range(count):
+            picked[k] = run[k]
+    else:
+        for k in range(count):
+            picked[k] = column[np.uint64(fresh.opened[k])]
+
+
+@inlined
+def _set_terms(
+    fresh: Record, k: int, profit: float, stop: float, length: int, duration: int
 ) -> None:
-    number, start = first_number + i, bars.time[i]
-    fresh.number[k], fresh.start[k] = number, start
-    fresh.entry[k], fresh.volatility[k] = bars.close[i], bars.volatility[i]
-    fresh.side[k] = -1 if bars.side[i] < 0 else 1
-    profit, stop = bars.profit[i], bars.stop[i]
-    fresh.profit[k] = profit if profit >= 0 else terms[0]
-    fresh.stop[k] = stop if stop >= 0 else terms[1]
-    own_length, own_duration = bars.horizon_bars[i], bars.horizon_time[i]
-    length = own_length if own_length != MISSING else terms[2]
-    duration = own_duration if own_length != MISSING else terms[3]
-    fresh.last_bar[k] = number + length if length else NEVER
-    fresh.last_time[k] = min(start, NEVER - duration) + duration if duration else NEVER
+    fresh.profit[k], fresh.stop[k] = profit, stop
+    fresh.last_bar[k] = fresh.number[k] + length if length else NEVER
+    fresh.last_time[k] = min(fresh.start[k], NEVER - duration) + duration if duration else NEVER
 
 
 @routine
@@ -175,12 +197,15 @@ def _measure(rules: Record, bars: Record, first_number: int, windows: Record, co
     for k in range(count):
         i = np.uint64(windows.at[k])
         windows.close[k], windows.end[k] = bars.close[i], bars.time[i]
-    returns, cost = rules.returns, rules.cost
+    for k in range(count):
+        close, price = windows.close[k], windows.exit[k]
+        windows.exit[k] = close if windows.outcome[k] == TIMEOUT else price
+    change_all(rules.returns, windows.entry, windows.exit, windows.ret, count)
+    cost = rules.cost
     threshold = rules.threshold if rules.timeout_is_sign else math.inf
     for k in range(count):
         timed_out = windows.outcome[k] == TIMEOUT
-        price = windows.close[k] if timed_out else windows.exit[k]
-        ret = change(returns, windows.entry[k], price) * windows.side[k] + 0.0  # never -0.0
+        ret = windows.ret[k] * windows.side[k] + 0.0  # never -0.0
         toward = windows.profit[k] if ret > 0 else windows.stop[k]
         multiple = toward if toward > 0 else windows.profit[k] + windows.stop[k]
         # With both barriers off the quotient is infinite, and the bounds make it the sign.
@@ -188,5 +213,5 @@ def _measure(rules: Record, bars: Record, first_number: int, windows: Record, co
         sign = np.int64(ret > threshold) - np.int64(ret < -threshold)
         windows.score[k] = (score if ret != 0 else 0.0) if timed_out else float(windows.label[k])
         windows.label[k] = sign if timed_out else windows.label[k]
-        windows.exit[k], windows.ret[k], windows.meta[k] = price, ret, ret > cost
+        windows.ret[k], windows.meta[k] = ret, ret > cost
         windows.bars[k] = first_number + windows.at[k] - windows.number[k]

@@ -42,13 +42,16 @@ def find_ends(work: Record, first_number: int, count: int, windows: int) -> None
 def _look_ahead(bars: Record, fresh: Record, windows: int, reach: int) -> None:
     for k in range(windows):
         fresh.at[k] = fresh.limit[k]
-    for ahead in range(1, reach + 1):
-        # What lies beyond the tile's last bar is stale, but also beyond every limit.
+    for ahead in range(1, reach + 1, 3):
+        # What lies beyond the tile's last bar, or beyond `reach`, is also beyond every limit.
         first = fresh.opened[0] + ahead
         top, bottom = bars.top[first:], bars.bottom[first:]
         for k in range(windows):
-            touched = touches(top[k], bottom[k], fresh.upper[k], fresh.lower[k])
-            fresh.at[k] = min(fresh.at[k], first + k if touched else NEVER)
+            upper, lower, at = fresh.upper[k], fresh.lower[k], NEVER
+            for more in range(2, -1, -1):
+                touched = touches(top[k + more], bottom[k + more], upper, lower)
+                at = first + k + more if touched else at
+            fresh.at[k] = min(fresh.at[k], at)
 
 
 @inlined
@@ -71,15 +74,20 @@ def _find_limits(bars: Record, first_number: int, count: int, fresh: Record, win
 
 @inlined
 def _first_expiring(bars: Record, count: int, last_time: int, guess: int) -> int:
-    """A bisection that first tries the guess and the bar after it, where it nearly always ends."""
-    low, high, tries = 0, count, 0
+    """Nearly always it is the bar after the last window's. Otherwise, bisect."""
+    low, high = 0, count
+    if guess < count and not expires(0, bars.time[guess], NEVER, last_time):
+        low = guess + 1
+        if low < count and expires(0, bars.time[low], NEVER, last_time):
+            return low
+    elif guess > 0 and not expires(0, bars.time[guess - 1], NEVER, last_time):
+        return guess
     while low < high:
-        middle = min(max(guess + tries, low), high - 1) if tries < 2 else (low + high) >> 1
+        middle = (low + high) >> 1
         if expires(0, bars.time[middle], NEVER, last_time):
             high = middle
         else:
             low = middle + 1
-        tries += 1
     return low
 
 

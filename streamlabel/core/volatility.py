@@ -75,9 +75,9 @@ def _average_true_range(rules: Record, state: Record, bars: Record, count: int) 
     total, rest = state.range_sum, state.range_rest
     for i in range(count):
         bars.volatility[i] = math.nan
-        if i == 0 and state.bars == 0:
+        previous = bars.before[i]
+        if previous != previous:
             continue
-        previous = bars.close[i - 1] if i else state.close
         true_range = larger(bars.top[i], previous) - smaller(bars.bottom[i], previous)
         if state.remembered == rules.atr_window:
             total, rest = add_exactly(total, rest, -recall(state, 0).value)

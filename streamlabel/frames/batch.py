@@ -16,9 +16,6 @@ from streamlabel.frames import arrange, results
 from streamlabel.frames.shapes import read_table
 from streamlabel.records import WEIGHT_COLUMNS
 
-#: The share of a bar's cost that a thread pays just to bring volatility up to its own piece.
-_WARMING_SHARE = 0.3
-
 
 def label(
     bars: "pd.DataFrame | pd.Series[Any]",
@@ -58,7 +55,9 @@ def label(
         fields.update(position=None, bars=None)
     rules = encode_rules(config, table.clock.tick)
     chunk = arrange.to_chunk(table, config, table.time, table.clock.tick)
-    labelled = run(rules, chunk, fields, screened=False, cuts=_cuts(chunk, config, threads))
+    labelled = run(
+        rules, chunk, fields, screened=False, cuts=_cuts(chunk, config, threads, len(fields))
+    )
     if labelled is None:
         chunk = arrange.tidy(chunk)
         verdicts = screen(rules, chunk, None, share_within=True, share_across=True)
@@ -67,7 +66,9 @@ def label(
                 raise error
             chunk = chunk.keep(verdicts == admission.ACCEPTED)
         arrange.refuse_if_most_stamps_repeat(chunk, fewest=3)
-        labelled = run(rules, chunk, fields, screened=True, cuts=_cuts(chunk, config, threads))
+        labelled = run(
+            rules, chunk, fields, screened=True, cuts=_cuts(chunk, config, threads, len(fields))
+        )
         assert labelled is not None
 
     found, codes = labelled.columns, results.symbol_codes(labelled.counts)
@@ -86,7 +87,7 @@ def label(
     return results.to_frame(result)
 
 
-def _cuts(chunk: Chunk, config: Config, threads: int | None) -> list[int]:
+def _cuts(chunk: Chunk, config: Config, threads: int | None, columns: int) -> list[int]:
     """Positions at which to share the work, so that the threads finish together."""
     threads = threads or default_threads(chunk.size)
     if threads == 1 or chunk.size == 0:
@@ -95,7 +96,9 @@ def _cuts(chunk: Chunk, config: Config, threads: int | None) -> list[int]:
     if config.weights:  # they depend on all of a symbol's windows
         cuts = chunk.bounds[np.abs(chunk.bounds[:, None] - even).argmin(axis=0)]
     elif len(chunk.bounds) == 2:
-        shares = np.cumsum((1 - _WARMING_SHARE) ** np.arange(threads))
+        # A thread first runs volatility and events up to its piece, at this share of a bar's cost.
+        warming = 0.55 if config.events == "cusum" else 0.35 if columns < 8 else 0.15
+        shares = np.cumsum((1 - warming) ** np.arange(threads))
         cuts = (shares[:-1] / shares[-1] * chunk.size).astype(np.int64)
     else:
         cuts = even

@@ -68,7 +68,9 @@ def to_frame(columns: dict[str, Any]) -> pd.DataFrame:
         columns["outcome"] = pd.Categorical.from_codes(
             columns["outcome"], dtype=_OUTCOME, validate=False
         )
-    frame = pd.DataFrame(dict(enumerate(columns.values())), copy=False)
+    frame = pd.DataFrame(
+        dict(enumerate(columns.values())), pd.RangeIndex(len(columns["symbol"])), copy=False
+    )
     frame.columns = _header(tuple(columns)).copy()
     return frame
 
