@@ -11,8 +11,9 @@ from sklearn.model_selection import KFold, cross_val_score
 import streamlabel as sl
 from streamlabel.learn import PurgedKFold
 
-labels = sl.label(market.load(), timeout="sign", weights=True, features=market.FEATURES)
-x, y = labels[[*market.FEATURES, "volatility", "entry"]], labels.label
+features = [*market.FEATURES, "close"]
+labels = sl.label(market.load(), timeout="sign", weights=True, features=features)
+x, y = labels[[*features, "volatility"]], labels.label
 weights = {"sample_weight": labels.uniqueness}
 print(f"{len(labels):,} labels, worth {labels.uniqueness.sum():,.0f} that do not overlap")
 

@@ -23,7 +23,7 @@ class PurgedKFold:
     """
 
     def __init__(
-        self, labels: pd.DataFrame, n_splits: int = 5, embargo: str | timedelta | float = 0
+        self, labels: pd.DataFrame, n_splits: int = 5, embargo: str | timedelta | float | None = 0
     ) -> None:
         if not isinstance(n_splits, int | np.integer) or n_splits < 2:
             raise ConfigError(f"n_splits: must be a whole number, 2 or more, not {n_splits!r:.40}")
@@ -45,8 +45,9 @@ class PurgedKFold:
         self, X: Any = None, y: Any = None, groups: Any = None
     ) -> Iterator[tuple[Column, Column]]:
         """The positions of each fold's training rows and test rows."""
-        if X is not None:
-            self._check_rows(X)
+        for name, given in ("X", X), ("y", y):
+            if given is not None:
+                self._check_rows(name, given)
         for fold, until in enumerate(self._barred_until):
             test = np.flatnonzero(self._folds == fold)
             train = np.flatnonzero((self._end < self._start[test].min()) | (self._start > until))
@@ -58,7 +59,9 @@ class PurgedKFold:
             yield train, test
 
     def _add_embargo(self, ends: Column, dated: bool) -> list[int]:
-        embargo = self.embargo
+        embargo: Any = 0 if self.embargo is None else self.embargo
+        if isinstance(embargo, np.timedelta64):  # which would pass for a whole number
+            embargo = pd.Timedelta(embargo)
         if isinstance(embargo, str | timedelta):
             if not dated:
                 raise ConfigError("embargo: these labels have no dates, so give a number of bars")
@@ -80,22 +83,23 @@ class PurgedKFold:
             )
         return [min(end + length, MAX_STAMP) for end in ends.tolist()]
 
-    def _check_rows(self, X: Any) -> None:
-        rows = X.shape[0] if hasattr(X, "shape") else len(X)
+    def _check_rows(self, name: str, given: Any) -> None:
+        rows = given.shape[0] if hasattr(given, "shape") else len(given)
         if rows != len(self._index):
             raise InputError(
-                f"X has {rows} rows but the labels have {len(self._index)}: "
+                f"{name} has {rows} rows but the labels have {len(self._index)}: "
                 "drop rows from the labels first, and build X and the splitter from what is left"
             )
-        index = getattr(X, "index", None)
-        # A fresh RangeIndex says nothing about which rows these are.
+        index = getattr(given, "index", None)
         if (
             isinstance(index, pd.Index)
-            and not index.equals(pd.RangeIndex(rows))
             and not index.equals(self._index)
             and index.isin(self._index).all()
         ):
-            raise InputError("X has the labels' rows in another order, so the purge would miss")
+            raise InputError(
+                f"by its index, {name} has the labels' rows in another order, so the purge would "
+                "miss: sort or re-index the labels first, and build X, y and the splitter from them"
+            )
 
 
 def _cut(start: Column, n_splits: int) -> Column:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from streamlabel.client.subscriber import subscribe
@@ -46,7 +47,7 @@ class Learner:
         classes: Iterable[Any] | None = None,
         batch: int = 1,
     ) -> None:
-        if not isinstance(batch, int) or batch < 1:
+        if not isinstance(batch, int | np.integer) or batch < 1:
             raise ConfigError("batch: must be a whole number, 1 or more")
         self._task = Task(features, target, weight)
         chosen = None if classes is None else tuple(classes)

@@ -76,6 +76,8 @@ class Follower:
                     saver.note_change()
                     continue
                 if ended:
+                    if self.sequencer.stop_waiting():
+                        continue
                     self._warn_if_silent()
                     return
                 if queue.empty():
@@ -89,7 +91,6 @@ class Follower:
                     raise record
                 if record is None:
                     ended = True
-                    self.sequencer.stop_waiting()
                 else:
                     self._take(record)
                     saver.note_change()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.records import Features
@@ -13,6 +14,7 @@ from streamlabel.records import Features
 Answer = tuple[Any, float]
 Classes = tuple[Any, ...]
 
+_FLOATS = float, np.floating
 _CLASSES: dict[str, Classes] = {
     "label": (-1, 0, 1),
     "meta": (0, 1),
@@ -44,8 +46,8 @@ class RiverModel:
         name = type(final).__name__
         self.classes = None if _is_a(final, "Regressor") else _choose_classes(target, classes)
         # River's binary models take any target without a word, and read it as true or false.
-        self._binary = self.classes is not None and not getattr(final, "_multiclass", True)
-        if self.classes is not None and self._binary and len(self.classes) > 2:
+        self._false_and_true = None if getattr(final, "_multiclass", True) else self.classes
+        if len(self._false_and_true or ()) > 2:
             raise ConfigError(
                 f"model: {name} is binary, but {target} has the classes {self.classes}: "
                 "wrap it in river.multiclass.OneVsRestClassifier, use target='meta', "
@@ -63,7 +65,7 @@ class RiverModel:
         present = {
             name: value
             for name, value in features.items()
-            if value is not None and not (isinstance(value, float) and value - value != 0)
+            if value is not None and (not isinstance(value, _FLOATS) or math.isfinite(value))
         }
         return present or None
 
@@ -71,7 +73,7 @@ class RiverModel:
         return map(self._predict, xs)
 
     def _predict(self, x: Features) -> Answer:
-        answer, probability = None, math.nan
+        answer, probability, binary = None, math.nan, self._false_and_true
         if self._has_probabilities:
             try:
                 odds = self.model.predict_proba_one(x)
@@ -79,20 +81,18 @@ class RiverModel:
                 self._has_probabilities = False
                 return self._predict(x)
             if odds:
-                assert self.classes is not None
                 answer = max(odds, key=odds.get)
-                if 1 in self.classes:
-                    probability = odds.get(self.classes[1] == 1 if self._binary else 1, 0.0)
+                if 1 in (self.classes or ()):
+                    probability = odds.get(binary[1] == 1 if binary else 1, 0.0)
         else:
             answer = self.model.predict_one(x)
-        if self._binary and answer is not None:
-            assert self.classes is not None
-            answer = self.classes[bool(answer)]
+        if binary and answer is not None:
+            answer = binary[bool(answer)]
         return answer, probability
 
     def learn(self, xs: Sequence[Features], ys: Sequence[Any], weights: Sequence[float]) -> None:
-        if self.classes is not None and self._binary:
-            ys = [y == self.classes[1] for y in ys]
+        if self._false_and_true:
+            ys = [y == self._false_and_true[1] for y in ys]
         for x, y, weight in zip(xs, ys, weights, strict=True):
             if self._weighted:
                 self.model.learn_one(x, y, w=weight)
@@ -146,7 +146,7 @@ class ScikitModel:
     def predict(self, xs: Sequence[tuple[float, ...]]) -> Iterable[Answer]:
         if not self._fitted:
             return [(None, math.nan)] * len(xs)
-        table = np.array(xs)
+        table = self._table(xs)
         for step in self._transformers:
             table = step.transform(table)
         probabilities = [math.nan] * len(xs)
@@ -158,7 +158,7 @@ class ScikitModel:
     def learn(
         self, xs: Sequence[tuple[float, ...]], ys: Sequence[Any], weights: Sequence[float]
     ) -> None:
-        table = np.array(xs)
+        table = self._table(xs)
         for step in self._transformers:
             table = step.partial_fit(table).transform(table)
         extras = {"sample_weight": np.array(weights)} if self._weighted else {}
@@ -166,6 +166,11 @@ class ScikitModel:
             extras["classes"] = np.array(self.classes)
         self._final.partial_fit(table, np.array(ys), **extras)
         self._fitted = True
+
+    def _table(self, xs: Sequence[tuple[float, ...]]) -> Any:
+        """A model that was fitted on a frame gets one, and so checks the order of its columns."""
+        named = hasattr(self.model, "feature_names_in_")
+        return pd.DataFrame(xs, columns=self._names) if named else np.array(xs)
 
 
 def _choose_classes(target: str, given: Classes | None) -> Classes:

@@ -13,6 +13,7 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
+from streamlabel.learn.intervals import Intervals
 from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, PHASES, RESOLUTION
 from streamlabel.records import Label, Window
 from streamlabel.service.entries import LoggedMark
@@ -31,6 +32,7 @@ class Sequencer:
         #: A heap with one item per symbol, which may understate how far it has got.
         self._slowest: list[tuple[float, str]] = []
         self._last_entry: dict[str, int] = {}
+        self._intervals = Intervals()
         self._newest = self._overdue = -math.inf
         self._clock = 0.0
         #: The newest moment at each reading of the clock, until patience with it runs out.
@@ -59,21 +61,24 @@ class Sequencer:
             self._advance(symbol, moment)
         else:  # censored, which only has to follow its own entry
             moment = record.start * PHASES + LATER_RESOLUTION
-        self._arrivals += 1
-        self._newest = max(self._newest, moment)
-        place = moment, symbol, record.start, record.nth, self._arrivals
-        heapq.heappush(self._held, (*place, record))
+        self._hold(moment, record)
 
     def pop(self) -> list[Label | Window]:
         """The records of the earliest moment, if it is due."""
         held = self._held
-        if len(held) > MAX_HELD:
-            self._gathering = None
-        elif not held or self._gathering is not None or not self._is_due(held[0][0]):
-            return []
-        moment, due = held[0][0], []
-        while held and held[0][0] == moment:
-            due.append(heapq.heappop(held)[-1])
+        due: list[Label | Window] = []
+        while held and not due:
+            moment = held[0][0]
+            if len(held) > MAX_HELD:
+                self._gathering = None
+            elif self._gathering is not None or not self._is_due(moment):
+                break
+            while held and held[0][0] == moment:
+                record = heapq.heappop(held)[-1]
+                if lag := self._lag(moment, record):
+                    self._hold(moment + lag * PHASES, record)
+                else:
+                    due.append(record)
         return due
 
     def time_left(self, patience: float) -> float:
@@ -96,9 +101,22 @@ class Sequencer:
         while self._waits and self._waits[0][0] + patience - self._clock <= 0:
             self._overdue = self._waits.popleft()[1]
 
-    def stop_waiting(self) -> None:
-        """Everything on hold is due."""
+    def stop_waiting(self) -> bool:
+        """Everything on hold is due. Returns whether there is anything."""
         self._gathering, self._overdue = None, self._newest
+        return bool(self._held)
+
+    def _hold(self, moment: int, record: Label | Window) -> None:
+        self._arrivals += 1
+        self._newest = max(self._newest, moment)
+        place = moment, record.symbol, record.start, record.nth, self._arrivals
+        heapq.heappush(self._held, (*place, record))
+
+    def _lag(self, moment: int, record: Label | Window) -> int:
+        """Asked when a label first falls due, so that the order of arrival plays no part."""
+        if not isinstance(record, Label) or moment // PHASES != record.end:
+            return 0
+        return self._intervals.lag(record.symbol, (record.end - record.start) // record.bars)
 
     def _is_due(self, moment: int) -> bool:
         return moment <= self._overdue or moment <= self._watermark()

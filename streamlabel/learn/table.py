@@ -12,6 +12,7 @@ import pandas as pd
 
 from streamlabel.core.workspace import Column
 from streamlabel.errors import InputError
+from streamlabel.learn.intervals import Intervals
 from streamlabel.learn.models import Classes
 from streamlabel.learn.records import Prediction
 from streamlabel.learn.spans import read_spans, require_columns
@@ -28,6 +29,8 @@ def play(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
     """Each row's prediction and baselines, with the index and order of `labels`."""
     start, end, _ = read_spans(labels)
     _check_columns(task, labels)
+    if trainer.adapter.classes is None and labels[task.target].dtype.kind not in "biuf":
+        raise InputError(f"target: a regressor needs numbers, and {task.target!r} holds none")
     codes, symbols = _read_symbols(labels)
     targets = labels[task.target].array
     weights = task.check_weights(labels[task.weight]) if task.weight else np.ones(len(labels))
@@ -75,8 +78,10 @@ class _Answers:
     def columns(self, targets: "pd.Series[Any]") -> dict[str, Any]:
         columns = dict(self._columns)
         answered = ~np.isnan(columns["prediction"] + columns["majority"])
-        usable = targets.isin(self._classes) if self._classes else targets.notna()
-        columns["scored"] = answered & (columns.pop("late") == 0) & usable.to_numpy(bool)
+        usable = targets.isin(self._classes) if self._classes else np.isfinite(targets)
+        columns["scored"] = (
+            answered & (columns.pop("late") == 0) & usable.to_numpy(bool, na_value=False)
+        )
         if self._classes:
             numeric = all(isinstance(value, Real) for value in self._classes)
             choices = np.array([*self._classes, np.nan], np.float64 if numeric else object)
@@ -111,13 +116,23 @@ def _order_of_knowledge(
     count = len(labels)
     nth = labels["nth"].to_numpy() if "nth" in labels else np.zeros(count, np.int8)
     rows = np.lexsort((nth, start, codes))
-    bars = labels["bars"].to_numpy()[rows] if "bars" in labels else np.full(count, count + 1)
+    bars = (
+        labels["bars"].to_numpy(np.int64)[rows] if "bars" in labels else np.full(count, count + 1)
+    )
     codes, start, end = codes[rows], start[rows], end[rows]
     later = _resolved_after_an_entry(codes, start, end, nth[rows], bars)
     phase = np.full(2 * count, ENTRY, np.int8)
     phase[count:] = np.where(later, LATER_RESOLUTION, RESOLUTION)
+    if "bars" in labels and codes.any():
+        end = end + _lags(codes, end, (end - start) // bars)
     order = np.lexsort((phase, np.concatenate([start, end])))
     return order < count, rows[order % max(count, 1)]
+
+
+def _lags(codes: Column, end: Column, time_per_bar: Column) -> Column:
+    order, lags = np.argsort(end, kind="stable"), np.empty_like(end)
+    lags[order] = list(map(Intervals().lag, codes[order].tolist(), time_per_bar[order].tolist()))
+    return lags
 
 
 def _resolved_after_an_entry(

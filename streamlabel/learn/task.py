@@ -8,10 +8,11 @@ import numpy as np
 
 from streamlabel.core.workspace import Column
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.records import EXTRA_COLUMNS, LABEL_COLUMNS, Features, Window
+from streamlabel.records import EXTRA_COLUMNS, LABEL_COLUMNS, Features
 
-#: The columns of a label that are known when its window opens.
-AT_ENTRY = tuple(n for n in Window.__struct_fields__ if n not in ("bars", "features", "reason"))
+#: The columns of a label that are fixed when its window opens. Its prices are not: a split or
+#: dividend before its end restates them, which would tell how long it lasted.
+AT_ENTRY = ("symbol", "start", "side", "volatility", "nth")
 _LATER = {*LABEL_COLUMNS, *EXTRA_COLUMNS} - {*AT_ENTRY}
 
 _log = logging.getLogger(__name__)
@@ -26,8 +27,9 @@ class Task:
         for name in features or ():
             if name in _LATER or name in (target, weight):
                 raise ConfigError(
-                    f"features: {name!r} is known only when a label resolves, so it would be "
-                    "look-ahead; if it is a feature of your own, rename it"
+                    f"features: {name!r} is final only when a label resolves, so it would be "
+                    "look-ahead; for the price at entry make close a feature, and if it is a "
+                    "feature of your own, rename it"
                 )
         for setting, column in ("target", target), ("weight", "" if weight is None else weight):
             if not isinstance(column, str):

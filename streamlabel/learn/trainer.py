@@ -36,7 +36,7 @@ class Trainer:
         self.adapter, self._batch = adapter, batch
         self._classes = None if adapter.classes is None else {c: c for c in adapter.classes}
         #: The latest stamp whose labels are known.
-        self.known_until: float = -math.inf
+        self._known_until: float = -math.inf
         #: The same for each symbol.
         self.ends: dict[str, int] = {}
         self._latest_end: int | None = None
@@ -57,7 +57,7 @@ class Trainer:
             self._teach()
         prediction.majority = self._majority
         prediction.last_label = self._last_of.get(prediction.symbol, self._last)
-        prediction.late = prediction.start < self.known_until
+        prediction.late = prediction.start < self._known_until
         ticket = Ticket(prediction, self.adapter.encode(features))
         if ticket.x is not None:
             self._unasked.append(ticket)
@@ -68,11 +68,11 @@ class Trainer:
         if end != self._latest_end:
             if len(self._lessons) >= self._batch:
                 self._teach()
-            self._latest_end, self.known_until = end, max(end, self.known_until)
+            self._latest_end, self._known_until = end, max(end, self._known_until)
         self.ends[ticket.said.symbol] = end
         if self._classes is not None:
             y = self._classes.get(y)
-        if ticket.x is None or y is None or y != y:
+        if ticket.x is None or y is None or (self._classes is None and not math.isfinite(y)):
             self._skipped += 1
             return
         ticket.y, ticket.weight = y, weight

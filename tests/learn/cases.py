@@ -37,6 +37,14 @@ def share_stamps(bars, seed):
     return bars.assign(time=time.fillna(bars.time))
 
 
+def two_intervals(seed, days=40):
+    """One walk as hourly bars "H" and as daily bars "D", both stamped at their open."""
+    hourly = market(seed, 24 * days, symbols=1).assign(symbol="H")
+    daily = hourly.resample("D", on="time").last().reset_index().assign(symbol="D")
+    bars = pd.concat([hourly, daily]).sort_values("time", ignore_index=True)
+    return bars.assign(row=bars.index)
+
+
 class Witness:
     """Has River's methods. Notes the `row` of all it learns, and how many it knew when asked."""
 

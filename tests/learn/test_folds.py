@@ -17,11 +17,13 @@ def labels():
 
 
 @pytest.mark.parametrize("n_splits", [2, 5, 13])
-@pytest.mark.parametrize("embargo", [0, "6h", pd.Timedelta("6h"), 6, 0.05])
+@pytest.mark.parametrize(
+    "embargo", [0, None, "6h", pd.Timedelta("6h"), np.timedelta64(6, "h"), 6, 0.05]
+)
 def test_against_brute_force(labels, n_splits, embargo):
     whole = labels.end.max() - labels.start.min()
-    wait = {0: pd.Timedelta(0), 0.05: whole * 0.05}.get(embargo, pd.Timedelta("6h"))
-    if embargo == 6:  # bars, of which there is one an hour
+    wait = whole * 0.05 if type(embargo) is float else pd.Timedelta("6h" if embargo else 0)
+    if type(embargo) is int and embargo:  # bars, of which there is one an hour
         labels = sl.label(market(0, 200))
     folds = list(PurgedKFold(labels, n_splits, embargo).split(labels))
     assert sorted(np.concatenate([test for _, test in folds])) == list(range(len(labels)))
@@ -68,7 +70,16 @@ def test_rows_that_are_not_the_labels_are_refused(labels):
         next(folds.split(labels.iloc[1:]))
     with pytest.raises(sl.InputError, match="another order"):
         next(folds.split(labels.sort_values("end")))
-    assert len(list(folds.split(labels.reset_index()))) == 3
+    with pytest.raises(sl.InputError, match="y has the labels' rows in another order"):
+        next(folds.split(labels, labels.label.sort_values()))
+    assert len(list(folds.split(labels.to_numpy()))) == 3
+
+
+def test_sorting_the_labels_after_taking_x_is_refused():
+    labels = sl.label(market(0, 100), features=FEATURES)
+    x, folds = labels[FEATURES], PurgedKFold(labels.sort_values("start"))
+    with pytest.raises(sl.InputError, match="another order"):
+        cross_val_score(LogisticRegression(), x, labels.label, cv=folds)
 
 
 @pytest.mark.parametrize(

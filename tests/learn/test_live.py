@@ -22,7 +22,7 @@ from streamlabel.service.errors import OffsetError
 from streamlabel.service.inputs import Signal
 from streamlabel.service.reader import StateReader
 from tests.brokers import PATIENCE, Mosquitto
-from tests.learn.cases import FEATURES, Witness, market, share_stamps
+from tests.learn.cases import FEATURES, Witness, market, share_stamps, two_intervals
 from tests.service.helpers import service, take
 
 RULES = sl.Config(weights=True)
@@ -97,6 +97,16 @@ async def test_symbols_far_out_of_step_are_put_back_in_order(events, url, tmp_pa
             await replay(own.iloc[sent[symbol] : sent[symbol] + 75], url)
             sent[symbol] += 75
         predictions = await following + await catch_up(learner, url)
+    assert_as_on_a_table(river, bars, rules, learner, predictions)
+
+
+async def test_a_replay_holds_back_the_labels_of_longer_bars_as_a_table_does(url, tmp_path):
+    bars, rules = two_intervals(0, days=20), RULES.replace(volatility=0.02, horizon=3)
+    async with service(url, tmp_path, rules):
+        for _, own in bars.groupby("symbol"):
+            await replay(with_features(own), url)
+        learner = river()
+        predictions = await catch_up(learner, url)
     assert_as_on_a_table(river, bars, rules, learner, predictions)
 
 

@@ -122,6 +122,20 @@ def test_a_fitted_scikit_model_keeps_its_classes_and_a_weight_of_zero_is_no_erro
     assert set(result.prediction) == {-1, 1}
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_model_fitted_on_a_frame_keeps_its_columns(labels):
+    model = SGDClassifier(random_state=0).fit(labels[FEATURES], labels.label)
+    assert Learner(model, FEATURES, batch=np.int64(50)).run(labels).prediction.notna().all()
+    with pytest.raises(ValueError, match="same order"):
+        Learner(model, FEATURES[::-1]).run(labels)
+
+
+def test_a_numpy_nan_in_a_dict_spoils_no_model(labels):
+    dicts = [{"hint": hint, "hole": np.float32("nan")} for hint in labels.hint]
+    result = Learner(Logistic(), target="meta").run(labels.assign(features=dicts))
+    assert result.probability.notna().all()
+
+
 def test_text_is_no_feature_for_scikit_learn(labels):
     with pytest.raises(sl.InputError, match="features that are numbers"):
         Learner(SGDClassifier(), ["symbol"]).run(labels)
@@ -138,8 +152,9 @@ def test_a_misspelt_name_in_feature_dicts_is_reported_once(labels, caplog):
 @pytest.mark.parametrize(
     ("model", "settings", "message"),
     [
-        (SGDClassifier(), {"features": ["hint", "ret"]}, "'ret' is known only when"),
+        (SGDClassifier(), {"features": ["hint", "ret"]}, "'ret' is final only when"),
         (SGDClassifier(), {"features": ["bars"]}, "look-ahead"),
+        (SGDClassifier(), {"features": ["entry"]}, "make close a feature"),
         (SGDClassifier(), {"features": ["uniqueness"]}, "look-ahead"),
         (SGDClassifier(), {"features": ["y"], "target": "y"}, "look-ahead"),
         (SGDClassifier(), {"features": []}, "at least one"),

@@ -9,6 +9,7 @@ def test_prices():
     assert sl.position_size(100_000, 50, 48) == 1000
     assert sl.position_size(100_000, 50, 52, risk=0.01) == -500
     assert sl.position_size(100_000, -1, -3) == 1000
+    assert sl.position_size(100_000, np.uint32(48), np.uint32(50)) == -1000
 
 
 def test_leverage_is_capped_on_request():
@@ -27,6 +28,13 @@ def test_a_stop_that_fills_at_its_barrier_loses_the_share():
     np.testing.assert_allclose((units * (labels.exit - labels.entry))[stopped], -1000)
 
 
+def test_each_bet_may_have_its_own_risk():
+    labels = sl.label(market(0, 60)).sample(frac=1, random_state=0)
+    risk = 0.01 * (labels.index % 3).to_series(index=labels.index)
+    units = sl.position_size(1000, labels, risk=risk, max_leverage=1000)
+    np.testing.assert_allclose(units * (labels.entry - labels.lower), 1000 * risk)
+
+
 def test_an_open_window():
     labeler = sl.Labeler(events="signal", volatility=0.01, profit=5, stop=2)
     labeler.update("A", 0, 100)
@@ -39,6 +47,7 @@ def test_an_open_window():
         ((1000, 50, 50), {}, "equal to the entry"),
         ((1000, 50, np.nan), {}, "stop is off"),
         ((1000, 50), {}, "give a stop price"),
+        ((1000, sl.Window("A", 0, 0, 1, 50, 52, 48, 0.02), 0.01), {}, "its own stop"),
         ((-1, 50, 48), {}, "capital"),
         ((1000, 50, 48), {"risk": 2}, "share of capital"),
         ((1000, 50, 48), {"max_leverage": 0}, "max_leverage"),

@@ -11,7 +11,7 @@ from sklearn.linear_model import SGDClassifier
 
 import streamlabel as sl
 from streamlabel.learn import Learner, table
-from tests.learn.cases import FEATURES, Witness, market, share_stamps
+from tests.learn.cases import FEATURES, Witness, market, share_stamps, two_intervals
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +45,28 @@ def test_an_entry_does_not_know_what_a_later_bar_of_its_own_stamp_resolved(seed)
     for window in labels.iloc[:-15].itertuples():
         known = labels.row[resolved_by <= first_of_stamp[window.start]]
         assert model.knew(window.row) == set(known)
+
+
+def test_hourly_bars_do_not_know_the_close_of_their_day():
+    labels = sl.label(two_intervals(0), features=["row"], volatility=0.02, horizon=3)
+    model = Witness()
+    Learner(model, ["row"]).run(labels)
+    closed = labels.end + pd.to_timedelta(np.where(labels.symbol == "D", 24, 1), "h")
+    settled = closed[labels.symbol == "D"].nsmallest(5).max()
+    for window in labels[(labels.symbol == "H") & (labels.start > settled)].itertuples():
+        assert model.knew(window.row) == set(
+            labels.row[closed <= window.start + pd.Timedelta("1h")]
+        )
+
+
+def test_a_target_that_is_not_finite_is_skipped():
+    labels = sl.label(market(2, 100), features=FEATURES)
+    labels.loc[[30, 40], "ret"] = np.inf, np.nan
+    learner = Learner(linear_model.LinearRegression(), FEATURES, target="ret")
+    assert learner.run(labels).scored.sum() == learner.scores.scored
+    assert learner.scores.skipped == 2 and learner.scores.model < 0.1
+    with pytest.raises(sl.InputError, match="regressor needs numbers"):
+        Learner(linear_model.LinearRegression(), FEATURES, target="outcome").run(labels)
 
 
 def test_baselines_and_scores():
