@@ -8,7 +8,7 @@ import numpy as np
 
 from streamlabel.config import Config
 from streamlabel.core.workspace import Column
-from streamlabel.records import Window
+from streamlabel.records import OUTCOMES, Window
 from streamlabel.report import thinning
 from streamlabel.report.figures import describe, page_times, unlabelled
 from streamlabel.report.grid import Grid, balance_grid
@@ -38,14 +38,16 @@ def page_content(study: Study, title: str, focus: int | None) -> tuple[dict[str,
     for window in study.windows:
         windows[window.symbol].append(window)
     leading = _bars_before_first_window(study, windows)
+    ranged = np.array([_ranges_count(study, rows) for rows in spans])
 
     def scope(codes: Column, rows: slice, own: list[Window]) -> dict[str, Any]:
         time = prices.time[rows]
         return {
-            **describe(prices, study.labels_in(rows)),
+            **describe(prices, study.labels_in(rows), ranged),
             **unlabelled(prices, own),
             "bars": len(time),
             "ranges": prices.has_ranges(rows),
+            "closesOnly": not ranged[codes].any(),
             "leading": int(leading[codes].sum()),
             "span": page_times(prices, np.array([time.min(), time.max()])).tolist(),
             "grid": grid and grid.counts[codes].sum(axis=0).tolist(),
@@ -79,6 +81,14 @@ def page_content(study: Study, title: str, focus: int | None) -> tuple[dict[str,
         "all": scope(np.arange(len(sizes)), whole, study.windows) if len(shown) > 1 else None,
     }
     return figures, {"candles": _packed(candles), "boxes": _packed(boxes)}
+
+
+def _ranges_count(study: Study, rows: slice) -> bool:
+    """Whether a symbol's highs and lows can touch a barrier. Without bars, its labels tell."""
+    if study.bars is not None:
+        return study.config.touch != "close" and study.prices.has_ranges(rows)
+    labels = study.labels_in(rows)
+    return not labels["gapped"][labels["outcome"] != OUTCOMES.index("timeout")].all()
 
 
 def _bars_before_first_window(study: Study, windows: dict[str, list[Window]]) -> Column:

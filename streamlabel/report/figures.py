@@ -30,18 +30,24 @@ def page_times(prices: Prices, stamps: Column) -> Column:
     return local if local.dtype.kind != "M" else local.astype("M8[ms]").view(np.int64)
 
 
-def describe(prices: Prices, labels: dict[str, Column]) -> dict[str, Any]:
-    """Each triple is by class (+1, -1, 0) or by outcome (profit, stop, timeout)."""
+def describe(prices: Prices, labels: dict[str, Column], ranged: Column) -> dict[str, Any]:
+    """Each triple is by class (+1, -1, 0) or by outcome (profit, stop, timeout).
+
+    Touches are counted for the symbols that are `ranged`: with closes alone, every one is gapped.
+    """
     count = len(labels["ret"])
     if not count:
         return {"labels": 0}
     outcome, classes = labels["outcome"], class_codes(labels["label"])
     held, ret = labels["bars"], labels["ret"]
+    touched = ranged[labels["symbol"]] & (outcome != OUTCOMES.index("timeout"))
     figures = {
         "labels": count,
         "classes": np.bincount(classes, minlength=3).tolist(),
         "outcomes": np.bincount(outcome, minlength=3).tolist(),
-        **{name: int(np.count_nonzero(labels[name])) for name in ("ambiguous", "gapped", "meta")},
+        "touches": int(touched.sum()),
+        **{name: int(labels[name][touched].sum()) for name in ("ambiguous", "gapped")},
+        "meta": int(labels["meta"].sum()),
         "medianBars": float(np.median(held)),
         "byOutcome": [_summary(labels, outcome == code) for code in range(len(OUTCOMES))],
         "overTime": _over_time(prices, labels["start"], classes),
@@ -108,7 +114,8 @@ def _holding(held: Column, outcome: Column) -> dict[str, Any]:
 
 def _returns(ret: Column, outcome: Column) -> dict[str, Any]:
     low, high = np.quantile(ret, (0.002, 0.998))
-    width = _round_up((high - low) / _MOST_BINS or abs(high) / 10 or 0.01)
+    # Returns that differ only by rounding share a bin.
+    width = _round_up(max((high - low) / _MOST_BINS, abs(high) / 1000) or 0.01)
     first = math.floor(low / width)
     return _histogram(ret, outcome, first * width, width, math.floor(high / width) - first + 1)
 

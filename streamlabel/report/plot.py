@@ -42,6 +42,8 @@ def window(
 
     `start` is a row of the labels, a `Label`, or a time, which picks the first label from then on.
     """
+    if isinstance(start, pd.DataFrame):
+        raise InputError("start: pick one row of the labels, such as labels.iloc[0]")
     row = start if hasattr(start, "start") else None
     if symbol is None and row is not None:
         symbol = getattr(row, "symbol", None)
@@ -87,6 +89,7 @@ def barriers(
     name, rows = _one_symbol(study, symbol)
     time = prices.time[rows]
     if isinstance(end, str) and _WHOLE_PERIOD.fullmatch(end):
+        prices.stamp(end)  # raises for a date that does not exist
         end = pd.Period(end).end_time
     first = 0 if start is None else np.searchsorted(time, prices.stamp(start))
     last = len(time) if end is None else np.searchsorted(time, prices.stamp(end), "right")
@@ -102,8 +105,12 @@ def barriers(
         if np.isfinite(own[level]).any():
             kind = ("profit" if own["side"][0] == sign else "stop") if one_side else "timeout"
             x, y, entry = canvas.thinned(entered, (own[level], pick), (own["entry"], pick))
-            ax.plot(x, y, color=COLOURS[kind], lw=1, label=f"{level} barrier")
-            ax.fill_between(x, entry, y, color=COLOURS[kind], alpha=0.12, lw=0)
+            style: Any = {"color": COLOURS[kind], "label": f"{level} barrier"}
+            if study.config.events == "every_bar" or len(x) < len(entered):
+                ax.plot(x, y, lw=1, **style)
+                ax.fill_between(x, entry, y, color=COLOURS[kind], alpha=0.12, lw=0)
+            else:  # a line from one event to the next would show barriers that never stood
+                ax.hlines(y, x, prices.local(own["end"]), lw=2.5, capstyle="round", **style)
     canvas.path(ax, prices.local(prices.time[shown]), prices, shown)
     return canvas.finish(ax, f"{name}: the barriers at each entry", _price_name(study))
 

@@ -16,7 +16,7 @@ from streamlabel.errors import InputError
 from streamlabel.frames import arrange
 from streamlabel.frames.clock import Clock
 from streamlabel.frames.shapes import Table
-from streamlabel.times import to_nanoseconds
+from streamlabel.times import DAY, to_nanoseconds
 
 
 @dataclass
@@ -59,7 +59,12 @@ class Prices:
 
     def stamp(self, moment: Any) -> int:
         """A time that a user gave. With no zone of its own it is in the zone of the bars."""
-        if self.clock.unit is None or isinstance(moment, int | np.integer):
+        if self.clock.unit is None:
+            return to_nanoseconds(moment)
+        if isinstance(moment, int | np.integer):
+            # A year or a row's number would pass for nanoseconds since 1970.
+            if abs(int(moment)) < DAY and moment not in self.time:
+                raise InputError(f"the time {moment} is a number: write a date such as '2024-01'")
             return to_nanoseconds(moment)
         try:
             parsed = pd.Timestamp(moment)

@@ -46,6 +46,8 @@ class Study:
 
 def study_bars(bars: Any, config: Config, symbol: str | None = None) -> Study:
     """Label the bars. `symbol` names those that have none."""
+    if {"start", "entry", "exit"} <= set(getattr(bars, "columns", ())):
+        raise InputError("these are labels: pass the bars, and the settings that you gave label()")
     table = read_table(bars, [], symbol)
     if config.events == "signal" and "side" not in table.fields:
         raise InputError('events = "signal" needs a side column of +1, -1 and 0')

@@ -151,6 +151,13 @@ def test_negative_prices_with_no_times_and_one_barrier(open_report):
     assert report.headline()["Gapped touches"][1] == "only closes count"
 
 
+def test_large_integer_times_have_an_axis(open_report):
+    bars = random_bars(1, 200, "A")
+    report = open_report(bars.assign(time=bars.time.dt.as_unit("ns").astype("int64")))
+    left, right = report.span()
+    assert any(left + 1 < bar < right for bar in report.layout()["xaxis"]["tickvals"])
+
+
 def test_a_long_history_shows_its_extremes(open_report):
     size = 400_000
     close = 100 * np.exp(np.random.default_rng(5).normal(0, 1e-4, size).cumsum())

@@ -36,7 +36,8 @@ def test_figures_and_boxes(written, seed):
         own = labels[labels.symbol == scope["name"]] if "name" in scope else labels
         assert scope["classes"] == by_class(own)
         assert scope["effective"] == pytest.approx(own.uniqueness.sum())
-        assert (scope["ambiguous"], scope["gapped"]) == (own.ambiguous.sum(), own.gapped.sum())
+        gapped = 0 if config.touch == "close" else own.gapped.sum()
+        assert (scope["ambiguous"], scope["gapped"]) == (own.ambiguous.sum(), gapped)
         for code, outcome in enumerate(("profit", "stop", "timeout")):
             ret = own.ret[own.outcome == outcome]
             for chart in ("holding", "returns", "uniqueness"):
@@ -76,6 +77,21 @@ def test_each_cell_of_the_grid_is_what_those_settings_give(written, settings):
         for horizon, cell in zip(horizons, row, strict=True):
             labels = sl.label(bars, config, profit=profit, stop=stop, horizon=horizon)
             assert cell == by_class(labels[labels.symbol == "B"])
+
+
+def test_a_symbol_with_closes_alone_adds_no_gapped_touches(written):
+    bars = random_bars(1)
+    bars.loc[bars.symbol == "B", ["open", "high", "low"]] = np.nan
+    touched = sl.label(bars, columns=ALL_COLUMNS).query("symbol == 'A' and outcome != 'timeout'")
+    figures = written(bars)
+    assert [symbol["closesOnly"] for symbol in figures["symbols"]] == [False, True]
+    assert figures["all"]["touches"] == len(touched)
+    assert figures["all"]["gapped"] == touched.gapped.sum()
+
+
+def test_returns_that_differ_by_rounding_are_not_spread_out(written):
+    (symbol,) = written(closes(*100 * 1.03 ** np.arange(50)), **FIXED)["symbols"]
+    assert len(symbol["returns"]["counts"][0]) <= 2
 
 
 def test_what_has_no_label(written):

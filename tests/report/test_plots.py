@@ -67,6 +67,15 @@ def test_barriers(ax):
         assert (y == labels[name]).all()
 
 
+def test_the_barriers_of_events_stand_only_while_their_windows_do(ax):
+    bars = closes(100, 101, 103, 103, 103, 90, side=[1, 0, 0, 0, 1, 0])
+    sl.plot.barriers(bars.drop(columns="time"), events="signal", ax=ax, **FIXED)
+    upper = next(drawn for drawn in ax.collections if drawn.get_label() == "upper barrier")
+    np.testing.assert_allclose(
+        upper.get_segments(), [[[0, 102], [2, 102]], [[4, 105.06], [5, 105.06]]]
+    )
+
+
 def test_volatility_scores_and_outcomes():
     labels = sl.label(random_bars(5))
     own = labels[labels.symbol == "A"]
@@ -100,6 +109,14 @@ def test_errors_name_their_cause(ax, monkeypatch):
         sl.plot.barriers(bars, ax=ax)
     with pytest.raises(sl.InputError, match="no label starts at or after 2030"):
         sl.plot.window(bars, "2030", symbol="A", ax=ax)
+    with pytest.raises(sl.InputError, match="2021 is a number"):
+        sl.plot.barriers(bars, start=2021, symbol="A", ax=ax)
+    with pytest.raises(sl.InputError, match="'2021-13' is not a date"):
+        sl.plot.barriers(bars, end="2021-13", symbol="A", ax=ax)
+    with pytest.raises(sl.InputError, match="pick one row"):
+        sl.plot.window(bars, sl.label(bars).head(1), ax=ax)
+    with pytest.raises(sl.InputError, match="these are labels"):
+        sl.plot.barriers(sl.label(bars), ax=ax)
     with pytest.raises(sl.InputError, match="labels with score"):
         sl.plot.labels(sl.label(bars, columns=["label"]), ax=ax)
     monkeypatch.setitem(sys.modules, "matplotlib", None)

@@ -10,11 +10,12 @@ function rulesSentence(scope) {
   }[rules.volatility];
   const opens = { every_bar: "Every bar", cusum: "Each CUSUM event", signal: "Each signal" }[rules.events];
   const horizon = rules.horizon ? `a timeout after ${horizonText(rules.horizon)}` : "no timeout";
+  const touching = scope.closesOnly ? " Only closes touch a barrier." : " Highs and lows count as touches.";
   return (
     `${opens} opens a window with ${width("profit")}, ${width("stop")} and ${horizon}` +
     `${report.ownTerms ? ", unless the signal has its own" : ""}. ` +
-    `Volatility is ${volatility ?? `fixed at ${rules.volatility}`}. ` +
-    `${closesOnly(scope) ? "Only closes touch a barrier" : "Highs and lows count as touches"}.`
+    `Volatility is ${volatility ?? `fixed at ${rules.volatility}`}.` +
+    (rules.profit || rules.stop ? touching : "")
   );
 }
 
@@ -30,7 +31,7 @@ function showHeadline(scope) {
   const open = `${whole(scope.windows.open ?? 0)} still open`;
   if (!scope.labels) return byId("headline").replaceChildren(tile("Labels", "0", open));
   const touchTile = (name, field, meaning) =>
-    tile(name, touchShare(scope, field), closesOnly(scope) ? "only closes count" : `${whole(scope[field])} ${meaning}`);
+    tile(name, percent(scope[field], scope.touches), scope.closesOnly ? "only closes count" : `${whole(scope[field])} ${meaning}`);
   const shares = LEFT_TO_RIGHT.map((code) => key(code, CLASSES[code]));
   const weighed = "effective" in scope;
   byId("headline").replaceChildren(

@@ -13,7 +13,7 @@ function story(box) {
   const outcome = OUTCOMES[box.outcome];
   const after = `After ${plural(box.bars, "bar")}`;
   if (outcome === "timeout") return `${after} the window ran out with no barrier touched, so the exit is the close.`;
-  if (closesOnly(view.symbol)) return `${after} the price closed at or beyond the ${outcome} barrier.`;
+  if (view.symbol.closesOnly) return `${after} the price closed at or beyond the ${outcome} barrier.`;
   if (box.gapped) return `${after} the price opened beyond the ${outcome} barrier, so the exit is the open.`;
   if (box.ambiguous) return `${after} one bar reached both barriers. The tie setting gave it to the ${outcome}.`;
   return `${after} the price reached the ${outcome} barrier first.`;

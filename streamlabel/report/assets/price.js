@@ -129,7 +129,7 @@ function drawPrices() {
   const levels = visible ? [box.upper, box.lower, box.exit].filter(Number.isFinite) : [];
   const scale = priceAxis([...points.flatMap((point) => [point.low, point.high]), ...levels], 0.06);
   const parts = visible ? boxParts(box, scale) : { shapes: [], annotations: [] };
-  const candles = symbol.ranges && rules.touch !== "close" && (right - left) * PIXELS_PER_CANDLE < plotWidth();
+  const candles = symbol.ranges && !symbol.closesOnly && (right - left) * PIXELS_PER_CANDLE < plotWidth();
   const traces = [...(candles ? candleTraces(points) : pathTraces(points, 1.4)), ...ribbonTraces(), hoverTrace(points)];
   const stripName = { text: "labels", xref: "paper", x: 0, xanchor: "right", xshift: -5, yref: "y2", y: 0.5, showarrow: false };
   return draw("price", visible ? [...traces, parts.marks] : traces, {

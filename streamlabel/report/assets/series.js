@@ -88,6 +88,8 @@ const PERIODS = [
   ...[1, 2, 3, 6, 12, 24, 60, 120, 600, 1200].map(monthPeriod),
 ];
 
+const ROUND_STEPS = Array.from({ length: 19 }, (_, n) => [1, 2, 5].map((m) => evenPeriod(m * 10 ** n))).flat();
+
 function tickText(time, before, length) {
   const [iso, earlier] = [isoText(time), before === undefined ? "" : isoText(before)];
   const year = iso.slice(0, 4);
@@ -104,10 +106,10 @@ function tickText(time, before, length) {
 function timeAxis(symbol, left, right, pixels) {
   const { bar, time } = symbol.candle;
   const [first, last] = [candleAt(symbol, left), candleAt(symbol, right)];
-  const most = Math.max(2, pixels / 85);
+  const most = Math.max(2, pixels / Math.max(85, report.dated ? 0 : 10 * stamp(time[last]).length));
   let ticks = [];
   let period;
-  for (period of report.dated ? PERIODS : [1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e9].map((n) => evenPeriod(n))) {
+  for (period of report.dated ? PERIODS : ROUND_STEPS) {
     const [from, to] = [period.number(time[first]), period.number(time[last])];
     if (to - from > 5000) continue;
     const starts = Array.from({ length: to - from }, (_, n) => period.start(from + n + 1));

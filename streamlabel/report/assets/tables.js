@@ -32,7 +32,7 @@ function showGrid(scope) {
   byId("grid-note").textContent = "Each cell labels all the bars again, with the other settings unchanged. The outlined one is this report.";
 }
 
-const touchColumn = (name) => [name, (s) => s[name] / touches(s) || 0, (s) => touchShare(s, name)];
+const touchColumn = (name) => [name, (s) => s[name] / s.touches || 0, (s) => percent(s[name], s.touches)];
 
 // Heading, the value to sort by, and the cell.
 const SYMBOL_COLUMNS = [

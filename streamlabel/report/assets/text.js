@@ -32,14 +32,6 @@ function percent(part, total) {
   return share > 0 && share < 0.05 ? "<0.1%" : `${share.toFixed(1)}%`;
 }
 
-const touches = (scope) => (scope.labels ? scope.labels - scope.outcomes[2] : 0);
-
-// With closes alone no touch is ambiguous and every one is gapped, so neither share says anything.
-const closesOnly = (scope) =>
-  rules.touch === "close" || (report.hasBars ? !scope.ranges : scope.gapped === touches(scope));
-
-const touchShare = (scope, name) => percent(scope[name], closesOnly(scope) ? 0 : touches(scope));
-
 const isoText = (time) => new Date(time).toISOString().replace("T", " ");
 
 // Daily bars are often stamped at a midnight elsewhere, and their hour then says nothing.
