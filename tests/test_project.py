@@ -40,6 +40,17 @@ def test_the_python_examples_run(page, prices, capsys):
     assert "profit" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("page", ["docs/files.md", "docs/migrating.md", "docs/plots.md"])
+def test_the_examples_on_a_users_own_data_run(page, prices):
+    bars = pd.read_csv("prices.csv").assign(time=pd.bdate_range("2007-01-01", periods=600))
+    trades = bars[["time", "close"]].rename(columns={"close": "price"}).assign(size=3000)
+    for name, table in {"aapl.csv": bars, "SPY.csv": bars, "trades.csv": trades}.items():
+        table.to_csv(name, index=False)
+    scope = {"sl": sl, "trades": trades, "close": bars.set_index("time")["close"]}
+    exec("\n".join(blocks(page, "python")), scope)
+    assert len(scope["labels"]) > 400
+
+
 def test_the_readmes_file_commands_run(prices):
     for line in "\n".join(blocks("README.md", "sh")).splitlines():
         if re.match("streamlabel (label|report)", line):
