@@ -1,7 +1,8 @@
 """The durable service beside the plain one, on one tuned Mosquitto and the same messages.
 
 Every run's labels are checked against `sl.label`. Time runs from the first publish until a
-subscriber has the last label. The state file is in the temporary folder, which must be a real disk.
+subscriber has the last label. The state file is in the temporary folder. With TMPDIR=/dev/shm a
+sync costs nothing, which shows how much of each figure is the disk's.
 """
 
 import argparse

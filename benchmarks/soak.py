@@ -22,6 +22,8 @@ from tests.brokers import Mosquitto
 from tests.service.helpers import Served
 
 RETENTION_MB = 100
+#: Room on disk for the symbols, the journal, censored windows and SQLite's own log.
+SPARE_MB = 150
 #: Memory counts as flat if it grows by less than this share after the first third of the run.
 TOLERANCE = 0.1
 
@@ -60,7 +62,8 @@ async def soak(symbols: int, count: int, folder: Path) -> bool:
         f"{status.end:,} labels; {status.symbols:,} symbols in memory at the end. "
         f"Memory grew by {growth:.1%} after the first third.\n"
     )
-    return done.counted == symbols * count and growth < TOLERANCE
+    is_bounded = growth < TOLERANCE and on_disk < RETENTION_MB + SPARE_MB
+    return done.counted == symbols * count and is_bounded
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--offset-file",
         type=Path,
         metavar="FILE",
-        help="keep the offset in this file, and resume from it if it exists",
+        help="resume from the offset that is kept in this file; at first, from the earliest",
     )
     parser.add_argument("--symbol", action="append", help="only this symbol; may be repeated")
     parser.add_argument("--name", help="only the labels of this set of rules")
@@ -52,6 +52,8 @@ async def _tail(settings: BrokerSettings, args: argparse.Namespace) -> None:
 
     show, offsets = label_printer(json=args.json), _OffsetFile(args.offset_file)
     start = dict(offsets.next) or args.offset
+    if start is None and args.offset_file:
+        start = "earliest"  # "now" could not be saved until a label came
     labels = subscribe(settings, offset=start, symbols=args.symbol, name=args.name)
 
     async def follow() -> None:

@@ -168,7 +168,9 @@ class Ledger:
         rules = [config.model_dump(mode="json") for config in configs]
         log = f"{settings.instance_name}.{secrets.token_hex(4)}"
         wanted = Header(log, rules, settings.intake.model_dump(mode="json"))
-        if not any(any(self.store.rows(f"SELECT 1 FROM {t} LIMIT 1")) for t in ("meta", "labels")):
+        # A file that has seen no input has nothing to mix with other settings.
+        tables = ("symbols", "journal", *STREAMS)
+        if not any(list(self.store.rows(f"SELECT 1 FROM {table} LIMIT 1")) for table in tables):
             with self.store.transaction():
                 self.store.put("checkpoint", Checkpoint(wanted, Memory(), {}))
         checkpoint = load_checkpoint(self.store)

@@ -20,7 +20,6 @@ from paho.mqtt.client import PUBLISH
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from streamlabel.errors import ConfigError
 from streamlabel.service.errors import BrokerError, DeniedError
 from streamlabel.service.settings import BrokerSettings
 from streamlabel.service.transport import Link, Message, Session
@@ -54,7 +53,7 @@ class _Client(aiomqtt.Client):
             username=broker.login,
             password=broker.read_password(),
             protocol=aiomqtt.ProtocolVersion.V5 if version5 else aiomqtt.ProtocolVersion.V311,
-            tls_context=_tls(broker),
+            tls_context=broker.tls_context(),
             keepalive=KEEPALIVE,
             max_inflight_messages=0,
             **options,
@@ -308,19 +307,6 @@ def _session_options(session: Session | None, version5: bool) -> dict[str, Any]:
     properties.SessionExpiryInterval = SESSION_SECONDS
     properties.ReceiveMaximum = RECEIVE_MAXIMUM
     return options | {"clean_start": False, "properties": properties}
-
-
-def _tls(broker: BrokerSettings) -> ssl.SSLContext | None:
-    if not broker.uses_tls:
-        return None
-    try:
-        context = ssl.create_default_context(cafile=broker.ca_file)
-        if broker.cert_file:
-            context.load_cert_chain(broker.cert_file, broker.key_file, password="")
-    except OSError as error:
-        files = ", ".join(str(f) for f in (broker.ca_file, broker.cert_file, broker.key_file) if f)
-        raise ConfigError(f"cannot load the TLS files {files}: {error}") from None
-    return context
 
 
 @asynccontextmanager

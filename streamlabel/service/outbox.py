@@ -9,7 +9,8 @@ from streamlabel.service import entries
 from streamlabel.service.log import Log
 from streamlabel.service.transport import Link
 
-MAX_UNCONFIRMED = 1000
+#: How many messages, and about how many entries, may wait for the broker's confirmation.
+MAX_UNCONFIRMED, MAX_UNDER_WAY = 1000, 20_000
 _READ_BYTES = 2**21
 _LONGEST_PAUSE = 10.0
 
@@ -41,12 +42,17 @@ class Outbox:
     def is_empty(self) -> bool:
         return self.published == self._log.end
 
+    @property
+    def is_behind(self) -> bool:
+        """The broker takes our messages, but more slowly than they are made."""
+        return self._log.end - self.published > 2 * MAX_UNDER_WAY and not self.denial
+
     def send(self, now: float) -> None:
         while len(self._sent) < MAX_UNCONFIRMED and now >= self._paused_until:
             if self._unsent:
                 topic, payload = self._unsent.popleft()
                 self._sent[self._link.publish(topic, payload)] = self._stretches[-1], topic
-            elif self._next < self._log.end and self._has_room():
+            elif self._next < min(self._log.end, self.published + MAX_UNDER_WAY):
                 self._pack()
             else:
                 return
@@ -63,10 +69,6 @@ class Outbox:
         while self._stretches and not self._stretches[0].unconfirmed:
             self.published = self._stretches.popleft().stop
             self.denial, self._pause = None, 0.25
-
-    def _has_room(self) -> bool:
-        """Bounds the bytes that wait for a slow broker, as MAX_UNCONFIRMED does the messages."""
-        return self._next - self.published < 20_000
 
     def _pack(self) -> None:
         lines, addresses = self._log.read_addressed(self._next, _READ_BYTES)

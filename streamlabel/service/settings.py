@@ -1,6 +1,7 @@
 """How to reach the broker, and how the service runs. No setting here changes what a label is."""
 
 import re
+import ssl
 from datetime import timedelta
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -9,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from streamlabel.config import Duration, Settings
+from streamlabel.errors import ConfigError
 from streamlabel.history.options import BarSpec
 from streamlabel.service import topics
 
@@ -104,6 +106,18 @@ class BrokerSettings(Settings):
     def login(self) -> str | None:
         return self.username or unquote(urlsplit(self.broker).username or "") or None
 
+    def tls_context(self) -> ssl.SSLContext | None:
+        if not self.uses_tls:
+            return None
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.cert_file:
+                context.load_cert_chain(self.cert_file, self.key_file, password="")
+        except OSError as error:
+            files = ", ".join(str(f) for f in (self.ca_file, self.cert_file, self.key_file) if f)
+            raise ConfigError(f"cannot load the TLS files {files}: {error}") from None
+        return context
+
     def read_password(self) -> str | None:
         if self.password_file:
             return self.password_file.read_text(encoding="utf-8-sig").rstrip("\r\n")
@@ -125,7 +139,7 @@ class IntakeSettings(Settings):
         description="goes before bars/, trades/, signals/ and close/, such as crypto/",
     )
     symbols: tuple[str, ...] = Field(
-        default=(), description="take only this symbol; may be repeated"
+        default=(), description="take only these symbols, such as AAPL,MSFT"
     )
     trade_bars: str | None = Field(
         default=None, description="build bars from trades, such as time:1min or dollar:1e6"

@@ -99,9 +99,11 @@ class Shift:
 
     def _answer(self, messages: list[Message]) -> None:
         intake = self._ledger.intake
-        for sender in intake.heard_from:
-            self._reply(sender, intake.progress(sender))
-        intake.heard_from.clear()
+        # Senders wait for these answers, so holding them back lets the labels catch up.
+        if intake.heard_from and not any(box.is_behind for box in self.outboxes.values()):
+            for sender in intake.heard_from:
+                self._reply(sender, intake.progress(sender))
+            intake.heard_from.clear()
         if intake.refusals:
             self._complaints.report(self._link, intake.refusals, self._clock.monotonic())
             intake.refusals.clear()

@@ -92,6 +92,23 @@ async def test_real_prices_give_the_known_answer(mosquitto, tmp_path, market_dat
     assert [outcomes.count(name) for name in ("profit", "stop", "timeout")] == [1344, 1024, 369]
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "dollar_bars_duplicate_ts",
+        "long_multisymbol_wiki",
+        "wide_closes_panel",
+        "yfinance_multiindex_multi",
+        "databento_ohlcv_1s",
+    ],
+)
+async def test_vendor_files_replay_as_they_label(mosquitto, tmp_path, market_data, name):
+    bars = sl.read_bars(market_data / "formats" / f"{name}.csv")
+    async with service(mosquitto.url, tmp_path, sl.Config()):
+        await replay(bars, mosquitto.url)
+        assert_right(await whole_log(mosquitto.url), expected_labels(bars, sl.Config()))
+
+
 async def test_rows_that_share_stamps_replayed_in_parts_and_again(mosquitto, tmp_path):
     bars, config = random_bars(3, 600), sl.Config()
     repeats = np.random.default_rng(3).random(len(bars)) < 0.2

@@ -198,6 +198,16 @@ async def test_denied_labels_are_kept_and_published_once_allowed(tmp_path):
             )
 
 
+async def test_a_replay_waits_for_the_labels_to_be_published(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamlabel.service.outbox.MAX_UNDER_WAY", 50)
+    bars = random_bars(24, 40, [f"S{n}" for n in range(200)])
+    with Mosquitto(tmp_path, "max_inflight_messages 1") as broker:
+        async with service(broker.url, tmp_path) as running:
+            await replay(bars, broker.url)
+            log = running.status().labels
+    assert log.end > 7000 and log.end - log.published <= 100
+
+
 async def test_denied_bars_are_an_error_for_their_publisher(tmp_path):
     rules = tmp_path / "acl"
     rules.write_text("topic read #\ntopic readwrite streamlabel/#\n")

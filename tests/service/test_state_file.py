@@ -54,6 +54,12 @@ def test_changed_settings_are_refused_with_advice(used, configs, settings, words
     assert used.read_bytes() == before
 
 
+def test_a_file_that_has_seen_no_input_takes_any_rules(tmp_path):
+    for profit in (2, 3):
+        with Offline(tmp_path / "unused.db", FIXED.replace(profit=profit)) as service:
+            assert service.market.labelers.engines["default"].config.profit == profit
+
+
 def test_the_kind_of_bar_built_from_trades_cannot_change(used):
     with Offline(used, trade_bars="tick:5"):
         pass
