@@ -1,5 +1,6 @@
 """Tables on their way through: symbols are codes here, and stamps integers."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -42,9 +43,11 @@ class Symbols:
         # Undo the apostrophe that keeps a spreadsheet from running a symbol.
         text = pc.utf8_trim(joined.dictionary.cast(pa.string()), ' \t"').fill_null("")
         names = pc.replace_substring_regex(text, "^'([=+@-])", r"\1").to_pylist()
-        known = self._codes.get
-        codes = np.array([*(known(name) or self.code(name) for name in names), -1], np.int32)
-        return codes.take(np.asarray(joined.indices.fill_null(-1)))
+        codes = np.array([*map(self._codes.get, names, itertools.repeat(-1)), -1], np.int32)
+        for place in np.flatnonzero(codes[:-1] < 0).tolist():
+            codes[place] = self.code(names[place])
+        indices = joined.indices.fill_null(-1) if joined.null_count else joined.indices
+        return codes.take(np.asarray(indices))
 
     def by_code(self) -> list[str]:
         return list(self._codes)

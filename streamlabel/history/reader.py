@@ -1,7 +1,6 @@
 """One file's rows as bars or trades, in batches."""
 
 import csv
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 
 from streamlabel.errors import InputError
 from streamlabel.history import cells, prices
+from streamlabel.history.columns import Columns
 from streamlabel.history.formats import open_grid
 from streamlabel.history.formats.grid import Batch, Grid, Request
 from streamlabel.history.header import Layout
@@ -23,7 +23,6 @@ from streamlabel.history.options import ReadOptions
 from streamlabel.history.ordering import ORIGIN, Symbols, concatenate
 from streamlabel.history.sources import DAMAGE, LineError, Source
 from streamlabel.history.stamps import StampFormat
-from streamlabel.history.vendors import SIDES
 from streamlabel.history.zones import NO_STAMP, WallClock, zone_in_name
 from streamlabel.names import BAR_FIELDS, plain
 
@@ -103,6 +102,7 @@ class _Reader:
             }
         )
         self._decimal = options.decimal or find_decimal_mark(self._number_texts())
+        self._columns = Columns(layout, self._decimal, grid.typed)
         self._format = StampFormat(layout, options, grid)
         self._wall_clock = WallClock()
         #: Whether the newest row comes first. The first batch decides.
@@ -172,9 +172,11 @@ class _Reader:
             stamps = self._wall_clock.to_utc(stamps, zone, codes, self._backward, ties)
             if stamps.min() == NO_STAMP:
                 cause = f"does not exist in {zone}, where the clocks skipped it"
-                raise self._fault(batch, layout.time, stamps.argmin(), cause)
+                raise self._columns.fault(batch, layout.time, stamps.argmin(), cause)
         shared = {"time": pa.array(stamps), ORIGIN: pa.array(batch.lines)}
-        shared |= {name: self._feature(batch, place) for name, place in layout.features.items()}
+        shared |= {
+            name: self._columns.feature(batch, place) for name, place in layout.features.items()
+        }
         rows, tables = pa.table(shared), []
         for groups in self._alike:
             # The symbols of a wide table go one below the other.
@@ -182,7 +184,9 @@ class _Reader:
             columns = dict(zip(table.column_names, table.columns, strict=True))
             for key in groups[0][1].keys() - {"symbol"}:
                 parts = (
-                    values[f[key]] if key in prices.NUMBERS else self._signal(batch, key, f[key])
+                    values[f[key]]
+                    if key in prices.NUMBERS
+                    else self._columns.signal(batch, key, f[key])
                     for _, f in groups
                 )
                 columns[key] = _stacked(list(parts))
@@ -208,11 +212,6 @@ class _Reader:
             self._tally.notes["bars without highs or lows"] = None
         return prices.finish_bars(table, self._layout)
 
-    def _fault(self, batch: Batch, place: int, row: int | np.integer, cause: str) -> LineError:
-        cell = str(batch.columns[place][int(row)].as_py())
-        name = self._layout.names[place] or place + 1
-        return LineError(int(batch.lines[row]), f"{cell!r:.50} in column {name!r:.50} {cause}")
-
     def _check_untimed(
         self, batch: Batch, untimed: np.ndarray, numbers: dict[int, pa.ChunkedArray]
     ) -> None:
@@ -233,7 +232,7 @@ class _Reader:
                 if self._layout.clock is not None:
                     clock = str(batch.columns[self._layout.clock][row].as_py())
                     cause = f"with {clock!r:.30} {cause}"
-                raise self._fault(batch, time, row, cause)
+                raise self._columns.fault(batch, time, row, cause)
         self._tally.skipped["rows without a price"] += int(untimed.sum())
 
     def _refuse_other_header(self, notes: Batch) -> None:
@@ -242,8 +241,10 @@ class _Reader:
             own = plain(self._layout.names[place]), self._layout.meanings[place]
             for cell in notes.columns[place].unique().to_pylist():
                 if (name := plain(str(cell))) in BAR_FIELDS and name not in own:
-                    row = pc.index(notes.columns[place], cell).as_py()
-                    raise self._fault(notes, place, row, "begins a table with other columns")
+                    found = pc.equal(notes.columns[place], cell)
+                    self._columns.refuse_any(
+                        notes, place, found, "begins a table with other columns"
+                    )
 
     def _checked_numbers(
         self, batch: Batch, numbers: dict[int, tuple[pa.ChunkedArray, pa.ChunkedArray | None]]
@@ -256,54 +257,11 @@ class _Reader:
                 if bad is not None and name not in ("close", *prices.ACTIONS):
                     # A row without a close, such as "0.24 Dividend", is no bar.
                     bad = pc.and_(bad, numbers[close][0].is_valid())
-                checked[place] = self._checked(batch, place, values, bad)
+                checked[place] = self._columns.checked(batch, place, values, bad)
         return checked
-
-    def _checked(
-        self, batch: Batch, place: int, values: pa.ChunkedArray, bad: pa.ChunkedArray | None
-    ) -> pa.ChunkedArray:
-        if bad is not None and (row := pc.index(bad, True).as_py()) >= 0:
-            cause = f"is not a number with {self._decimal!r} as its decimal mark"
-            raise self._fault(batch, place, row, cause)
-        if math.isfinite(pc.sum(values, min_count=0).as_py()):
-            return values
-        if (row := pc.index(pc.is_inf(values), True).as_py()) >= 0:
-            raise self._fault(batch, place, row, "is infinite")
-        return pc.if_else(pc.is_nan(values), None, values)
 
     def _codes(self, batch: Batch, name: str | None, fields: dict[str, int]) -> np.ndarray:
         """Each row's symbol, -1 if it has none."""
         if "symbol" in fields:
             return self._symbols.encode(batch.columns[fields["symbol"]])
         return np.full(len(batch.lines), self._symbols.code(name or self._own_symbol), np.int32)
-
-    def _signal(self, batch: Batch, key: str, place: int) -> pa.ChunkedArray:
-        column = batch.columns[place]
-        if key == "horizon":
-            if pa.types.is_duration(column.type):
-                length = column.cast(pa.duration("us")).cast(pa.int64()).cast(pa.string())
-                return pc.binary_join_element_wise(length, "us", "")
-            return as_trimmed_text(column)
-        text = pc.ascii_lower(as_trimmed_text(column))
-        if key == "seq":
-            text = pc.replace_substring_regex(text, r"[.,]0*$", "")
-            bad = pc.invert(pc.match_substring_regex(text, r"^-?\d{1,18}$"))
-            if (row := pc.index(bad, True).as_py()) >= 0:
-                raise self._fault(batch, place, row, "is not a whole number")
-            return text.cast(pa.int64())
-        words = pa.array(list(SIDES.values())).take(pc.index_in(text, pa.array(list(SIDES))))
-        return self._checked(batch, place, *parse_numbers(pc.coalesce(words, text), self._decimal))
-
-    def _feature(self, batch: Batch, place: int) -> pa.ChunkedArray:
-        column = batch.columns[place]
-        if self._grid.typed and not pa.types.is_dictionary(column.type):
-            return column
-        sample = self._layout.values(place)
-        if sample and {cell.lower() for cell in sample} <= {"true", "false"}:
-            return as_trimmed_text(column).cast(pa.bool_())
-        if all(cells.is_number(cell) or "inf" in cell.lower()[:4] for cell in sample):
-            values, bad = parse_numbers(column, self._decimal)
-            if bad is not None and pc.any(bad).as_py():
-                self._checked(batch, place, values, bad)
-            return values
-        return as_trimmed_text(column)

@@ -181,7 +181,8 @@ class StampFormat:
         year = _integers(parts, "year")
         # A year of two digits is in the past.
         century = np.where(year > date.today().year % 100 + 1, 1900, 2000)
-        year = np.where(year < 100, year + century, year)
+        digits = _filled(pc.utf8_length(pc.struct_field(parts, "year")))
+        year = np.where(digits == 2, year + century, year)
         if "first" in names:
             order = ("first", "second") if self._dayfirst else ("second", "first")
             day, month = (_integers(parts, name) for name in order)

@@ -126,3 +126,23 @@ def test_volume_is_in_the_base_currency(tmp_path, columns, volume):
 def test_orders_and_quotes_are_not_trades(tmp_path, text):
     bars = read(tmp_path, text, bars="tick:2")
     assert bars[FIELDS].values.tolist() == [[10.5, 11.5, 10.5, 11.5, 7]]
+
+
+def test_the_year_one_is_not_a_year_of_two_digits(tmp_path):
+    with pytest.raises(sl.InputError, match=r"line 3.*0001-01-01.*not a valid time"):
+        read(tmp_path, "date,close\n2024-03-05,1\n0001-01-01,2\n")
+
+
+def test_an_unfinished_bar_in_a_recorded_stream_is_no_bar(tmp_path):
+    text = (
+        '{"time": 1709649000, "close": 1, "closed": false}\n'
+        '{"time": 1709649000, "close": 2, "volume": NaN, "closed": true}\n'
+    )
+    assert list(read(tmp_path, text).close) == [2]
+
+
+def test_a_flag_that_turns_to_other_words_names_its_line(tmp_path):
+    text = "date,close,calm\n" + "".join(f"{day},1,True\n" for day in DAYS)
+    assert read(tmp_path, text, features="calm").calm.all()
+    with pytest.raises(sl.InputError, match=r"line 152.*'maybe'.*neither true nor false"):
+        read(tmp_path, text + "2024-03-05,1,maybe\n", features="calm")

@@ -42,6 +42,8 @@ class JsonLines(Grid):
                     for key in ("hd", "features"):
                         if isinstance(record.get(key), dict):
                             record = record.pop(key) | record
+                    if record.get("closed") is False:  # not a bar yet
+                        record |= dict.fromkeys(record.keys() & {"close", "split", "dividend"})
                     records.append(record)
                     lines.append(number)
             yield records, lines, done
