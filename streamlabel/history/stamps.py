@@ -23,7 +23,9 @@ _MONTHS = pa.array(
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 )
 _SPREADSHEET_1970 = 25_569
-_ISO_TYPES = (pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
+#: Microseconds first: older Arrow wraps a year such as 9999 round when it reads nanoseconds.
+_ISO_TYPES = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
+_NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 class StampFormat:
@@ -110,8 +112,7 @@ class StampFormat:
         if clock is not None:
             return self._parse_apart(column, clock)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            zone = getattr(column.type, "tz", None)
-            return Stamps(_filled(column.cast(pa.timestamp("ns", zone))), None if zone else "")
+            return _from_timestamps(column)
         if self._strptime:
             return self._by_strptime(as_trimmed_text(column))
         if self._pattern is None:
@@ -204,6 +205,15 @@ class StampFormat:
         return apply_zones(np.where(valid, values, NO_STAMP), pc.struct_field(parts, "zone"))
 
 
+def _from_timestamps(column: pa.ChunkedArray) -> Stamps:
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("ms"))
+    counts, unit = _filled(column), _NANOSECONDS[column.type.unit]
+    values, most = counts * unit, np.iinfo(np.int64).max // unit
+    values[(counts < -most) | (counts > most)] = NO_STAMP
+    return Stamps(values, None if column.type.tz else "")
+
+
 def _clock_digits(sample: list[str]) -> int:
     """The full length of times of day without a colon: 6, 4 or 2. Otherwise 0."""
     if not sample or not all(map(str.isdigit, sample)):
@@ -265,7 +275,7 @@ def _epoch_units(epochs: Ints) -> Any:
     least, most = int(epochs.min()), int(epochs.max())
     if least < 10**8:  # near 1970 a number's size says nothing of its unit
         return epoch_unit(max(most, -least))
-    units = (SECOND, 10**6, 10**3, 1)
+    units = list(_NANOSECONDS.values())
     for unit in units:
         if unit * least >= 10**17 and unit * most <= MAX_STAMP:
             return unit
