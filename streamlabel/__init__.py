@@ -55,11 +55,11 @@ __all__ = [
     "Window",
     "build_bars",
     "label",
+    "plot",
+    "position_size",
     "read_bars",
     "subscribe",
-    "plot",
     "write_report",
-    "position_size",
 ]
 
 
