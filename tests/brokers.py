@@ -9,6 +9,8 @@ import socket
 import subprocess
 import time
 
+import pytest
+
 from streamlabel.service.embedded import embedded_broker, free_port
 
 __all__ = ["TUNED", "Mosquitto", "Nats", "embedded_broker", "eventually", "free_port", "wait_for"]
@@ -35,7 +37,8 @@ async def eventually(condition, timeout=PATIENCE):
 
 def program(name):
     path = shutil.which(name, path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
-    assert path, f"these tests need {name}: install it from Debian or conda-forge"
+    if path is None:
+        pytest.skip(f"this needs {name}: install it from Debian or conda-forge")
     return path
 
 

@@ -6,9 +6,11 @@ one is imported, and it imports heavy libraries inside `run`, so that `--help` a
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from streamlabel.errors import StreamlabelError
 
@@ -33,9 +35,15 @@ class _ShowVersion(argparse.Action):
         parser.exit()
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # It quotes stray arguments, and a broker's URL may hold a password.
+        super().error(re.sub(r"://\S*@", "://***@", message))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="streamlabel", description="Triple-barrier labels, the same in research and live."
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")

@@ -37,10 +37,10 @@ def run(args: argparse.Namespace) -> int:
     done = broker.run_async(replay(chunks, settings, speed=args.speed, patience=args.patience))
     summary = f"the service took {done.counted:,} bars"
     if done.skipped:
-        summary += f", and skipped {done.skipped:,} that were not newer than its own"
-    if done.held:
-        summary += f"; it holds {done.held:,} that leapt ahead until the next bar confirms them"
+        summary += f", and skipped {done.skipped:,} from a stretch of time that it already had"
+    if done.unowned:
+        summary += f"; {done.unowned:,} are of symbols that no instance lists"
     if done.refused:
         summary += f"; it refused {done.refused:,}, such as: {done.reason}"
     print(summary, file=sys.stderr)
-    return 1 if done.refused else 0
+    return 1 if done.refused or done.unowned else 0

@@ -54,7 +54,9 @@ async def _tail(settings: BrokerSettings, args: argparse.Namespace) -> None:
     start = dict(offsets.next) or args.offset
     if start is None and args.offset_file:
         start = "earliest"  # "now" could not be saved until a label came
-    labels = subscribe(settings, offset=start, symbols=args.symbol, name=args.name)
+    labels = subscribe(
+        settings, offset=start, symbols=args.symbol, name=args.name, reached=offsets.next
+    )
 
     async def follow() -> None:
         shown = 0

@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Iterable
 
 from streamlabel.service.entries import Entry
-from streamlabel.service.protocol import Extent, Span, check_offset
+from streamlabel.service.errors import OffsetError
+from streamlabel.service.protocol import Extent, Origin, Span, check_offset
 
 #: How many entries are kept while earlier ones are missing. The rest are fetched in their turn.
 MAX_EARLY = 50_000
@@ -29,6 +30,7 @@ class Follower:
         self._grace = 0.0 if filtered else GRACE
         self._early: dict[int, Entry] = {}
         self._end = 0
+        self._origin: Origin | None = None
         self._ask_at: float | None = 0.0
         self._asked, self._retry = False, FIRST_RETRY
 
@@ -55,6 +57,7 @@ class Follower:
 
     def on_extent(self, extent: Extent, now: float) -> None:
         """A heartbeat shows a hole even when no later label follows it."""
+        self._meet(extent.origin)
         self._end = max(self._end, extent.end)
         self._advance(now)
 
@@ -71,6 +74,7 @@ class Follower:
 
     def on_span(self, span: Span, entries: Iterable[Entry], now: float) -> None:
         """Raises OffsetError if what we need is not in the log."""
+        self._meet(span.origin)
         if self.first_end is None:
             self.first_end = span.end
         if self.next is None:
@@ -92,6 +96,18 @@ class Follower:
         elif self._asked:
             # Answers are still arriving. Asking again now would only crowd a slow link.
             self._ask_at = now + self._retry
+
+    def _meet(self, origin: Origin) -> None:
+        """A service that has restarted must still have all that we have read."""
+        if self._origin not in (None, origin):
+            if (self.next or 0) > origin.end:
+                raise OffsetError(
+                    f"the log {self.log} has gone back from offset {self.next} to {origin.end}: "
+                    f"its state file was restored from an older copy. Resume from {origin.end}"
+                )
+            self._early.clear()
+            self._end = min(self._end, origin.end)
+        self._origin = origin
 
     def _advance(self, now: float, moved: bool = False) -> None:
         if self.next is None:

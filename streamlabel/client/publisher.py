@@ -11,15 +11,17 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import count, islice
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
+import msgspec
 from msgspec.structs import replace
 
-from streamlabel.errors import ConfigError
+from streamlabel.errors import ConfigError, InputError
 from streamlabel.service import entries, mqtt, presence, topics
 from streamlabel.service.errors import BrokerError, DeniedError, ServiceError
 from streamlabel.service.inputs import Bar, Close, Signal, Trade
 from streamlabel.service.protocol import (
+    CONFIRM,
     MAX_ASKED,
     Locate,
     Located,
@@ -32,6 +34,7 @@ from streamlabel.service.protocol import (
 from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.service.stamps import stamp_text
 from streamlabel.service.transport import Backoff, Link, Message
+from streamlabel.times import to_nanoseconds
 
 logger = logging.getLogger("streamlabel")
 
@@ -43,14 +46,30 @@ _ITEMS_AT_ONCE = 5000
 Item = Bar | Trade | Signal | Close
 
 
+def _unwrap(value: Any) -> Any:
+    if not hasattr(value, "tolist"):  # as NumPy's numbers and arrays have
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.tolist()
+
+
+_encode = msgspec.json.Encoder(enc_hook=_unwrap).encode
+
+
+def _with_wire_time(item: Item) -> Item:
+    if item.time is None or isinstance(item.time, str | float):
+        return item
+    stamp = item.time if type(item.time) is int else to_nanoseconds(item.time)
+    return replace(item, time=stamp_text(stamp))
+
+
 def pack(items: Iterable[Item], limit: int) -> Iterable[bytes]:
     """JSON arrays of at most `limit` bytes. An integer time is taken as nanoseconds."""
     remaining = iter(items)
     while some := list(islice(remaining, _ITEMS_AT_ONCE)):
-        lines = [
-            encode(replace(i, time=stamp_text(i.time)) if isinstance(i.time, int) else i)
-            for i in some
-        ]
+        try:
+            lines = [_encode(_with_wire_time(item)) for item in some]
+        except (TypeError, UnicodeEncodeError) as error:
+            raise InputError(f"an item cannot be sent as JSON: {error}") from None
         yield from map(entries.as_array, entries.runs(lines, limit))
 
 
@@ -71,7 +90,7 @@ class Publisher:
         self._progress: dict[str, Progress] = {}
         #: The kind and payload of each message from number `_oldest` on.
         self._unconfirmed: deque[tuple[str, bytes]] = deque()
-        self._oldest, self._sent = 1, 0
+        self._oldest, self._sent, self._items = 1, 0, 0
         #: What the broker has not confirmed yet. On a slow link, it is not lost but under way.
         self._on_the_wire: set[int] = set()
         self._tickets = count()
@@ -87,7 +106,7 @@ class Publisher:
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            if kind is None and self._unconfirmed:
+            if kind is None:
                 await self.flush()
         finally:
             self._task.cancel()
@@ -108,16 +127,15 @@ class Publisher:
         await self._send("close", [Close(symbol=symbol, reason=reason)])
 
     async def flush(self) -> Progress:
-        """Wait until all that was sent is committed, and say what became of it."""
+        """Wait until all that was sent is committed, and say what became of it.
+
+        This also confirms any bar that the service holds because its stamp leapt ahead.
+        """
         await self._until(lambda: not self._unconfirmed)
-        answers = list(self._progress.values()) or [Progress()]
-        total = replace(max(answers, key=lambda answer: answer.refused))
-        total.counted = sum(answer.counted for answer in answers)
-        total.held = sum(answer.held for answer in answers)
-        # Services that split the symbols each skip the others' share.
-        items = max(answer.counted + answer.skipped for answer in answers)
-        total.skipped = max(items - total.counted, 0)
-        return total
+        if any(answer.held for answer in self._progress.values()):
+            await self._enqueue("bars", CONFIRM)
+            await self._until(lambda: not self._unconfirmed)
+        return Progress.total(list(self._progress.values()), self._items)
 
     async def positions(self, symbols: Iterable[str]) -> dict[str, Reached]:
         """Each symbol's last bar in the service, if it has one; of several, the earliest."""
@@ -146,12 +164,20 @@ class Publisher:
     async def _send(self, kind: str, items: Iterable[Item]) -> None:
         async with self._turn:
             await self._until(lambda: bool(self._services))
-            for payload in pack(items, (self._link or self._broker).packet_bytes):
-                await self._until(lambda: len(self._unconfirmed) < WINDOW)
-                if not self._unconfirmed:
-                    self._retry_at = time.monotonic() + self._retry
-                self._unconfirmed.append((kind, payload))
-                self._transmit()
+            for payload in pack(self._counting(items), (self._link or self._broker).packet_bytes):
+                await self._enqueue(kind, payload)
+
+    def _counting(self, items: Iterable[Item]) -> Iterable[Item]:
+        for item in items:
+            self._items += 1
+            yield item
+
+    async def _enqueue(self, kind: str, payload: bytes) -> None:
+        await self._until(lambda: len(self._unconfirmed) < WINDOW)
+        if not self._unconfirmed:
+            self._retry_at = time.monotonic() + self._retry
+        self._unconfirmed.append((kind, payload))
+        self._transmit()
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         oldest, since, warned = self._oldest, time.monotonic(), False

@@ -12,8 +12,8 @@ import pandas as pd
 
 from streamlabel.client.publisher import WINDOW, Publisher, pack
 from streamlabel.errors import ConfigError
-from streamlabel.service import mqtt, topics
-from streamlabel.service.errors import DeniedError
+from streamlabel.service import mqtt, presence, topics
+from streamlabel.service.errors import DeniedError, ServiceError
 from streamlabel.service.inputs import Bar
 from streamlabel.service.protocol import Progress
 from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
@@ -47,11 +47,18 @@ async def replay_unpaced(
     """Publish on `bars/<symbol>`, whether or not anyone listens. A broker may drop some."""
     sent = 0
     unconfirmed: set[int] = set()
-    async with mqtt.connect(as_broker(broker)) as link:
+    settings, prefix = as_broker(broker), ""
+    async with mqtt.connect(settings) as link:
+        if name := settings.instance:
+            known = await presence.retained_statuses(link, name)
+            if name not in known:
+                raise ServiceError(f"no service has run as {name!r}, so its topics are unknown")
+            prefix = known[name].prefix
 
         async def settle(allowed: int) -> None:
             while len(unconfirmed) > allowed:
                 await link.wait(1)
+                link.take()
                 for packet, refusal in link.take_answers():
                     if refusal:
                         raise DeniedError(f"the broker refused our publish: {refusal}")
@@ -60,7 +67,7 @@ async def replay_unpaced(
         async for some in _when_due(bars, speed):
             for symbol, run in groupby(some, attrgetter("symbol")):
                 for payload in pack(run, link.packet_bytes):
-                    unconfirmed.add(link.publish(f"bars/{topics.escape(symbol)}", payload))
+                    unconfirmed.add(link.publish(f"{prefix}bars/{topics.escape(symbol)}", payload))
                     await settle(WINDOW)
             sent += len(some)
         await settle(0)
@@ -89,9 +96,19 @@ async def _when_due(bars: History, speed: float | None) -> AsyncIterator[list[Ba
 
 
 def _as_bars(bars: History) -> Iterator[list[Bar]]:
+    # Each symbol's last stamp so far, and how many bars have had it: a chunk may end among them.
+    carried: dict[str, tuple[Any, int]] = {}
     for chunk in [bars] if isinstance(bars, pd.DataFrame) else bars:
-        table = chunk[chunk["close"].notna()].sort_values("time", kind="stable")
-        table = table.assign(nth=table.groupby(["symbol", "time"], observed=True).cumcount())
+        table = chunk[chunk["close"].notna()].sort_values("time", kind="stable", ignore_index=True)
+        table["nth"] = table.groupby(["symbol", "time"], observed=True).cumcount()
+        firsts = table.drop_duplicates("symbol")
+        for symbol, stamp in zip(firsts["symbol"], firsts["time"], strict=True):
+            if symbol in carried and carried[symbol][0] == stamp:
+                continued = (table["symbol"] == symbol) & (table["time"] == stamp)
+                table.loc[continued, "nth"] += carried[symbol][1]
+        lasts = table.drop_duplicates("symbol", keep="last")
+        places = zip(lasts["time"], lasts["nth"] + 1, strict=True)
+        carried.update(zip(lasts["symbol"], places, strict=True))
         for start in range(0, len(table), _ROWS_AT_ONCE):
             yield _rows(table.iloc[start : start + _ROWS_AT_ONCE])
 

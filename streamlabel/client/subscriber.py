@@ -29,6 +29,7 @@ def subscribe(
     name: str | None = ...,
     instance: str | None = ...,
     follow: bool = ...,
+    reached: dict[str, int] | None = ...,
     windows: Literal[False] = ...,
 ) -> AsyncGenerator[LoggedLabel, None]: ...
 
@@ -42,6 +43,7 @@ def subscribe(
     name: str | None = ...,
     instance: str | None = ...,
     follow: bool = ...,
+    reached: dict[str, int] | None = ...,
     windows: bool,
 ) -> AsyncGenerator[Entry, None]: ...
 
@@ -54,12 +56,14 @@ def subscribe(
     name: str | None = None,
     instance: str | None = None,
     follow: bool = True,
+    reached: dict[str, int] | None = None,
     windows: bool = False,
 ) -> AsyncGenerator[Entry, None]:
     """The labels of every service on the broker, or of one `instance`; each once, in order.
 
     `offset` is where to start: None for now, "earliest", the first offset wanted, or
     `{label.log: label.offset + 1}` to resume, which also notices a replaced state file.
+    A dict given as `reached` is kept at such an offset, past labels that a filter left out too.
     With `follow=False` it ends once it has reached the labels that were there at its start.
     With `windows=True`, opened and censored windows come too, for symbols that have features.
     It waits for a broker or service that is down. Raises OffsetError if labels have expired.
@@ -71,7 +75,9 @@ def subscribe(
     if offset not in (None, "earliest") and not all(_is_offset(start) for start in starts):
         raise ConfigError("offset: must be a number from 0, 'earliest', or {log: number}")
     listed = None if symbols is None else [symbols] if isinstance(symbols, str) else list(symbols)
-    return _Subscription(settings, offset, listed, name, windows).entries(follow)
+    return _Subscription(settings, offset, listed, name, windows).entries(
+        follow, {} if reached is None else reached
+    )
 
 
 def _is_offset(value: object) -> bool:
@@ -101,7 +107,7 @@ class _Subscription:
         #: We have waited for the broker, so any service that we meet may be newer than we are.
         self._has_waited = False
 
-    async def entries(self, follow: bool) -> AsyncGenerator[Entry, None]:
+    async def entries(self, follow: bool, reached: dict[str, int]) -> AsyncGenerator[Entry, None]:
         self._ends, self._began = not follow, time.monotonic()
         backoff, has_connected = Backoff(), False
         while True:
@@ -118,6 +124,10 @@ class _Subscription:
                         while self._ready:
                             if self._wants(entry := self._ready.popleft()):
                                 yield entry
+                            reached[entry.log] = entry.offset + 1
+                        for follower in self._followers.values():
+                            if follower.has_delivered and follower.next is not None:
+                                reached[follower.log] = follower.next
                         if self._ends and self._has_caught_up():
                             return
             except BrokerError as error:
@@ -209,7 +219,7 @@ class _Subscription:
         return follower
 
     def _on_entries(self, message: Message) -> None:
-        instance, purpose = topics.control(message.topic)
+        _, purpose = topics.control(message.topic)
         span = read_reply(message.payload) if purpose == "reply" else None
         try:
             entries = self._read(span.entries if isinstance(span, Span) else message.payload)
@@ -217,12 +227,12 @@ class _Subscription:
             self._warn("ignoring messages on the labels' topics that hold no labels")
             return
         log = span.log if isinstance(span, Span) else entries[0].log if entries else ""
-        follower = self._followers.get(instance or log.partition(".")[0])
+        follower = self._followers.get(log.partition(".")[0])
         if follower is None or follower.log != log:
             return
         if isinstance(span, Span):
             follower.on_span(span, entries, time.monotonic())
-        else:
+        elif self._statuses[log.partition(".")[0]].online:
             follower.on_live(entries, time.monotonic())
 
     def _warn(self, text: str) -> None:

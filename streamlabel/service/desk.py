@@ -41,5 +41,5 @@ def fetch(ledger: Ledger, request: Fetch, packet_bytes: int) -> Iterator[Span]:
         last = done == len(offsets)
         stop = end if last else offsets[done]
         array = msgspec.Raw(entries.as_array(run))
-        yield Span(log.name, start, stop, log.first, log.end, last, array)
+        yield Span(log.name, start, stop, log.first, log.end, log.origin, last, array)
         start = stop

@@ -1,9 +1,10 @@
 """What the logs hold and the wire carries: a line of JSON for each label, window or mark."""
 
 from bisect import bisect_left
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import accumulate, count
 from math import nan
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -60,14 +61,14 @@ class Address(Struct, gc=False):
         return name in (None, self.name) and (symbols is None or self.symbol in symbols)
 
 
-_WIRE_TYPES: dict[str, Any] = dict.fromkeys(["start", "end", "time"], str)
-_WIRE_TYPES |= dict.fromkeys(["upper", "lower", "ret"], float | None)
+def _wire_type(name: str, kind: Any) -> Any:
+    return str if name in ("start", "end", "time") else float | None if kind is float else kind
 
 
 def _on_the_wire(entry: type[Struct], kind: str | None) -> Any:
-    """The entry with stamps as text, null for NaN, and unused fields left out."""
+    """The entry with stamps as text, null for NaN and infinity, and unused fields left out."""
     columns: Any = [
-        (f.name, _WIRE_TYPES.get(f.name, f.type), *([] if f.required else [f.default]))
+        (f.name, _wire_type(f.name, f.type), *([] if f.required else [f.default]))
         for f in fields(entry)
     ]
     tagging: Any = {"tag": kind, "tag_field": "kind"} if kind else {}
@@ -132,29 +133,29 @@ def read_mixed(array: bytes | msgspec.Raw) -> list[Entry]:
     return [_READERS[type(wire)](wire) for wire in _decode_mixed(array)]
 
 
-def _as_label(wire: Any) -> LoggedLabel:
-    wire.end = _stamp(wire.end)
-    if wire.ret is None:
-        wire.ret = nan
-    return LoggedLabel(*_window_values(wire))
+def _reader(entry: Any) -> Callable[[Any], Any]:
+    names = [field.name for field in fields(entry) if field.type is float]
+    numbers, is_label = attrgetter(*names), entry is LoggedLabel
+
+    def read(wire: Any) -> Any:
+        wire.start = _stamp(wire.start)
+        if is_label:
+            wire.end = _stamp(wire.end)
+        if None in numbers(wire):
+            for name in names:
+                if getattr(wire, name) is None:
+                    setattr(wire, name, nan)
+        return entry(*astuple(wire))
+
+    return read
 
 
-def _as_window(wire: Any) -> LoggedWindow:
-    return LoggedWindow(*_window_values(wire))
+_as_label, _as_window = _reader(LoggedLabel), _reader(LoggedWindow)
 
 
 def _as_mark(wire: Any) -> LoggedMark:
     wire.time = _stamp(wire.time)
     return LoggedMark(*astuple(wire))
-
-
-def _window_values(wire: Any) -> tuple[Any, ...]:
-    wire.start = _stamp(wire.start)
-    if wire.upper is None:
-        wire.upper = nan
-    if wire.lower is None:
-        wire.lower = nan
-    return astuple(wire)
 
 
 _READERS: dict[type, Any] = {_MixedLabel: _as_label, _WireWindow: _as_window, _WireMark: _as_mark}

@@ -7,12 +7,12 @@ from typing import Any
 from msgspec import Struct
 
 from streamlabel.config import Config
-from streamlabel.errors import InputError, StaleBarError
+from streamlabel.errors import InputError
 from streamlabel.service import topics
 from streamlabel.service.inputs import Bar, Close, Decoder, Signal, Trade, check_features
-from streamlabel.service.market import Market
+from streamlabel.service.market import Market, OldGroundError
 from streamlabel.service.output import Output
-from streamlabel.service.protocol import Counts, Progress, Refusal
+from streamlabel.service.protocol import CONFIRM, Counts, Progress, Refusal
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.service.stamps import read_time
 from streamlabel.service.track import NEVER, Saved
@@ -59,13 +59,13 @@ class Intake:
         self._memory, self._output, self._settings = memory, output, settings
         self._own_symbols = frozenset(settings.symbols)
         self._max_ahead = duration_nanoseconds(settings.max_ahead)
-        self._takers: dict[str, Callable[[str, Any, Any], bool]] = {
+        self._takers: dict[str, Callable[[str, Any, Any], bool | None]] = {
             "bars": market.bar,
             "trades": market.trade,
             "signals": market.signal,
             "close": market.close,
         }
-        self._refused, self._reasons, self._stale_is_expected = 0, list[str](), False
+        self._refused, self._reasons, self._unowned = 0, list[str](), 0
 
     @property
     def memory(self) -> Memory:
@@ -74,7 +74,7 @@ class Intake:
 
     def progress(self, sender: str) -> Progress:
         progress = self._memory.senders.get(sender) or Progress()
-        progress.held = len(self.market.holding)
+        progress.held = len(self.market.held_for(sender))
         return progress
 
     def take(self, message: Message, now: int) -> bool:
@@ -85,22 +85,25 @@ class Intake:
         if route is None or message.retained or not self._is_new(message, route):
             self.counts.skipped += 1
             return False
-        self._refused, self._reasons = 0, []
-        # A numbering sender goes over old ground on purpose when it resumes.
-        self._stale_is_expected = route.numbering is not None
-        skipped = self.counts.skipped
+        self._refused, self._reasons, self._unowned = 0, [], 0
+        market, skipped = self.market, self.counts.skipped
+        market.sender, market.released = route.numbering.sender if route.numbering else "", 0
+        if route.numbering and message.payload == CONFIRM:
+            market.confirm()
         counted = self._apply(route, self._decode(message, route.kind), now)
+        market.shelve_idle()
         self._output.end_message()
-        self.market.shelve_idle()
         if route.kind != "close":
             setattr(self.counts, route.kind, getattr(self.counts, route.kind) + counted)
+        self.counts.bars += market.released
         if self._refused:
             self.counts.refused += self._refused
             self.refusals.append(Refusal(message.topic[:300], self._refused, self._reasons))
         if route.numbering:
             progress = self._memory.senders[route.numbering.sender]
-            progress.counted += counted
-            progress.skipped += self.counts.skipped - skipped
+            progress.counted += counted + market.released
+            progress.skipped += self.counts.skipped - skipped - self._unowned
+            progress.unowned += self._unowned
             progress.refused += self._refused
             progress.reason = self._reasons[0] if self._reasons else progress.reason
         return True
@@ -143,7 +146,7 @@ class Intake:
             self._refuse(error)
             return []
         self._refused += len(faults)
-        self._reasons += faults[:MAX_REASONS]
+        self._reasons += map(_plain_text, faults[:MAX_REASONS])
         return items
 
     def _apply(self, route: topics.Route, items: list[Any], now: int) -> int:
@@ -153,7 +156,8 @@ class Intake:
         written, time = None, None
         for item in items:
             symbol = item.symbol or route.symbol
-            if (is_bar and not item.closed) or (own and symbol not in own):
+            if (own and symbol not in own) or (is_bar and not item.closed):
+                self._unowned += bool(own) and symbol not in own
                 skipped += 1
                 continue
             try:
@@ -167,9 +171,9 @@ class Intake:
                     )
                 if has_features and item.features is not None:
                     check_features(item.features)
-                if take(symbol, time, item):
+                if verdict := take(symbol, time, item):
                     counted += 1
-                else:
+                elif verdict is not None:
                     skipped += 1
             except InputError as error:
                 skipped += not self._refuse(error)
@@ -178,9 +182,14 @@ class Intake:
 
     def _refuse(self, error: InputError) -> bool:
         """Note a fault for the refused topic, unless it was to be expected."""
-        if self._stale_is_expected and isinstance(error, StaleBarError):
+        if isinstance(error, OldGroundError):
             return False
         self._refused += 1
         if len(self._reasons) < MAX_REASONS:
-            self._reasons.append(str(error)[:400])
+            self._reasons.append(_plain_text(str(error)))
         return True
+
+
+def _plain_text(reason: str) -> str:
+    """A reason may quote input that no encoder would take."""
+    return reason[:400].encode(errors="backslashreplace").decode()

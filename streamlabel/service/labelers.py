@@ -14,6 +14,7 @@ from streamlabel.service.track import Track
 class Labelers:
     def __init__(self, configs: Sequence[Config], max_open: int, output: Output) -> None:
         self.engines = {config.name: Engine(config) for config in configs}
+        self._trials = [Engine(config) for config in configs]
         self._max_open = max_open
         self._output = output
         self._censored: list[Window] = []
@@ -23,6 +24,20 @@ class Labelers:
     @property
     def open_count(self) -> int:
         return sum(engine.open_count for engine in self.engines.values())
+
+    def check(self, symbol: str, time: int, bar: Bar) -> None:
+        """Raise InputError if the bar's own values are unfit for all rules. Changes nothing."""
+        prices = bar.close, bar.open, bar.high, bar.low, bar.volume
+        rest = bar.seq, bar.split, bar.dividend, bar.side, bar.features
+        for trial in self._trials:
+            try:
+                trial.update(symbol, time, *prices, *rest, opens=False)
+            except InputError:
+                if trial is self._trials[-1]:
+                    raise
+            else:
+                trial.close(symbol)
+                return
 
     def update(self, symbol: str, time: int, bar: Bar, track: Track) -> InputError | None:
         """Raises InputError if no rules take the bar; returns it if only some do, or in part."""

@@ -1,7 +1,10 @@
 """A numbered sequence of JSON lines in the state file, which forgets its oldest."""
 
+import secrets
+
 from streamlabel.service import entries
 from streamlabel.service.output import Batch
+from streamlabel.service.protocol import Origin
 from streamlabel.service.store import Store, seal
 
 _ROW_BYTES = 2**17
@@ -17,6 +20,7 @@ class Log:
         ((first, end, size),) = store.rows(query)
         self.first: int = first or 0
         self.end: int = end or 0
+        self.origin = Origin(secrets.token_hex(4), self.end)
         self._bytes = int(size)
         self._written = 0
         # The last commit's entries stay at hand, since they are the next to be published.

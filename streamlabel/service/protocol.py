@@ -13,6 +13,9 @@ HEARTBEAT = 1.0
 #: A request names at most this many symbols, so that it and its answer fit a message.
 MAX_ASKED = 150
 
+#: A numbered message by which a sender confirms its bars that are held.
+CONFIRM = b"[]"
+
 ClientName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
 
 
@@ -35,6 +38,13 @@ class Counts(Struct):
     publishes_denied: int = 0
 
 
+class Origin(Struct, frozen=True):
+    """A process, and where it found the log to end. Whoever had read further, read another past."""
+
+    run: str
+    end: int
+
+
 class Extent(Struct):
     """A log holds the offsets from `first` up to, but without, `end`."""
 
@@ -46,6 +56,7 @@ class Extent(Struct):
     #: Where publishing resumed when this process started, and when this connection did.
     started: int
     resumed: int
+    origin: Origin
 
 
 class Status(Struct, kw_only=True):
@@ -113,6 +124,7 @@ class Span(Struct, tag="span"):
     #: The bounds of the log.
     first: int
     end: int
+    origin: Origin
     #: No further span follows for this request.
     last: bool
     entries: msgspec.Raw
@@ -129,13 +141,26 @@ class Progress(Struct, tag="progress"):
     #: The last message that was taken.
     number: int = 0
     counted: int = 0
-    #: Items that the service already had, or that were older than what it has.
+    #: Items from a stretch of time that the service already had.
     skipped: int = 0
     refused: int = 0
-    #: Bars, of any sender, that leapt ahead and wait for their symbol's next.
+    #: Items whose symbol belongs to another instance or, in a total, to none.
+    unowned: int = 0
+    #: Bars that leapt ahead, and wait for their symbol's next or for CONFIRM.
     held: int = 0
     #: Why the latest refused item was refused.
     reason: str | None = None
+
+    @classmethod
+    def total(cls, answers: "list[Progress]", items: int) -> "Progress":
+        """Over all instances, each of which was sent the same `items`."""
+        sums = ("counted", "skipped", "refused", "held")
+        return cls(
+            number=min((answer.number for answer in answers), default=0),
+            unowned=max(items - sum(items - answer.unowned for answer in answers), 0),
+            reason=next((answer.reason for answer in answers if answer.reason), None),
+            **{name: sum(getattr(answer, name) for answer in answers) for name in sums},
+        )
 
 
 class Refusal(Struct):
@@ -180,5 +205,5 @@ def check_offset(offset: int, log: str, first: int, end: int) -> None:
     if offset > end:
         raise OffsetError(
             f"offset {offset} is beyond the log {log}, which ends at {end}: "
-            "it was saved from another state file"
+            "it was saved from another state file, or this one was restored from an older copy"
         )

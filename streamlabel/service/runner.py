@@ -102,7 +102,8 @@ class Service:
     def _extent(self, stream: str) -> Extent:
         log, published = self._ledger.logs[stream], self._published[stream]
         confirmed = self._shift.outboxes[stream].published if self._shift else published
-        return Extent(log.name, log.first, log.end, confirmed, self._started[stream], published)
+        progress = confirmed, self._started[stream], published
+        return Extent(log.name, log.first, log.end, *progress, log.origin)
 
     def _problem(self) -> str | None:
         if self._shift is None:
@@ -122,7 +123,7 @@ class Service:
                 session = Session(client_id, topic, encode(will), probe.version5)
                 resends_first = probe.version5 or await self._broker_has_version5()
                 async with self._connect(self.settings, session) as link:
-                    await self._subscribe(link)
+                    await self._subscribe(link, resends_first)
                     await self._serve(link, resends_first)
             except (BrokerError, StorageError) as error:
                 if isinstance(error, DeniedError) and not self.ready.is_set():
@@ -149,9 +150,9 @@ class Service:
                 f"{self.settings.address}: stop it, or give this one another --instance"
             )
 
-    async def _subscribe(self, link: Link) -> None:
+    async def _subscribe(self, link: Link, has_version5: bool) -> None:
         ledger, settings = self._ledger, self.settings
-        filters = topics.input_filters(settings.prefix, settings.symbols, topics.INPUTS)
+        filters = topics.input_filters(settings.prefix, settings.symbols, any_text=has_version5)
         before = ledger.filters
         await link.unsubscribe(sorted(set(before) - set(filters)))
         await link.subscribe(filters, qos=1)
@@ -169,8 +170,9 @@ class Service:
         if link.resumed and not resends_first and (seconds := self.settings.redelivery_wait):
             logger.info("bars from plain publishers wait %g s for any that are resent", seconds)
             shift.await_redelivery(seconds)
-        self._link, self._shift, self._next_heartbeat = link, shift, 0.0
+        self._link, self._shift = link, shift
         try:
+            self._beat(link)  # before any label, so that subscribers know whose they are
             while not self._stopping:
                 await self._round(link, shift)
                 self.ready.set()

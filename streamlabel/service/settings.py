@@ -120,7 +120,10 @@ class BrokerSettings(Settings):
 
     def read_password(self) -> str | None:
         if self.password_file:
-            return self.password_file.read_text(encoding="utf-8-sig").rstrip("\r\n")
+            try:
+                return self.password_file.read_text(encoding="utf-8-sig").rstrip("\r\n")
+            except UnicodeDecodeError:
+                raise ConfigError(f"password_file: save {self.password_file} as UTF-8") from None
         if self.password:
             return self.password.get_secret_value()
         return unquote(urlsplit(self.broker).password or "") or None

@@ -4,6 +4,7 @@ Stamps recur across symbols and labels, and their dates and times of day recur w
 so each is converted once and then looked up.
 """
 
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import TypeVar
@@ -28,6 +29,7 @@ class Memo(dict[K, V]):
         return value
 
 
+_LIKE_A_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\d)?")
 _DATE_TEXTS = Memo[int, str](lambda days: format_stamp(days * DAY + DAY - 1)[:10], 2**12)
 _CLOCK_TEXTS = Memo[int, str](lambda rest: format_stamp(rest)[10:], 2**15)
 _DATES = Memo[str, int](to_nanoseconds, 2**12)
@@ -55,4 +57,6 @@ def read_time(time: int | float | str) -> int:
     exact = time if type(time) is int else Decimal(str(time))
     if exact != exact or not -MAX_STAMP < exact < MAX_STAMP:
         raise InputError("the time is not a plausible epoch number")
+    if exact < 10**12 and not 10**8 < exact < 10**11 and _LIKE_A_DATE.fullmatch(str(exact)):
+        raise InputError(f"the time {exact} could be a date or an epoch: write it in ISO 8601")
     return int(exact * epoch_unit(int(exact)))

@@ -56,6 +56,8 @@ class Store:
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         """Raises StateError, and leaves the file as it is, if it is not ours to use."""
         self.path = path
+        if path.is_dir():
+            raise StateError(f"cannot use the state file {path}: it is a folder; name a file in it")
         self._connections: list[sqlite3.Connection] = []
         try:
             with self._explaining():
@@ -117,9 +119,10 @@ class Store:
             yield self._unpack(value, kind)
 
     def append_journal(self, entry: object) -> int:
-        value = seal(_pack(entry))
-        self.write("INSERT INTO journal (value) VALUES (?)", value)
-        return len(value)
+        """Returns its size before compression, which is what recovery has to work through."""
+        data = _pack(entry)
+        self.write("INSERT INTO journal (value) VALUES (?)", seal(data))
+        return len(data)
 
     def live_symbols(self) -> Iterator[tuple[str, Saved]]:
         for symbol, value in self.rows("SELECT symbol, value FROM symbols WHERE live = 1"):

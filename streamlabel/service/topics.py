@@ -47,9 +47,16 @@ def numbered(prefix: str, kind: str, place: Numbering) -> str:
     return f"{prefix}{kind}/{NUMBERED}/{place.sender}/{place.number}/{place.oldest}"
 
 
-def input_filters(prefix: str, symbols: Collection[str], kinds: Collection[str]) -> list[str]:
-    tails = [f"{NUMBERED}/#", *map(escape, symbols)] if symbols else ["#"]
-    return [f"{prefix}{kind}/{tail}" for kind in kinds for tail in tails]
+def input_filters(prefix: str, symbols: Collection[str], any_text: bool) -> list[str]:
+    """For listed symbols: the bare topic, numbered messages, and each symbol in both spellings.
+
+    NATS, which does not take `any_text`, refuses a filter with some characters that MQTT allows.
+    """
+    unfit = set("+#" if any_text else "+#. *>")
+    plain = [symbol for symbol in symbols if not unfit & set(symbol) and symbol.isprintable()]
+    names = dict.fromkeys([f"{NUMBERED}/#", *map(escape, symbols), *plain])
+    tails = ["", *(f"/{name}" for name in names)] if symbols else ["/#"]
+    return [f"{prefix}{kind}{tail}" for kind in INPUTS for tail in tails]
 
 
 def check_template(template: str, prefix: str) -> None:

@@ -20,6 +20,12 @@ class Track(Struct, gc=False):
     nth: int = 0
     close: float = 0.0
     bars: int = 0
+    #: The stamps of its first bar, and of the one before its last.
+    first: int = NEVER
+    previous: int = NEVER
+    #: The numbering senders, if any, of its last input and of what is held.
+    sender: str = ""
+    held_for: str = ""
     trade_time: int = NEVER
     trade_seq: int | None = None
     #: The longest step between two of its bars or trades, in days, rounded up.
@@ -51,6 +57,20 @@ class Track(Struct, gc=False):
         if bar.seq is not None and self.seq is not None:
             return bar.seq > self.seq
         return bar.nth > self.nth
+
+    def may_have_had(self, time: int, bar: Bar) -> bool:
+        """False if this stale bar cannot be one that counted."""
+        if time == self.time:
+            return (bar.seq, bar.nth) != (self.seq, self.nth)
+        return self.first <= time <= self.previous
+
+    def repeats(self, trade: Trade) -> bool:
+        return trade.seq is not None and self.trade_seq is not None and trade.seq <= self.trade_seq
+
+    def gravestone(self) -> "Track":
+        """What is remembered of a closed symbol."""
+        kept = ("time", "seq", "nth", "close", "first", "previous", "trade_time", "trade_seq")
+        return Track(**{name: getattr(self, name) for name in kept}, floor=self.latest)
 
     def leaps(self, time: int, clock: int, max_jump: int) -> bool:
         """Whether neither the symbol's rhythm nor the market's progress explains this stamp."""

@@ -104,7 +104,7 @@ def test_what_is_missing_is_named(tmp_path):
     for words, cause in [
         (("status", "--broker", nowhere), f"cannot connect to {nowhere}"),
         (("export", "--state", tmp_path / "absent.db"), "there is no state file"),
-        (("serve", "--state", tmp_path, "--broker", nowhere), "cannot use the state file"),
+        (("serve", "--state", tmp_path, "--broker", nowhere), "it is a folder"),
     ]:
         done = streamlabel(*words)
         assert done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr

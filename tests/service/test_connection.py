@@ -107,6 +107,7 @@ async def test_passwords_work_and_are_never_shown(tmp_path):
     users, secret = tmp_path / "users", tmp_path / "secret"
     subprocess.run([program("mosquitto_passwd"), "-c", "-b", users, "quant", SECRET], check=True)
     secret.write_text(SECRET + "\r\n")
+    (wide := tmp_path / "wide").write_text(SECRET, encoding="utf-16")
     with Mosquitto(tmp_path, "allow_anonymous false", f"password_file {users}") as broker:
         in_url = broker.url.replace("//", f"//quant:{QUOTED}@")
         async with Served(in_url, tmp_path) as served:
@@ -116,13 +117,16 @@ async def test_passwords_work_and_are_never_shown(tmp_path):
                 streamlabel(*login, "--json", env={**served.env, "STREAMLABEL_PASSWORD": SECRET}),
                 streamlabel("tail", "--broker", in_url.replace("quant", "nobody")),
                 streamlabel("status", "--broker", in_url.replace(QUOTED, SECRET)),
+                streamlabel("tail", in_url),
+                streamlabel(*login, "--password-file", wide),
             ]
             with pytest.raises(DeniedError, match="Not authorized"):
                 async with service(broker.url, tmp_path / "other"):
                     pass
             broker.kill()
             await eventually(lambda: "trying again" in served.output)
-    assert [run.returncode for run in runs] == [0, 0, 1, 1]
+    assert [run.returncode for run in runs] == [0, 0, 1, 1, 2, 1]
+    assert runs[5].stderr.endswith("as UTF-8\n")
     assert "Not authorized" in runs[2].stderr and "percent-encode" in runs[3].stderr
     shown = [served.output, repr(ServiceSettings(broker=in_url, password=SECRET))]
     assert "s3cr" not in "".join(shown + [run.stdout + run.stderr for run in runs])
@@ -183,6 +187,8 @@ async def test_input_that_nobody_takes_waits_at_the_broker_and_comes_again(tmp_p
             messages = first + await receive(slow, 800 - len(first))
             assert [m.topic for m in messages] == [f"bars/{number}" for number in range(800)]
             slow.acknowledge(messages[:790])
+            slow.publish("after/the/acknowledgements", b"")
+            await eventually(slow.take_answers)
         async with mqtt.connect(settings, session) as again, asyncio.timeout(60):
             rest = await receive(again, 10)
     assert [(m.packet, m.redelivered) for m in rest] == [(m.packet, True) for m in messages[790:]]

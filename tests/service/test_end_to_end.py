@@ -1,6 +1,7 @@
 """Bars in over real brokers, and the labels of `sl.label` out."""
 
 import asyncio
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 
 import streamlabel as sl
 from streamlabel.client.publisher import Publisher
-from streamlabel.client.replay import replay
+from streamlabel.client.replay import replay, replay_unpaced
 from streamlabel.service.entries import LoggedLabel, LoggedMark, LoggedWindow
 from streamlabel.service.inputs import Bar, Signal
 from streamlabel.service.protocol import Reached
@@ -128,6 +129,62 @@ async def test_rows_that_share_stamps_replayed_in_parts_and_again(mosquitto, tmp
     assert (counts.bars, counts.refused, counts.censored) == (len(bars), 0, 0)
 
 
+async def test_chunks_may_end_among_rows_that_share_a_stamp(mosquitto, tmp_path):
+    bars = random_bars(25, 300, ["A"])
+    bars["time"] = bars["time"].mask(bars.index % 10 < 2).ffill().bfill()
+    chunks = [bars[a:b] for a, b in pairwise([0, 50, 51, 100, 201, 300])]
+    async with service(mosquitto.url, tmp_path, sl.Config()):
+        await replay(chunks, mosquitto.url)
+        assert_right(await whole_log(mosquitto.url), expected_labels(bars, sl.Config()))
+
+
+async def test_a_leap_that_ends_a_file_is_labelled_as_in_the_frame(mosquitto, tmp_path):
+    bars = random_bars(26, 60, ["A"])
+    bars.loc[59, "time"] += pd.Timedelta(days=45)
+    bars.loc[59, ["open", "high", "low", "close"]] *= 0.4
+    async with service(mosquitto.url, tmp_path, sl.Config()):
+        done = await replay(bars, mosquitto.url)
+        assert_right(await whole_log(mosquitto.url), expected_labels(bars, sl.Config()))
+    assert (done.counted, done.skipped, done.held) == (60, 0, 0)
+
+
+async def test_a_publisher_is_told_of_each_bar_that_is_lost(mosquitto, tmp_path):
+    async def outcome(*bars):
+        async with Publisher(mosquitto.url) as publisher:
+            await publisher.send(Bar(**{"symbol": "A", **fields}) for fields in bars)
+            done = await publisher.flush()
+        return done.counted, done.skipped, done.refused, done.unowned
+
+    async with service(mosquitto.url, tmp_path, symbols="A"):
+        assert await outcome(bar(2), bar(2, 150), bar(4), bar(3), bar(9)) == (3, 0, 2, 0)
+        assert await outcome(bar(2), bar(4), bar(9)) == (0, 3, 0, 0)
+        assert await outcome(bar(1), bar(6), bar(9, 150), bar(9, symbol="B")) == (0, 0, 3, 1)
+
+
+async def test_a_publisher_takes_the_values_of_numpy_and_pandas(mosquitto, tmp_path):
+    stamp, features = pd.Timestamp(minute(0)), {"x": np.float32(0.5), "row": np.arange(2)}
+    async with service(mosquitto.url, tmp_path), Publisher(mosquitto.url) as publisher:
+        await publisher.send([Bar(symbol="A", time=stamp, close=np.float64(1), features=features)])
+        await publisher.send([Bar(symbol="A", time=np.int64(stamp.value + 1), close=np.int64(2))])
+        with pytest.raises(sl.InputError, match="holds a object"):
+            await publisher.send([Bar(symbol="A", time=stamp, close=object())])
+        await publisher.flush()
+        (label,) = await whole_log(mosquitto.url)
+    assert (label.end, label.features) == (stamp.value + 1, {"x": 0.5, "row": [0, 1]})
+
+
+async def test_listed_symbols_come_in_either_spelling_or_on_the_bare_topic(any_url, tmp_path):
+    async with (
+        service(any_url, tmp_path, symbols="BTC/USDT,BRK.B") as running,
+        plain(any_url) as client,
+    ):
+        await client.send("bars/BTC/USDT", bar(0))
+        await client.send("bars/BRK%2EB", bar(0))
+        await eventually(lambda: running.status().counts.bars == 2)
+        await client.send("bars", [bar(1, symbol="BRK.B"), bar(1, symbol="other")])
+        await eventually(lambda: running.status().counts.bars == 3)
+
+
 async def test_splits_dividends_and_own_terms_cross_the_wire(mosquitto, tmp_path):
     bars, rng = random_bars(4, 400, ["A"]), np.random.default_rng(4)
     bars.loc[200:, ["open", "high", "low", "close"]] /= 4
@@ -184,7 +241,7 @@ async def test_two_instances_split_the_symbols(mosquitto, tmp_path):
     url, bars, config = mosquitto.url, random_bars(5, 200, "ABC"), sl.Config()
     async with (
         service(url, tmp_path, config, instance="one", symbols="A,B") as one,
-        service(url, tmp_path, config, instance="two", symbols=["C"]) as two,
+        service(url, tmp_path, config, instance="two", symbols=["C", "BRK.B"]) as two,
     ):
         done = await replay(bars, url)
         labels = await whole_log(url)
@@ -196,10 +253,11 @@ async def test_two_instances_split_the_symbols(mosquitto, tmp_path):
         before = one.status().counts.messages
         async with plain(url) as client:
             await client.send("bars/C", {"time": "2021-05-01", "close": 100})
-            await eventually(lambda: two.status().counts.bars == 201)
+            await client.send("bars/BRK.B", bar(0))
+            await eventually(lambda: two.status().counts.bars == 202)
         assert one.status().counts.messages == before
         assert one.status().counts.connections == 1
-    assert (done.counted, done.skipped) == (600, 0)
+    assert (done.counted, done.skipped, done.unowned) == (600, 0, 0)
 
 
 async def test_instances_can_take_feeds_under_different_prefixes(mosquitto, tmp_path):
@@ -212,3 +270,5 @@ async def test_instances_can_take_feeds_under_different_prefixes(mosquitto, tmp_
             await replay(bars, url)
         await replay(bars, us.settings)
         assert (eu.status().counts.bars, us.status().counts.bars) == (0, 100)
+        await replay_unpaced(bars, eu.settings)
+        await eventually(lambda: eu.status().counts.bars == 100)

@@ -37,6 +37,8 @@ def nested(depth):
         (bar(1, side=10**400), "must be numbers"),
         (bar(1, time="yesterday"), "not ISO 8601"),
         (bar(1, time="2024-13-01T00:00:00Z"), "'2024-13-01T00:00:00Z' is not ISO 8601"),
+        (bar(1, time=20240102), "could be a date"),
+        (bar(1, time="202401022100"), "could be a date"),
         (bar(1, time=1e300), "plausible"),
         (bar(1, time="2025-01-03"), "max_ahead"),
         (bar(1, symbol="x" * 201), "up to 200 bytes"),
@@ -66,6 +68,9 @@ def test_the_bars_beside_a_bad_one_count(offline, bad, reason):
         ("bars/A", b"\xff\xfe\xfa", "not JSON"),
         ("bars/A", b'{"time": 1, "close": 1', "not JSON"),
         ("bars/A", b"[" * 50_000, "nested too deeply"),
+        ("bars/A", b'{"time":1,"close":1,"x":%b}' % (b"[" * 32 + b"]" * 32), "32 levels"),
+        ("bars/A", b'["]]]\\"]]",' * 960 + b"1" + b"]" * 960, "32 levels"),
+        ("close/A", b'{"\\ud800": 1}', "item 0"),
         ("bars/A", b" " * 100_001, "max_message_bytes"),
         ("bars", b'{"time": 1, "close": 1}', "no symbol"),
         ("trades/A", b'{"time": 1, "price": 1}', "set trade_bars"),
@@ -94,6 +99,18 @@ def test_json_as_python_and_windows_write_it(offline):
     text = json.dumps([bar(0, features={"rsi": math.nan}, vendor="extra"), bar(1, 103)])
     assert not service.send("bars/A", text.encode("utf-8-sig"))
     assert service.labels[0].features == {"rsi": None}
+
+
+def test_brackets_in_text_are_not_nesting_and_symbols_may_be_numbers_or_null(offline):
+    service, note = offline(), '"[{' * 99 + "\\"
+    assert not service.send("bars/A", [bar(0, symbol=7203, note=note), bar(0, symbol=None)] * 20)
+    assert set(service.market.tracks) == {"7203", "A"}
+
+
+def test_numbers_that_overflow_can_still_be_read(offline):
+    service = offline(FIXED.replace(stop=0, horizon=70))
+    service.send("bars/A", [bar(n, split=1e-6) for n in range(75)])
+    assert len(service.labels) == 5 and math.isnan(service.labels[0].entry)
 
 
 def test_rules_that_can_take_a_bar_do_so(offline):
@@ -177,7 +194,12 @@ def test_arrays_are_as_full_as_their_limit_allows(lines, limit):
 
 
 _ANYTHING = st.one_of(
-    st.none(), st.booleans(), st.integers(), st.floats(), st.text(max_size=5), st.just([1])
+    st.none(),
+    st.booleans(),
+    st.integers(),
+    st.floats(),
+    st.text(max_size=5),
+    st.sampled_from([[1], 2**70, "\ud800"]),
 )
 _DAYS = st.sampled_from([0, 1, 2, 3, 500, 900]).map(lambda days: 1_600_000_000 + days * 86_400)
 _USUAL = {

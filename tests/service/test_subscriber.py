@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import shutil
 from collections import deque
 
 import msgspec
@@ -13,7 +14,7 @@ from streamlabel.client.follower import Follower
 from streamlabel.client.replay import replay
 from streamlabel.service.entries import LoggedMark
 from streamlabel.service.errors import OffsetError
-from streamlabel.service.protocol import Extent, Span
+from streamlabel.service.protocol import Extent, Origin, Span
 from tests.brokers import Mosquitto, eventually
 from tests.markets import random_bars
 from tests.service.helpers import (
@@ -29,6 +30,7 @@ from tests.service.helpers import (
 )
 
 CONFIG = sl.Config()
+ORIGIN = Origin("run", 0)
 
 
 def flat(start, stop):
@@ -125,6 +127,43 @@ async def test_a_saved_offset_is_refused_by_a_new_state_file(mosquitto, tmp_path
                 await take(1, labels)
 
 
+async def test_a_restored_backup_is_an_error_for_whoever_had_read_further(mosquitto, tmp_path):
+    url, state, backup = mosquitto.url, tmp_path / "state.db", tmp_path / "backup.db"
+    async with service(url, tmp_path):
+        await replay(flat(0, 7), url)
+    shutil.copy(state, backup)
+    async with service(url, tmp_path):
+        await replay(flat(0, 12), url)
+        following = sl.subscribe(url, offset=9)
+        last = await anext(following)
+    shutil.copy(backup, state)
+    async with service(url, tmp_path):
+        with pytest.raises(OffsetError, match="restored from an older copy"):
+            await take(1, sl.subscribe(url, offset={last.log: 10}))
+        await replay(flat(7, 50), url)
+        with pytest.raises(OffsetError, match="gone back from offset 10 to 5"):
+            await take(1, following)
+
+
+async def test_a_filtered_reader_gets_past_the_labels_of_others(mosquitto, tmp_path):
+    url, reached = mosquitto.url, {}
+    async with service(url, tmp_path, retention_mb=0.001) as running:
+        await replay(flat(0, 3).assign(symbol="rare"), url)
+        labels = sl.subscribe(url, offset=0, symbols="rare", reached=reached)
+        log = (await anext(labels)).log
+        waiting = asyncio.create_task(take(1, labels))
+        for end in range(100, 2001, 100):
+            await replay(flat(end - 100, end), url)
+            await eventually(lambda: reached.get(log) == running.status().end)
+            if running.status().labels.first > 1:
+                break
+        waiting.cancel()
+        await asyncio.gather(waiting, return_exceptions=True)
+        await replay(flat(3, 4).assign(symbol="rare"), url)
+        assert running.status().labels.first > 1
+        assert len(await take(1, sl.subscribe(url, offset=reached, symbols="rare"))) == 1
+
+
 async def test_expired_labels_are_an_error_unless_the_earliest_will_do(mosquitto, tmp_path):
     url = mosquitto.url
     async with service(url, tmp_path, retention_mb=0.001) as running:
@@ -176,10 +215,10 @@ def test_the_follower_mends_any_loss_repeat_and_disorder(seed, monkeypatch):
             log += fresh
             travelling.append((follower.on_live, fresh))
         if tick % 10 == 0:
-            travelling.append((follower.on_extent, Extent("log", 0, len(log), 0, 0, 0)))
+            travelling.append((follower.on_extent, Extent("log", 0, len(log), 0, 0, 0, ORIGIN)))
         if follower.should_ask(now):
             stop = min(follower.next + 30, len(log))
-            span = Span("log", follower.next, stop, 0, len(log), True, msgspec.Raw())
+            span = Span("log", follower.next, stop, 0, len(log), ORIGIN, True, msgspec.Raw())
             travelling.append((follower.on_span, span, log[span.start : stop]))
         rng.shuffle(travelling)
         while travelling and rng.random() < 0.7:

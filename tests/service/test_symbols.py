@@ -111,6 +111,51 @@ def test_a_true_leap_counts_once_the_next_bar_confirms_it(offline):
     assert [label.end for label in service.labels] == [pd.Timestamp(minute(90 * DAY)).value] * 2
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"features": {"wei": 25 * 10**18}},
+        {"side": 2**70},
+        {"horizon": 2**70},
+        {"horizon": "\ud800"},
+        {"close": 0},
+    ],
+)
+def test_an_unfit_bar_is_not_held(offline, odd):
+    service = offline(SLOW)
+    assert len(service.send("bars/A", [bar(0), bar(1), bar(90 * DAY) | odd])) == 1
+    service.restart(checkpoint=True)
+    assert not service.market.holding
+
+
+def test_an_unfit_bar_has_no_say_about_other_bars(offline):
+    service = offline(SLOW)
+    assert len(service.send("bars/first", [bar(0), {"time": 0, "close": 0}, bar(1, 110)])) == 1
+    service.send("bars/held", [bar(0), bar(1), bar(90 * DAY, 50)])
+    assert len(service.send("bars/held", [bar(2, -1), bar(91 * DAY, -1)])) == 2
+    assert (service.market.holding, len(service.labels)) == ({"held"}, 1)
+
+
+def test_a_held_bar_counts_once_when_its_symbol_goes_idle_or_is_closed(offline):
+    service = offline(SLOW.replace(max_idle="60D"))
+    for symbol in ("idle", "closed"):
+        service.send(f"bars/{symbol}", [bar(0), bar(DAY), bar(45 * DAY, 50)])
+    service.send("close/closed", {})
+    service.send("bars/busy", [bar(day * DAY) for day in range(110)])
+    assert len(service.send("bars/idle", [bar(46 * DAY, 0), bar(47 * DAY, 50)])) == 1
+    assert [x.symbol for x in service.labels if x.symbol != "busy"] == ["closed"] * 2 + ["idle"] * 2
+
+
+def test_an_idle_symbol_still_takes_a_signal_on_its_latest_bar(offline):
+    service = offline(SLOW.replace(events="signal", max_idle="10min"))
+    service.send("bars/lagging", bar(0))
+    service.send("bars/busy", [bar(n) for n in range(20)])
+    assert "lagging" not in service.market.tracks
+    assert not service.send("signals/lagging", {"time": minute(0), "side": 1})
+    service.send("bars/lagging", bar(1, 110))
+    assert [label.outcome for label in service.labels] == ["profit"]
+
+
 def test_a_signal_cannot_look_ahead_to_a_held_bar_but_can_confirm_it(offline):
     service = offline(SLOW.replace(events="signal"))
     service.send("bars/A", [bar(0), bar(1), bar(90 * DAY, 110)])
