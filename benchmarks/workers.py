@@ -17,8 +17,8 @@ from benchmarks.inputs import Market
 
 _TURN_SECONDS = 0.06
 _MOST_ROUNDS = 7
-#: Only a round that takes longer than this is not repeated.
-_SLOW_ROUND_SECONDS = 6
+#: There are at least four rounds, unless they take longer than this together.
+_SLOW_ROUND_SECONDS = 12
 # OpenMP's threads spin for a moment after their work, and would slow the next side.
 _PAUSE_SECONDS = 0.02
 
@@ -79,7 +79,7 @@ class Workers:
             # Both ways round, since memory that the last turn freed is quicker to get again.
             step = -1 if len(rounds) % 2 else 1
             rounds.append([self._turn(entry) for entry in entries[::step]][::step])
-            if time.monotonic() - started > (budget if len(rounds) > 1 else _SLOW_ROUND_SECONDS):
+            if time.monotonic() - started > (budget if len(rounds) > 3 else _SLOW_ROUND_SECONDS):
                 break
         return [min(times) for times in zip(*rounds, strict=True)]
 

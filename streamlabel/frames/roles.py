@@ -1,5 +1,6 @@
 """Which of a frame's columns and index levels is the time, the symbol, the close and so on."""
 
+import functools
 import re
 from collections.abc import Collection
 from typing import Any
@@ -50,6 +51,7 @@ class Names:
     def find(self, *candidates: str) -> Any:
         return next(iter(self.find_all(*candidates)), None)
 
+    @functools.cached_property
     def bar_columns(self) -> dict[str, Any]:
         found = {n: self.find(*ALIASES.get(n, (n,))) for n in (*_FIELDS, *_SIGNAL_TERMS)}
         found["close"] = self.find(*CLOSE_NAMES)
@@ -61,6 +63,12 @@ class Names:
         return {name: column for name, column in found.items() if column is not None}
 
 
+@functools.lru_cache(maxsize=8)
+def names_of(columns: tuple[Any, ...], features: tuple[str, ...]) -> Names:
+    """Chunk after chunk comes with the same columns."""
+    return Names(list(columns), features)
+
+
 def is_symbol_name(name: object) -> bool:
     return plain(str(name)) in ALIASES["symbol"]
 
@@ -70,7 +78,7 @@ def find_columns(bars: pd.DataFrame) -> dict[str, Any]:
     names = Names(bars.columns.tolist())
     times, untimed = find_times(bars, bars.index, names)
     found = {"time": None if untimed else times.name, "symbol": names.find(*ALIASES["symbol"])}
-    return {role: name for role, name in found.items() if name is not None} | names.bar_columns()
+    return {role: name for role, name in found.items() if name is not None} | names.bar_columns
 
 
 def _starts_like(pattern: re.Pattern[str], values: Any) -> bool:

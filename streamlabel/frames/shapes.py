@@ -15,6 +15,7 @@ from streamlabel.frames.roles import (
     find_times,
     is_symbol_name,
     listed,
+    names_of,
     split_levels,
 )
 from streamlabel.names import ALIASES, BAR_FIELDS, plain
@@ -44,13 +45,13 @@ def read_table(bars: Any, features: list[str], symbol: str | None) -> Table:
     if isinstance(bars, pd.Series):
         named = isinstance(bars.name, str) and plain(bars.name) not in CLOSE_NAMES
         symbol = symbol or (bars.name if named else None)  # type: ignore[assignment]
-        return _long(bars, Names([], features), {"close": bars}, symbol)
+        return _long(bars, names_of((), tuple(features)), {"close": bars}, symbol)
     if not isinstance(bars, pd.DataFrame):
         raise InputError(f"bars must be a pandas DataFrame or Series, not {type(bars).__name__}")
     if isinstance(bars.columns, pd.MultiIndex):
         return _two_levels(bars, features)
-    names = Names(bars.columns.tolist(), features)
-    columns = names.bar_columns()
+    names = names_of(tuple(bars.columns.tolist()), tuple(features))
+    columns = names.bar_columns
     if "close" not in columns:
         return _wide(bars, names, features)
     table = _long(bars, names, {name: bars[column] for name, column in columns.items()}, symbol)
@@ -118,7 +119,7 @@ def _two_levels(bars: pd.DataFrame, features: list[str]) -> Table:
     """yfinance's columns: (field, ticker) or (ticker, field)."""
     for level in range(2 if bars.columns.nlevels == 2 else 0):
         names = Names(bars.columns.get_level_values(level).unique().tolist())
-        columns = names.bar_columns()
+        columns = names.bar_columns
         if "close" in columns:
             names = Names(names.all, features)
             fields = {name: bars.xs(c, axis=1, level=level) for name, c in columns.items()}

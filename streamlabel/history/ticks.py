@@ -41,6 +41,8 @@ _CAUSES = {
 }
 # Sizes such as 0.1 add up to a hair below the round number that they stand for.
 _SLACK = 1 - 1e-12
+# LLVM makes slow code of a comparison with infinity itself.
+_HUGE = 1e308
 
 
 class Bar(Struct, gc=False):
@@ -68,41 +70,49 @@ def _build(
     bars: Any,
 ) -> tuple[int, int, int]:
     """Stops at a bad trade. Returns how many trades it took, how many bars it made, and why."""
-    made, length, full = 0, np.int64(size), size * _SLACK
-    for row in range(len(times)):
-        symbol = symbols[row] if len(symbols) > 1 else symbols[0]
-        state, time, price, amount = states[symbol], times[row], prices[row], sizes[row]
-        if time < state.last or time == _NEVER:
-            return row, made, _NO_TIME if time == _NEVER else _OLDER
-        if not abs(price) < np.inf:
-            return row, made, _BAD_PRICE
-        if not 0 <= amount < np.inf and (kind >= _VOLUME or amount == amount):
-            return row, made, _BAD_SIZE
-        for turn in range(2):
-            # A time bar ends before a trade, and the others after one.
-            if turn == 0:
-                finished = kind == _TIME and state.trades > 0 and time - state.start >= length
-            else:
-                if state.trades == 0:
-                    state.open = state.high = state.low = price
-                    state.volume = state.filled = 0.0
-                    state.start = time - time % length if kind == _TIME else time
-                state.high, state.low = max(state.high, price), min(state.low, price)
-                state.close, state.last = price, time
-                state.volume += amount
-                state.trades += 1
-                worth = amount * abs(price) if kind == _DOLLAR else amount
-                state.filled += 1.0 if kind == _TICK else worth
-                finished = kind != _TIME and state.filled >= full
-            if finished:
-                bar = bars[made]
-                bar.symbol, bar.seq = symbol, state.bars
-                bar.time = state.start if kind == _TIME else time
-                bar.open, bar.high, bar.low = state.open, state.high, state.low
-                bar.close, bar.volume = state.close, state.volume
-                state.trades = 0
-                state.bars += 1
-                made += 1
+    row, made, length, full, mixed = 0, 0, np.int64(size), size * _SLACK, len(symbols) > 1
+    while row < len(times):
+        # Each turn takes one symbol's trades up to the end of a bar, with the sums in registers.
+        symbol = symbols[row if mixed else 0]
+        state, finished = states[symbol], False
+        high, low, close, volume = state.high, state.low, state.close, state.volume
+        filled, last, trades = state.filled, state.last, state.trades
+        while not finished and row < len(times) and (not mixed or symbols[row] == symbol):
+            at = np.uint64(row)  # spares the test for an index from the end
+            time, price, amount = times[at], prices[at], sizes[at]
+            if time < last or time == _NEVER:
+                return row, made, _NO_TIME if time == _NEVER else _OLDER
+            if not abs(price) <= _HUGE:
+                return row, made, _BAD_PRICE
+            if not 0 <= amount <= _HUGE and (kind >= _VOLUME or amount == amount):
+                return row, made, _BAD_SIZE
+            if trades == 0:
+                state.open = high = low = price
+                volume = filled = 0.0
+                state.start = time - time % length if kind == _TIME else time
+            elif kind == _TIME and time - state.start >= length:
+                finished = True  # a time bar ends before a trade, and the others after one
+                break
+            high, low = price if price > high else high, price if price < low else low
+            close, last, volume, trades = price, time, volume + amount, trades + 1
+            filled += 1.0 if kind == _TICK else amount * abs(price) if kind == _DOLLAR else amount
+            finished = kind != _TIME and filled >= full
+            row += 1
+        state.high, state.low, state.close, state.volume = high, low, close, volume
+        state.filled, state.last, state.trades = filled, last, 0 if finished else trades
+        if finished:
+            bar = bars[made]
+            bar.symbol, bar.seq = symbol, state.bars
+            bar.time = state.start if kind == _TIME else last
+            bar.open, bar.high, bar.low, bar.close, bar.volume = (
+                state.open,
+                high,
+                low,
+                close,
+                volume,
+            )
+            state.bars += 1
+            made += 1
     return len(times), made, 0
 
 
