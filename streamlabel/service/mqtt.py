@@ -208,13 +208,17 @@ class _Client(aiomqtt.Client):
                 self._paho.loop_read()
         except Exception:  # paho raises many kinds for a packet that it cannot parse
             self._paho._sock_close()
-        if not self._over:
-            _acknowledge_at_once(self._tcp)
-            if self._durable and self._inbox_bytes > INBOX_BYTES:
-                self._reading = False
-                self._loop.remove_reader(self._fd)
+        if self._durable and self._inbox_bytes > INBOX_BYTES and not self._over:
+            self._reading = False
+            self._loop.remove_reader(self._fd)
         if self._inbox or self._answers:
             self.wake()
+        self._loop.call_soon(self._hasten_ack)  # after whoever was woken
+
+    def _hasten_ack(self) -> None:
+        # A broker without TCP_NODELAY holds its next packet until our delayed ACK, 40 ms later.
+        if hasattr(socket, "TCP_QUICKACK") and not self._over:
+            self._tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def _has_more(self) -> bool:
         return self._unread.tell() < self._unread_size or bool(self._pending())
@@ -288,12 +292,6 @@ class _Client(aiomqtt.Client):
         self, client: Any, userdata: Any, mid: int, reason_code: Any, properties: Any
     ) -> None:
         self._answers.append((mid, str(reason_code) if reason_code.value >= 128 else None))
-
-
-def _acknowledge_at_once(tcp: socket.socket) -> None:
-    # A broker without TCP_NODELAY holds its next packet until our delayed ACK, 40 ms later.
-    if hasattr(socket, "TCP_QUICKACK"):
-        tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 def _session_options(session: Session | None, version5: bool) -> dict[str, Any]:

@@ -214,7 +214,6 @@ class Store:
         self._db = self._connect(self.path, "rwc")
         if len(self._connections) > 2:
             self._connections.pop(1).close()
-        self._pragma("page_size = 16384")
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON"):
             self._pragma(pragma)
         self._pragma(f"journal_size_limit = {2**26}")
