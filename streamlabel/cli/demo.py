@@ -108,8 +108,6 @@ def _summary(result: "Result", outcomes: Counter[str], seconds: float) -> str:
         f"\n{bars.counted:,} bars gave {total:,} labels in {seconds:.1f} s: {', '.join(shares)}.",
         f"Windows still open, for later bars to decide: {result.open_windows:,}.",
     ]
-    if bars.held:
-        lines.append(f"Bars held until a later one confirms their leap in time: {bars.held:,}.")
     if bars.refused:
         lines.append(f"Bars refused: {bars.refused:,}. The last: {bars.reason}")
     return "\n".join(lines)

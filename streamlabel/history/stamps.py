@@ -195,8 +195,10 @@ class StampFormat:
         hour = np.where(_equal(half, "a") & (hour == 12), 0, hour)
         hour = np.where(_equal(half, "p") & (hour < 12), hour + 12, hour)
         fraction = _filled(pc.utf8_rpad(pc.struct_field(parts, "fraction"), 9, "0"))
-        months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
-        first_day, next_first = (m.astype("M8[D]").view(np.int64) for m in (months, months + 1))
+        months = (year - 1970) * 12 + month - 1
+        first_day, next_first = (
+            m.astype("M8[M]").astype("M8[D]").view(np.int64) for m in (months, months + 1)
+        )
         seconds = hour * 3600 + minute * 60 + second
         valid = np.asarray(parts.is_valid()) & (year > 1677) & (year < 2262)
         valid &= (month >= 1) & (month <= 12) & (day >= 1) & (day <= next_first - first_day)

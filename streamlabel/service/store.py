@@ -181,8 +181,9 @@ class Store:
 
     def _connect(self, path: Path, mode: str, timeout: float = 5) -> sqlite3.Connection:
         uri = f"{path.resolve().as_uri()}?mode={mode}"
-        self._connections.append(sqlite3.connect(uri, timeout, isolation_level=None, uri=True))
-        return self._connections[-1]
+        connection = sqlite3.connect(uri, timeout=timeout, isolation_level=None, uri=True)
+        self._connections.append(connection)
+        return connection
 
     def _lock(self) -> None:
         """The system drops the lock when we die. It is on a file of its own, to let readers in."""

@@ -15,7 +15,7 @@ from streamlabel.client.replay import replay
 from streamlabel.client.status import statuses
 from streamlabel.service.errors import DeniedError, ServiceError
 from streamlabel.service.reader import StateReader
-from tests.brokers import TUNED, Mosquitto, Nats, eventually, free_port
+from tests.brokers import PATIENCE, TUNED, Mosquitto, Nats, eventually, free_port
 from tests.markets import as_frame, assert_identical, by_start, random_bars
 from tests.service.helpers import (
     Served,
@@ -130,9 +130,13 @@ async def test_a_broker_that_starts_late_and_is_killed_again_and_again(kind, tmp
                 await asyncio.to_thread(broker.start)
                 assert (await sending).counted == len(some)
             assert_right(await reading, expected)
-            (status,) = await statuses(broker.url)
+            # The last kill can come after the last label, and a new broker retains no status.
+            async with asyncio.timeout(PATIENCE):
+                while not (found := await statuses(broker.url)):
+                    await asyncio.sleep(0.1)
     finally:
         await served.kill()
+    (status,) = found
     assert status.counts.connections >= 2
     assert kind == "nats" or status.counts.sessions_lost >= 1
 

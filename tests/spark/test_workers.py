@@ -131,7 +131,7 @@ def test_an_epoch_in_the_wrong_unit_is_refused_alone():
     sent = as_sent(bars)
     rows, refusals = TableLabeler(job_for(tick=1, horizon="5min"), sent.schema).feed(sent)
     assert [refusal.row for refusal in refusals] == [50]
-    assert "epoch in milliseconds" in refusals[0].reason
+    assert "an epoch in seconds, milliseconds" in refusals[0].reason
     assert_same(labels_of(rows), sl.label(bars.drop(50), horizon="5min"))
 
 
