@@ -1,6 +1,5 @@
 import argparse
 import json
-import os
 import signal
 from contextlib import aclosing
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Literal
 
 from streamlabel.cli import broker, options
 from streamlabel.errors import InputError
+from streamlabel.saving import replace_file
 from streamlabel.service.settings import BrokerSettings
 
 _SAVE_SECONDS = 0.2
@@ -96,10 +96,5 @@ class _OffsetFile:
     def save(self) -> None:
         if self._path is None or self.next == self._saved:
             return
-        draft = self._path.with_name(self._path.name + ".new")
-        with draft.open("w") as file:
-            json.dump(self.next, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path)
+        replace_file(self._path, json.dumps(self.next).encode())
         self._saved = dict(self.next)

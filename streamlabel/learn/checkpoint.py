@@ -4,13 +4,13 @@ The first line holds the format's name and version, the learner's id, and a chec
 that follows. The pickle holds this package's objects, so a change to their fields is a new version.
 """
 
-import os
 import pickle
 import zlib
 from pathlib import Path
 from typing import Any
 
 from streamlabel.errors import StateError
+from streamlabel.saving import replace_file
 
 _NAME, _VERSION = b"streamlabel-learner", b"1"
 
@@ -20,13 +20,8 @@ def write(path: Path, learner_id: str, learner: object) -> None:
         body = pickle.dumps(learner, pickle.HIGHEST_PROTOCOL)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise StateError(f"the model cannot be saved, since pickle refuses it: {error}") from error
-    draft = path.with_name(path.name + ".part")
-    with draft.open("wb") as file:
-        file.write(b"%b %b %b %d\n" % (_NAME, _VERSION, learner_id.encode(), zlib.crc32(body)))
-        file.write(body)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    header = b"%b %b %b %d\n" % (_NAME, _VERSION, learner_id.encode(), zlib.crc32(body))
+    replace_file(path, header + body)
 
 
 def read(path: Path) -> Any:

@@ -14,7 +14,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 from streamlabel.config import Config
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.frames import results
-from streamlabel.frames.roles import find_columns
+from streamlabel.frames.roles import find_columns, listed
 from streamlabel.frames.shapes import DEFAULT_SYMBOL
 from streamlabel.records import WEIGHT_COLUMNS
 from streamlabel.spark.tables import SIGNAL_TERMS, Job, row_schema
@@ -81,7 +81,7 @@ def prepare(
         wanted.update(own)
     for name in (*wanted.values(), *roles.values()):
         if names.count(name) != 1:
-            raise InputError(f"{name!r:.80} must be one column; found {_listed(names)}")
+            raise InputError(f"{name!r:.80} must be one column; found {listed(names)}")
 
     # By position, since Spark reads dots and backticks in a name as syntax.
     frame = frame.toDF(*(f"_{place}" for place in range(len(names))))
@@ -117,13 +117,9 @@ def _find_roles(frame: DataFrame, config: Config) -> dict[str, str]:
     roles = find_columns(empty)
     for role in ("close", "time", *(["side"] if config.events == "signal" else [])):
         if role not in roles:
-            raise InputError(f"there is no {role} column among {_listed(frame.columns)}")
+            raise InputError(f"there is no {role} column among {listed(frame.columns)}")
     unused = () if config.events == "signal" else SIGNAL_TERMS
     return {role: name for role, name in roles.items() if role not in unused}
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(f"{name!r:.40}" for name in names[:30])
 
 
 def _convert(role: str, name: str, column: Column, kind: kinds.DataType) -> Column:
