@@ -25,9 +25,9 @@ import uvloop
 
 import streamlabel as sl
 from benchmarks.tables import duration, figure, table, verdict
-from streamlabel.service import mqtt
 from streamlabel.service.settings import as_broker
-from streamlabel.service.transport import Link
+from streamlabel.wire import mqtt
+from streamlabel.wire.transport import Link
 from tests.brokers import TUNED, Mosquitto, eventually
 
 BY_SYMBOL, PACKED = "labels/{name}/{symbol}", "labels/{name}"

@@ -17,23 +17,23 @@ from streamlabel.errors import (
 if TYPE_CHECKING:
     from streamlabel.client.subscriber import subscribe
     from streamlabel.config import Config
-    from streamlabel.frames import Labeler, label
-    from streamlabel.history.bars import read_bars
-    from streamlabel.history.trades import build_bars
+    from streamlabel.files.bars import read_bars
+    from streamlabel.files.trades import build_bars
     from streamlabel.learn import position_size
     from streamlabel.records import Label, Window
     from streamlabel.report import plot
     from streamlabel.report.page import write_report
+    from streamlabel.tables import Labeler, label
 
 # Imported on first use, so that `--help` and the service do not wait for pandas.
 _HOMES = {
     "Config": "config",
     "Label": "records",
-    "Labeler": "frames",
+    "Labeler": "tables",
     "Window": "records",
-    "build_bars": "history.trades",
-    "label": "frames",
-    "read_bars": "history.bars",
+    "build_bars": "files.trades",
+    "label": "tables",
+    "read_bars": "files.bars",
     "plot": "report",
     "subscribe": "client.subscriber",
     "write_report": "report.page",

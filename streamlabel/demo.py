@@ -15,10 +15,10 @@ from streamlabel.client.subscriber import subscribe
 from streamlabel.config import Config
 from streamlabel.errors import MissingExtraError
 from streamlabel.service.embedded import embedded_broker
-from streamlabel.service.entries import LoggedLabel
-from streamlabel.service.protocol import Progress
 from streamlabel.service.runner import Service, running
 from streamlabel.service.settings import ServiceSettings
+from streamlabel.wire.entries import LoggedLabel
+from streamlabel.wire.protocol import Progress
 
 
 @dataclass

@@ -87,7 +87,7 @@ def _load_kernel() -> None:
     handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         with event.install_listener("numba:compile", Notice()):
-            from streamlabel.core.engine import Engine
+            from streamlabel.engine.streaming import Engine
 
             engine = Engine()
             engine.update("warm-up", 0, 1.0)

@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from streamlabel.history.writer import TableWriter
-    from streamlabel.service.reader import StateReader
+    from streamlabel.files.writer import TableWriter
+    from streamlabel.service.storage.reader import StateReader
 
     path, count = broker.load_service(args).state_file, 0
     with StateReader(path) as state, TableWriter(args.output, inputs=[path]) as out:

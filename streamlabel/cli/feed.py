@@ -103,9 +103,9 @@ async def _print_labels(feed: "Feed", config: Config) -> None:
     from msgspec.structs import astuple
 
     from streamlabel.cli.table import label_printer
-    from streamlabel.core.engine import Engine
+    from streamlabel.engine.streaming import Engine
     from streamlabel.records import label_id
-    from streamlabel.service.entries import LoggedLabel
+    from streamlabel.wire.entries import LoggedLabel
 
     engine, show = Engine(config), label_printer()
     async with aclosing(aiter(feed)) as bars:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from streamlabel.cli.options import add_flags
 from streamlabel.errors import ConfigError
-from streamlabel.history.options import ReadOptions
+from streamlabel.files.options import ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from streamlabel.history.bars import History
+    from streamlabel.files.bars import History
 
 _FILES_HELP = "CSV, Parquet, JSON Lines or xlsx, compressed or not; a folder; - for standard input"
 
@@ -47,7 +47,7 @@ def split_names(flags: list[str] | None) -> list[str]:
 
 
 def open_history(args: argparse.Namespace) -> "History":
-    from streamlabel.history.bars import History
+    from streamlabel.files.bars import History
 
     given = {name: getattr(args, name) for name in args.file_options}
     options = {name: value for name, value in given.items() if value is not None}

@@ -32,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = load_config(args)
 
-    from streamlabel.history.labelling import Labelling
-    from streamlabel.history.writer import TableWriter
+    from streamlabel.files.labelling import Labelling
+    from streamlabel.files.writer import TableWriter
 
     with _cleaning_up_when_terminated(), open_history(args) as history:
         labelling = Labelling(history, config, split_names(args.columns) or None)

@@ -11,7 +11,7 @@ from streamlabel.config import Config
 from streamlabel.errors import ConfigError, InputError
 
 if TYPE_CHECKING:
-    from streamlabel.report.study import Study
+    from streamlabel.report.labelled_prices import Study
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from streamlabel.report.page import chart_library, render
-    from streamlabel.service.reader import is_state_file
+    from streamlabel.service.storage.reader import is_state_file
 
     output = args.output.expanduser()
     # This also keeps a slip of the hand from overwriting the bars or a state file.
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _study_files(args: argparse.Namespace) -> "Study":
-    from streamlabel.report.study import only_symbols, study_bars
+    from streamlabel.report.labelled_prices import only_symbols, study_bars
 
     config = load_config(args)
     with open_history(args) as history:

@@ -31,7 +31,7 @@ async def _serve(settings: ServiceSettings, configs: list[Config]) -> None:
 
     from streamlabel.service.monitor import monitoring
     from streamlabel.service.runner import Service
-    from streamlabel.service.store import Store
+    from streamlabel.service.storage.store import Store
 
     logger = logging.getLogger("streamlabel")
     async with AsyncExitStack() as stack:

@@ -2,10 +2,10 @@ import argparse
 from typing import TYPE_CHECKING
 
 from streamlabel.cli import broker, options
-from streamlabel.service.errors import ServiceError
+from streamlabel.wire.errors import ServiceError
 
 if TYPE_CHECKING:
-    from streamlabel.service.protocol import Status
+    from streamlabel.wire.protocol import Status
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     """Exits with 0 only if every service is healthy."""
     from streamlabel.cli.table import printable
     from streamlabel.client.status import forget, statuses
-    from streamlabel.service.protocol import encode
+    from streamlabel.wire.protocol import encode
 
     settings = broker.load_broker(args)
     if args.forget:

@@ -30,7 +30,7 @@ def label_printer(out: TextIO | None = None, *, json: bool = False) -> Callable[
     stream = out or sys.stdout
     if stream.isatty() and not json:
         return Table(stream).add
-    from streamlabel.service.entries import to_json
+    from streamlabel.wire.entries import to_json
 
     def print_line(label: Any) -> None:
         stream.buffer.write(to_json(label) + b"\n")

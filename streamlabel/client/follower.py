@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Iterable
 
-from streamlabel.service.entries import Entry
-from streamlabel.service.errors import OffsetError
-from streamlabel.service.protocol import Extent, Origin, Span, check_offset
+from streamlabel.wire.entries import Entry
+from streamlabel.wire.errors import OffsetError
+from streamlabel.wire.protocol import Extent, Origin, Span, check_offset
 
 #: How many entries are kept while earlier ones are missing. The rest are fetched in their turn.
 MAX_EARLY = 50_000

@@ -17,10 +17,12 @@ import msgspec
 from msgspec.structs import replace
 
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.service import entries, mqtt, presence, topics
-from streamlabel.service.errors import BrokerError, DeniedError, ServiceError
 from streamlabel.service.inputs import Bar, Close, Signal, Trade
-from streamlabel.service.protocol import (
+from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
+from streamlabel.times import to_nanoseconds
+from streamlabel.wire import entries, mqtt, presence, topics
+from streamlabel.wire.errors import BrokerError, DeniedError, ServiceError
+from streamlabel.wire.protocol import (
     CONFIRM,
     MAX_ASKED,
     Locate,
@@ -31,10 +33,8 @@ from streamlabel.service.protocol import (
     encode,
     read_reply,
 )
-from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
-from streamlabel.service.stamps import stamp_text
-from streamlabel.service.transport import Backoff, Link, Message
-from streamlabel.times import to_nanoseconds
+from streamlabel.wire.stamps import stamp_text
+from streamlabel.wire.transport import Backoff, Link, Message
 
 logger = logging.getLogger("streamlabel")
 

@@ -12,12 +12,12 @@ import pandas as pd
 
 from streamlabel.client.publisher import WINDOW, Publisher, pack
 from streamlabel.errors import ConfigError
-from streamlabel.service import mqtt, presence, topics
-from streamlabel.service.errors import DeniedError, ServiceError
 from streamlabel.service.inputs import Bar
-from streamlabel.service.protocol import Progress
 from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.times import SECOND
+from streamlabel.wire import mqtt, presence, topics
+from streamlabel.wire.errors import DeniedError, ServiceError
+from streamlabel.wire.protocol import Progress
 
 _ROWS_AT_ONCE = 10_000
 

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from streamlabel.service import mqtt, presence, topics
-from streamlabel.service.errors import DeniedError, ServiceError
-from streamlabel.service.protocol import Status
 from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
+from streamlabel.wire import mqtt, presence, topics
+from streamlabel.wire.errors import DeniedError, ServiceError
+from streamlabel.wire.protocol import Status
 
 
 async def statuses(broker: str | BrokerSettings = DEFAULT_BROKER) -> list[Status]:

@@ -8,12 +8,12 @@ from typing import Literal, overload
 
 from streamlabel.client.follower import Follower
 from streamlabel.errors import ConfigError
-from streamlabel.service import mqtt, presence, topics
-from streamlabel.service.entries import Address, Entry, LoggedLabel, read_labels, read_mixed
-from streamlabel.service.errors import BrokerError, DeniedError, OffsetError
-from streamlabel.service.protocol import MAX_ASKED, Extent, Fetch, Span, Status, encode, read_reply
 from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
-from streamlabel.service.transport import Backoff, Link, Message
+from streamlabel.wire import mqtt, presence, topics
+from streamlabel.wire.entries import Address, Entry, LoggedLabel, read_labels, read_mixed
+from streamlabel.wire.errors import BrokerError, DeniedError, OffsetError
+from streamlabel.wire.protocol import MAX_ASKED, Extent, Fetch, Span, Status, encode, read_reply
+from streamlabel.wire.transport import Backoff, Link, Message
 
 logger = logging.getLogger("streamlabel")
 

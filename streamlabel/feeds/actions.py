@@ -4,9 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from streamlabel.feeds.adjustments import LATENESS, in_order_of_effect
+from streamlabel.feeds.candle_finisher import Track
 from streamlabel.feeds.records import Counts
 from streamlabel.feeds.source import Action, Source
-from streamlabel.feeds.track import Track
 from streamlabel.times import DAY, SECOND, format_stamp
 
 log = logging.getLogger("streamlabel.feeds")

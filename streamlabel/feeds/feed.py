@@ -13,6 +13,7 @@ from streamlabel.errors import ConfigError
 from streamlabel.feeds import table, warm
 from streamlabel.feeds.actions import Calendar
 from streamlabel.feeds.adjustments import Adjustments
+from streamlabel.feeds.candle_finisher import Track
 from streamlabel.feeds.clock import Clock, Pause, insist
 from streamlabel.feeds.listener import Listener
 from streamlabel.feeds.planner import Planner, Request
@@ -20,7 +21,6 @@ from streamlabel.feeds.records import Bar, Counts
 from streamlabel.feeds.resume import Resumable
 from streamlabel.feeds.slices import Slice
 from streamlabel.feeds.source import HOUR, Candle, Source, VendorDownError, length_of
-from streamlabel.feeds.track import Track
 from streamlabel.times import DAY, SECOND, to_nanoseconds
 
 if TYPE_CHECKING:

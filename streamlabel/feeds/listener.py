@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import aclosing
 
+from streamlabel.feeds.candle_finisher import Track
 from streamlabel.feeds.clock import MAX_BACKOFF, Clock, backoff
 from streamlabel.feeds.records import Counts
 from streamlabel.feeds.source import Source, VendorDownError
-from streamlabel.feeds.track import Track
 from streamlabel.times import SECOND
 
 #: A stream that misses this many of a symbol's traded bars in a row is mute.

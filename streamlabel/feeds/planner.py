@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from streamlabel.feeds.candle_finisher import Track
 from streamlabel.feeds.clock import Pause, backoff
 from streamlabel.feeds.source import Source, VendorDownError
-from streamlabel.feeds.track import Track
 from streamlabel.times import SECOND
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from streamlabel.feeds.track import PATIENCE, Track
+from streamlabel.feeds.candle_finisher import PATIENCE, Track
 from streamlabel.times import SECOND
 
 #: How long a slice waits for a symbol in trouble, so that a passing fault keeps the order of time.

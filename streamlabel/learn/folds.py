@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from streamlabel.core.workspace import Column
+from streamlabel.engine.columns import Column
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.learn.spans import read_spans
 from streamlabel.times import MAX_STAMP, duration_nanoseconds, parse_duration

@@ -14,8 +14,8 @@ from streamlabel.learn.sequencer import Sequencer
 from streamlabel.learn.task import AT_ENTRY, Task
 from streamlabel.learn.trainer import Ticket, Trainer
 from streamlabel.records import Features, Label, Window
-from streamlabel.service.entries import Entry
 from streamlabel.times import format_stamp
+from streamlabel.wire.entries import Entry
 
 #: Records read ahead of the model. The rest of a backlog stays in the service's log.
 _READ_AHEAD = 1024

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from streamlabel.core.layout import MISSING
-from streamlabel.core.workspace import Column
+from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
-from streamlabel.frames.clock import read_times
+from streamlabel.kernel.layout import MISSING
+from streamlabel.tables.clock import read_times
 
 
 def require_columns(labels: pd.DataFrame, names: Iterable[str]) -> None:

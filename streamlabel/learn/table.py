@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from streamlabel.core.workspace import Column
+from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
 from streamlabel.learn.intervals import Intervals
 from streamlabel.learn.models import Classes

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamlabel.core.workspace import Column
+from streamlabel.engine.columns import Column
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.records import EXTRA_COLUMNS, LABEL_COLUMNS, Features
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamlabel.core.workspace import Column
+from streamlabel.engine.columns import Column
 from streamlabel.records import OUTCOMES, Window
 from streamlabel.report.grid import class_codes
 from streamlabel.report.prices import Prices

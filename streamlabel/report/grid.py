@@ -6,10 +6,11 @@ from datetime import timedelta
 import numpy as np
 
 from streamlabel.config import MAX_HORIZON, MAX_HORIZON_BARS, Config
-from streamlabel.core import layout
-from streamlabel.core.chunk import Chunk, run
-from streamlabel.core.workspace import Column, encode_rules
-from streamlabel.frames.results import symbol_codes
+from streamlabel.engine.chunk import Chunk, run
+from streamlabel.engine.columns import Column
+from streamlabel.engine.workspace import encode_rules
+from streamlabel.kernel import layout
+from streamlabel.tables.results import symbol_codes
 
 _WIDTHS = (0.5, 0.75, 1, 1.5, 2)
 _HORIZONS = (0.25, 0.5, 1, 2, 4)

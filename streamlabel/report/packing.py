@@ -5,7 +5,7 @@ import gzip
 
 import numpy as np
 
-from streamlabel.core.workspace import Column
+from streamlabel.engine.columns import Column
 
 
 def pack_text(text: bytes) -> str:

@@ -13,8 +13,8 @@ import pandas as pd
 from streamlabel.config import Config, resolve
 from streamlabel.errors import InputError, MissingExtraError
 from streamlabel.report.content import page_content
+from streamlabel.report.labelled_prices import Study, study_bars
 from streamlabel.report.packing import pack_text
-from streamlabel.report.study import Study, study_bars
 
 _SCRIPTS = ("unpack", "text", "charts", "series", "price", "picker", "panels", "tables", "main")
 

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from streamlabel.config import Config, resolve
-from streamlabel.core.workspace import Column
+from streamlabel.engine.columns import Column
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.records import OUTCOMES
 from streamlabel.report import canvas
 from streamlabel.report.canvas import COLOURS
+from streamlabel.report.labelled_prices import NO_DEADLINE, Study, study_bars
 from streamlabel.report.prices import wall_times
-from streamlabel.report.study import NO_DEADLINE, Study, study_bars
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

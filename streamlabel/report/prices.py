@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from streamlabel.config import Config
-from streamlabel.core import admission
-from streamlabel.core.chunk import Chunk, screen
-from streamlabel.core.workspace import Column, encode_rules
+from streamlabel.engine.chunk import Chunk, screen
+from streamlabel.engine.columns import Column
+from streamlabel.engine.workspace import encode_rules
 from streamlabel.errors import InputError
-from streamlabel.frames import arrange
-from streamlabel.frames.clock import Clock
-from streamlabel.frames.shapes import Table
+from streamlabel.kernel.rules import admission
+from streamlabel.tables import arrange
+from streamlabel.tables.clock import Clock
+from streamlabel.tables.shapes import Table
 from streamlabel.times import DAY, to_nanoseconds
 
 

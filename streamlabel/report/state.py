@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from streamlabel.config import Config
-from streamlabel.core.workspace import Column
+from streamlabel.engine.columns import Column
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.frames.clock import Clock, read_times
 from streamlabel.records import OUTCOMES, Window
+from streamlabel.report.labelled_prices import COLUMNS, NO_DEADLINE, Study, deadlines, only_symbols
 from streamlabel.report.prices import Prices
-from streamlabel.report.study import COLUMNS, NO_DEADLINE, Study, deadlines, only_symbols
-from streamlabel.service.reader import StateReader
+from streamlabel.service.storage.reader import StateReader
+from streamlabel.tables.clock import Clock, read_times
 
 
 def study_state(path: Path, name: str | None, only: list[str]) -> Study:

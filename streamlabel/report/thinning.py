@@ -7,7 +7,7 @@ rest are spread evenly. Between them a candle merges several bars, and keeps the
 
 import numpy as np
 
-from streamlabel.core.workspace import Column
+from streamlabel.engine.columns import Column
 from streamlabel.report.prices import Prices
 
 #: Single bars on a page, over all symbols. Up to this many, nothing is thinned.

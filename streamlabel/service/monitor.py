@@ -15,7 +15,7 @@ from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
 from streamlabel.errors import ConfigError
-from streamlabel.service.protocol import Status
+from streamlabel.wire.protocol import Status
 
 _PATIENCE = 5.0
 

@@ -7,7 +7,7 @@ refused as stale, and the newer labelled across the hole.
 
 from collections.abc import Callable
 
-from streamlabel.service.transport import Message
+from streamlabel.wire.transport import Message
 
 _MAX_BYTES = 2**26
 

@@ -9,16 +9,16 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from msgspec.structs import replace
 
 from streamlabel.config import Config
-from streamlabel.service import mqtt, presence, topics
-from streamlabel.service.complaints import Complaints
-from streamlabel.service.errors import BrokerError, DeniedError, ServiceError, StorageError
-from streamlabel.service.ledger import Ledger
-from streamlabel.service.protocol import HEARTBEAT, Extent, Status, encode
+from streamlabel.service.commit_loop import Clock, Shift
+from streamlabel.service.refusals import Complaints
 from streamlabel.service.settings import ServiceSettings
-from streamlabel.service.shift import Clock, Shift
-from streamlabel.service.store import Store
-from streamlabel.service.transport import Backoff, Link, Session
+from streamlabel.service.storage.journal import Ledger
+from streamlabel.service.storage.store import Store
 from streamlabel.times import SECOND, format_stamp
+from streamlabel.wire import mqtt, presence, topics
+from streamlabel.wire.errors import BrokerError, DeniedError, ServiceError, StorageError
+from streamlabel.wire.protocol import HEARTBEAT, Extent, Status, encode
+from streamlabel.wire.transport import Backoff, Link, Session
 
 logger = logging.getLogger("streamlabel")
 

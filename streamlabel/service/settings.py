@@ -11,8 +11,8 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from streamlabel.config import Duration, Settings
 from streamlabel.errors import ConfigError
-from streamlabel.history.options import BarSpec
-from streamlabel.service import topics
+from streamlabel.files.options import BarSpec
+from streamlabel.wire import topics
 
 DEFAULT_BROKER = "mqtt://localhost:1883"
 DEFAULT_INSTANCE = "main"

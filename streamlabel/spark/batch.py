@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
-from streamlabel.core.checks import report_unwatched
+from streamlabel.engine.checks import report_unwatched
 from streamlabel.errors import BarError
 from streamlabel.spark.columns import Plan
 from streamlabel.spark.tables import Job, TableLabeler, time_counts

@@ -13,11 +13,11 @@ from pyspark.sql.pandas.types import from_arrow_type
 
 from streamlabel.config import Config
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.frames import results
-from streamlabel.frames.roles import find_columns, listed
-from streamlabel.frames.shapes import DEFAULT_SYMBOL
 from streamlabel.records import WEIGHT_COLUMNS
 from streamlabel.spark.tables import SIGNAL_TERMS, Job, row_schema
+from streamlabel.tables import results
+from streamlabel.tables.roles import find_columns, listed
+from streamlabel.tables.shapes import DEFAULT_SYMBOL
 from streamlabel.times import DAY
 
 _TICKS: dict[type, int] = {

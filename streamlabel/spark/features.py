@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamlabel.core.engine import Engine
-from streamlabel.core.workspace import Column
+from streamlabel.engine.columns import Column
+from streamlabel.engine.streaming import Engine
 from streamlabel.spark import parcels
 
 #: The one feature that the labeler itself holds: the number of the bar's row here.

@@ -9,14 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamlabel.config import Config
-from streamlabel.core import admission, checks
-from streamlabel.core.layout import MISSING
-from streamlabel.core.workspace import Column, output_dtype
+from streamlabel.engine import checks
+from streamlabel.engine.columns import Column
+from streamlabel.engine.workspace import output_dtype
 from streamlabel.errors import BarError, SignalError, StaleBarError
-from streamlabel.frames import Labeler
-from streamlabel.frames.arrange import counting_order
+from streamlabel.kernel.layout import MISSING
+from streamlabel.kernel.rules import admission
 from streamlabel.records import Window
 from streamlabel.spark.features import ROW, HeldFeatures
+from streamlabel.tables import Labeler
+from streamlabel.tables.arrange import counting_order
 from streamlabel.times import DAY, MAX_STAMP, format_stamp
 
 SIGNAL_TERMS = ("profit", "stop", "horizon")

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from streamlabel.core.engine import Engine
+from streamlabel.engine.streaming import Engine
 from streamlabel.feeds import FeedError, alpaca, feed
 from streamlabel.records import Position
 from streamlabel.times import SECOND

@@ -18,9 +18,9 @@ import streamlabel as sl
 from streamlabel.client.publisher import Publisher
 from streamlabel.client.replay import replay
 from streamlabel.learn import Learner, sequencer
-from streamlabel.service.errors import OffsetError
 from streamlabel.service.inputs import Signal
-from streamlabel.service.reader import StateReader
+from streamlabel.service.storage.reader import StateReader
+from streamlabel.wire.errors import OffsetError
 from tests.brokers import PATIENCE, Mosquitto
 from tests.learn.cases import FEATURES, Witness, market, share_stamps, two_intervals
 from tests.service.helpers import service, take

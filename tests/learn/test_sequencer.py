@@ -7,7 +7,7 @@ import pytest
 
 import streamlabel as sl
 from streamlabel.learn.sequencer import Sequencer
-from streamlabel.service.entries import LoggedMark
+from streamlabel.wire.entries import LoggedMark
 from tests.learn.cases import market
 
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from streamlabel.cli.table import label_printer
-from streamlabel.service.entries import LoggedLabel
 from streamlabel.times import to_nanoseconds
+from streamlabel.wire.entries import LoggedLabel
 
 
 class Screen(io.TextIOWrapper):

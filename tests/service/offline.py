@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pandas as pd
 
-from streamlabel.service import entries
-from streamlabel.service.ledger import Ledger
 from streamlabel.service.settings import ServiceSettings
-from streamlabel.service.store import Store
-from streamlabel.service.transport import Message
+from streamlabel.service.storage.journal import Ledger
+from streamlabel.service.storage.store import Store
+from streamlabel.wire import entries
+from streamlabel.wire.transport import Message
 from tests.service.helpers import FIXED
 
 NOW = pd.Timestamp("2025-01-01", tz="UTC").value

@@ -14,11 +14,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import streamlabel as sl
 from streamlabel.client.replay import replay
-from streamlabel.service import mqtt
-from streamlabel.service.errors import BrokerError, DeniedError
 from streamlabel.service.redelivery import Reorderer
 from streamlabel.service.settings import BrokerSettings, ServiceSettings, as_broker
-from streamlabel.service.transport import Message, Session
+from streamlabel.wire import mqtt
+from streamlabel.wire.errors import BrokerError, DeniedError
+from streamlabel.wire.transport import Message, Session
 from tests.brokers import TUNED, Mosquitto, eventually, free_port, program
 from tests.markets import random_bars
 from tests.service.helpers import (

@@ -14,10 +14,11 @@ import msgspec
 import pytest
 
 import streamlabel as sl
-from streamlabel.service import entries, ledger, presence, topics
 from streamlabel.service.runner import Service
 from streamlabel.service.settings import ServiceSettings
-from streamlabel.service.store import Store
+from streamlabel.service.storage import journal as ledger
+from streamlabel.service.storage.store import Store
+from streamlabel.wire import entries, presence, topics
 from tests.markets import as_frame, assert_identical, by_start, random_bars
 from tests.service.helpers import expected_labels, minute
 from tests.service.offline import NOW, message, records

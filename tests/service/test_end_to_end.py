@@ -10,9 +10,9 @@ import pytest
 import streamlabel as sl
 from streamlabel.client.publisher import Publisher
 from streamlabel.client.replay import replay, replay_unpaced
-from streamlabel.service.entries import LoggedLabel, LoggedMark, LoggedWindow
 from streamlabel.service.inputs import Bar, Signal
-from streamlabel.service.protocol import Reached
+from streamlabel.wire.entries import LoggedLabel, LoggedMark, LoggedWindow
+from streamlabel.wire.protocol import Reached
 from tests.brokers import eventually
 from tests.markets import as_frame, assert_identical, by_start, random_bars, random_config
 from tests.service.helpers import (

@@ -13,8 +13,8 @@ import pytest
 import streamlabel as sl
 from streamlabel.client.replay import replay
 from streamlabel.client.status import statuses
-from streamlabel.service.errors import DeniedError, ServiceError
-from streamlabel.service.reader import StateReader
+from streamlabel.service.storage.reader import StateReader
+from streamlabel.wire.errors import DeniedError, ServiceError
 from tests.brokers import PATIENCE, TUNED, Mosquitto, Nats, eventually, free_port
 from tests.markets import as_frame, assert_identical, by_start, random_bars
 from tests.service.helpers import (
@@ -203,7 +203,7 @@ async def test_denied_labels_are_kept_and_published_once_allowed(tmp_path):
 
 
 async def test_a_replay_waits_for_the_labels_to_be_published(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamlabel.service.outbox.MAX_UNDER_WAY", 50)
+    monkeypatch.setattr("streamlabel.service.storage.outbox.MAX_UNDER_WAY", 50)
     bars = random_bars(24, 40, [f"S{n}" for n in range(200)])
     with Mosquitto(tmp_path, "max_inflight_messages 1") as broker:
         async with service(broker.url, tmp_path) as running:

@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import streamlabel as sl
-from streamlabel.service import entries, topics
-from streamlabel.service.stamps import read_time, stamp_text
 from streamlabel.times import MAX_STAMP, format_stamp
+from streamlabel.wire import entries, topics
+from streamlabel.wire.stamps import read_time, stamp_text
 from tests.service.helpers import FIXED, bar, minute
 
 SIGNALS = FIXED.replace(events="signal")

@@ -6,9 +6,9 @@ from contextlib import closing
 import pytest
 
 import streamlabel as sl
-from streamlabel.service import store
-from streamlabel.service.errors import OffsetError
-from streamlabel.service.reader import StateReader, is_state_file
+from streamlabel.service.storage import store
+from streamlabel.service.storage.reader import StateReader, is_state_file
+from streamlabel.wire.errors import OffsetError
 from tests.markets import random_bars
 from tests.service.helpers import FIXED, assert_right, bar, expected_labels
 from tests.service.offline import Offline, records

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 import streamlabel as sl
-from streamlabel.service import topics
-from streamlabel.service.reader import StateReader
+from streamlabel.service.storage.reader import StateReader
+from streamlabel.wire import topics
 from tests.service.helpers import bar, minute
 from tests.service.offline import Offline, read_log
 

@@ -12,9 +12,9 @@ import pytest
 import streamlabel as sl
 from streamlabel.client.follower import Follower
 from streamlabel.client.replay import replay
-from streamlabel.service.entries import LoggedMark
-from streamlabel.service.errors import OffsetError
-from streamlabel.service.protocol import Extent, Origin, Span
+from streamlabel.wire.entries import LoggedMark
+from streamlabel.wire.errors import OffsetError
+from streamlabel.wire.protocol import Extent, Origin, Span
 from tests.brokers import Mosquitto, eventually
 from tests.markets import random_bars
 from tests.service.helpers import (

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 import pytest
 
 import streamlabel as sl
-from streamlabel.frames.results import choose_columns
 from streamlabel.spark import batch, label, state
 from streamlabel.spark.stream import group_of
 from streamlabel.spark.tables import Job, TableLabeler
+from streamlabel.tables.results import choose_columns
 from tests.markets import random_config
 from tests.spark.markets import assert_same, market, shuffled, to_arrow
 

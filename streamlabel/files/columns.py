@@ -1,0 +1,75 @@
+"""One column of a batch as values, or an error that names the first cell at fault."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamlabel.files import cells
+from streamlabel.files.formats.grid import Batch
+from streamlabel.files.header import Layout
+from streamlabel.files.numbers import as_trimmed_text, parse_numbers
+from streamlabel.files.sources import LineError
+from streamlabel.files.vendors import SIDES
+
+
+class Columns(NamedTuple):
+    layout: Layout
+    decimal: str
+    #: The format gives its columns types of their own.
+    typed: bool
+
+    def signal(self, batch: Batch, key: str, place: int) -> pa.ChunkedArray:
+        column = batch.columns[place]
+        if key == "horizon":
+            if pa.types.is_duration(column.type):
+                length = column.cast(pa.duration("us")).cast(pa.int64()).cast(pa.string())
+                return pc.binary_join_element_wise(length, "us", "")
+            return as_trimmed_text(column)
+        text = pc.ascii_lower(as_trimmed_text(column))
+        if key == "seq":
+            text = pc.replace_substring_regex(text, r"[.,]0*$", "")
+            bad = pc.invert(pc.match_substring_regex(text, r"^-?\d{1,18}$"))
+            self.refuse_any(batch, place, bad, "is not a whole number")
+            return text.cast(pa.int64())
+        words = pa.array(list(SIDES.values())).take(pc.index_in(text, pa.array(list(SIDES))))
+        return self.checked(batch, place, *parse_numbers(pc.coalesce(words, text), self.decimal))
+
+    def feature(self, batch: Batch, place: int) -> pa.ChunkedArray:
+        column = batch.columns[place]
+        if self.typed and not pa.types.is_dictionary(column.type):
+            return column
+        sample = self.layout.values(place)
+        if sample and {cell.lower() for cell in sample} <= {"true", "false"}:
+            text = pc.ascii_lower(as_trimmed_text(column))
+            bad = pc.invert(pc.match_substring_regex(text, "^(true|false|0|1)$"))
+            self.refuse_any(batch, place, bad, "is neither true nor false")
+            return text.cast(pa.bool_())
+        if all(cells.is_number(cell) or "inf" in cell.lower()[:4] for cell in sample):
+            values, bad = parse_numbers(column, self.decimal)
+            if bad is not None and pc.any(bad).as_py():
+                self.checked(batch, place, values, bad)
+            return values
+        return as_trimmed_text(column)
+
+    def checked(
+        self, batch: Batch, place: int, values: pa.ChunkedArray, bad: pa.ChunkedArray | None
+    ) -> pa.ChunkedArray:
+        if bad is not None:
+            cause = f"is not a number with {self.decimal!r} as its decimal mark"
+            self.refuse_any(batch, place, bad, cause)
+        if math.isfinite(pc.sum(values, min_count=0).as_py()):
+            return values
+        self.refuse_any(batch, place, pc.is_inf(values), "is infinite")
+        return pc.if_else(pc.is_nan(values), None, values)
+
+    def refuse_any(self, batch: Batch, place: int, bad: pa.ChunkedArray, cause: str) -> None:
+        if (row := pc.index(bad, True).as_py()) >= 0:
+            raise self.fault(batch, place, row, cause)
+
+    def fault(self, batch: Batch, place: int, row: int | np.integer, cause: str) -> LineError:
+        cell = str(batch.columns[place][int(row)].as_py())
+        name = self.layout.names[place] or place + 1
+        return LineError(int(batch.lines[row]), f"{cell!r:.50} in column {name!r:.50} {cause}")

@@ -1,0 +1,149 @@
+"""CSV and its relatives."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from streamlabel.files import cells
+from streamlabel.files.formats.grid import (
+    HEAD_ROWS,
+    Batch,
+    Grid,
+    Request,
+    batch_rows,
+)
+from streamlabel.files.formats.text import (
+    BLOCK_BYTES,
+    HEAD_BYTES,
+    MAX_LINE_BYTES,
+    Text,
+)
+from streamlabel.files.sources import LineError
+from streamlabel.files.threads import map_ahead
+
+_DELIMITERS = "\t;|, "
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+
+
+class Delimited(Grid):
+    def __init__(self, text: Text) -> None:
+        self._text = text
+        lines: list[bytearray] = []
+        for block, _ in text.blocks(HEAD_BYTES):
+            lines += block.splitlines()
+            if len(lines) >= HEAD_ROWS or sum(map(len, lines)) > 4 * MAX_LINE_BYTES:
+                break
+        head = [line.decode(errors="replace") for line in lines[:HEAD_ROWS]]
+        # Titles and decimal commas mislead a sniffer: the right delimiter is one that shows bars.
+        self._delimiter = max(_DELIMITERS, key=lambda mark: self._merit(head[-12:], mark))
+        self.head = [self._split(line, self._delimiter) for line in head]
+
+    @classmethod
+    def _merit(cls, lines: list[str], delimiter: str) -> tuple[int, int]:
+        rows = [cls._split(line[:2000], delimiter) for line in lines if delimiter in line]
+        return sum(map(cells.is_data, rows)), len(rows)
+
+    @staticmethod
+    def _split(line: str, delimiter: str) -> list[str]:
+        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        return [cell.strip() for cell in row]
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        line = request.skip + 1
+        parsed = map_ahead(
+            lambda item: (*item, self._parse(item[0], request)), self._blocks(request)
+        )
+        for block, done, table in parsed:
+            if table is None:
+                yield from batch_rows(self._uneven_rows(block, line, request), request, done)
+                line += len(block.splitlines())
+            else:
+                columns = dict(zip(request.types, table.columns, strict=True))
+                yield Batch(columns, np.arange(line, line + len(table)), done)
+                line += len(table)
+
+    def _blocks(self, request: Request) -> Iterator[tuple[bytearray, float]]:
+        """The text below the header, never cut within a quoted cell."""
+        # Each column of each block costs a little, so wide tables need larger blocks.
+        size = BLOCK_BYTES * min(1 + len(request.types) // 200, 8)
+        rest, skip = None, request.skip
+        for block, done in self._text.blocks(size):
+            if above := [end.end() for end in itertools.islice(_LINE_END.finditer(block), skip)]:
+                del block[: above[-1]]
+                skip -= len(above)
+            block, rest = rest + block if rest else block, None
+            if b'"' in block and block.count(b'"') % 2 and len(block) <= 2 * size:
+                rest = block
+            elif block:
+                yield block, done
+        if rest:
+            yield rest, 1.0
+
+    def _parse(self, block: bytearray, request: Request) -> pa.Table | None:
+        """As the likely types or else as text. None unless each line is one row of full width."""
+        quoted = b'"' in block
+        for types in (request.types, dict.fromkeys(request.types, pa.string())):
+            try:
+                table = self._read_even_rows(block, request._replace(types=types), quoted)
+            except pa.ArrowInvalid:
+                continue
+            # A stray quote may have swallowed lines.
+            whole = not quoted or len(table) == block.count(b"\n") + (not block.endswith(b"\n"))
+            return table if whole else None
+        return None
+
+    def _read_even_rows(self, block: bytearray, request: Request, quoted: bool) -> pa.Table:
+        types = {str(place): kind for place, kind in request.types.items()}
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(request.width))),
+                use_threads=False,
+                block_size=len(block) + 1,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._delimiter,
+                quote_char='"' if quoted else False,
+                ignore_empty_lines=False,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=cells.NULL_SPELLINGS,
+                decimal_point=request.decimal,
+            ),
+        )
+
+    def _uneven_rows(
+        self, block: bytearray, first: int, request: Request
+    ) -> Iterator[tuple[int, list[str]]]:
+        try:
+            text = io.StringIO(block.decode(), newline="")
+        except UnicodeDecodeError as error:
+            line = first + len(_LINE_END.findall(block, 0, error.start))
+            raise LineError(line, "this is not UTF-8; name the file's --encoding") from None
+        reader = csv.reader(text, delimiter=self._delimiter, skipinitialspace=True)
+        line, needed = first, max(request.types) + 1
+        try:
+            for row in reader:
+                if first + reader.line_num > line + 1 and self._swallows_bars(row):
+                    raise LineError(line, "a quote is opened and not closed")
+                uneven = len(row) < needed or "".join(row[request.width :]).strip()
+                if uneven and cells.is_data([cell.strip() for cell in row]):
+                    raise LineError(line, f"it has {len(row)} cells instead of {request.width}")
+                yield line, row
+                line = first + reader.line_num
+        except csv.Error as error:
+            raise LineError(
+                line, f"a quote is not closed, or a cell is too long ({error})"
+            ) from None
+
+    def _swallows_bars(self, row: list[str]) -> bool:
+        inner = (line for cell in row for line in cell.splitlines()[1:])
+        return any(cells.is_data(self._split(line, self._delimiter)) for line in inner)

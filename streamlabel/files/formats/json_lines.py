@@ -1,0 +1,71 @@
+"""One JSON object on each line."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic_core import from_json
+
+from streamlabel.errors import InputError
+from streamlabel.files.formats.grid import HEAD_ROWS, MAX_COLUMNS, Batch, Grid, Request, as_text
+from streamlabel.files.formats.text import BLOCK_BYTES, Text
+from streamlabel.files.sources import LineError
+
+
+class JsonLines(Grid):
+    named = True
+
+    def __init__(self, text: Text) -> None:
+        self._text = text
+        # A key such as `split` may first appear on any line.
+        names: dict[str, Any] = {}
+        sample: list[dict[str, Any]] = []
+        for records, _, _ in self._records():
+            sample += records[: HEAD_ROWS - len(sample)]
+            for record in records:
+                names.update(record)
+            if len(names) > MAX_COLUMNS:
+                raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} keys")
+        self._names = list(names)
+        self.head = [self._names, *([as_text(row.get(name)) for name in names] for row in sample)]
+
+    def _records(self) -> Iterator[tuple[list[dict[str, Any]], list[int], float]]:
+        number = 0
+        for block, done in self._text.blocks(BLOCK_BYTES):
+            records, lines = [], []
+            for line in bytes(block).splitlines():
+                number += 1
+                if line.strip():
+                    record = _decode_object(line, number)
+                    # Databento keeps the stamp in a header, and our own bars their features.
+                    for key in ("hd", "features"):
+                        if isinstance(record.get(key), dict):
+                            record = record.pop(key) | record
+                    if record.get("closed") is False:  # not a bar yet
+                        record |= dict.fromkeys(record.keys() & {"close", "split", "dividend"})
+                    records.append(record)
+                    lines.append(number)
+            yield records, lines, done
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        for records, lines, done in self._records():
+            columns = {}
+            for place in request.types:
+                values = [record.get(self._names[place]) for record in records]
+                try:
+                    columns[place] = pa.chunked_array([pa.array(values, from_pandas=True)])
+                except (pa.ArrowException, OverflowError):
+                    columns[place] = pa.chunked_array([list(map(as_text, values))])
+            if records:
+                yield Batch(columns, np.array(lines), done)
+
+
+def _decode_object(line: bytes, number: int) -> dict[str, Any]:
+    try:
+        record = from_json(line, cache_strings="keys")
+    except ValueError as error:
+        raise LineError(number, f"this is not a JSON object ({error})") from None
+    if not isinstance(record, dict):
+        raise LineError(number, "this is not a JSON object")
+    return record

@@ -1,0 +1,205 @@
+"""Finds the table among a file's first rows: its header, if any, and where its data starts."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from streamlabel.errors import InputError
+from streamlabel.files import cells
+from streamlabel.files.formats.grid import MAX_COLUMNS, Batch, Grid, Request
+from streamlabel.files.options import ReadOptions
+from streamlabel.files.vendors import HEADERLESS, HEADERLESS_BARS, TRANSLATIONS, Habits
+from streamlabel.names import ALIASES, BAR_FIELDS, LETTERS, plain
+
+Row = list[str]
+#: Column positions by field.
+Fields = dict[str, int]
+
+_KNOWN = {alias for aliases in ALIASES.values() for alias in aliases}
+_CLOSES = {*ALIASES["close"], *ALIASES["adj_close"]}
+NARROW = 12
+
+
+@dataclass
+class Layout:
+    names: Row
+    #: Rows above the data.
+    skip: int
+    #: The first rows of data, each as wide as `names`.
+    sample: list[Row]
+    #: The names as `plain` spells them or, without a header, as the cells suggest.
+    meanings: Row = field(default_factory=list)
+    #: A second level of the header.
+    symbols: Row | None = None
+    time: int = 0
+    clock: int | None = None
+    #: The columns of each symbol that the header names or, under None, of the whole table.
+    groups: dict[str | None, Fields] = field(default_factory=dict)
+    features: Fields = field(default_factory=dict)
+    habits: Habits = field(default_factory=Habits)
+    #: A column, and what it holds in the rows that count.
+    only: tuple[int, str] | None = None
+    _values: dict[int, Row] = field(default_factory=dict)
+
+    def values(self, place: int) -> Row:
+        """The column's sampled cells that are not null."""
+        if place not in self._values:
+            column = (row[place] for row in self.sample)
+            self._values[place] = list(itertools.filterfalse(cells.is_null, column))
+        return self._values[place]
+
+    def scan(self, grid: Grid, places: list[int]) -> Iterator[Batch]:
+        """Some columns from top to bottom, for what the sample leaves open."""
+        return grid.batches(Request(self.skip, len(self.names), dict.fromkeys(places, pa.string())))
+
+    def refusal(self, cause: str) -> InputError:
+        shown = ", ".join(repr(name[:40]) for name in self.names[:30])
+        return InputError(
+            f"{cause}. Its columns are {shown}{', ...' if len(self.names) > 30 else ''}. "
+            "Say which is which, by name or number: --map time=COLUMN,close=COLUMN "
+            "(columns={...} in Python)"
+        )
+
+
+def find_table(grid: Grid, options: ReadOptions) -> Layout | None:
+    """None if the file has no rows of data."""
+    rows = grid.head
+    if max(map(len, rows), default=0) > MAX_COLUMNS:
+        raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
+    header = 0 if grid.named else _find_header(rows, options)
+    symbols = None if header is None or grid.named else _symbol_row(rows, header)
+    below = 0 if header is None else max(header, symbols or 0) + 1
+    starts = (
+        number
+        for number in range(below, len(rows))
+        if grid.named or _starts_data(rows[number], headed=header is not None)
+    )
+    if (skip := next(starts, None)) is None:
+        if header is None and any(map(any, rows)):
+            first = " ".join(next(filter(any, rows)))[:60]
+            raise InputError(f"it holds no table of times and prices; it begins {first!r}")
+        return None
+    names = [str(n + 1) for n in range(len(rows[skip]))] if header is None else rows[header]
+    padded = [(row + [""] * len(names))[: len(names)] for row in rows[skip:] if any(row)]
+    layout = Layout(names, skip, padded if grid.named else list(filter(cells.is_data, padded)))
+    layout.sample = layout.sample or padded
+    layout.meanings = _guess_names(layout, options) if header is None else _read_names(layout)
+    layout.symbols = None if symbols is None else rows[symbols]
+    return layout
+
+
+def _starts_data(row: Row, headed: bool) -> bool:
+    if headed:
+        return any(cells.is_number(cell) or cells.is_stamp(cell) for cell in row)
+    return cells.is_data(row)
+
+
+def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
+    known = _KNOWN | {plain(name) for name in options.columns.values() if not name.isdigit()}
+    data = (n for n, row in enumerate(rows) if cells.is_data(row) and plain(row[0]) not in known)
+    early = list(itertools.islice(data, 4)) or [len(rows)]
+    # A note such as "Exported,2024-05-01,rows,12" looks like data until the header follows it.
+    headed = (n for n in early if n and _CLOSES.intersection(_spell_out(rows[n - 1])))
+    first = next(headed, early[0])
+    width = len(rows[first]) if first < len(rows) else 0
+
+    def merit(number: int) -> tuple[bool, bool, int, int]:
+        row = rows[number]
+        fits = 2 * sum(map(bool, row)) >= sum(map(bool, rows[first])) if width else True
+        names = known.intersection(_spell_out(row))
+        # A row of tickers may hold more names of fields, such as LOW and DAY, but has no close.
+        return fits, bool(names & _CLOSES), len(names), number
+
+    titles = [
+        number
+        for number, row in enumerate(rows[:first])
+        if len(row) > 1 and any(row[1:]) and not any(map(cells.stamp_pattern, row))
+    ]
+    best = max(titles, key=merit, default=None)
+    return best if best is not None and (merit(best)[2] or len(rows[best]) == width) else None
+
+
+def _symbol_row(rows: list[Row], header: int) -> int | None:
+    """The row beside the header that names each column's symbol, as yfinance writes it."""
+    names = list(map(plain, rows[header]))
+    closes = [place for place, name in enumerate(names) if name in _CLOSES]
+    repeated = len(closes) > len({names[place] for place in closes})
+    for number in (header + 1, header - 1):
+        row = rows[number] if 0 <= number < len(rows) else []
+        if not closes or len(row) != len(names) or not all(row[place] for place in closes):
+            continue
+        # A row of units has something else under the volume than under the prices.
+        uniform = number > header and not row[0] and "volume" in names and len(set(row[1:])) == 1
+        if plain(row[0]) in ("ticker", "symbol", "symbols") or (
+            (repeated or uniform) and not cells.is_data(row)
+        ):
+            return number
+    return None
+
+
+def _read_names(layout: Layout) -> Row:
+    letters = [name.lower() for name in layout.names]
+    # O, H, L and C are tickers too.
+    if set("OHLC") <= set(layout.names) and not _are_ohlc(layout, *map(letters.index, "ohlc")):
+        return list(map(plain, layout.names))
+    return _spell_out(layout.names)
+
+
+def _spell_out(names: Row) -> Row:
+    words = list(map(plain, names))
+    if len(names) > NARROW:
+        return words
+    if {"o", "h", "l", "c"} <= {name.lower() for name in names}:
+        # Beside Alpaca's S, the T is the type of message.
+        keys = {**LETTERS, "T": "type"} if "S" in names else LETTERS
+        return [keys.get(name if "t" in names else name.lower(), plain(name)) for name in names]
+    for language in TRANSLATIONS:
+        if all(word in words for word in language[:4]):
+            english = dict(zip(language, BAR_FIELDS, strict=False))
+            return [english.get(word, word) for word in words]
+    return words
+
+
+def _guess_names(layout: Layout, options: ReadOptions) -> Row:
+    """Names for the columns of a file without a header."""
+    row = layout.sample[0]
+    start = next(place for place, cell in enumerate(row) if cells.is_stamp(cell) or cell.isdigit())
+    names = [*["symbol", *[""] * start][:start], "date"]
+    following = layout.values(start + 1) if start + 1 < len(row) else []
+    # 093000 is a time of day only if the four prices follow it.
+    compact = _are_ohlc(layout, *range(start + 2, start + 6))
+    clock = r"\d\d?:\d\d.*" + (r"|[0-2]\d[0-5]\d([0-5]\d)?" if compact else "")
+    if following and all(re.fullmatch(clock, cell) for cell in following):
+        names.append("time")
+    if options.columns.keys() & {"close", "price"}:
+        return (names + [""] * len(row))[: len(row)]
+    kinds = "".join(
+        "b" if cell.lower() in ("true", "false") else "n" for cell in row[len(names) :] if cell
+    )
+    if re.fullmatch(r"\d{8} \d{6} \d{7}", row[start]):
+        kinds = f"f{kinds}"
+    rest = HEADERLESS.get(kinds, HEADERLESS_BARS).split()
+    if "open" in rest and not _are_ohlc(layout, *range(len(names), len(names) + 4)):
+        raise layout.refusal("it has no header, and its numbers are not open, high, low and close")
+    return ((rest if "time" in rest else names + rest) + [""] * len(row))[: len(row)]
+
+
+def rough_rows(layout: Layout, places: tuple[int, ...]) -> list[list[float]]:
+    """Sampled numbers, good enough to compare with each other."""
+    rows = []
+    for row in layout.sample:
+        try:
+            texts = (re.sub(r"[^-+\d.,eE]|[eE](?![-+]?\d)", "", row[place]) for place in places)
+            rows.append([float(re.sub(r"[.,](?=.*[.,])", "", t).replace(",", ".")) for t in texts])
+        except (ValueError, IndexError):
+            continue
+    return rows
+
+
+def _are_ohlc(layout: Layout, *places: int) -> bool:
+    rows = rough_rows(layout, places)
+    fitting = sum(low <= min(o, c) and max(o, c) <= high for o, high, low, c in rows)
+    return fitting >= 0.8 * len(rows) > 0

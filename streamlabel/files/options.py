@@ -1,0 +1,141 @@
+"""What a user can say about a file. Light enough to import for `--help`."""
+
+import codecs
+import math
+import re
+from datetime import timedelta, timezone, tzinfo
+from typing import Any, Literal, NamedTuple, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, field_validator
+
+from streamlabel.config import Settings
+from streamlabel.errors import ConfigError
+from streamlabel.files.vendors import ZONE_HOURS
+from streamlabel.names import ALIASES, BAR_FIELDS, plain
+from streamlabel.times import duration_nanoseconds, parse_duration
+
+BAR_KINDS = ("time", "tick", "volume", "dollar")
+_OWN_COLUMNS = (*BAR_FIELDS, "symbol", "time", "seq", "split", "dividend", "side")
+_OFFSET = re.compile(r"(?:GMT|UTC)?([+-])(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
+
+
+class BarSpec(NamedTuple):
+    """When a bar of trades is finished."""
+
+    kind: str
+    #: Nanoseconds, trades, units or money, by `kind`.
+    size: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        kind, _, amount = str(text).partition(":")
+        try:
+            size = duration_nanoseconds(parse_duration(amount)) if kind == "time" else float(amount)
+        except ValueError:
+            size = 0
+        if kind not in BAR_KINDS or not 0 < size < math.inf or (kind == "tick" and size % 1):
+            raise ConfigError(
+                f"{text!r:.40} is no kind of bar: write time:1min, tick:500, volume:1000 or "
+                "dollar:1e6, with a size above 0"
+            )
+        return cls(kind, size)
+
+
+def parse_zone(name: str) -> tzinfo:
+    """A zone from its IANA name, a common abbreviation or an offset. Raises ValueError."""
+    if name.upper() in ZONE_HOURS:
+        return timezone(timedelta(hours=ZONE_HOURS[name.upper()]))
+    try:
+        if offset := _OFFSET.fullmatch(name):
+            shift = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+            return timezone(-shift if offset[1] == "-" else shift)
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r:.40} is not a zone such as America/New_York or +02:00") from None
+
+
+class ReadOptions(Settings):
+    """The options of `read_bars`. The same names serve as flags, but `columns` is `--map`."""
+
+    symbol: str | None = Field(
+        default=None, min_length=1, description="the symbol of a file that has no symbol column"
+    )
+    columns: dict[str, str] = Field(
+        default={}, description="the column, by name or number, that holds a field: close=Ultimo"
+    )
+    timezone: str | None = Field(
+        default=None, description="the zone of stamps that have none, such as America/New_York"
+    )
+    dayfirst: bool | None = Field(
+        default=None, description="whether 01/02/2024 is in February, where the file does not show"
+    )
+    date_format: str | None = Field(
+        default=None, description="a strptime format for unusual dates, such as %y%m%d"
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="the decimal mark, where the file does not show"
+    )
+    encoding: str | None = Field(
+        default=None, description="for text that is neither Unicode nor Windows-1252"
+    )
+    sheet: str | None = Field(default=None, description="the sheet of a workbook that has several")
+    adjust: bool = Field(default=True, description="use adjusted prices if there are any (default)")
+    bars: str | None = Field(
+        default=None,
+        description="build bars from trades: time:1min, tick:500, volume:1000 or dollar:1e6",
+    )
+    features: tuple[str, ...] = Field(
+        default=(), description="other columns to carry along, separated by commas"
+    )
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _check_fields(cls, given: Any) -> dict[str, str]:
+        if not isinstance(given, dict | None):
+            raise ValueError("must map fields to columns, such as {'close': 'Ultimo'}")
+        columns = {}
+        for key, value in (given or {}).items():
+            # Those used to `DataFrame.rename` write the pair the other way round.
+            field, column = (key, value) if key in ALIASES else (value, key)
+            if field not in ALIASES:
+                raise ValueError(f"{key!r} is not one of the fields {', '.join(ALIASES)}")
+            columns[field] = str(column)
+        return columns
+
+    @field_validator("features", mode="before")
+    @classmethod
+    def _list_features(cls, given: Any) -> Any:
+        return (given,) if isinstance(given, str) else () if given is None else given
+
+    @field_validator("features")
+    @classmethod
+    def _check_features(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if plain(name) in _OWN_COLUMNS and name not in BAR_FIELDS:
+                raise ValueError(f"of a bar's own columns, {name!r} is not one of {BAR_FIELDS}")
+        return tuple(dict.fromkeys(names))
+
+    @field_validator("timezone", mode="before")
+    @classmethod
+    def _check_zone(cls, zone: Any) -> str | None:
+        if zone is None:
+            return None
+        parse_zone(str(zone))
+        return str(zone)
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"{name!r} is not a text encoding") from None
+        return name and codecs.lookup(name).name
+
+    @field_validator("bars")
+    @classmethod
+    def _check_bars(cls, spec: str | None) -> str | None:
+        if spec is not None:
+            BarSpec.parse(spec)
+        return spec

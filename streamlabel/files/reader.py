@@ -1,0 +1,267 @@
+"""One file's rows as bars or trades, in batches."""
+
+import csv
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamlabel.errors import InputError
+from streamlabel.files import cells, prices
+from streamlabel.files.columns import Columns
+from streamlabel.files.formats import open_grid
+from streamlabel.files.formats.grid import Batch, Grid, Request
+from streamlabel.files.header import Layout
+from streamlabel.files.layout import find_layout
+from streamlabel.files.numbers import as_trimmed_text, find_decimal_mark, parse_numbers
+from streamlabel.files.options import ReadOptions
+from streamlabel.files.ordering import ORIGIN, Symbols, concatenate
+from streamlabel.files.sources import DAMAGE, LineError, Source
+from streamlabel.files.stamps import StampFormat
+from streamlabel.files.zones import NO_STAMP, WallClock, zone_in_name
+from streamlabel.names import BAR_FIELDS, plain
+
+_SUMMARY_ROW = re.compile(r"(?i)(grand )?(totals?|sum|average|mean|highest|lowest)\b")
+_FEW_VALUES = pa.dictionary(pa.int32(), pa.string())
+
+
+@dataclass
+class Tally:
+    """What there is to tell the user besides the bars."""
+
+    skipped: Counter[str] = field(default_factory=Counter)
+    notes: dict[str, None] = field(default_factory=dict)
+    #: The share of the current file that has been read.
+    done: float = 0.0
+
+
+def _stacked(columns: list[pa.ChunkedArray]) -> Any:
+    if len(columns) == 1:
+        return columns[0]
+    return pa.concat_arrays([chunk for column in columns for chunk in column.chunks])
+
+
+def read_file(
+    source: Source, options: ReadOptions, symbols: Symbols, tally: Tally
+) -> Iterator[pa.Table]:
+    """Tables whose `symbol` is a code in `symbols`, `time` UTC nanoseconds and `ORIGIN` a line."""
+    try:
+        grid = open_grid(source, options)
+        source.unit = grid.unit
+        if layout := find_layout(grid, options):
+            yield from _Reader(source, grid, layout, options, symbols, tally).tables()
+        else:
+            tally.skipped["empty files"] += 1
+    except LineError as error:
+        raise InputError(f"{source.place(error.line)}: {error}") from None
+    except InputError as error:
+        raise InputError(f"{source.name}: {error}") from None
+    except UnicodeError as error:
+        raise InputError(f"{source.name}: name its --encoding ({error})") from None
+    except (*DAMAGE, csv.Error, NotImplementedError) as error:
+        raise InputError(f"{source.name}: it cannot be read ({error})") from None
+
+
+class _Reader:
+    def __init__(
+        self,
+        source: Source,
+        grid: Grid,
+        layout: Layout,
+        options: ReadOptions,
+        symbols: Symbols,
+        tally: Tally,
+    ) -> None:
+        self._grid, self._layout, self._options = grid, layout, options
+        self._symbols, self._tally = symbols, tally
+        self._groups = {
+            name: prices.choose_fields(layout, fields, options)
+            for name, fields in layout.groups.items()
+        }
+        self._own_symbol = options.symbol or source.symbol
+        if options.symbol and len(self._groups) == 1:
+            self._groups = {None: next(iter(self._groups.values()))}
+        if options.symbol and any(n or "symbol" in f for n, f in self._groups.items()):
+            tally.notes["symbols are the file's own"] = None
+        alike = defaultdict(list)
+        for name, fields in self._groups.items():
+            alike[frozenset(fields)].append((name, fields))
+        #: The symbols' columns, gathered by which fields they have.
+        self._alike = list(alike.values())
+        self._numeric = sorted(
+            {
+                place
+                for fields in self._groups.values()
+                for name, place in fields.items()
+                if name in prices.NUMBERS
+            }
+        )
+        self._decimal = options.decimal or find_decimal_mark(self._number_texts())
+        self._columns = Columns(layout, self._decimal, grid.typed)
+        self._format = StampFormat(layout, options, grid)
+        self._wall_clock = WallClock()
+        #: Whether the newest row comes first. The first batch decides.
+        self._backward: bool | None = None
+
+    def _number_texts(self) -> Iterator[list[str]]:
+        places = self._numeric[:100]
+        # Beside prices such as 1.002, only a change of 0,5% may show the mark.
+        shares = [cell for row in self._layout.sample[:20] for cell in row if cell.endswith("%")]
+        yield shares + [cell for place in places for cell in self._layout.values(place)]
+        for batch in self._layout.scan(self._grid, places):
+            for start in range(0, len(batch.lines), 10_000):
+                parts = (as_trimmed_text(c.slice(start, 10_000)) for c in batch.columns.values())
+                yield [cell for part in parts for cell in part.drop_null().to_pylist()]
+
+    def tables(self) -> Iterator[pa.Table]:
+        layout = self._layout
+        places = [*layout.features.values(), layout.clock, layout.only[0] if layout.only else None]
+        places += [place for fields in self._groups.values() for place in fields.values()]
+        types = {place: pa.string() for place in places if place is not None}
+        types |= {f["symbol"]: _FEW_VALUES for f in self._groups.values() if "symbol" in f}
+        types |= dict.fromkeys(self._numeric, pa.float64())
+        types[layout.time] = self._format.type
+        request = Request(layout.skip, len(layout.names), types, self._decimal)
+        held = None
+        for batch in self._grid.batches(request):
+            self._tally.done = batch.done
+            table = self._convert(batch)
+            if table is not None and self._backward:
+                # Reversed, with the rows of one stamp kept together so that their order turns too.
+                table = table.take(np.arange(len(table))[::-1])
+                table = table if held is None else concatenate([table, held])
+                last = pc.equal(table["time"], table["time"][0])
+                held, table = table.filter(last), table.filter(pc.invert(last))
+            if table is not None:
+                yield table
+        if held is not None:
+            yield held
+
+    def _convert(self, batch: Batch) -> pa.Table | None:
+        layout = self._layout
+        if layout.only:
+            place, mark = layout.only
+            trades = np.asarray(
+                pc.equal(as_trimmed_text(batch.columns[place]), mark).fill_null(False)
+            )
+            self._tally.skipped["orders"] += int((~trades).sum())
+            if not len((batch := batch.filter(trades)).lines):
+                return None
+        clock = None if layout.clock is None else batch.columns[layout.clock]
+        stamps, zone = self._format.parse(batch.columns[layout.time], clock)
+        numbers = {p: parse_numbers(batch.columns[p], self._decimal) for p in self._numeric}
+        if stamps.min() == NO_STAMP:
+            timed = stamps != NO_STAMP
+            self._check_untimed(batch, ~timed, {p: pair[0] for p, pair in numbers.items()})
+            return self._convert(batch.filter(timed)) if timed.any() else None
+        values = self._checked_numbers(batch, numbers)
+        first = next(iter(self._groups.items()))
+        codes = self._codes(batch, *first)
+        if self._backward is None:
+            self._backward = prices.runs_backward(codes, stamps)
+            prices.check_kind(layout, first[1], codes, stamps, self._options)
+        if zone == "":
+            zone = self._options.timezone or zone_in_name(layout.names[layout.time])
+        if zone:
+            ties = self._options.bars is not None
+            stamps = self._wall_clock.to_utc(stamps, zone, codes, self._backward, ties)
+            if stamps.min() == NO_STAMP:
+                cause = f"does not exist in {zone}, where the clocks skipped it"
+                raise self._columns.fault(batch, layout.time, stamps.argmin(), cause)
+        shared = {"time": pa.array(stamps), ORIGIN: pa.array(batch.lines)}
+        shared |= {
+            name: self._columns.feature(batch, place) for name, place in layout.features.items()
+        }
+        rows, tables = pa.table(shared), []
+        for groups in self._alike:
+            # The symbols of a wide table go one below the other.
+            table = rows if len(groups) == 1 else rows.take(np.tile(range(len(rows)), len(groups)))
+            columns = dict(zip(table.column_names, table.columns, strict=True))
+            for key in groups[0][1].keys() - {"symbol"}:
+                parts = (
+                    values[f[key]]
+                    if key in prices.NUMBERS
+                    else self._columns.signal(batch, key, f[key])
+                    for _, f in groups
+                )
+                columns[key] = _stacked(list(parts))
+            wide = len(self._groups) > 1
+            symbols = np.concatenate([self._codes(batch, *g) for g in groups]) if wide else codes
+            tables.append(self._finish(pa.table(columns | {"symbol": symbols})))
+        table = concatenate(tables)
+        return table if len(table) else None
+
+    def _finish(self, table: pa.Table) -> pa.Table:
+        if table["close"].null_count:
+            prices.refuse_lost_actions(table.filter(table["close"].is_null()))
+            self._tally.skipped["rows without a price"] += table["close"].null_count
+            table = table.filter(table["close"].is_valid())
+        if len(table) and pc.min(table["symbol"]).as_py() < 0:
+            line = table[ORIGIN][pc.index(table["symbol"], -1).as_py()].as_py()
+            raise LineError(line, "it has a price but no symbol")
+        if "adj_close" in table.column_names:
+            self._tally.notes["prices adjusted"] = None
+        if self._options.bars:
+            return prices.finish_trades(table, self._layout, self._options)
+        if "high" not in table.column_names:
+            self._tally.notes["bars without highs or lows"] = None
+        return prices.finish_bars(table, self._layout)
+
+    def _check_untimed(
+        self, batch: Batch, untimed: np.ndarray, numbers: dict[int, pa.ChunkedArray]
+    ) -> None:
+        """Blank rows, notes and totals are skipped. A price without a time is a fault."""
+        priced = np.zeros(len(untimed), bool)
+        for fields in self._groups.values():
+            priced |= np.asarray(numbers[fields["close"]].is_valid())
+        time = self._layout.time
+        self._refuse_other_header(batch.filter(untimed))
+        for row in np.flatnonzero(untimed & priced):
+            row_cells = [
+                str(column[row].as_py() or "").strip() for column in batch.columns.values()
+            ]
+            if not any(map(_SUMMARY_ROW.match, row_cells)):
+                if cells.is_null(str(batch.columns[time][row].as_py()).strip()):
+                    raise LineError(int(batch.lines[row]), "it has a price but no time")
+                cause = self._format.objection
+                if self._layout.clock is not None:
+                    clock = str(batch.columns[self._layout.clock][row].as_py())
+                    cause = f"with {clock!r:.30} {cause}"
+                raise self._columns.fault(batch, time, row, cause)
+        self._tally.skipped["rows without a price"] += int(untimed.sum())
+
+    def _refuse_other_header(self, notes: Batch) -> None:
+        """Files that were pasted together repeat their header, perhaps in another order."""
+        for place in self._numeric:
+            own = plain(self._layout.names[place]), self._layout.meanings[place]
+            for cell in notes.columns[place].unique().to_pylist():
+                if (name := plain(str(cell))) in BAR_FIELDS and name not in own:
+                    found = pc.equal(notes.columns[place], cell)
+                    self._columns.refuse_any(
+                        notes, place, found, "begins a table with other columns"
+                    )
+
+    def _checked_numbers(
+        self, batch: Batch, numbers: dict[int, tuple[pa.ChunkedArray, pa.ChunkedArray | None]]
+    ) -> dict[int, pa.ChunkedArray]:
+        checked = {}
+        for fields in self._groups.values():
+            close = fields["close"]
+            for name in filter(prices.NUMBERS.__contains__, fields):
+                values, bad = numbers[place := fields[name]]
+                if bad is not None and name not in ("close", *prices.ACTIONS):
+                    # A row without a close, such as "0.24 Dividend", is no bar.
+                    bad = pc.and_(bad, numbers[close][0].is_valid())
+                checked[place] = self._columns.checked(batch, place, values, bad)
+        return checked
+
+    def _codes(self, batch: Batch, name: str | None, fields: dict[str, int]) -> np.ndarray:
+        """Each row's symbol, -1 if it has none."""
+        if "symbol" in fields:
+            return self._symbols.encode(batch.columns[fields["symbol"]])
+        return np.full(len(batch.lines), self._symbols.code(name or self._own_symbol), np.int32)

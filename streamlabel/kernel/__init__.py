@@ -1,0 +1,1 @@
+"""Compiled code only. Start at `advance`."""

@@ -1,0 +1,1 @@
+"""Finds the bar that ends a window."""

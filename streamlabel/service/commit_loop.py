@@ -1,0 +1,126 @@
+"""The service's work over one connection: take, commit, publish, acknowledge, and again."""
+
+from typing import Protocol
+
+from streamlabel.service import queries
+from streamlabel.service.redelivery import Reorderer
+from streamlabel.service.refusals import Complaints
+from streamlabel.service.settings import ServiceSettings
+from streamlabel.service.storage.journal import Ledger
+from streamlabel.service.storage.outbox import Outbox
+from streamlabel.wire import topics
+from streamlabel.wire.protocol import Fetch, encode, read_request
+from streamlabel.wire.transport import Link, Message
+
+#: More readers than this in one round must ask again, so that they cannot starve the bars.
+MAX_FETCHES = 32
+_MAX_REQUEST_BYTES = 2**20
+
+
+class Clock(Protocol):
+    def time_ns(self) -> int: ...
+
+    def monotonic(self) -> float: ...
+
+
+class Shift:
+    def __init__(
+        self,
+        link: Link,
+        ledger: Ledger,
+        settings: ServiceSettings,
+        published: dict[str, int],
+        complaints: Complaints,
+        clock: Clock,
+    ) -> None:
+        self._link, self._ledger, self._complaints, self._clock = link, ledger, complaints, clock
+        self._instance = instance = settings.instance_name
+        self._request_topic, self._prefix = topics.request(instance), settings.prefix
+        self._reorderer: Reorderer | None = None
+        topic_of = {
+            "labels": topics.labels_by(settings.labels_topic),
+            "censored": lambda *_: topics.censored(instance),
+            "windows": lambda *_: topics.windows(instance),
+        }
+        self.outboxes = {
+            stream: Outbox(link, log, published[stream], topic_of[stream])
+            for stream, log in ledger.logs.items()
+        }
+        #: Messages that are taken, and wait for the commit.
+        self._unanswered: list[Message] = []
+
+    @property
+    def is_drained(self) -> bool:
+        return all(outbox.is_empty or outbox.denial for outbox in self.outboxes.values())
+
+    def work(self, take_input: bool = True) -> bool:
+        """One round; says whether input came. Raises StorageError, and may then be called again."""
+        link, ledger = self._link, self._ledger
+        self._note_answers()
+        if take_input and ledger.is_committed and not self._unanswered:
+            self._unanswered = self._take()
+            now = self._clock.time_ns()
+            for message in self._unanswered:
+                if message.topic != self._request_topic:
+                    ledger.take(message, now)
+        try:
+            ledger.commit()
+        finally:
+            for outbox in self.outboxes.values():
+                outbox.send(self._clock.monotonic())
+        messages, self._unanswered = self._unanswered, []
+        link.acknowledge(messages)
+        self._answer(messages)
+        link.flush()
+        return bool(messages)
+
+    def await_redelivery(self, seconds: float) -> None:
+        """Hold input back for this long, unless its sender numbers it."""
+
+        def needs_order(message: Message) -> bool:
+            route = topics.route(message.topic, self._prefix)
+            return route is not None and route.numbering is None
+
+        self._reorderer = Reorderer(self._clock.monotonic() + seconds, needs_order)
+
+    def _take(self) -> list[Message]:
+        if self._reorderer is None:
+            return self._link.take()
+        messages = self._reorderer.pass_on(self._link.take(), self._clock.monotonic())
+        if self._reorderer.is_done:
+            self._reorderer = None
+        return messages
+
+    def _note_answers(self) -> None:
+        now = self._clock.monotonic()
+        for packet, refusal in self._link.take_answers():
+            self._ledger.intake.counts.publishes_denied += refusal is not None
+            for outbox in self.outboxes.values():
+                outbox.answer(packet, refusal, now)
+
+    def _answer(self, messages: list[Message]) -> None:
+        intake = self._ledger.intake
+        # Senders wait for these answers, so holding them back lets the labels catch up.
+        if intake.heard_from and not any(box.is_behind for box in self.outboxes.values()):
+            for sender in intake.heard_from:
+                self._reply(sender, intake.progress(sender))
+            intake.heard_from.clear()
+        if intake.refusals:
+            self._complaints.report(self._link, intake.refusals, self._clock.monotonic())
+            intake.refusals.clear()
+        fetches: dict[str, Fetch] = {}
+        for message in messages:
+            if message.topic != self._request_topic or len(message.payload) > _MAX_REQUEST_BYTES:
+                continue
+            request = read_request(message.payload)
+            if isinstance(request, Fetch):
+                fetches[request.client] = request  # an earlier one is the same, asked again
+            elif request is not None:
+                self._reply(request.client, queries.locate(self._ledger, request))
+        for request in list(fetches.values())[:MAX_FETCHES]:
+            for span in queries.fetch(self._ledger, request, self._link.packet_bytes):
+                self._reply(request.client, span)
+
+    def _reply(self, client: str, answer: object) -> None:
+        # A client that misses an answer asks again.
+        self._link.publish(topics.reply(self._instance, client), encode(answer), qos=0)

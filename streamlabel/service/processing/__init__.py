@@ -1,0 +1,1 @@
+"""Decides which input counts, and labels it."""

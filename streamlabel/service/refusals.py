@@ -1,0 +1,55 @@
+"""Reports refused input, at a rate that a flood of it cannot raise."""
+
+import logging
+from collections.abc import Iterable
+
+from streamlabel.wire.protocol import Refusal, encode
+from streamlabel.wire.transport import Link
+
+logger = logging.getLogger("streamlabel")
+
+
+class Allowance:
+    """Up to `burst` at once, and `rate` a second in the long run."""
+
+    def __init__(self, burst: int, rate: float) -> None:
+        self._burst, self._rate = burst, rate
+        self._left, self._updated = float(burst), 0.0
+
+    def spend(self, now: float) -> bool:
+        self._left = min(self._burst, self._left + max(now - self._updated, 0) * self._rate)
+        self._updated = now
+        if self._left < 1:
+            return False
+        self._left -= 1
+        return True
+
+
+class Complaints:
+    def __init__(self, topic: str) -> None:
+        self._topic = topic
+        self._messages, self._lines = Allowance(200, 20), Allowance(10, 1 / 10)
+        self._unpublished = self._unlogged = 0
+
+    def report(self, link: Link, refusals: Iterable[Refusal], now: float) -> None:
+        for refusal in refusals:
+            if self._messages.spend(now):
+                link.publish(self._topic, encode(refusal))
+            else:
+                self._unpublished += refusal.count
+            if self._lines.spend(now):
+                logger.warning(
+                    "refused %d on %r: %r", refusal.count, refusal.topic, refusal.reasons[0]
+                )
+            else:
+                self._unlogged += refusal.count
+
+    def sum_up(self, link: Link, now: float) -> None:
+        """Say how much went unreported."""
+        if self._unpublished and self._messages.spend(now):
+            rest = Refusal("", self._unpublished, ["too many refusals to report one by one"])
+            link.publish(self._topic, encode(rest))
+            self._unpublished = 0
+        if self._unlogged and self._lines.spend(now):
+            logger.warning("refused %d more, which are not logged one by one", self._unlogged)
+            self._unlogged = 0

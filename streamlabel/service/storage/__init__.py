@@ -1,0 +1,1 @@
+"""The state file: its journal, checkpoints and logs."""

@@ -1,0 +1,88 @@
+"""A frame's times as integers for the kernel, and the kernel's integers as that frame's times."""
+
+from dataclasses import dataclass
+from datetime import UTC, tzinfo
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from streamlabel.engine.columns import Column
+from streamlabel.errors import InputError
+from streamlabel.kernel.layout import MISSING
+from streamlabel.times import MAX_STAMP
+
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a frame counts time. With no `unit` its times are plain integers."""
+
+    unit: str | None = "ns"
+    zone: tzinfo | None = UTC
+
+    @property
+    def tick(self) -> int:
+        """Nanoseconds in one count."""
+        return _NANOSECONDS[self.unit or "ns"]
+
+    def times(self, counts: Column) -> Any:
+        if self.unit is None:
+            return counts
+        if self.zone is None:
+            return counts.view(f"M8[{self.unit}]")
+        dtype = pd.DatetimeTZDtype(self.unit, self.zone)  # type: ignore[call-overload]
+        return pd.DatetimeIndex(counts, dtype=dtype, copy=False).array
+
+    def to_nanoseconds(self, counts: Column) -> Column:
+        """Missing times stay missing."""
+        if self.tick == 1:
+            return counts
+        given = counts != MISSING
+        if np.abs(counts).max(initial=0, where=given) > MAX_STAMP // self.tick:
+            raise InputError("a time is outside the years 1678 to 2262")
+        return np.where(given, counts * self.tick, MISSING)
+
+    def from_nanoseconds(self, stamps: Column) -> Any:
+        """In this clock's unit, unless that would cut a stamp short."""
+        counts = stamps // self.tick
+        exact = self.tick == 1 or np.array_equal(counts * self.tick, stamps)
+        return self.times(counts) if exact else Clock("ns", self.zone).times(stamps)
+
+
+def read_times(values: Any) -> tuple[Column, Clock]:
+    """Counts since 1970 UTC from an index or column. A missing time is MISSING."""
+    array = values.array
+    if not isinstance(array, pd.arrays.DatetimeArray):
+        if values.dtype.kind in "iuf":
+            return _whole_numbers(values), Clock(None, None)
+        array = _as_datetimes(pd.Index(values)).array
+    return np.ascontiguousarray(array.asi8), Clock(array.unit, array.tz)
+
+
+def _whole_numbers(values: Any) -> Column:
+    if values.hasnans or (values.dtype.kind == "f" and (values.to_numpy() % 1).any()):
+        raise InputError("numeric times must be whole and none missing; or convert them to dates")
+    return np.ascontiguousarray(values.to_numpy(np.int64))
+
+
+def _as_datetimes(index: Any) -> Any:
+    if isinstance(index, pd.PeriodIndex):
+        return index.to_timestamp()
+    if isinstance(index.dtype, pd.ArrowDtype) and index.dtype.kind == "M":
+        return pd.DatetimeIndex(index.array.__arrow_array__().to_pandas())
+    values = index.astype(object)
+    # Offsets that change with daylight saving fit no one zone, and then UTC has to do.
+    for utc in (False, True):
+        try:
+            parsed = pd.to_datetime(values, format="ISO8601", utc=utc)
+        except (ValueError, TypeError):
+            continue
+        if isinstance(parsed, pd.DatetimeIndex):
+            return parsed
+    unread = pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce").isna()
+    raise InputError(
+        f"the time {values[(unread & values.notna()).argmax()]!r:.60} is not ISO 8601: "
+        "convert the times with pandas.to_datetime, or read the file with read_bars"
+    )

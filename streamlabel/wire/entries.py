@@ -1,0 +1,178 @@
+"""What the logs hold and the wire carries: a line of JSON for each label, window or mark."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import accumulate, count
+from math import nan
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple, fields
+
+from streamlabel.records import Label, Window, label_id
+from streamlabel.wire.stamps import Memo, read_time, stamp_text
+
+
+class LoggedLabel(Label):
+    """A label, and its place in a service's log."""
+
+    #: The same on every run over the same bars.
+    id: str = ""
+    #: Counts the log's entries from 0, in the order in which they came about.
+    offset: int = -1
+    #: Names the rules that made it.
+    name: str = ""
+    #: Names the log, and starts with the instance's name. A new state file has new logs.
+    log: str = ""
+
+
+class LoggedWindow(Window):
+    """A window that has just opened or, with a `reason`, has been censored."""
+
+    id: str = ""
+    offset: int = -1
+    name: str = ""
+    log: str = ""
+
+
+class LoggedMark(Struct, gc=False):
+    """A symbol's bars have reached `time` without opening a window, or the symbol is `closed`."""
+
+    symbol: str
+    time: int
+    closed: bool = False
+    offset: int = -1
+    name: str = ""
+    log: str = ""
+
+
+Entry = LoggedLabel | LoggedWindow | LoggedMark
+
+
+class Address(Struct, gc=False):
+    """The part of an entry that decides who gets it."""
+
+    name: str
+    symbol: str
+
+    def matches(self, name: str | None, symbols: Container[str] | None) -> bool:
+        return name in (None, self.name) and (symbols is None or self.symbol in symbols)
+
+
+def _wire_type(name: str, kind: Any) -> Any:
+    return str if name in ("start", "end", "time") else float | None if kind is float else kind
+
+
+def _on_the_wire(entry: type[Struct], kind: str | None) -> Any:
+    """The entry with stamps as text, null for NaN and infinity, and unused fields left out."""
+    columns: Any = [
+        (f.name, _wire_type(f.name, f.type), *([] if f.required else [f.default]))
+        for f in fields(entry)
+    ]
+    tagging: Any = {"tag": kind, "tag_field": "kind"} if kind else {}
+    return msgspec.defstruct(entry.__name__, columns, omit_defaults=True, gc=False, **tagging)
+
+
+_WireLabel = _on_the_wire(LoggedLabel, None)
+# Where labels, windows and marks are mixed, each says which `kind` it is.
+_MixedLabel = _on_the_wire(LoggedLabel, "label")
+_WireWindow = _on_the_wire(LoggedWindow, "window")
+_WireMark = _on_the_wire(LoggedMark, "mark")
+
+_encode = msgspec.json.Encoder().encode
+_decode_labels = msgspec.json.Decoder(list[_WireLabel]).decode  # type: ignore[valid-type]
+_decode_mixed = msgspec.json.Decoder(list[_MixedLabel | _WireWindow | _WireMark]).decode  # type: ignore[valid-type]
+read_address = msgspec.json.Decoder(Address).decode
+_TEXTS: dict[int, str] = {}
+_MAX_TEXTS = 2**12
+_stamp = Memo[str, int](read_time, 2**13).__getitem__
+
+
+def label_lines(
+    labels: list[Label], names: list[str], offset: int, log: str, mixed: bool = False
+) -> list[bytes]:
+    """Lines for labels that follow one another in a log, from `offset` on."""
+    kind, lines, texts = _MixedLabel if mixed else _WireLabel, [], _TEXTS
+    if len(texts) > _MAX_TEXTS:
+        texts.clear()
+    for label, name, place in zip(labels, names, count(offset)):
+        wire = kind(*astuple(label), label_id(name, label), place, name, log)
+        start, end = label.start, label.end
+        wire.start = texts.get(start) or texts.setdefault(start, stamp_text(start))
+        wire.end = texts.get(end) or texts.setdefault(end, stamp_text(end))
+        lines.append(_encode(wire))
+    return lines
+
+
+def window_line(window: Window, name: str, offset: int, log: str) -> bytes:
+    wire = _WireWindow(*astuple(window), label_id(name, window), offset, name, log)
+    wire.start = stamp_text(window.start)
+    return _encode(wire)
+
+
+def mark_line(symbol: str, time: int, closed: bool, name: str, offset: int, log: str) -> bytes:
+    return _encode(_WireMark(symbol, stamp_text(time), closed, offset, name, log))
+
+
+def to_json(label: LoggedLabel) -> bytes:
+    """A label as it was on the wire."""
+    wire = _WireLabel(*astuple(label))
+    wire.start, wire.end = stamp_text(label.start), stamp_text(label.end)
+    return _encode(wire)
+
+
+def read_labels(array: bytes | msgspec.Raw) -> list[LoggedLabel]:
+    """The entries in an array of labels. Raises ValueError."""
+    return [_as_label(wire) for wire in _decode_labels(array)]
+
+
+def read_mixed(array: bytes | msgspec.Raw) -> list[Entry]:
+    """The entries in an array of labels, windows and marks. Raises ValueError."""
+    return [_READERS[type(wire)](wire) for wire in _decode_mixed(array)]
+
+
+def _reader(entry: Any) -> Callable[[Any], Any]:
+    names = [field.name for field in fields(entry) if field.type is float]
+    numbers, is_label = attrgetter(*names), entry is LoggedLabel
+
+    def read(wire: Any) -> Any:
+        wire.start = _stamp(wire.start)
+        if is_label:
+            wire.end = _stamp(wire.end)
+        if None in numbers(wire):
+            for name in names:
+                if getattr(wire, name) is None:
+                    setattr(wire, name, nan)
+        return entry(*astuple(wire))
+
+    return read
+
+
+_as_label, _as_window = _reader(LoggedLabel), _reader(LoggedWindow)
+
+
+def _as_mark(wire: Any) -> LoggedMark:
+    wire.time = _stamp(wire.time)
+    return LoggedMark(*astuple(wire))
+
+
+_READERS: dict[type, Any] = {_MixedLabel: _as_label, _WireWindow: _as_window, _WireMark: _as_mark}
+
+
+def as_array(lines: Iterable[bytes]) -> bytes:
+    return b"[%b]" % b",".join(lines)
+
+
+def runs(lines: list[bytes], limit: int) -> Iterator[list[bytes]]:
+    """The lines, cut into runs that each make an array of at most `limit` bytes if they can."""
+    if len(lines) == 1:
+        yield lines
+        return
+    sizes = [0, *accumulate([len(line) + 1 for line in lines])]
+    start = 0
+    while start < len(lines):
+        stop = max(bisect_left(sizes, sizes[start] + limit) - 1, start + 1)
+        yield lines[start:stop]
+        start = stop

@@ -1,0 +1,154 @@
+"""The kernel against brute force, and every in-process interface against every other."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamlabel as sl
+from streamlabel.kernel.layout import TILE
+from tests import reference
+from tests.markets import (
+    ALL_COLUMNS,
+    as_frame,
+    assert_close,
+    assert_identical,
+    by_start,
+    feed,
+    random_bars,
+    random_config,
+)
+
+
+def eventful(bars, seed):
+    """With splits, dividends, missing bars, shared stamps and missing prices."""
+    rng, size = np.random.default_rng(seed), len(bars)
+    bars = bars.copy()
+    bars["split"] = rng.choice([1, 2, 0.1], size, p=[0.99, 0.005, 0.005])
+    bars["dividend"] = rng.choice([0, 0.01], size, p=[0.98, 0.02])
+    bars["seq"] = (
+        pd.Series(rng.choice([1, 3], size, p=[0.99, 0.01])).groupby(bars["symbol"]).cumsum()
+    )
+    bars["time"] = bars["time"].dt.floor("1h")
+    for name in ("open", "high", "low"):
+        bars[name] = bars[name].mask(rng.random(size) < 0.1)
+    return bars
+
+
+def in_chunks(config, bars, cuts, restoring):
+    labeler, parts = sl.Labeler(config), []
+    for first, last in zip([0, *cuts], [*cuts, len(bars)], strict=True):
+        parts.append(labeler.update_many(bars.iloc[first:last], columns=ALL_COLUMNS))
+        if restoring:
+            labeler = sl.Labeler.restore(labeler.snapshot())
+    return pd.concat(parts, ignore_index=True), labeler
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_brute_force_agrees(seed):
+    config, bars = random_config(seed), random_bars(seed, size=200)
+    if seed % 5 == 0:
+        bars = bars.drop(columns=[["open"], ["high", "low"], ["open", "high", "low"]][seed % 3])
+    assert_close(sl.label(bars, config, columns=ALL_COLUMNS), reference.label(bars, config))
+
+
+@pytest.mark.parametrize("horizon", [700, 0, "60D"])
+def test_brute_force_agrees_on_windows_that_span_tiles(horizon):
+    config = sl.Config(profit=25, stop=18, horizon=horizon, weights=True)
+    bars = random_bars(1, size=4400, symbols=["A"])
+    expected = reference.label(bars, config)
+    assert expected["bars"].max() > 300
+    assert_close(sl.label(bars, config, columns=ALL_COLUMNS), expected)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_signals_with_their_own_terms(seed):
+    rng, bars = np.random.default_rng(seed), random_bars(seed)
+    config = random_config(seed).replace(events="signal")
+    for name, options in {"profit": [1, 5], "stop": [0.5, 4], "horizon": [3, 40, "5h"]}.items():
+        bars[name] = rng.choice(np.array([None, *options], object), len(bars))
+    whole = sl.label(bars, config, columns=ALL_COLUMNS)
+    assert_close(whole, reference.label(bars, config))
+    labeler, labels = sl.Labeler(config), []
+    for bar in bars.itertuples():
+        labels += labeler.update(bar.symbol, bar.time, bar.close, bar.open, bar.high, bar.low)
+        if bar.side:
+            terms = {name: getattr(bar, name) for name in ("profit", "stop", "horizon")}
+            labeler.signal(bar.symbol, bar.time, bar.side, **terms)
+    assert_identical(by_start(as_frame(labels)), whole)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_every_way_in_gives_the_same_bits(seed):
+    config, bars = random_config(seed), random_bars(seed)
+    if seed % 2:
+        config, bars = (
+            config.replace(max_idle="14h" if seed % 8 == 1 else None),
+            eventful(bars, seed),
+        )
+    whole = sl.label(bars, config, columns=ALL_COLUMNS)
+    labeler = sl.Labeler(config)
+    one_by_one = as_frame(feed(labeler, bars))
+    assert_identical(by_start(one_by_one), whole)
+
+    cuts = sorted(np.random.default_rng(seed).integers(0, len(bars), 12))
+    for restoring in (False, True):
+        chunked, other = in_chunks(config, bars, cuts, restoring)
+        assert_identical(one_by_one, chunked)
+        assert_identical(other.open_windows(), labeler.open_windows())
+        assert other.open_count == labeler.open_count == len(labeler.windows())
+
+    for part in (bars, bars[bars["symbol"] == "B"]):
+        columns = [name for name in ALL_COLUMNS if name not in ("uniqueness", "attribution")]
+        expected = whole[whole["symbol"].isin(part["symbol"])]
+        shared = sl.label(part, config, columns=columns, weights=False, threads=2 + seed % 4)
+        assert_identical(expected, shared)
+    assert_identical(sl.label(bars, config, columns=ALL_COLUMNS, threads=3), whole)
+    assert_identical(whole, sl.label(bars, config, columns=["label"], weights=False))
+
+
+def test_more_windows_end_at_once_than_a_tile_holds():
+    size = 3 * TILE
+    bars = pd.Series(np.r_[100 + np.arange(size) * 1e-6, 50])
+    config = sl.Config(volatility=0.01, horizon=0)
+    labeler = sl.Labeler(config)
+    assert labeler.update_many(bars[:size]).empty
+    assert labeler.open_count == size
+    labels = labeler.update("asset", size, 50)
+    assert [label.start for label in labels] == list(range(size))
+    assert {label.outcome for label in labels} == {"stop"}
+    assert sl.label(bars, config)["bars"].tolist() == [label.bars for label in labels]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_future_changes_no_earlier_label(seed):
+    config, bars = random_config(seed), random_bars(seed)
+    now = bars["time"][len(bars) // 2]
+    known = sl.label(bars[bars["time"] <= now], config, columns=ALL_COLUMNS)
+    other = bars.copy()
+    other.loc[other["time"] > now, ["open", "high", "low", "close"]] *= 1.3
+    for future in (bars, other):
+        labels = sl.label(future, config, columns=ALL_COLUMNS)
+        assert_identical(labels[labels["end"] <= now], known)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"span": 20}, {"span": 2.5}, {"span": 500, "min_periods": 2}, {"halflife": 10}],
+)
+@pytest.mark.parametrize("returns", ["simple", "log", "difference"])
+@pytest.mark.parametrize("volatility", ["ewm", "afml"])
+def test_volatility_is_that_of_pandas(settings, returns, volatility):
+    config = sl.Config(horizon=1, returns=returns, volatility=volatility, **settings)
+    bars = random_bars(3, size=5000, symbols=["A"])
+    expected = reference.volatility(bars, config)[:-1].dropna()
+    np.testing.assert_allclose(sl.label(bars, config)["volatility"], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("volatility", ["ewm", "atr"])
+def test_no_window_opens_in_a_flat_market(volatility):
+    moving = random_bars(0, size=100, symbols=["A"])["close"]
+    prices = pd.Series(np.r_[np.full(50, 101.1), moving, np.full(20_000, 99.7), moving])
+    starts = sl.label(prices, volatility=volatility)["start"]
+    assert starts.min() == 50
+    assert not starts.between(1000, 20_149).any()
+    assert (starts >= 20_150).sum() > 80
