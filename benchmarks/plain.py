@@ -7,7 +7,7 @@ bar scans the open windows once. It validates nothing, and has no snapshots, sid
 from math import sqrt
 from typing import Any
 
-from streamlabel.records import Label
+from streamlabel.schema import Label
 
 
 class _Symbol:

@@ -20,17 +20,18 @@ if TYPE_CHECKING:
     from streamlabel.files.bars import read_bars
     from streamlabel.files.trades import build_bars
     from streamlabel.learn import position_size
-    from streamlabel.records import Label, Window
     from streamlabel.report import plot
     from streamlabel.report.page import write_report
+    from streamlabel.schema import Bar, Label, Window
     from streamlabel.tables import Labeler, label
 
 # Imported on first use, so that `--help` and the service do not wait for pandas.
 _HOMES = {
+    "Bar": "schema",
     "Config": "config",
-    "Label": "records",
+    "Label": "schema",
     "Labeler": "tables",
-    "Window": "records",
+    "Window": "schema",
     "build_bars": "files.trades",
     "label": "tables",
     "read_bars": "files.bars",
@@ -41,6 +42,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Bar",
     "BarError",
     "Config",
     "ConfigError",

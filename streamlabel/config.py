@@ -202,6 +202,11 @@ class Config(Settings):
             merged.update(layer)
         return cls(**merged)
 
+    @classmethod
+    def from_stored(cls, settings: dict[str, Any]) -> Self:
+        """The rules that these settings meant in the release that stored them."""
+        return cls(**settings)
+
     def replace(self, **settings: Any) -> Self:
         """A copy with these settings changed."""
         return self.layered(self.model_dump(exclude_defaults=True), settings)

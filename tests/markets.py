@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 import streamlabel as sl
-from streamlabel.records import EXTRA_COLUMNS, LABEL_COLUMNS
+from streamlabel.schema import EXTRA_COLUMNS, LABEL_COLUMNS
 
 ALL_COLUMNS = [*LABEL_COLUMNS, *EXTRA_COLUMNS]
 FIXED = {"volatility": 0.01}

@@ -94,7 +94,7 @@ def streaming(market: Market, make_labeler: Callable[[], Any], note: str = "") -
 
 
 def _columns(market: Market, labels: Sequence[Any]) -> Answer:
-    from streamlabel.records import LABEL_COLUMNS
+    from streamlabel.schema import LABEL_COLUMNS
 
     names = (*LABEL_COLUMNS, "meta", "gapped")
     found = {name: np.array([getattr(label, name) for label in labels]) for name in names}

@@ -104,7 +104,7 @@ async def _print_labels(feed: "Feed", config: Config) -> None:
 
     from streamlabel.cli.table import label_printer
     from streamlabel.engine.streaming import Engine
-    from streamlabel.records import label_id
+    from streamlabel.schema import label_id
     from streamlabel.wire.entries import LoggedLabel
 
     engine, show = Engine(config), label_printer()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from streamlabel.cli.files import add_file_arguments, open_history, progress_bar, split_names
 from streamlabel.cli.options import add_rules, load_config
-from streamlabel.records import EXTRA_COLUMNS
+from streamlabel.schema import EXTRA_COLUMNS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any, TextIO
 
-from streamlabel.records import Label
+from streamlabel.schema import Label
 from streamlabel.times import DAY, SECOND, format_stamp
 
 _ORDER = (

@@ -17,7 +17,8 @@ import msgspec
 from msgspec.structs import replace
 
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.service.inputs import Bar, Close, Signal, Trade
+from streamlabel.schema import Bar
+from streamlabel.service.inputs import Close, Signal, Trade
 from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.times import to_nanoseconds
 from streamlabel.wire import entries, mqtt, presence, topics

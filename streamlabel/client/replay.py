@@ -12,7 +12,7 @@ import pandas as pd
 
 from streamlabel.client.publisher import WINDOW, Publisher, pack
 from streamlabel.errors import ConfigError
-from streamlabel.service.inputs import Bar
+from streamlabel.schema import Bar
 from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.times import SECOND
 from streamlabel.wire import mqtt, presence, topics

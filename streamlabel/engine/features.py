@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from streamlabel.errors import InputError
 from streamlabel.kernel.layout import MISSING
-from streamlabel.records import Features, Label, Window
+from streamlabel.schema import Features, Label, Window
 
 MAX_FEATURE_DEPTH = 8
 _PLAIN = (float, int, str, bool, type(None))

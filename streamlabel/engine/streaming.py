@@ -17,7 +17,7 @@ from streamlabel.kernel import one_bar
 from streamlabel.kernel.rules import admission
 from streamlabel.kernel.runtime.boxing import MAKERS, ROW_FIELDS
 from streamlabel.kernel.runtime.jit import without_dispatch
-from streamlabel.records import (
+from streamlabel.schema import (
     WEIGHT_COLUMNS,
     CensorReason,
     Features,

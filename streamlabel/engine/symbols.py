@@ -16,7 +16,7 @@ from streamlabel.engine.workspace import encode_rules
 from streamlabel.errors import InputError
 from streamlabel.kernel.layout import KEPT_STATE, MISSING, STATE, WINDOW
 from streamlabel.kernel.runtime.memory import address_of
-from streamlabel.records import CensorReason, Position, Window
+from streamlabel.schema import CensorReason, Position, Window
 
 
 def _getter(dtype: np.dtype[np.void], *fields: str) -> Any:

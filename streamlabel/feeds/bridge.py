@@ -3,10 +3,10 @@
 import logging
 from contextlib import aclosing
 
+from streamlabel import schema
 from streamlabel.client.publisher import Publisher
 from streamlabel.feeds.feed import Feed
 from streamlabel.feeds.records import Bar
-from streamlabel.service import inputs
 from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings
 
 log = logging.getLogger("streamlabel.feeds")
@@ -27,8 +27,8 @@ async def bridge(feed: Feed, broker: str | BrokerSettings = DEFAULT_BROKER) -> N
                 log.warning("the service has refused %d bars: %s", refused, progress.reason)
 
 
-def _as_input(bar: Bar) -> inputs.Bar:
-    return inputs.Bar(
+def _as_input(bar: Bar) -> schema.Bar:
+    return schema.Bar(
         symbol=bar.symbol,
         time=bar.time,
         open=bar.open,

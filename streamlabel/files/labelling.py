@@ -12,7 +12,7 @@ from streamlabel.config import Config
 from streamlabel.errors import InputError
 from streamlabel.files.bars import History, OutOfOrder
 from streamlabel.files.spill import sort_on_disk
-from streamlabel.records import WEIGHT_COLUMNS, Window
+from streamlabel.schema import WEIGHT_COLUMNS, Window
 from streamlabel.tables import Labeler
 from streamlabel.tables.results import choose_columns
 

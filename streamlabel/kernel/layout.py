@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamlabel.records import CensorReason
+from streamlabel.schema import CensorReason
 
 #: The most bars that the kernel takes at a time.
 TILE = 16384

@@ -14,7 +14,7 @@ from streamlabel.kernel.rules.barriers import choose_events, open_windows, tell_
 from streamlabel.kernel.runtime.boxing import OBJECT, append_label
 from streamlabel.kernel.runtime.jit import brief, inlined
 from streamlabel.kernel.runtime.memory import Record, cells_at, record_at
-from streamlabel.records import Label
+from streamlabel.schema import Label
 
 #: `step` has not taken the bar, because its labels might not fit the output.
 NEEDS_ROOM = -1

@@ -13,7 +13,7 @@ from streamlabel.learn.records import Prediction
 from streamlabel.learn.sequencer import Sequencer
 from streamlabel.learn.task import AT_ENTRY, Task
 from streamlabel.learn.trainer import Ticket, Trainer
-from streamlabel.records import Features, Label, Window
+from streamlabel.schema import Features, Label, Window
 from streamlabel.times import format_stamp
 from streamlabel.wire.entries import Entry
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.records import Features
+from streamlabel.schema import Features
 
 Answer = tuple[Any, float]
 Classes = tuple[Any, ...]

@@ -15,7 +15,7 @@ from collections.abc import Iterable
 
 from streamlabel.learn.intervals import Intervals
 from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, PHASES, RESOLUTION
-from streamlabel.records import Label, Window
+from streamlabel.schema import Label, Window
 from streamlabel.wire.entries import LoggedMark
 
 #: With more records than this on hold, the oldest wait no longer.

@@ -18,7 +18,7 @@ from streamlabel.learn.records import Prediction
 from streamlabel.learn.spans import read_spans, require_columns
 from streamlabel.learn.task import Task
 from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, RESOLUTION, Ticket, Trainer
-from streamlabel.records import Features
+from streamlabel.schema import Features
 
 #: Rows become Python objects this many at a time, so that memory follows the open windows.
 _BLOCK = 8192

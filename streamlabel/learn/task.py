@@ -8,7 +8,7 @@ import numpy as np
 
 from streamlabel.engine.columns import Column
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.records import EXTRA_COLUMNS, LABEL_COLUMNS, Features
+from streamlabel.schema import EXTRA_COLUMNS, LABEL_COLUMNS, Features
 
 #: The columns of a label that are fixed when its window opens. Its prices are not: a split or
 #: dividend before its end restates them, which would tell how long it lasted.

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from streamlabel.learn.models import RiverModel, ScikitModel
 from streamlabel.learn.records import Prediction, Scores
-from streamlabel.records import Features
+from streamlabel.schema import Features
 
 #: The phases of a stamp. Where several bars of a symbol share it, a window that a later one
 #: resolves is not yet known to the entries of an earlier one.

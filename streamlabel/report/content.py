@@ -8,12 +8,12 @@ import numpy as np
 
 from streamlabel.config import Config
 from streamlabel.engine.columns import Column
-from streamlabel.records import OUTCOMES, Window
 from streamlabel.report import thinning
 from streamlabel.report.figures import describe, page_times, unlabelled
 from streamlabel.report.grid import Grid, balance_grid
 from streamlabel.report.labelled_prices import LEVELS, NO_DEADLINE, Study
 from streamlabel.report.packing import pack_column, shortened
+from streamlabel.schema import OUTCOMES, Window
 from streamlabel.times import format_duration
 
 #: Symbols with a chart and figures of their own. The totals count all.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from streamlabel.engine.columns import Column
-from streamlabel.records import OUTCOMES, Window
 from streamlabel.report.grid import class_codes
 from streamlabel.report.prices import Prices
+from streamlabel.schema import OUTCOMES, Window
 
 _MOST_PERIODS = 64
 _MOST_BINS = 48

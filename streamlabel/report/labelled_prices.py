@@ -12,8 +12,8 @@ from streamlabel.engine.columns import Column
 from streamlabel.engine.workspace import encode_rules, horizon_words
 from streamlabel.errors import InputError
 from streamlabel.kernel.layout import GAP, MISSING
-from streamlabel.records import LABEL_COLUMNS, Window
 from streamlabel.report.prices import Prices, counted_bars, prices_of
+from streamlabel.schema import LABEL_COLUMNS, Window
 from streamlabel.tables import Labeler
 from streamlabel.tables.results import symbol_codes
 from streamlabel.tables.shapes import read_table

@@ -13,11 +13,11 @@ import pandas as pd
 from streamlabel.config import Config, resolve
 from streamlabel.engine.columns import Column
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.records import OUTCOMES
 from streamlabel.report import canvas
 from streamlabel.report.canvas import COLOURS
 from streamlabel.report.labelled_prices import NO_DEADLINE, Study, study_bars
 from streamlabel.report.prices import wall_times
+from streamlabel.schema import OUTCOMES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,9 +8,9 @@ import pandas as pd
 from streamlabel.config import Config
 from streamlabel.engine.columns import Column
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.records import OUTCOMES, Window
 from streamlabel.report.labelled_prices import COLUMNS, NO_DEADLINE, Study, deadlines, only_symbols
 from streamlabel.report.prices import Prices
+from streamlabel.schema import OUTCOMES, Window
 from streamlabel.service.storage.reader import StateReader
 from streamlabel.tables.clock import Clock, read_times
 

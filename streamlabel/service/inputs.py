@@ -3,13 +3,13 @@
 import json
 import re
 from types import NoneType
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from streamlabel.errors import InputError
-from streamlabel.records import Features
+from streamlabel.schema import Bar, Count, Features, Time
 
 MAX_SYMBOL_LENGTH = 200
 MAX_FEATURE_BYTES = 20_000
@@ -19,32 +19,6 @@ MAX_DEPTH = 32
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _ESCAPE, _STRING = re.compile(rb"\\."), re.compile(rb'"[^"]*"')
-
-#: On the wire, ISO 8601 text or an epoch number. Handed to a `Publisher`, an int is nanoseconds.
-Time = int | float | str
-Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-
-
-class Bar(Struct, kw_only=True, omit_defaults=True, gc=False):
-    symbol: str = ""
-    time: Time
-    close: float
-    open: float | None = None
-    high: float | None = None
-    low: float | None = None
-    volume: float | None = None
-    seq: Count | None = None
-    #: How many earlier bars of the symbol share this stamp, where there is no `seq` to order them.
-    nth: Count = 0
-    split: float | None = None
-    dividend: float | None = None
-    side: int | None = None
-    #: With `side` and `events = "signal"`, the window's own terms.
-    profit: float | None = None
-    stop: float | None = None
-    horizon: int | str | None = None
-    features: Features | None = None
-    closed: bool = True
 
 
 class Trade(Struct, kw_only=True, omit_defaults=True, gc=False):

@@ -13,7 +13,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 
 from streamlabel.config import Config
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.records import WEIGHT_COLUMNS
+from streamlabel.schema import WEIGHT_COLUMNS
 from streamlabel.spark.tables import SIGNAL_TERMS, Job, row_schema
 from streamlabel.tables import results
 from streamlabel.tables.roles import find_columns, listed

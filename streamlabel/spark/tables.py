@@ -15,7 +15,7 @@ from streamlabel.engine.workspace import output_dtype
 from streamlabel.errors import BarError, SignalError, StaleBarError
 from streamlabel.kernel.layout import MISSING
 from streamlabel.kernel.rules import admission
-from streamlabel.records import Window
+from streamlabel.schema import Window
 from streamlabel.spark.features import ROW, HeldFeatures
 from streamlabel.tables import Labeler
 from streamlabel.tables.arrange import counting_order

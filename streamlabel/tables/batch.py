@@ -13,7 +13,7 @@ from streamlabel.engine.workspace import encode_rules
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.kernel import layout
 from streamlabel.kernel.rules import admission
-from streamlabel.records import WEIGHT_COLUMNS
+from streamlabel.schema import WEIGHT_COLUMNS
 from streamlabel.tables import arrange, results
 from streamlabel.tables.shapes import read_table
 

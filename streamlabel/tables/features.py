@@ -8,7 +8,7 @@ import pandas as pd
 from streamlabel.engine.chunk import Chunk
 from streamlabel.engine.columns import Column
 from streamlabel.engine.features import freeze
-from streamlabel.records import Features
+from streamlabel.schema import Features
 from streamlabel.tables import results
 from streamlabel.tables.shapes import Table
 

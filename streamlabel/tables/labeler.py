@@ -15,7 +15,7 @@ from streamlabel.engine.workspace import encode_rules
 from streamlabel.errors import BarError, ConfigError
 from streamlabel.kernel import layout
 from streamlabel.kernel.rules import admission
-from streamlabel.records import WEIGHT_COLUMNS, Window
+from streamlabel.schema import WEIGHT_COLUMNS, Window
 from streamlabel.tables import arrange, results
 from streamlabel.tables.clock import Clock
 from streamlabel.tables.features import GivenFeatures

@@ -11,7 +11,7 @@ from streamlabel.config import Config
 from streamlabel.engine.columns import Column
 from streamlabel.engine.features import freeze
 from streamlabel.errors import ConfigError
-from streamlabel.records import EXTRA_COLUMNS, LABEL_COLUMNS, OUTCOMES, WEIGHT_COLUMNS
+from streamlabel.schema import EXTRA_COLUMNS, LABEL_COLUMNS, OUTCOMES, WEIGHT_COLUMNS
 
 _KNOWN = (*LABEL_COLUMNS, *EXTRA_COLUMNS)
 _OUTCOME = pd.CategoricalDtype(list(OUTCOMES))

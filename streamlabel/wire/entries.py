@@ -5,13 +5,13 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import accumulate, count
 from math import nan
 from operator import attrgetter
-from typing import Any
+from typing import Any, get_type_hints
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, fields
 
-from streamlabel.records import Label, Window, label_id
+from streamlabel.schema import Label, Window, label_id
 from streamlabel.wire.stamps import Memo, read_time, stamp_text
 
 
@@ -68,7 +68,11 @@ def _wire_type(name: str, kind: Any) -> Any:
 def _on_the_wire(entry: type[Struct], kind: str | None) -> Any:
     """The entry with stamps as text, null for NaN and infinity, and unused fields left out."""
     columns: Any = [
-        (f.name, _wire_type(f.name, f.type), *([] if f.required else [f.default]))
+        (
+            f.name,
+            _wire_type(f.name, get_type_hints(entry)[f.name]),
+            *([] if f.required else [f.default]),
+        )
         for f in fields(entry)
     ]
     tagging: Any = {"tag": kind, "tag_field": "kind"} if kind else {}
@@ -134,7 +138,7 @@ def read_mixed(array: bytes | msgspec.Raw) -> list[Entry]:
 
 
 def _reader(entry: Any) -> Callable[[Any], Any]:
-    names = [field.name for field in fields(entry) if field.type is float]
+    names = [name for name, hint in get_type_hints(entry).items() if hint is float]
     numbers, is_label = attrgetter(*names), entry is LoggedLabel
 
     def read(wire: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from streamlabel.service.inputs import Count
+from streamlabel.schema import Count
 from streamlabel.wire.errors import OffsetError
 
 #: The service publishes its status at least this often, in seconds.

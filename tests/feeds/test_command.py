@@ -12,7 +12,7 @@ import pytest
 
 import streamlabel as sl
 from streamlabel.feeds import Clock
-from streamlabel.records import LABEL_COLUMNS
+from streamlabel.schema import LABEL_COLUMNS
 from streamlabel.times import SECOND, format_stamp, to_nanoseconds
 from tests.brokers import Mosquitto, eventually
 from tests.feeds.market import MINUTE, unfinished, walk

@@ -7,7 +7,7 @@ import pytest
 
 from streamlabel.engine.streaming import Engine
 from streamlabel.feeds import FeedError, alpaca, feed
-from streamlabel.records import Position
+from streamlabel.schema import Position
 from streamlabel.times import SECOND
 from tests.feeds.market import candles_of, corrected, jumps, minute, unfinished, until
 from tests.feeds.running import running, serve, source_for, truth

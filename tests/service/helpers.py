@@ -13,7 +13,7 @@ import aiomqtt
 import pandas as pd
 
 import streamlabel as sl
-from streamlabel.records import WEIGHT_COLUMNS
+from streamlabel.schema import WEIGHT_COLUMNS
 from streamlabel.service.runner import running
 from streamlabel.service.settings import ServiceSettings, as_broker
 from tests.brokers import PATIENCE, eventually

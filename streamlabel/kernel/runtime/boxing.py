@@ -9,7 +9,7 @@ from numba.extending import NativeValue, models, register_model, unbox
 
 from streamlabel.kernel.layout import CENSOR_REASONS
 from streamlabel.kernel.runtime.memory import intrinsic
-from streamlabel.records import OUTCOMES, WEIGHT_COLUMNS, Label
+from streamlabel.schema import OUTCOMES, WEIGHT_COLUMNS, Label
 
 #: A row of output is a `Label`, word for word, but for the symbol and the features.
 ROW_FIELDS = Label.__struct_fields__[1:-1]
@@ -56,7 +56,7 @@ def append_label(_: Any, labels: Any, makers: Any, symbol: Any, row: Any, weight
         api = context.get_python_api(builder)
 
         def box(index: int, name: str) -> Any:
-            hint = Label.__annotations__[name]
+            hint = Label.__annotations__[name].__origin__
             number = _NUMBERS.get(hint, types.int64)
             words = builder.inttoptr(row, context.get_value_type(number).as_pointer())
             value = builder.load(cgutils.gep_inbounds(builder, words, index))

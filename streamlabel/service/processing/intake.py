@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from streamlabel.config import Config
 from streamlabel.errors import InputError
-from streamlabel.service.inputs import Bar, Close, Decoder, Signal, Trade, check_features
+from streamlabel.schema import Bar
+from streamlabel.service.inputs import Close, Decoder, Signal, Trade, check_features
 from streamlabel.service.processing.lifecycle import Market, OldGroundError
 from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.symbol_state import NEVER, Saved

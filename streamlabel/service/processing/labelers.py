@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from streamlabel.config import Config
 from streamlabel.engine.streaming import Engine
 from streamlabel.errors import InputError, SignalError
-from streamlabel.records import CensorReason, Window
-from streamlabel.service.inputs import Bar, Signal
+from streamlabel.schema import Bar, CensorReason, Window
+from streamlabel.service.inputs import Signal
 from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.symbol_state import Track
 

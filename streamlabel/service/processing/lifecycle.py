@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from streamlabel.bars.builder import BarBuilder
 from streamlabel.config import Config
 from streamlabel.errors import BarError, InputError, LookAheadError, SignalError, StaleBarError
-from streamlabel.records import CensorReason
-from streamlabel.service.inputs import Bar, Close, Signal, Trade, check_symbol
+from streamlabel.schema import Bar, CensorReason
+from streamlabel.service.inputs import Close, Signal, Trade, check_symbol
 from streamlabel.service.processing.idle import IdleWatch
 from streamlabel.service.processing.labelers import Labelers
 from streamlabel.service.processing.output import Output

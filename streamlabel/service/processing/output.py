@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
-from streamlabel.records import Label, Window
+from streamlabel.schema import Label, Window
 from streamlabel.wire import entries
 
 #: `windows` repeats the other two among opened windows and marks, for symbols that have features.

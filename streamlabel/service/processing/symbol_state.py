@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from streamlabel.service.inputs import Bar, Trade
+from streamlabel.schema import Bar
+from streamlabel.service.inputs import Trade
 from streamlabel.times import DAY
 
 #: Earlier than any stamp.

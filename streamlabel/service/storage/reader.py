@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from streamlabel.errors import ConfigError, StateError
-from streamlabel.records import EXTRA_COLUMNS, LABEL_COLUMNS, WEIGHT_COLUMNS, Window
+from streamlabel.schema import EXTRA_COLUMNS, LABEL_COLUMNS, WEIGHT_COLUMNS, Window
 from streamlabel.service.processing.intake import Intake
 from streamlabel.service.storage.journal import load_checkpoint, recover
 from streamlabel.service.storage.log import Log

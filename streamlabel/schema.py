@@ -1,0 +1,181 @@
+"""Every field of a bar, a window and a label, one line each.
+
+The kernel's records, the columns of tables, the names that are recognised in files and messages,
+and the compile cache's key all follow from these three classes.
+"""
+
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+from msgspec import Meta, Struct
+
+Outcome = Literal["profit", "stop", "timeout"]
+CensorReason = Literal["gap", "idle", "closed"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+CENSOR_REASONS: tuple[CensorReason, ...] = get_args(CensorReason)
+Features = dict[str, Any]
+#: On the wire, ISO 8601 text or an epoch number. Handed to a `Publisher`, an int is nanoseconds.
+Time = int | float | str
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+#: In a column of integers, an absent value. Absent floats are NaN.
+MISSING = -(2**63)
+
+Kind = Literal["time", "count", "number", "sign", "flag", "horizon", "outcome", "other"]
+#: How a column of each kind is held. The kernel never sees one of the kind "other".
+_DTYPES: dict[Kind, str] = {
+    "time": "i8",
+    "count": "i8",
+    "number": "f8",
+    "sign": "i1",
+    "flag": "?",
+    "horizon": "i8",
+    "outcome": "i1",
+    "other": "O",
+}
+
+
+class Field(NamedTuple):
+    """What the annotation of a record's field says about it."""
+
+    kind: Kind
+    meaning: str
+    #: What else people call it, without case or punctuation. Where a table has several, the
+    #: first wins.
+    aliases: str = ""
+    #: A table of labels has it only when asked.
+    on_request: bool = False
+    #: The setting without which it is not computed.
+    needs: str = ""
+
+    @property
+    def dtype(self) -> str:
+        return _DTYPES[self.kind]
+
+
+def extra(kind: Kind, meaning: str, needs: str = "") -> Field:
+    return Field(kind, meaning, on_request=True, needs=needs)
+
+
+_SYMBOL = (
+    "symbol ticker localsymbol sym tic stock tickersymbol symbolname instrument pair asset "
+    "tscode code instrumentid permno name"
+)
+_TIME = (
+    "unix unixtimestamp unixtime epoch timestamp datetime dateandtime opentime windowstart "
+    "tsevent time date localtime gmttime timeutc utctime datetimeutc timestamputc utc ts dt "
+    "timeopen starttime transacttime tradetime tradedate observationdate snappedat day "
+    "siptimestamp participanttimestamp"
+)
+_CLOSE = (
+    "close closelast closeprice priceclose closing closingprice pxlast settle settlement "
+    "zamkniecie closeclosepriceadjustedforsplits"
+)
+_OPEN = "open openprice priceopen opening openingprice pxopen otwarcie"
+_HIGH = "high highprice pricehigh pxhigh najwyzszy"
+_LOW = "low lowprice pricelow pxlow najnizszy"
+_VOLUME = "volume tickvol tickvolume vol basevolume volumefrom totalvolume sharestraded wolumen"
+# Not Yahoo's "Stock Splits": its prices have the splits in them already.
+_SPLIT = "split splitratio splitfactor splitcoefficient"
+_DIVIDEND = "dividend exdividend divcash dividendamount"
+
+Number = float | None
+
+
+class Bar(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One period of a symbol's prices. Only `time` and `close` are required."""
+
+    symbol: Annotated[str, Field("other", "the instrument", _SYMBOL)] = ""
+    time: Annotated[Time, Field("time", "the stamp, as the source gives it", _TIME)]
+    close: Annotated[float, Field("number", "the last price", _CLOSE)]
+    open: Annotated[Number, Field("number", "the first price", _OPEN)] = None
+    high: Annotated[Number, Field("number", "the highest price", _HIGH)] = None
+    low: Annotated[Number, Field("number", "the lowest price", _LOW)] = None
+    volume: Annotated[Number, Field("number", "the size traded", _VOLUME)] = None
+    seq: Annotated[Count | None, Field("count", "counts the symbol's bars by one")] = None
+    nth: Annotated[Count, Field("other", "earlier bars with this stamp, if there is no seq")] = 0
+    split: Annotated[Number, Field("number", "new shares per old", _SPLIT)] = None
+    dividend: Annotated[Number, Field("number", "cash per new share", _DIVIDEND)] = None
+    side: Annotated[int | None, Field("number", "+1 for long, -1 for short")] = None
+    profit: Annotated[Number, Field("number", "its window's own profit width")] = None
+    stop: Annotated[Number, Field("number", "its window's own stop width")] = None
+    horizon: Annotated[int | str | None, Field("horizon", "its window's own horizon")] = None
+    features: Annotated[Features | None, Field("other", "come back with its label")] = None
+    closed: Annotated[bool, Field("other", "false marks an unfinished bar")] = True
+
+
+class Label(Struct, gc=False):
+    """A resolved window. It is final. Stamps are integer nanoseconds since 1970, UTC."""
+
+    symbol: Annotated[str, Field("other", "the instrument")]
+    start: Annotated[int, Field("time", "the stamp of the entry bar")]
+    end: Annotated[int, Field("time", "the stamp of the resolving bar")]
+    bars: Annotated[int, Field("count", "bars after entry, the resolving one included")]
+    outcome: Annotated[Outcome, Field("outcome", "which barrier came first")]
+    label: Annotated[int, Field("sign", "+1 or -1; at a timeout 0, or the sign of ret")]
+    score: Annotated[float, Field("number", "how far toward a barrier it got, from -1 to 1")]
+    ret: Annotated[float, Field("number", "the return from entry to exit, times side")]
+    side: Annotated[int, Field("sign", "+1 for long, -1 for short")]
+    entry: Annotated[float, Field("number", "the price at which the window opened")]
+    exit: Annotated[float, Field("number", "the price at which it ended")]
+    upper: Annotated[float, Field("number", "the upper barrier, or NaN")]
+    lower: Annotated[float, Field("number", "the lower barrier, or NaN")]
+    volatility: Annotated[float, Field("number", "as it stood at entry")]
+    ambiguous: Annotated[bool, Field("flag", "the resolving bar reached both barriers")]
+    meta: Annotated[int, extra("sign", "1 if the bet made money after cost, else 0")]
+    gapped: Annotated[bool, extra("flag", "the resolving bar opened at or beyond the barrier")]
+    nth: Annotated[int, extra("count", "earlier windows of the symbol with this start")] = 0
+    uniqueness: Annotated[Number, extra("number", "the mean of 1 / open windows", "weights")] = None
+    attribution: Annotated[Number, extra("number", "its share of the returns", "weights")] = None
+    features: Annotated[Features | None, Field("other", "as they stood at entry")] = None
+
+
+class Window(Struct, gc=False):
+    """A window without a label: still open or, with a `reason`, censored.
+
+    Its other fields are those of a `Label`, and `bars` counts the bars that it has seen.
+    """
+
+    symbol: str
+    start: int
+    bars: int
+    side: int
+    entry: float
+    upper: float
+    lower: float
+    volatility: float
+    nth: int = 0
+    features: Features | None = None
+    reason: CensorReason | None = None
+
+
+class Position(Struct, frozen=True):
+    """Where a symbol's stream stands after its latest bar."""
+
+    time: int
+    seq: int | None
+    close: float
+    #: NaN while it warms up.
+    volatility: float
+    bars: int
+    open_windows: int
+
+
+def _described(record: type[Struct]) -> dict[str, Field]:
+    return {name: hint.__metadata__[-1] for name, hint in record.__annotations__.items()}
+
+
+BAR = _described(Bar)
+LABEL = _described(Label)
+
+#: The fields of a bar that go to the kernel, each as one column.
+BAR_COLUMNS = tuple(name for name, field in BAR.items() if field.kind != "other")
+#: The columns that a table of labels has by default, in order.
+LABEL_COLUMNS = tuple(n for n, field in LABEL.items() if not field.on_request and n != "features")
+#: The columns that a table of labels has on request.
+EXTRA_COLUMNS = tuple(name for name, field in LABEL.items() if field.on_request)
+WEIGHT_COLUMNS = tuple(name for name, field in LABEL.items() if field.needs == "weights")
+
+
+def label_id(name: str, window: Label | Window) -> str:
+    """An id that is the same on every run. Names hold no colon, so it cannot be ambiguous."""
+    return f"{name}:{window.symbol}:{window.start}:{window.nth}"
