@@ -25,8 +25,8 @@ import uvloop
 
 import streamlabel as sl
 from benchmarks.tables import duration, figure, table, verdict
-from streamlabel.service.settings import as_broker
 from streamlabel.wire import mqtt
+from streamlabel.wire.broker import as_broker
 from streamlabel.wire.transport import Link
 from tests.brokers import TUNED, Mosquitto, eventually
 

@@ -8,13 +8,22 @@ from streamlabel.errors import (
     ConfigError,
     InputError,
     LookAheadError,
+    MissingExtraError,
     SignalError,
     StaleBarError,
     StateError,
     StreamlabelError,
 )
+from streamlabel.wire.errors import (
+    BrokerError,
+    DeniedError,
+    OffsetError,
+    ServiceError,
+    StorageError,
+)
 
 if TYPE_CHECKING:
+    from streamlabel.client.publisher import Publisher
     from streamlabel.client.subscriber import subscribe
     from streamlabel.config import Config
     from streamlabel.files.bars import read_bars
@@ -22,38 +31,71 @@ if TYPE_CHECKING:
     from streamlabel.learn import position_size
     from streamlabel.report import plot
     from streamlabel.report.page import write_report
-    from streamlabel.schema import Bar, Label, Window
+    from streamlabel.schema import Bar, Label, Position, Window
+    from streamlabel.service.settings import ServiceSettings
     from streamlabel.tables import Labeler, label
+    from streamlabel.wire.broker import BrokerSettings
+    from streamlabel.wire.entries import LoggedLabel, LoggedMark, LoggedWindow
+    from streamlabel.wire.items import Signal, Trade
+    from streamlabel.wire.protocol import Progress, Reached
 
 # Imported on first use, so that `--help` and the service do not wait for pandas.
 _HOMES = {
     "Bar": "schema",
+    "BrokerSettings": "wire.broker",
     "Config": "config",
     "Label": "schema",
     "Labeler": "tables",
+    "LoggedLabel": "wire.entries",
+    "LoggedMark": "wire.entries",
+    "LoggedWindow": "wire.entries",
+    "Position": "schema",
+    "Progress": "wire.protocol",
+    "Publisher": "client.publisher",
+    "Reached": "wire.protocol",
+    "ServiceSettings": "service.settings",
+    "Signal": "wire.items",
+    "Trade": "wire.items",
     "Window": "schema",
     "build_bars": "files.trades",
     "label": "tables",
-    "read_bars": "files.bars",
     "plot": "report",
+    "position_size": "learn",
+    "read_bars": "files.bars",
     "subscribe": "client.subscriber",
     "write_report": "report.page",
-    "position_size": "learn",
 }
 
 __all__ = [
     "Bar",
     "BarError",
+    "BrokerError",
+    "BrokerSettings",
     "Config",
     "ConfigError",
+    "DeniedError",
     "InputError",
     "Label",
     "Labeler",
+    "LoggedLabel",
+    "LoggedMark",
+    "LoggedWindow",
     "LookAheadError",
+    "MissingExtraError",
+    "OffsetError",
+    "Position",
+    "Progress",
+    "Publisher",
+    "Reached",
+    "ServiceError",
+    "ServiceSettings",
+    "Signal",
     "SignalError",
     "StaleBarError",
     "StateError",
+    "StorageError",
     "StreamlabelError",
+    "Trade",
     "Window",
     "build_bars",
     "label",

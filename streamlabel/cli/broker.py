@@ -7,7 +7,8 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from streamlabel.cli import options
-from streamlabel.service.settings import BrokerSettings, ServiceSettings
+from streamlabel.service.settings import ServiceSettings
+from streamlabel.wire.broker import BrokerSettings
 
 T = TypeVar("T")
 S = TypeVar("S", bound=BrokerSettings)

@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack, closing
 
 from streamlabel.cli import broker, options
 from streamlabel.config import Config
-from streamlabel.service.settings import BrokerSettings, ServiceSettings
+from streamlabel.service.settings import ServiceSettings
+from streamlabel.wire.broker import BrokerSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from typing import Literal
 from streamlabel.cli import broker, options
 from streamlabel.errors import InputError
 from streamlabel.saving import replace_file
-from streamlabel.service.settings import BrokerSettings
+from streamlabel.wire.broker import BrokerSettings
 
 _SAVE_SECONDS = 0.2
 

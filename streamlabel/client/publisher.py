@@ -18,11 +18,11 @@ from msgspec.structs import replace
 
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.schema import Bar
-from streamlabel.service.inputs import Close, Signal, Trade
-from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.times import to_nanoseconds
 from streamlabel.wire import entries, mqtt, presence, topics
+from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.wire.errors import BrokerError, DeniedError, ServiceError
+from streamlabel.wire.items import Close, Signal, Trade
 from streamlabel.wire.protocol import (
     CONFIRM,
     MAX_ASKED,

@@ -13,9 +13,9 @@ import pandas as pd
 from streamlabel.client.publisher import WINDOW, Publisher, pack
 from streamlabel.errors import ConfigError
 from streamlabel.schema import Bar
-from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.times import SECOND
 from streamlabel.wire import mqtt, presence, topics
+from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.wire.errors import DeniedError, ServiceError
 from streamlabel.wire.protocol import Progress
 

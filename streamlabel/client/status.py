@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.wire import mqtt, presence, topics
+from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.wire.errors import DeniedError, ServiceError
 from streamlabel.wire.protocol import Status
 

@@ -8,8 +8,8 @@ from typing import Literal, overload
 
 from streamlabel.client.follower import Follower
 from streamlabel.errors import ConfigError
-from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.wire import mqtt, presence, topics
+from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.wire.entries import Address, Entry, LoggedLabel, read_labels, read_mixed
 from streamlabel.wire.errors import BrokerError, DeniedError, OffsetError
 from streamlabel.wire.protocol import MAX_ASKED, Extent, Fetch, Span, Status, encode, read_reply

@@ -7,7 +7,7 @@ from streamlabel import schema
 from streamlabel.client.publisher import Publisher
 from streamlabel.feeds.feed import Feed
 from streamlabel.feeds.records import Bar
-from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings
+from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings
 
 log = logging.getLogger("streamlabel.feeds")
 

@@ -21,7 +21,7 @@ from streamlabel.learn.records import Prediction, Scores
 from streamlabel.learn.table import play
 from streamlabel.learn.task import Task
 from streamlabel.learn.trainer import Trainer
-from streamlabel.service.settings import DEFAULT_BROKER, BrokerSettings
+from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings
 from streamlabel.wire.errors import OffsetError
 
 

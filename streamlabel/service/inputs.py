@@ -3,13 +3,13 @@
 import json
 import re
 from types import NoneType
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
-from msgspec import Struct
 
 from streamlabel.errors import InputError
-from streamlabel.schema import Bar, Count, Features, Time
+from streamlabel.schema import Bar
+from streamlabel.wire.items import Close, Signal, Trade
 
 MAX_SYMBOL_LENGTH = 200
 MAX_FEATURE_BYTES = 20_000
@@ -19,36 +19,6 @@ MAX_DEPTH = 32
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _ESCAPE, _STRING = re.compile(rb"\\."), re.compile(rb'"[^"]*"')
-
-
-class Trade(Struct, kw_only=True, omit_defaults=True, gc=False):
-    symbol: str = ""
-    time: Time
-    price: float
-    size: float | None = None
-    #: Any number that rises with each trade of the symbol, such as the exchange's trade id.
-    seq: Count | None = None
-
-
-class Signal(Struct, kw_only=True, omit_defaults=True, gc=False):
-    symbol: str = ""
-    time: Time
-    side: int
-    #: The rules that it is meant for; by default, all that have `events = "signal"`.
-    name: str | None = None
-    profit: float | None = None
-    stop: float | None = None
-    horizon: int | str | None = None
-    features: Features | None = None
-
-
-class Close(Struct, kw_only=True, omit_defaults=True, gc=False, forbid_unknown_fields=True):
-    symbol: str = ""
-    #: If the symbol has a later bar, the message is out of date and changes nothing.
-    time: Time | None = None
-    reason: Literal["closed", "gap"] = "closed"
-    #: Also forget where the symbol stopped, so that older bars count again.
-    forget: bool = False
 
 
 Item = TypeVar("Item", Bar, Trade, Signal, Close)

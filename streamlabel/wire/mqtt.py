@@ -20,7 +20,7 @@ from paho.mqtt.client import PUBLISH
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from streamlabel.service.settings import BrokerSettings
+from streamlabel.wire.broker import BrokerSettings
 from streamlabel.wire.errors import BrokerError, DeniedError
 from streamlabel.wire.transport import Link, Message, Session
 

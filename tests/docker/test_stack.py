@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 import streamlabel as sl
-from streamlabel.service.settings import BrokerSettings
+from streamlabel.wire.broker import BrokerSettings
 from tests.brokers import PATIENCE, Broker, eventually, free_port, program
 from tests.markets import by_start, random_bars
 from tests.service.helpers import assert_right, whole_log

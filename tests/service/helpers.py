@@ -15,7 +15,8 @@ import pandas as pd
 import streamlabel as sl
 from streamlabel.schema import WEIGHT_COLUMNS
 from streamlabel.service.runner import running
-from streamlabel.service.settings import ServiceSettings, as_broker
+from streamlabel.service.settings import ServiceSettings
+from streamlabel.wire.broker import as_broker
 from tests.brokers import PATIENCE, eventually
 from tests.markets import ALL_COLUMNS, as_frame, assert_identical, by_start
 

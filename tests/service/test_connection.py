@@ -15,8 +15,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 import streamlabel as sl
 from streamlabel.client.replay import replay
 from streamlabel.service.redelivery import Reorderer
-from streamlabel.service.settings import BrokerSettings, ServiceSettings, as_broker
+from streamlabel.service.settings import ServiceSettings
 from streamlabel.wire import mqtt
+from streamlabel.wire.broker import BrokerSettings, as_broker
 from streamlabel.wire.errors import BrokerError, DeniedError
 from streamlabel.wire.transport import Message, Session
 from tests.brokers import TUNED, Mosquitto, eventually, free_port, program

@@ -1,0 +1,43 @@
+"""What a publisher can send to the service, beside bars."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from streamlabel.schema import Count, Features, Time
+
+
+class Trade(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """One trade, for a service that has `trade_bars` to build bars from."""
+
+    symbol: str = ""
+    time: Time
+    price: float
+    size: float | None = None
+    #: Any number that rises with each trade of the symbol, such as the exchange's trade id.
+    seq: Count | None = None
+
+
+class Signal(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """Opens a window on the bar stamped `time`: long if `side` is +1, short if it is -1."""
+
+    symbol: str = ""
+    time: Time
+    side: int
+    #: The rules that it is meant for; by default, all that have `events = "signal"`.
+    name: str | None = None
+    profit: float | None = None
+    stop: float | None = None
+    horizon: int | str | None = None
+    features: Features | None = None
+
+
+class Close(Struct, kw_only=True, omit_defaults=True, gc=False, forbid_unknown_fields=True):
+    """Censors a symbol's open windows and frees its memory."""
+
+    symbol: str = ""
+    #: If the symbol has a later bar, the message is out of date and changes nothing.
+    time: Time | None = None
+    reason: Literal["closed", "gap"] = "closed"
+    #: Also forget where the symbol stopped, so that older bars count again.
+    forget: bool = False
