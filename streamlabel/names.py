@@ -1,24 +1,44 @@
-"""What people and vendors call the fields of a bar, in files and in frames."""
+"""Which name stands for which field of a bar: one reading for frames, files and JSON messages.
+
+It takes three steps. `spell_out` turns names into plain words, `match` finds each field among
+them, and `choose` settles between rivals, such as a raw close and an adjusted one. Every field of
+`schema.Bar` is known by its own name and by the aliases that the schema gives it.
+"""
 
 import functools
 import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-from streamlabel.schema import BAR, BAR_COLUMNS
+from streamlabel.errors import InputError
+from streamlabel.schema import BAR
 
-
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(text.split())
-
+#: The position of the column, or key, that holds each field.
+Places = dict[str, int]
+#: The same as the user gave it. None says that no column holds the field.
+Chosen = Mapping[str, int | None]
 
 PRICES = ("open", "high", "low", "close")
-BAR_FIELDS = (*PRICES, "volume")
+OHLCV = (*PRICES, "volume")
+ADJUSTED = tuple(f"adj_{field}" for field in OHLCV)
+#: Adjusted prices have these in them already.
+ACTIONS = ("split", "dividend")
+#: Any of these can serve as the close.
+CLOSES = ("close", "adj_close", "price")
+#: A table with more columns than this is more likely a panel of tickers than a bar.
+NARROW = 12
 
-#: The names of each field as `plain` spells them. Where a file has several, the first wins.
+
+def _words(*texts: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(" ".join(texts).split()))
+
+
+#: The names of each field as `plain` spells them. Where a table has several, the first wins.
 ALIASES = {
-    **{name: _words(BAR[name].aliases or name) for name in ("symbol", *BAR_COLUMNS)},
+    **{name: _words(name.replace("_", ""), field.aliases) for name, field in BAR.items()},
     # The time of day, where it has a column to itself.
     "clock": _words("time timeofday hour timestamp"),
-    # A close in some files and a trade's price in others.
+    # A close in some tables and a trade's price in others.
     "price": _words("price last lastprice tradeprice"),
     "size": _words("size qty quantity amount"),
     **{
@@ -26,13 +46,14 @@ ALIASES = {
         for field in ("open", "high", "low", "volume")
     },
     "adj_close": _words(
-        "adjclose adjustedclose closeadj closeadjusted adjusted "
-        "adjcloseadjustedclosepriceadjustedforsplitsanddividendandorcapitalgaindistributions"
+        "adjclose adjustedclose closeadj closeadjusted adjusted",
+        "adjcloseadjustedclosepriceadjustedforsplitsanddividendandorcapitalgaindistributions",
     ),
 }
+CLOSE_NAMES = frozenset(alias for field in CLOSES for alias in ALIASES[field])
 
-#: Polygon's and Alpaca's keys. They are tickers too, so they count only as a set in a narrow table.
-LETTERS = {
+#: Polygon's and Alpaca's keys. They are tickers too, so they count only as a set.
+_LETTERS = {
     "t": "time",
     "o": "open",
     "h": "high",
@@ -42,6 +63,28 @@ LETTERS = {
     "S": "symbol",
     "T": "symbol",
 }
+#: Tickers are capitals, so small letters count in a wider table too.
+_NARROW_IN_SMALL_LETTERS = 20
+
+#: Investing.com's open, high, low, close and, unless it is "Vol.", volume, as `plain` spells them.
+_TRANSLATIONS = [
+    language.split()
+    for language in (
+        "eröffn hoch tief zuletzt",
+        "apertura máximo mínimo último",
+        "abertura máxima mínima último",
+        "apertura massimo minimo ultimo",
+        "ouv plushaut plusbas dernier",
+        "açılış yüksek düşük şimdi",  # noqa: RUF001
+        "откр макс мин цена объём",
+        "开盘 高 低 收盘 交易量",
+        "始値 高値 安値 終値 出来高",
+        "시가 고가 저가 종가 거래량",
+    )
+]
+
+#: Their aliases are everyday words ("name", "day", "amount"), which a feature may be called too.
+_LOOSELY_NAMED = ("symbol", "time", "clock", "price", "size")
 
 _DECORATION = re.compile(r"^\d\w?\. |\([^()]*\)|\[[^\[\]]*\]|[\W_]")
 
@@ -50,3 +93,188 @@ _DECORATION = re.compile(r"^\d\w?\. |\([^()]*\)|\[[^\[\]]*\]|[\W_]")
 def plain(name: str) -> str:
     """A column's name without case, punctuation, numbering or a unit in brackets."""
     return _DECORATION.sub("", name.strip().casefold())
+
+
+def listed(names: Sequence[Any]) -> str:
+    """The first names, for an error message."""
+    shown = [f"{name!r:.42}" for name in names[:30]]
+    if len(names) > len(shown):
+        shown.append("...")
+    return ", ".join(shown) or "none"
+
+
+def spell_out(
+    names: Sequence[str], form_a_bar: Callable[[list[int]], bool] | None = None
+) -> list[str]:
+    """Each name as a plain word, with sets of single letters and translations in English.
+
+    O, H, L and C are tickers too. `form_a_bar` says whether the columns at four places hold an
+    open, a high, a low and a close; without it they are taken to.
+    """
+    words = [plain(name) for name in names]
+    if len(names) < _NARROW_IN_SMALL_LETTERS and set("ohlc") <= set(names):
+        return _spell_letters(names)
+    if len(names) > NARROW:
+        return words
+    lowered = [name.lower() for name in names]
+    if set("ohlc") <= set(lowered):
+        if form_a_bar is None or form_a_bar([lowered.index(letter) for letter in "ohlc"]):
+            return _spell_letters(names)
+        return words
+    for language in _TRANSLATIONS:
+        if all(word in words for word in language[:4]):
+            english = dict(zip(language, OHLCV, strict=False))
+            return [english.get(word, word) for word in words]
+    return words
+
+
+def _spell_letters(names: Sequence[str]) -> list[str]:
+    letters = dict(_LETTERS)
+    if "S" in names:  # beside Alpaca's S, the T is the type of message
+        letters["T"] = "type"
+    # Only where there is a small t does the case of a letter tell anything.
+    if "t" not in names:
+        return [letters.get(name.lower(), plain(name)) for name in names]
+    return [letters.get(name, plain(name)) for name in names]
+
+
+def candidates(field: str, words: Mapping[int, str], features: Collection[int] = ()) -> list[int]:
+    """The places whose word is a name of the field, the likeliest first."""
+    aliases = ALIASES[field]
+    places = [place for place, word in words.items() if word in aliases]
+    if field in _LOOSELY_NAMED:
+        places = [p for p in places if p not in features or words[p] in (field, "ticker")]
+    return sorted(places, key=lambda place: aliases.index(words[place]))
+
+
+def match(
+    names: Sequence[str],
+    words: Mapping[int, str],
+    chosen: Chosen | None = None,
+    features: Collection[int] = (),
+) -> Places:
+    """The place of each field but the time, which takes a look at the values to find.
+
+    `words` are those of `spell_out`, for the places that are on offer. What the user has `chosen`
+    stands. `features` are the places that the user named as features.
+    """
+    chosen = chosen or {}
+    free = {place: word for place, word in words.items() if place not in chosen.values()}
+    present = set(free.values())
+    found: Places = {}
+    for field, aliases in ALIASES.items():
+        if field in ("time", "clock") or field in chosen or present.isdisjoint(aliases):
+            continue
+        if places := candidates(field, free, features):
+            alike = [place for place in places if free[place] == free[places[0]]]
+            found[field] = _one_of(field, alike, names, free[places[0]])
+    # Yahoo's "Dividends" are not in its close only when there is an adjusted close beside it.
+    if "adj_close" in found and "dividend" not in chosen:
+        for place, word in free.items():
+            if word == "dividends":
+                found.setdefault("dividend", place)
+
+    # The user's choice is not to be replaced by the table's own close, adjusted or not.
+    close = chosen.get("close")
+    if close is not None or chosen.get("price") is not None:
+        found.pop("close", None)
+        found.pop("price", None)
+        if close is None or words.get(close) not in ALIASES["close"]:
+            found.pop("adj_close", None)
+    for field, choice in chosen.items():
+        if choice is not None and field not in ("time", "clock"):
+            found[field] = choice
+    return found
+
+
+def _one_of(field: str, alike: list[int], names: Sequence[str], word: str) -> int:
+    """Of columns such as "close" and "close(-1)", the one without decoration."""
+    bare = [place for place in alike if names[place].strip().casefold() == word]
+    rivals = bare or alike
+    # Charts export an indicator's "High" after the bar's, and volumes in two currencies.
+    repeated = len({names[place] for place in rivals}) == 1 and field != "close"
+    if len(rivals) > 1 and not repeated and field not in ("volume", "size"):
+        raise InputError(
+            f"several columns are named {word}: keep one of them, or say which is the {field} by "
+            f"--map {field}=COLUMN (fields={{...}} in Python)"
+        )
+    return rivals[0]
+
+
+def choose(found: Places, adjust: bool, chosen: Collection[str] = ()) -> Places:
+    """The fields to read, of those that `match` found. A price serves as `close`.
+
+    With `adjust`, the adjusted prices stay beside the raw ones, and splits and dividends go.
+    """
+    fields = dict(found)
+    if "price" in fields:
+        fields.setdefault("close", fields.pop("price"))
+    size = fields.pop("size", None)
+    if size is not None and "size" in chosen:
+        fields["volume"] = size
+    elif size is not None and "high" not in fields:
+        fields.setdefault("volume", size)
+
+    unwanted: Iterable[str] = ADJUSTED
+    if "adj_close" in fields and "close" not in fields:
+        if fields.keys() & {"open", "high", "low"} and "adj_high" not in fields:
+            raise InputError(
+                "there is an adjusted close, but no close to put the open, high and low on its "
+                "basis: if they are, say so by --map close=COLUMN (fields={...} in Python)"
+            )
+        for field in OHLCV:
+            if f"adj_{field}" in fields:
+                fields[field] = fields.pop(f"adj_{field}")
+        unwanted = ACTIONS
+    elif "adj_close" in fields and adjust:
+        unwanted = ACTIONS
+    for field in unwanted:
+        fields.pop(field, None)
+    return fields
+
+
+def locate(names: Sequence[str], name: str) -> int | None:
+    """The place of the column that a user named, in any spelling or by its number from 1."""
+    for spell in (str, str.casefold, plain):
+        spelled = [spell(other) for other in names]
+        if spell(name) and spell(name) in spelled:
+            return spelled.index(spell(name))
+    if name.isdecimal() and 1 <= int(name) <= len(names):
+        return int(name) - 1
+    return None
+
+
+def read_choices(given: Any) -> dict[str, str | None]:
+    """A user's `fields`, as the name of each field's column or None. Raises ValueError."""
+    if not isinstance(given, Mapping | None):
+        raise ValueError("must map fields to columns, such as {'close': 'Ultimo'}")
+    choices: dict[str, str | None] = {}
+    for key, value in (given or {}).items():
+        if key in ALIASES:
+            choices[key] = None if value is None else str(value)
+        elif isinstance(value, str) and value in ALIASES:  # as for `DataFrame.rename`
+            choices[value] = str(key)
+        else:
+            raise ValueError(f"{key!r} is not one of the fields {', '.join(ALIASES)}")
+    return choices
+
+
+@functools.lru_cache(maxsize=256)
+def resolve_keys(
+    keys: tuple[str, ...], fields: tuple[tuple[str, str | None], ...] = ()
+) -> Mapping[str, str]:
+    """The key of a JSON object that holds each field of `Bar`. Do not change the result.
+
+    `fields` pairs a field with its key, or with None if no key holds it. A field that has no key
+    is left out, even the time or the close. Raises InputError if the keys are ambiguous.
+
+    A raw close goes before an adjusted one, whose basis would shift under a stream.
+    """
+    words = dict(enumerate(spell_out(keys)))
+    chosen = {field: keys.index(key) if key in keys else None for field, key in fields}
+    places = choose(match(keys, words, chosen), adjust=False, chosen=chosen)
+    free = {place: word for place, word in words.items() if place not in chosen.values()}
+    times = [chosen["time"]] if "time" in chosen else candidates("time", free)
+    if times and times[0] is not None:
+        places["time"] = times[0]
+    return {field: keys[place] for field, place in places.items()}

@@ -90,7 +90,7 @@ class Workspace:
         self._bytes[_RULES] = rules
 
     def read_from(self, columns: Mapping[str, Column], order: Column | None) -> None:
-        for index, name in enumerate(layout.BAR_FIELDS):
+        for index, name in enumerate(layout.OHLCV):
             self.job[_SOURCES + index] = address_of(columns[name]) if name in columns else 0
         self.job[_ORDER] = 0 if order is None else address_of(order)
 

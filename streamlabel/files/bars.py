@@ -20,12 +20,12 @@ from streamlabel.files.reader import Tally, read_file
 from streamlabel.files.sources import Paths, find_files, name_symbols, open_sources
 from streamlabel.files.spill import sort_on_disk
 from streamlabel.files.threads import map_columns
-from streamlabel.names import BAR_FIELDS
+from streamlabel.names import OHLCV
 from streamlabel.times import format_stamp
 
 CHUNK_ROWS = 1 << 17
 
-_ORDER = ("symbol", "time", *BAR_FIELDS, "seq", "split", "dividend", "side")
+_ORDER = ("symbol", "time", *OHLCV, "seq", "split", "dividend", "side")
 #: Rows that agree in these are the same bar, whatever their features.
 _IDENTITY = (*_ORDER, "profit", "stop", "horizon")
 _NEVER = np.iinfo(np.int64).min

@@ -11,8 +11,8 @@ from streamlabel.errors import InputError
 from streamlabel.files import cells
 from streamlabel.files.formats.grid import MAX_COLUMNS, Batch, Grid, Request
 from streamlabel.files.options import ReadOptions
-from streamlabel.files.vendors import HEADERLESS, HEADERLESS_BARS, TRANSLATIONS, Habits
-from streamlabel.names import ALIASES, BAR_FIELDS, LETTERS, plain
+from streamlabel.files.vendors import HEADERLESS, HEADERLESS_BARS, Habits
+from streamlabel.names import ALIASES, plain, spell_out
 
 Row = list[str]
 #: Column positions by field.
@@ -20,7 +20,6 @@ Fields = dict[str, int]
 
 _KNOWN = {alias for aliases in ALIASES.values() for alias in aliases}
 _CLOSES = {*ALIASES["close"], *ALIASES["adj_close"]}
-NARROW = 12
 
 
 @dataclass
@@ -86,7 +85,10 @@ def find_table(grid: Grid, options: ReadOptions) -> Layout | None:
     padded = [(row + [""] * len(names))[: len(names)] for row in rows[skip:] if any(row)]
     layout = Layout(names, skip, padded if grid.named else list(filter(cells.is_data, padded)))
     layout.sample = layout.sample or padded
-    layout.meanings = _guess_names(layout, options) if header is None else _read_names(layout)
+    if header is None:
+        layout.meanings = _guess_names(layout, options)
+    else:
+        layout.meanings = spell_out(names, lambda places: _are_ohlc(layout, *places))
     layout.symbols = None if symbols is None else rows[symbols]
     return layout
 
@@ -102,14 +104,14 @@ def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
     data = (n for n, row in enumerate(rows) if cells.is_data(row) and plain(row[0]) not in known)
     early = list(itertools.islice(data, 4)) or [len(rows)]
     # A note such as "Exported,2024-05-01,rows,12" looks like data until the header follows it.
-    headed = (n for n in early if n and _CLOSES.intersection(_spell_out(rows[n - 1])))
+    headed = (n for n in early if n and _CLOSES.intersection(spell_out(rows[n - 1])))
     first = next(headed, early[0])
     width = len(rows[first]) if first < len(rows) else 0
 
     def merit(number: int) -> tuple[bool, bool, int, int]:
         row = rows[number]
         fits = 2 * sum(map(bool, row)) >= sum(map(bool, rows[first])) if width else True
-        names = known.intersection(_spell_out(row))
+        names = known.intersection(spell_out(row))
         # A row of tickers may hold more names of fields, such as LOW and DAY, but has no close.
         return fits, bool(names & _CLOSES), len(names), number
 
@@ -138,29 +140,6 @@ def _symbol_row(rows: list[Row], header: int) -> int | None:
         ):
             return number
     return None
-
-
-def _read_names(layout: Layout) -> Row:
-    letters = [name.lower() for name in layout.names]
-    # O, H, L and C are tickers too.
-    if set("OHLC") <= set(layout.names) and not _are_ohlc(layout, *map(letters.index, "ohlc")):
-        return list(map(plain, layout.names))
-    return _spell_out(layout.names)
-
-
-def _spell_out(names: Row) -> Row:
-    words = list(map(plain, names))
-    if len(names) > NARROW:
-        return words
-    if {"o", "h", "l", "c"} <= {name.lower() for name in names}:
-        # Beside Alpaca's S, the T is the type of message.
-        keys = {**LETTERS, "T": "type"} if "S" in names else LETTERS
-        return [keys.get(name if "t" in names else name.lower(), plain(name)) for name in names]
-    for language in TRANSLATIONS:
-        if all(word in words for word in language[:4]):
-            english = dict(zip(language, BAR_FIELDS, strict=False))
-            return [english.get(word, word) for word in words]
-    return words
 
 
 def _guess_names(layout: Layout, options: ReadOptions) -> Row:

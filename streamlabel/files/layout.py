@@ -7,11 +7,11 @@ from collections.abc import Callable
 from streamlabel.errors import InputError
 from streamlabel.files import cells
 from streamlabel.files.formats.grid import Grid
-from streamlabel.files.header import NARROW, Fields, Layout, Row, find_table, rough_rows
+from streamlabel.files.header import Fields, Layout, Row, find_table, rough_rows
 from streamlabel.files.numbers import as_trimmed_text
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.vendors import HABITS, NOT_SYMBOLS, VOLUME_IN_CURRENCY, Habits
-from streamlabel.names import ALIASES, BAR_FIELDS, plain
+from streamlabel.names import ALIASES, NARROW, OHLCV, plain
 
 _BAR_WORD = r"adj[ _.]?close|adjusted|open|high|low|close|volume"
 _FLAGS = {"true", "false", "0", "1"}
@@ -39,7 +39,7 @@ def find_layout(grid: Grid, options: ReadOptions) -> Layout | None:
     if (mark := layout.habits.trade_mark) and mark[0] in meanings:
         layout.only = meanings.index(mark[0]), mark[1]
     for name in options.features:
-        if name not in BAR_FIELDS:
+        if name not in OHLCV:
             place = layout.features[name] = _locate(layout, name)
             if layout.names.count(layout.names[place]) > 1:
                 raise InputError(f"several columns are named {name!r}, so it cannot be a feature")
@@ -97,7 +97,7 @@ def _match_fields(meanings: dict[int, str]) -> Fields:
     fields = {
         key: places[found]
         for key, aliases in ALIASES.items()
-        if key not in ("time", "clock")
+        if key not in ("time", "clock", "nth", "features", "closed")
         and (found := next(filter(places.__contains__, aliases), ""))
     }
     # Yahoo's "Dividends" are not in its close only when there is an adjusted close beside it.
@@ -119,7 +119,7 @@ def _find_prices(layout: Layout, meanings: Row, mapped: Fields, symbols: Row | N
         fields = {key: place for key, place in fields.items() if key not in rivals}
     by_symbol: dict[str | None, dict[int, str]] = {}
     priced = fields.keys() & {"close", "price", "adj_close"}
-    flattened = not priced and not fields.keys() & BAR_FIELDS
+    flattened = not priced and not fields.keys() & OHLCV
     for place, name in free.items():
         if symbols is not None and symbols[place]:
             by_symbol.setdefault(symbols[place], {})[place] = name

@@ -12,11 +12,11 @@ from pydantic import Field, field_validator
 from streamlabel.config import Settings
 from streamlabel.errors import ConfigError
 from streamlabel.files.vendors import ZONE_HOURS
-from streamlabel.names import ALIASES, BAR_FIELDS, plain
+from streamlabel.names import ALIASES, OHLCV, plain
 from streamlabel.times import duration_nanoseconds, parse_duration
 
 BAR_KINDS = ("time", "tick", "volume", "dollar")
-_OWN_COLUMNS = (*BAR_FIELDS, "symbol", "time", "seq", "split", "dividend", "side")
+_OWN_COLUMNS = (*OHLCV, "symbol", "time", "seq", "split", "dividend", "side")
 _OFFSET = re.compile(r"(?:GMT|UTC)?([+-])(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
 
 
@@ -112,8 +112,8 @@ class ReadOptions(Settings):
     @classmethod
     def _check_features(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
-            if plain(name) in _OWN_COLUMNS and name not in BAR_FIELDS:
-                raise ValueError(f"of a bar's own columns, {name!r} is not one of {BAR_FIELDS}")
+            if plain(name) in _OWN_COLUMNS and name not in OHLCV:
+                raise ValueError(f"of a bar's own columns, {name!r} is not one of {OHLCV}")
         return tuple(dict.fromkeys(names))
 
     @field_validator("timezone", mode="before")

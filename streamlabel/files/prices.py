@@ -12,14 +12,14 @@ from streamlabel.files.header import Fields, Layout
 from streamlabel.files.options import BarSpec, ReadOptions
 from streamlabel.files.ordering import ORIGIN
 from streamlabel.files.sources import LineError
-from streamlabel.names import ALIASES, BAR_FIELDS, PRICES, plain
+from streamlabel.names import ALIASES, OHLCV, PRICES, plain
 from streamlabel.times import SECOND
 
-_ADJUSTED = tuple(f"adj_{name}" for name in BAR_FIELDS)
+_ADJUSTED = tuple(f"adj_{name}" for name in OHLCV)
 ACTIONS = ("split", "dividend")
 _TERMS = ("profit", "stop", "horizon")
 #: The fields that are plain numbers.
-NUMBERS = frozenset((*BAR_FIELDS, *_ADJUSTED, *ACTIONS, "profit", "stop"))
+NUMBERS = frozenset((*OHLCV, *_ADJUSTED, *ACTIONS, "profit", "stop"))
 
 _SAMPLE = 10_000
 
@@ -144,7 +144,7 @@ def finish_bars(table: pa.Table, layout: Layout) -> pa.Table:
                 # A price that was the close must not end up a rounding error away from it.
                 scaled = pc.multiply(columns[name], factor)
                 columns[name] = pc.if_else(pc.equal(columns[name], raw), adjusted, scaled)
-        for name in BAR_FIELDS:
+        for name in OHLCV:
             if (given := columns.pop(f"adj_{name}", None)) is not None:
                 columns[name] = pc.coalesce(given, columns.get(name, given))
     absent = pa.nulls(len(table), pa.float64())

@@ -24,7 +24,7 @@ from streamlabel.files.ordering import ORIGIN, Symbols, concatenate
 from streamlabel.files.sources import DAMAGE, LineError, Source
 from streamlabel.files.stamps import StampFormat
 from streamlabel.files.zones import NO_STAMP, WallClock, zone_in_name
-from streamlabel.names import BAR_FIELDS, plain
+from streamlabel.names import OHLCV, plain
 
 _SUMMARY_ROW = re.compile(r"(?i)(grand )?(totals?|sum|average|mean|highest|lowest)\b")
 _FEW_VALUES = pa.dictionary(pa.int32(), pa.string())
@@ -240,7 +240,7 @@ class _Reader:
         for place in self._numeric:
             own = plain(self._layout.names[place]), self._layout.meanings[place]
             for cell in notes.columns[place].unique().to_pylist():
-                if (name := plain(str(cell))) in BAR_FIELDS and name not in own:
+                if (name := plain(str(cell))) in OHLCV and name not in own:
                     found = pc.equal(notes.columns[place], cell)
                     self._columns.refuse_any(
                         notes, place, found, "begins a table with other columns"

@@ -18,23 +18,6 @@ HEADERLESS = {
 #: All other such files: Binance klines, Kraken, MetaTrader, HistData and NinjaTrader bars.
 HEADERLESS_BARS = "open high low close volume"
 
-#: Investing.com's open, high, low, close and, unless it is "Vol.", volume, as `plain` spells them.
-TRANSLATIONS = [
-    language.split()
-    for language in (
-        "eröffn hoch tief zuletzt",
-        "apertura máximo mínimo último",
-        "abertura máxima mínima último",
-        "apertura massimo minimo ultimo",
-        "ouv plushaut plusbas dernier",
-        "açılış yüksek düşük şimdi",  # noqa: RUF001
-        "откр макс мин цена объём",
-        "开盘 高 低 收盘 交易量",
-        "始値 高値 安値 終値 出来高",
-        "시가 고가 저가 종가 거래량",
-    )
-]
-
 
 class Habits(NamedTuple):
     """What a vendor does that its files do not always show."""

@@ -55,9 +55,9 @@ _BAR = [
     *_words("time seq", "close open high low volume split dividend side profit stop"),
     *_words("horizon_bars horizon_time"),
 ]
-BAR_FIELDS = tuple(name for name, _ in _BAR)
+OHLCV = tuple(name for name, _ in _BAR)
 BAR_WORDS = len(_BAR)
-FIRST_FLOAT, AFTER_FLOATS = BAR_FIELDS.index("close"), BAR_FIELDS.index("horizon_bars")
+FIRST_FLOAT, AFTER_FLOATS = OHLCV.index("close"), OHLCV.index("horizon_bars")
 
 #: Up to TILE bars as given, then what the kernel derives from each. `first`, `top` and `bottom`
 #: are the open, high and low that can touch a barrier. The totals are those of `weights`.

@@ -13,11 +13,11 @@ from streamlabel.kernel.advance import advance, is_action, is_idle, is_jump
 from streamlabel.kernel.find import open_windows as book
 from streamlabel.kernel.layout import (
     AFTER_FLOATS,
-    BAR_FIELDS,
     BAR_WORDS,
     COLUMN,
     FIRST_FLOAT,
     MISSING,
+    OHLCV,
     STATE,
     TILE,
     WORK,
@@ -27,7 +27,7 @@ from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.jit import compiled, inlined, routine
 from streamlabel.kernel.runtime.memory import Record, cells_at, record_at, words_of
 
-_TIME, _SEQ, _SPLIT, _DIVIDEND = map(BAR_FIELDS.index, ("time", "seq", "split", "dividend"))
+_TIME, _SEQ, _SPLIT, _DIVIDEND = map(OHLCV.index, ("time", "seq", "split", "dividend"))
 SHORT_TILE = 768
 _NAN_BITS = int(np.float64(math.nan).view(np.int64))
 

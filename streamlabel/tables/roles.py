@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from streamlabel.errors import InputError
-from streamlabel.names import ALIASES, LETTERS, plain
+from streamlabel.names import ALIASES, plain, spell_out
 
 _FIELDS = ("open", "high", "low", "volume", "seq", "split", "dividend", "side", "features")
 _SIGNAL_TERMS = ("profit", "stop", "horizon")
@@ -27,11 +27,8 @@ class Names:
 
     def __init__(self, names: list[Any], features: Collection[str] = ()) -> None:
         self.all, self._features = names, features
-        self._keys = list(map(plain, map(str, names)))
+        self._keys = spell_out(list(map(str, names)), lambda places: False)
         self._present = set(self._keys)
-        if len(names) < 20 and {"o", "h", "l", "c"}.issubset(names):
-            self._keys = [LETTERS.get(n, key) for n, key in zip(names, self._keys, strict=True)]
-            self._present = set(self._keys)
         for name in features:
             if names.count(name) != 1:
                 raise InputError(f"the feature {name!r} must be one column; found {listed(names)}")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
-from streamlabel.names import ALIASES, BAR_FIELDS, plain
+from streamlabel.names import ALIASES, OHLCV, plain
 from streamlabel.tables.clock import Clock, read_times
 from streamlabel.tables.roles import (
     CLOSE_NAMES,
@@ -106,9 +106,7 @@ def _wide(bars: pd.DataFrame, names: Names, features: list[str]) -> Table:
         or closes.shape[1] == 0
         or isinstance(bars.index, pd.MultiIndex)
         or names.find(*ALIASES["high"], "volume", "symbol", "permno") is not None
-        or all(
-            plain(str(name)) in BAR_FIELDS for name in closes.columns
-        )  # LOW and OPEN are tickers
+        or all(plain(str(name)) in OHLCV for name in closes.columns)  # LOW and OPEN are tickers
         or closes.select_dtypes(exclude="number").shape[1]
     ):
         raise InputError(f"there is no close column among {listed(names.all)}")
