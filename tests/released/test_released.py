@@ -1,0 +1,80 @@
+"""All that release 0.1.0 stored opens today, and carries on to the bits that it gave then."""
+
+import json
+
+import pytest
+
+import streamlabel as sl
+from streamlabel.bars.builder import BarBuilder
+from streamlabel.learn import Learner
+from tests.brokers import TUNED, Mosquitto
+from tests.released import archive, carry_on, inputs
+
+
+def assert_same(found, expected):
+    assert found.keys() == expected.keys()
+    for part in expected:
+        assert found[part] == expected[part], part
+
+
+@pytest.mark.parametrize("name", archive.names("labeler"))
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_a_snapshot(name, saved_again, tmp_path):
+    following, expected = archive.unpack(name, tmp_path)
+    labeler = sl.Labeler.restore((tmp_path / "snapshot.bin").read_bytes())
+    if saved_again:
+        labeler = sl.Labeler.restore(labeler.snapshot())
+    assert_same(carry_on.labeler(labeler, following), expected)
+
+
+@pytest.mark.parametrize("name", archive.names("labeler"))
+def test_snapshots_of_symbols(name, tmp_path):
+    following, expected = archive.unpack(name, tmp_path)
+    settings = carry_on.upgraded(following["settings"])
+    if name == "labeler-signals" and "deadline" in sl.Config.model_fields:
+        settings["deadline"] = "next_bar"  # its signals bring durations of their own
+    labeler = sl.Labeler(**settings)
+    for number, symbol in enumerate(following["symbols"]):
+        labeler.restore_symbol(symbol, (tmp_path / f"symbol-{number}.bin").read_bytes())
+    assert_same(carry_on.labeler(labeler, following), expected)
+
+
+@pytest.mark.parametrize("name", archive.names("builder"))
+def test_a_trade_builders_state(name, tmp_path):
+    following, expected = archive.unpack(name, tmp_path)
+    assert_same(carry_on.builder(BarBuilder(following["spec"]), tmp_path, following), expected)
+
+
+@pytest.mark.parametrize("name", archive.names("learner"))
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_a_learners_checkpoint(name, saved_again, tmp_path):
+    following, expected = archive.unpack(name, tmp_path)
+    path = tmp_path / "learner.checkpoint"
+    if saved_again:
+        Learner.load(path).save(path)
+    assert_same(carry_on.learner(Learner.load(path), following), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", archive.names("service"))
+async def test_a_state_file(name, tmp_path):
+    """All but "stopped" were left by kill -9. "killed" has an offset file and a learner too."""
+    following, expected = archive.unpack(name, tmp_path)
+    with Mosquitto(tmp_path / "broker", *TUNED) as broker:
+        assert_same(await carry_on.service(broker.url, tmp_path, following), expected)
+
+
+@pytest.mark.slow
+def test_a_spark_checkpoint(tmp_path):
+    from tests.spark.cluster import session
+
+    following, expected = archive.unpack("spark-stream", tmp_path)
+    with session(tmp_path, workers=0) as spark:
+        assert_same(carry_on.spark_query(spark, tmp_path, following), expected)
+
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_tidy_bars_get_the_released_labels(first):
+    digests = json.loads((archive.FOLDER / "digests.json").read_text())
+    for seed in range(first, first + 50):
+        assert carry_on.digest(seed) == digests[seed], inputs.settings(seed)
