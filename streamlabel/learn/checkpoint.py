@@ -4,6 +4,7 @@ The first line holds the format's name and version, the learner's id, and a chec
 that follows. The pickle holds this package's objects, so a change to their fields is a new version.
 """
 
+import io
 import pickle
 import zlib
 from pathlib import Path
@@ -29,7 +30,7 @@ def read(path: Path) -> Any:
     if _fields(path, header)[1:] != [b"%d" % zlib.crc32(body)]:
         raise StateError(f"{path} is damaged")
     try:
-        return pickle.loads(body)
+        return _Unpickler(io.BytesIO(body)).load()
     except (ImportError, AttributeError) as error:
         raise StateError(f"{path} holds a model whose code is not here: {error}") from error
 
@@ -50,3 +51,8 @@ def _fields(path: Path, header: bytes) -> list[bytes]:
     if fields[1:2] != [_VERSION]:
         raise StateError(f"{path} was written by another version of streamlabel")
     return fields[2:]
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(module.replace("service.entries", "wire.entries"), name)

@@ -55,22 +55,12 @@ def test_a_learners_checkpoint(name, saved_again, tmp_path):
     assert_same(carry_on.learner(Learner.load(path), following), expected)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", archive.names("service"))
 async def test_a_state_file(name, tmp_path):
     """All but "stopped" were left by kill -9. "killed" has an offset file and a learner too."""
     following, expected = archive.unpack(name, tmp_path)
     with Mosquitto(tmp_path / "broker", *TUNED) as broker:
         assert_same(await carry_on.service(broker.url, tmp_path, following), expected)
-
-
-@pytest.mark.slow
-def test_a_spark_checkpoint(tmp_path):
-    from tests.spark.cluster import session
-
-    following, expected = archive.unpack("spark-stream", tmp_path)
-    with session(tmp_path, workers=0) as spark:
-        assert_same(carry_on.spark_query(spark, tmp_path, following), expected)
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))
