@@ -27,7 +27,8 @@ class PurgedKFold:
     ) -> None:
         if not isinstance(n_splits, int | np.integer) or n_splits < 2:
             raise ConfigError(f"n_splits: must be a whole number, 2 or more, not {n_splits!r:.40}")
-        self.n_splits, self.embargo = n_splits, embargo
+        self.n_splits = n_splits
+        self.embargo = embargo
         self._start, self._end, dated = read_spans(labels)
         self._index = labels.index
         self._folds = _cut(self._start, n_splits)

@@ -18,7 +18,8 @@ from streamlabel.learn import checkpoint as checkpoints
 from streamlabel.learn.live import Follower
 from streamlabel.learn.models import adapt
 from streamlabel.learn.records import Prediction, Scores
-from streamlabel.learn.table import play
+from streamlabel.learn.stored import Pickled
+from streamlabel.learn.table import replay
 from streamlabel.learn.task import Task
 from streamlabel.learn.trainer import Trainer
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings
@@ -49,12 +50,17 @@ class Learner:
     ) -> None:
         if not isinstance(batch, int | np.integer) or batch < 1:
             raise ConfigError("batch: must be a whole number, 1 or more")
-        self._task = Task(features, target, weight)
-        chosen = None if classes is None else tuple(classes)
-        adapter = adapt(model, self._task.features, target, weight is not None, chosen)
-        self._trainer = Trainer(adapter, batch)
-        self._follower = Follower(self._trainer, self._task)
+        task = Task(features, target, weight)
+        task.refuse_look_ahead()
+        self._assemble(model, task, classes, int(batch))
         self._id = uuid.uuid4().hex
+
+    def _assemble(self, model: Any, task: Task, classes: Iterable[Any] | None, batch: int) -> None:
+        chosen = None if classes is None else tuple(classes)
+        adapter = adapt(model, task.features, task.target, task.weight is not None, chosen)
+        self._task = task
+        self._trainer = Trainer(adapter, batch)
+        self._follower = Follower(self._trainer, task)
 
     @property
     def model(self) -> Any:
@@ -76,7 +82,7 @@ class Learner:
         Returns, on the same index, what the model and the baselines said at each entry, and whether
         that was `scored`.
         """
-        return play(self._trainer, self._task, labels)
+        return replay(self._trainer, self._task, labels)
 
     async def follow(
         self,
@@ -104,16 +110,18 @@ class Learner:
         follower = self._follower
         if symbols is not None:
             symbols = [symbols] if isinstance(symbols, str) else list(symbols)
-            follower.sequencer.expect(symbols)
-        save = None if checkpoint is None else partial(self.save, checkpoint)
+            follower.buffer.expect(symbols)
+        save = None
         if checkpoint is not None:
-            checkpoints.refuse_if_anothers(Path(checkpoint), self._id)
-            self.save(checkpoint)  # a bad path or model shows now, not after hours of learning
+            save = partial(self.save, checkpoint)
+            checkpoints.refuse_to_overwrite_another(Path(checkpoint), self._id)
+            save()  # a bad path or model shows now, not after hours of learning
         offset = self.offsets or (None if start == "now" else start)
         records = subscribe(
             broker, offset=offset, symbols=symbols, name=name, windows=True, follow=forever
         )
-        patience = patience if forever else math.inf
+        if not forever:
+            patience = math.inf
         try:
             async with aclosing(follower.follow(records, patience, save)) as predictions:
                 async for prediction in predictions:
@@ -128,12 +136,33 @@ class Learner:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, scores, pending predictions and offsets to one file, atomically."""
         self._check_consistent()
-        checkpoints.write(Path(path), self._id, self)
+        settings = {
+            "features": self._task.features,
+            "target": self._task.target,
+            "weight": self._task.weight,
+            "classes": self._trainer.adapter.classes,
+            "batch": self._trainer.batch,
+        }
+        state = {
+            "model": Pickled(self.model),
+            "settings": settings,
+            "trainer": self._trainer.state(),
+            "follower": self._follower.state(),
+        }
+        checkpoints.write(Path(path), self._id, state)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Learner":
         """The learner that was saved. Models are pickled, so load only files that you trust."""
-        learner: Learner = checkpoints.read(Path(path))
+        learner_id, state = checkpoints.read(Path(path))
+        settings = state["settings"]
+        # Its features were checked when it was made. A later release may reserve one of the names.
+        learner = Learner.__new__(Learner)
+        task = Task(settings["features"], settings["target"], settings["weight"])
+        learner._assemble(state["model"], task, settings["classes"], settings["batch"])
+        learner._id = learner_id
+        learner._trainer.restore(state["trainer"])
+        learner._follower.restore(state["follower"])
         return learner
 
     def _check_consistent(self) -> None:

@@ -8,11 +8,15 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
+from msgspec.structs import asdict
+
 from streamlabel.errors import ConfigError, InputError
+from streamlabel.learn import stored
 from streamlabel.learn.records import Prediction
-from streamlabel.learn.sequencer import Sequencer
+from streamlabel.learn.reorder_buffer import ReorderBuffer
+from streamlabel.learn.stored import State
 from streamlabel.learn.task import AT_ENTRY, Task
-from streamlabel.learn.trainer import Ticket, Trainer
+from streamlabel.learn.trainer import Sample, Trainer
 from streamlabel.schema import Features, Label, Window
 from streamlabel.times import format_stamp
 from streamlabel.wire.entries import Entry
@@ -28,27 +32,44 @@ SAVE_INTERVAL = 2.0
 
 #: The log's records, then the error that ended it or None.
 _Queue = asyncio.Queue[Entry | Exception | None]
+_STORED = ("offsets", "_name", "_history")
 _log = logging.getLogger(__name__)
 
 
 class Follower:
     """All that a learner must keep, beside its model, to resume exactly where it was.
 
-    Every record before `offsets` has been learned, or is on hold in the sequencer.
+    Every record before `offsets` has been learned, or is on hold in the buffer.
     """
 
     def __init__(self, trainer: Trainer, task: Task) -> None:
-        self._trainer, self._task = trainer, task
+        self._trainer = trainer
+        self._task = task
         self.offsets: dict[str, int] = {}
-        self.sequencer = Sequencer()
+        self.buffer = ReorderBuffer()
         self._name: str | None = None
         #: How far each symbol had been learned before this log, which may repeat that history.
         self._history: dict[str, int] = {}
-        self._pending: dict[tuple[str, int, int], Ticket] = {}
+        self._pending: dict[tuple[str, int, int], Sample] = {}
         self._unsent: deque[Prediction] = deque()
         self._warned = False
         #: False in the middle of a step, and for good if the step failed.
         self.consistent = True
+
+    def state(self) -> State:
+        return {
+            **stored.attributes(self, _STORED),
+            "pending": [sample.state() for sample in self._pending.values()],
+            "unsent": [asdict(prediction) for prediction in self._unsent],
+            "buffer": self.buffer.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        stored.set_attributes(self, _STORED, state)
+        for sample in map(Sample.restored, state["pending"]):
+            self._pending[_key(sample.prediction)] = sample
+        self._unsent.extend(stored.record(Prediction, fields) for fields in state["unsent"])
+        self.buffer.restore(state["buffer"])
 
     async def follow(
         self,
@@ -62,7 +83,9 @@ class Follower:
         queue: _Queue = asyncio.Queue(_READ_AHEAD)
         reader = asyncio.create_task(_read(records, queue))
         reminder = asyncio.get_running_loop().call_later(_SILENCE, self._warn_if_silent)
-        saver, ended, turn = _Saver(save), False, 0.0
+        saver = _Saver(save)
+        ended = False
+        turn = 0.0
         try:
             while True:
                 while self._unsent:
@@ -76,7 +99,7 @@ class Follower:
                     saver.note_change()
                     continue
                 if ended:
-                    if self.sequencer.stop_waiting():
+                    if self.buffer.stop_waiting():
                         continue
                     self._warn_if_silent()
                     return
@@ -102,13 +125,14 @@ class Follower:
             await asyncio.wait([reader])
 
     async def _wait(self, queue: _Queue, patience: float, limit: float) -> Entry | Exception | None:
-        limit, began = min(limit, self.sequencer.time_left(patience)), time.monotonic()
+        limit = min(limit, self.buffer.time_left(patience))
+        began = time.monotonic()
         try:
             async with asyncio.timeout(None if limit == math.inf else limit):
                 return await queue.get()
         finally:
             # Other tasks may have kept the loop busy, and that is no symbol's fault.
-            self.sequencer.waited(min(time.monotonic() - began, max(limit, 0)), patience)
+            self.buffer.waited(min(time.monotonic() - began, max(limit, 0)), patience)
 
     def _warn_if_silent(self) -> None:
         if not self.offsets:
@@ -124,34 +148,41 @@ class Follower:
             )
         self.consistent = False
         self._name = record.name
-        self.sequencer.push(record)
+        self.buffer.push(record)
         self.offsets[record.log] = record.offset + 1
         self.consistent = True
 
     def _step(self) -> bool:
         """Pass on the records of one moment, if any are due."""
         self.consistent = False
-        due = self.sequencer.pop()
+        due = self.buffer.pop()
         for record in due:
-            key = record.symbol, record.start, record.nth
+            key = _key(record)
             learned_until = self._history.get(record.symbol, -math.inf)
             if isinstance(record, Label):
-                ticket = self._pending.pop(key, None)
+                sample = self._pending.pop(key, None)
                 if record.end > learned_until:
-                    self._resolve(ticket, record)
+                    self._resolve(sample, record)
             elif record.reason is not None:
                 self._pending.pop(key, None)
             elif record.start >= learned_until:
                 self._pending[key] = self._enter(record)
         if due:
-            self._trainer.settle()
+            self._trainer.flush()
         self.consistent = True
         return bool(due)
 
-    def _enter(self, window: Window) -> Ticket:
-        terms = window.nth, window.side, window.entry, window.upper, window.lower
-        prediction = Prediction(window.symbol, window.start, *terms)
-        ticket = self._trainer.enter(prediction, self._features(window))
+    def _enter(self, window: Window) -> Sample:
+        prediction = Prediction(
+            symbol=window.symbol,
+            start=window.start,
+            nth=window.nth,
+            side=window.side,
+            entry=window.entry,
+            upper=window.upper,
+            lower=window.lower,
+        )
+        sample = self._trainer.enter(prediction, self._features(window))
         self._unsent.append(prediction)
         if prediction.late and not self._warned:
             self._warned = True
@@ -161,15 +192,15 @@ class Follower:
                 window.symbol,
                 format_stamp(window.start),
             )
-        return ticket
+        return sample
 
-    def _resolve(self, ticket: Ticket | None, label: Label) -> None:
+    def _resolve(self, sample: Sample | None, label: Label) -> None:
         task = self._task
         weight = 1.0 if task.weight is None else _field(label, task.weight)
-        if ticket is None:
+        if sample is None:
             x = self._trainer.adapter.encode(self._features(label))
-            ticket = Ticket(Prediction(label.symbol, label.start), x, entered=False)
-        self._trainer.resolve(ticket, label.end, _field(label, task.target), weight)
+            sample = Sample(Prediction(label.symbol, label.start), x, entered=False)
+        self._trainer.resolve(sample, label.end, _field(label, task.target), weight)
 
     def _features(self, window: Window | Label) -> Features:
         names = self._task.features or ()
@@ -179,7 +210,9 @@ class Follower:
 
 class _Saver:
     def __init__(self, save: Callable[[], None] | None) -> None:
-        self._save, self._interval, self._due = save, SAVE_INTERVAL, math.inf
+        self._save = save
+        self._interval = SAVE_INTERVAL
+        self._due = math.inf
 
     def note_change(self) -> None:
         if self._due == math.inf:
@@ -187,12 +220,17 @@ class _Saver:
 
     def save_if_due(self) -> float:
         """Returns the seconds until it next is."""
-        if (began := time.monotonic()) >= self._due:
+        began = time.monotonic()
+        if began >= self._due:
             if self._save is not None:
                 self._save()
             self._interval = max(SAVE_INTERVAL, 10 * (time.monotonic() - began))
             self._due = math.inf
         return self._due - began
+
+
+def _key(window: Window | Label | Prediction) -> tuple[str, int, int]:
+    return window.symbol, window.start, window.nth
 
 
 def _field(label: Label, name: str) -> float:

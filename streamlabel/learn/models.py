@@ -40,13 +40,20 @@ def adapt(
 class RiverModel:
     """Anything with `learn_one` and `predict_one`."""
 
+    STORED = ()
+
     def __init__(self, model: Any, target: str, weighted: bool, classes: Classes | None) -> None:
-        self.model, self._weighted = model, weighted
+        self.model = model
+        self._weighted = weighted
         final = _final_step(model)
         name = type(final).__name__
-        self.classes = None if _is_a(final, "Regressor") else _choose_classes(target, classes)
+        self.classes = None
+        if not _is_a(final, "Regressor"):
+            self.classes = _choose_classes(target, classes)
         # River's binary models take any target without a word, and read it as true or false.
-        self._false_and_true = None if getattr(final, "_multiclass", True) else self.classes
+        self._false_and_true = None
+        if not getattr(final, "_multiclass", True):
+            self._false_and_true = self.classes
         if len(self._false_and_true or ()) > 2:
             raise ConfigError(
                 f"model: {name} is binary, but {target} has the classes {self.classes}: "
@@ -73,7 +80,9 @@ class RiverModel:
         return map(self._predict, xs)
 
     def _predict(self, x: Features) -> Answer:
-        answer, probability, binary = None, math.nan, self._false_and_true
+        answer = None
+        probability = math.nan
+        binary = self._false_and_true
         if self._has_probabilities:
             try:
                 odds = self.model.predict_proba_one(x)
@@ -83,7 +92,9 @@ class RiverModel:
             if odds:
                 answer = max(odds, key=odds.get)
                 if 1 in (self.classes or ()):
-                    probability = odds.get(binary[1] == 1 if binary else 1, 0.0)
+                    # A binary model knows the class 1 as true or as false.
+                    key = binary[1] == 1 if binary else 1
+                    probability = odds.get(key, 0.0)
         else:
             answer = self.model.predict_one(x)
         if binary and answer is not None:
@@ -103,6 +114,8 @@ class RiverModel:
 class ScikitModel:
     """An estimator with `partial_fit`, or a pipeline of them."""
 
+    STORED = ("_fitted",)
+
     def __init__(
         self,
         model: Any,
@@ -114,10 +127,13 @@ class ScikitModel:
         from sklearn.base import is_classifier
         from sklearn.utils.validation import has_fit_parameter
 
-        self.model, self._weighted = model, weighted
+        self.model = model
+        self._weighted = weighted
         steps = [step for _, step in getattr(model, "steps", [("", model)])]
-        *self._transformers, self._final = (s for s in steps if s not in (None, "passthrough"))
-        for step in (*self._transformers, self._final):
+        steps = [step for step in steps if step not in (None, "passthrough")]
+        self._transformers = steps[:-1]
+        self._final = steps[-1]
+        for step in steps:
             if not hasattr(step, "partial_fit"):
                 raise ConfigError(
                     f"model: {type(step).__name__} has no partial_fit, so it cannot learn online; "
@@ -131,12 +147,14 @@ class ScikitModel:
         self._fitted = hasattr(self._final, "n_features_in_")
         self.classes = None
         if is_classifier(self._final):
-            known = tuple(self._final.classes_.tolist()) if self._fitted else None
-            self.classes = _choose_classes(target, classes or known)
+            if self._fitted and not classes:
+                classes = tuple(self._final.classes_.tolist())
+            self.classes = _choose_classes(target, classes or None)
 
     def encode(self, features: Features) -> tuple[float, ...] | None:
         try:
-            row = [math.nan if (v := features.get(n)) is None else float(v) for n in self._names]
+            values = map(features.get, self._names)
+            row = [math.nan if value is None else float(value) for value in values]
         except (TypeError, ValueError):
             raise InputError(
                 f"scikit-learn needs features that are numbers, not {features!r:.200}"
@@ -169,8 +187,9 @@ class ScikitModel:
 
     def _table(self, xs: Sequence[tuple[float, ...]]) -> Any:
         """A model that was fitted on a frame gets one, and so checks the order of its columns."""
-        named = hasattr(self.model, "feature_names_in_")
-        return pd.DataFrame(xs, columns=self._names) if named else np.array(xs)
+        if hasattr(self.model, "feature_names_in_"):
+            return pd.DataFrame(xs, columns=self._names)
+        return np.array(xs)
 
 
 def _choose_classes(target: str, given: Classes | None) -> Classes:
@@ -189,7 +208,9 @@ def _is_a(model: Any, *names: str) -> bool:
 
 
 def _final_step(model: Any) -> Any:
-    return _final_step(list(model.steps.values())[-1]) if _is_a(model, "Pipeline") else model
+    while _is_a(model, "Pipeline"):
+        model = list(model.steps.values())[-1]
+    return model
 
 
 def _uses_weight(model: Any) -> bool:

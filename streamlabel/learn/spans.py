@@ -25,8 +25,10 @@ def require_columns(labels: pd.DataFrame, names: Iterable[str]) -> None:
 def read_spans(labels: pd.DataFrame) -> tuple[Column, Column, bool]:
     """Starts and ends in nanoseconds, and whether they are dates rather than plain numbers."""
     require_columns(labels, ("start", "end"))
-    (start, clock), (end, end_clock) = read_times(labels["start"]), read_times(labels["end"])
-    start, end = clock.to_nanoseconds(start), end_clock.to_nanoseconds(end)
+    start, clock = read_times(labels["start"])
+    end, end_clock = read_times(labels["end"])
+    start = clock.to_nanoseconds(start)
+    end = end_clock.to_nanoseconds(end)
     bad = np.flatnonzero((start == MISSING) | (end < start))
     if len(bad):
         raise InputError(f"row {bad[0]} of the labels lacks a time, or ends before it starts")

@@ -1,4 +1,4 @@
-"""Plays a table of labels to a trainer as it would have happened."""
+"""Replays a table of labels to a trainer as it would have happened."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from streamlabel.learn.models import Classes
 from streamlabel.learn.records import Prediction
 from streamlabel.learn.spans import read_spans, require_columns
 from streamlabel.learn.task import Task
-from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, RESOLUTION, Ticket, Trainer
+from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, RESOLUTION, Sample, Trainer
 from streamlabel.schema import Features
 
 #: Rows become Python objects this many at a time, so that memory follows the open windows.
@@ -25,7 +25,7 @@ _BLOCK = 8192
 _TARGETS = ("prediction", "majority", "last_label")
 
 
-def play(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
+def replay(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
     """Each row's prediction and baselines, with the index and order of `labels`."""
     start, end, _ = read_spans(labels)
     _check_columns(task, labels)
@@ -37,24 +37,26 @@ def play(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
     is_entry, rows = _order_of_knowledge(labels, codes, start, end)
 
     answers = _Answers(len(labels), trainer.adapter.classes)
-    pending: dict[int, Ticket] = {}
+    pending: dict[int, Sample] = {}
     for first in range(0, len(rows), _BLOCK):
-        kinds, block = is_entry[first : first + _BLOCK], rows[first : first + _BLOCK]
-        opened, ended = block[kinds], block[~kinds]
+        kinds = is_entry[first : first + _BLOCK]
+        block = rows[first : first + _BLOCK]
+        opened = block[kinds]
+        ended = block[~kinds]
         features = _features(task, labels, opened)
-        lessons = zip(_plain(targets.take(ended)), weights[ended].tolist(), strict=True)
+        resolutions = zip(_plain(targets.take(ended)), weights[ended].tolist(), strict=True)
         stamps = np.where(kinds, start[block], end[block]).tolist()
         events = zip(kinds.tolist(), block.tolist(), codes[block].tolist(), stamps, strict=True)
-        said = []
+        predictions = []
         for enters, row, code, stamp in events:
             if enters:
-                said.append(Prediction(symbols[code], stamp))
-                pending[row] = trainer.enter(said[-1], next(features))
+                predictions.append(Prediction(symbols[code], stamp))
+                pending[row] = trainer.enter(predictions[-1], next(features))
             else:
-                trainer.resolve(pending.pop(row), stamp, *next(lessons))
-        trainer.answer()
-        answers.write(opened, said)
-    trainer.settle()
+                trainer.resolve(pending.pop(row), stamp, *next(resolutions))
+        trainer.predict_and_score()
+        answers.write(opened, predictions)
+    trainer.flush()
     shown = labels[[name for name in ("symbol", "start", "end", task.target) if name in labels]]
     return shown.assign(**answers.columns(labels[task.target]))
 
@@ -68,9 +70,9 @@ class _Answers:
         names = "prediction", "probability", "majority", "last_label", "late"
         self._columns = {name: np.empty(count) for name in names}
 
-    def write(self, rows: Column, said: list[Prediction]) -> None:
+    def write(self, rows: Column, predictions: list[Prediction]) -> None:
         for name, column in self._columns.items():
-            values = list(map(attrgetter(name), said))
+            values = list(map(attrgetter(name), predictions))
             if self._classes and name in _TARGETS:
                 values = list(map(self._positions.get, values))
             column[rows] = np.array(values, np.float64)
@@ -116,10 +118,13 @@ def _order_of_knowledge(
     count = len(labels)
     nth = labels["nth"].to_numpy() if "nth" in labels else np.zeros(count, np.int8)
     rows = np.lexsort((nth, start, codes))
-    bars = (
-        labels["bars"].to_numpy(np.int64)[rows] if "bars" in labels else np.full(count, count + 1)
-    )
-    codes, start, end = codes[rows], start[rows], end[rows]
+    if "bars" in labels:
+        bars = labels["bars"].to_numpy(np.int64)[rows]
+    else:
+        bars = np.full(count, count + 1)  # more than any window has entries
+    codes = codes[rows]
+    start = start[rows]
+    end = end[rows]
     later = _resolved_after_an_entry(codes, start, end, nth[rows], bars)
     phase = np.full(2 * count, ENTRY, np.int8)
     phase[count:] = np.where(later, LATER_RESOLUTION, RESOLUTION)
@@ -130,7 +135,8 @@ def _order_of_knowledge(
 
 
 def _lags(codes: Column, end: Column, time_per_bar: Column) -> Column:
-    order, lags = np.argsort(end, kind="stable"), np.empty_like(end)
+    order = np.argsort(end, kind="stable")
+    lags = np.empty_like(end)
     lags[order] = list(map(Intervals().lag, codes[order].tolist(), time_per_bar[order].tolist()))
     return lags
 

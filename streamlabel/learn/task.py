@@ -24,19 +24,23 @@ class Task:
             features = [features] if isinstance(features, str) else list(features)
             if not features:
                 raise ConfigError("features: name at least one")
-        for name in features or ():
-            if name in _LATER or name in (target, weight):
+        if not isinstance(target, str):
+            raise ConfigError("target: must be the name of a column of the labels")
+        if not isinstance(weight, str | None):
+            raise ConfigError("weight: must be the name of a column of the labels")
+        self.features: list[str] | None = features
+        self.target = target
+        self.weight = weight
+        self._warned: set[str] = set()
+
+    def refuse_look_ahead(self) -> None:
+        for name in self.features or ():
+            if name in _LATER or name in (self.target, self.weight):
                 raise ConfigError(
                     f"features: {name!r} is final only when a label resolves, so it would be "
                     "look-ahead; for the price at entry make close a feature, and if it is a "
                     "feature of your own, rename it"
                 )
-        for setting, column in ("target", target), ("weight", "" if weight is None else weight):
-            if not isinstance(column, str):
-                raise ConfigError(f"{setting}: must be the name of a column of the labels")
-        self.features: list[str] | None = features
-        self.target, self.weight = target, weight
-        self._warned: set[str] = set()
 
     def choose(self, frozen: Features | None, others: Mapping[str, Any]) -> Features:
         """The named features: from the window's own or, failing that, from `others`."""

@@ -2,16 +2,19 @@
 
 Callers bring entries and resolutions in order of knowledge: by stamp, then by phase, then by symbol
 and start. The model is asked lazily, but always before it learns anything more, so that windows
-which open between two lessons cost one call.
+which open between two updates of the model cost one call.
 """
 
 import math
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
+from streamlabel.learn import stored
 from streamlabel.learn.models import RiverModel, ScikitModel
 from streamlabel.learn.records import Prediction, Scores
+from streamlabel.learn.stored import State
 from streamlabel.schema import Features
 
 #: The phases of a stamp. Where several bars of a symbol share it, a window that a later one
@@ -19,118 +22,173 @@ from streamlabel.schema import Features
 RESOLUTION, ENTRY, LATER_RESOLUTION = range(3)
 PHASES = 3
 
+_STORED = (
+    *("_known_until", "ends", "_latest_end", "_known", "_majority", "_last", "_last_of"),
+    *("_totals", "_scored", "_unscored", "_late", "_skipped"),
+)
 
-class Ticket(Struct, gc=False):
-    """One window on its way through. Hidden from the collector, which would double the cost."""
 
-    said: Prediction
+class Sample(Struct, gc=False):
+    """One window, from its entry until it is learned. The collector would double its cost."""
+
+    prediction: Prediction
     #: The features as the model takes them, or None if it cannot.
     x: Any
     entered: bool = True
     y: Any = None
     weight: float = 1.0
 
+    def state(self) -> State:
+        return {**asdict(self), "prediction": asdict(self.prediction), "x": stored.Pickled(self.x)}
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        prediction = stored.record(Prediction, state["prediction"])
+        return stored.record(cls, {**state, "prediction": prediction})
+
 
 class Trainer:
     def __init__(self, adapter: RiverModel | ScikitModel, batch: int) -> None:
-        self.adapter, self._batch = adapter, batch
+        self.adapter = adapter
+        self.batch = batch
+        #: Maps a target to its class as the user wrote it: 1.0 to 1, say. None for a regressor.
         self._classes = None if adapter.classes is None else {c: c for c in adapter.classes}
         #: The latest stamp whose labels are known.
         self._known_until: float = -math.inf
         #: The same for each symbol.
         self.ends: dict[str, int] = {}
         self._latest_end: int | None = None
-        self._unasked: list[Ticket] = []
-        self._unmarked: list[Ticket] = []
-        self._lessons: list[Ticket] = []
-        self._seen: dict[Any, int] = dict.fromkeys(adapter.classes or (), 0)
+        self._to_predict: list[Sample] = []
+        self._to_score: list[Sample] = []
+        self._to_learn: list[Sample] = []
+        # The baselines.
+        self._class_counts: dict[Any, int] = dict.fromkeys(adapter.classes or (), 0)
         self._known = 0
         self._majority: Any = None
         self._last: Any = None
         self._last_of: dict[str, Any] = {}
+        #: Hits or squared errors: of the model, the majority and the last label.
         self._totals = [0.0, 0.0, 0.0]
-        self._scored = self._unscored = self._late = self._skipped = 0
+        self._scored = 0
+        self._unscored = 0
+        self._late = 0
+        self._skipped = 0
 
-    def enter(self, prediction: Prediction, features: Features) -> Ticket:
-        """A window opens. The model's answer is in `prediction` after the next `answer`."""
-        if len(self._lessons) >= self._batch:
-            self._teach()
+    def state(self) -> State:
+        self.predict_and_score()  # only an interrupted run has left any to do
+        return {
+            **stored.attributes(self, _STORED),
+            "adapter": stored.attributes(self.adapter, self.adapter.STORED),
+            "to_learn": [sample.state() for sample in self._to_learn],
+            "class_counts": list(self._class_counts.items()),
+        }
+
+    def restore(self, state: State) -> None:
+        stored.set_attributes(self, _STORED, state)
+        stored.set_attributes(self.adapter, self.adapter.STORED, state["adapter"])
+        self._to_learn = list(map(Sample.restored, state["to_learn"]))
+        self._class_counts = dict(state["class_counts"])
+
+    def enter(self, prediction: Prediction, features: Features) -> Sample:
+        """A window opens. `prediction` is complete after the next `predict_and_score`."""
+        if len(self._to_learn) >= self.batch:
+            self._learn()
         prediction.majority = self._majority
         prediction.last_label = self._last_of.get(prediction.symbol, self._last)
         prediction.late = prediction.start < self._known_until
-        ticket = Ticket(prediction, self.adapter.encode(features))
-        if ticket.x is not None:
-            self._unasked.append(ticket)
-        return ticket
+        sample = Sample(prediction, self.adapter.encode(features))
+        if sample.x is not None:
+            self._to_predict.append(sample)
+        return sample
 
-    def resolve(self, ticket: Ticket, end: int, y: Any, weight: float) -> None:
+    def resolve(self, sample: Sample, end: int, y: Any, weight: float) -> None:
         """A window's label is known."""
         if end != self._latest_end:
-            if len(self._lessons) >= self._batch:
-                self._teach()
-            self._latest_end, self._known_until = end, max(end, self._known_until)
-        self.ends[ticket.said.symbol] = end
+            if len(self._to_learn) >= self.batch:
+                self._learn()
+            self._latest_end = end
+            self._known_until = max(end, self._known_until)
+        symbol = sample.prediction.symbol
+        self.ends[symbol] = end
         if self._classes is not None:
             y = self._classes.get(y)
-        if ticket.x is None or y is None or (self._classes is None and not math.isfinite(y)):
+        if sample.x is None or y is None or (self._classes is None and not math.isfinite(y)):
             self._skipped += 1
             return
-        ticket.y, ticket.weight = y, weight
-        if not ticket.entered:
+        sample.y = y
+        sample.weight = weight
+        if not sample.entered:
             self._unscored += 1
-        elif ticket.said.late:
+        elif sample.prediction.late:
             self._late += 1
         else:
-            self._unmarked.append(ticket)
+            self._to_score.append(sample)
         if weight:
-            self._lessons.append(ticket)
-        self._update_baselines(ticket.said.symbol, y)
+            self._to_learn.append(sample)
+        self._update_baselines(symbol, y)
 
-    def answer(self) -> None:
+    def predict_and_score(self) -> None:
         """Fill in the predictions that are due, and score those whose label is known."""
-        if self._unasked:
-            answers = self.adapter.predict([ticket.x for ticket in self._unasked])
-            for ticket, answer in zip(self._unasked, answers, strict=True):
-                ticket.said.prediction, ticket.said.probability = answer
-            self._unasked.clear()
-        totals = self._totals
-        for ticket in self._unmarked:
-            said, y = ticket.said, ticket.y
-            if said.prediction is None or said.majority is None:
+        if self._to_predict:
+            answers = self.adapter.predict([sample.x for sample in self._to_predict])
+            for sample, (answer, probability) in zip(self._to_predict, answers, strict=True):
+                sample.prediction.prediction = answer
+                sample.prediction.probability = probability
+            self._to_predict.clear()
+        for sample in self._to_score:
+            made = sample.prediction
+            if made.prediction is None or made.majority is None:
                 self._unscored += 1
                 continue
             self._scored += 1
-            for place, answer in enumerate((said.prediction, said.majority, said.last_label)):
-                totals[place] += (answer - y) ** 2 if self._classes is None else answer == y
-        self._unmarked.clear()
+            for place, answer in enumerate((made.prediction, made.majority, made.last_label)):
+                if self._classes is None:
+                    self._totals[place] += (answer - sample.y) ** 2
+                else:
+                    self._totals[place] += answer == sample.y
+        self._to_score.clear()
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Bring predictions, scores and model up to date. Call it only between stamps."""
-        if len(self._lessons) >= self._batch:
-            self._teach()
+        if len(self._to_learn) >= self.batch:
+            self._learn()
         else:
-            self.answer()
+            self.predict_and_score()
 
     def scores(self) -> Scores:
-        means = [total / self._scored if self._scored else math.nan for total in self._totals]
-        model, majority, last = map(math.sqrt, means) if self._classes is None else means
-        counts = self._scored, self._unscored, self._late, self._skipped
-        metric = "rmse" if self._classes is None else "accuracy"
-        return Scores(metric, model, majority, last, *counts)
+        metric = "accuracy"
+        means = [total / (self._scored or math.nan) for total in self._totals]
+        if self._classes is None:
+            metric = "rmse"
+            means = [math.sqrt(mean) for mean in means]
+        model, majority, last_label = means
+        return Scores(
+            metric=metric,
+            model=model,
+            majority=majority,
+            last_label=last_label,
+            scored=self._scored,
+            unscored=self._unscored,
+            late=self._late,
+            skipped=self._skipped,
+        )
 
     def _update_baselines(self, symbol: str, y: Any) -> None:
         self._known += 1
-        self._last = self._last_of[symbol] = y
+        self._last = y
+        self._last_of[symbol] = y
         if self._classes is None:
             mean = self._majority or 0.0
             self._majority = mean + (y - mean) / self._known
         else:
-            self._seen[y] += 1
-            if self._seen[y] > self._seen.get(self._majority, 0):
+            self._class_counts[y] += 1
+            if self._class_counts[y] > self._class_counts.get(self._majority, 0):
                 self._majority = y
 
-    def _teach(self) -> None:
-        self.answer()
-        xs, ys = [ticket.x for ticket in self._lessons], [ticket.y for ticket in self._lessons]
-        self.adapter.learn(xs, ys, [ticket.weight for ticket in self._lessons])
-        self._lessons.clear()
+    def _learn(self) -> None:
+        self.predict_and_score()
+        xs = [sample.x for sample in self._to_learn]
+        ys = [sample.y for sample in self._to_learn]
+        weights = [sample.weight for sample in self._to_learn]
+        self.adapter.learn(xs, ys, weights)
+        self._to_learn.clear()

@@ -17,7 +17,7 @@ from sklearn.linear_model import SGDClassifier
 import streamlabel as sl
 from streamlabel.client.publisher import Publisher
 from streamlabel.client.replay import replay
-from streamlabel.learn import Learner, sequencer
+from streamlabel.learn import Learner, reorder_buffer
 from streamlabel.service.inputs import Signal
 from streamlabel.service.storage.reader import StateReader
 from streamlabel.wire.errors import OffsetError
@@ -194,7 +194,7 @@ async def test_a_closed_symbol_is_not_waited_for_and_leaves_nothing_pending(url,
 
 
 async def test_what_is_on_hold_is_bounded(url, tmp_path, monkeypatch):
-    monkeypatch.setattr(sequencer, "MAX_HELD", 100)
+    monkeypatch.setattr(reorder_buffer, "MAX_HELD", 100)
     learner = river()
     async with service(url, tmp_path, RULES):
         await replay(with_features(market(7, 200, symbols=1)), url)
@@ -337,8 +337,8 @@ async def test_checkpoints_are_guarded(url, tmp_path, monkeypatch):
     for content, message in [
         (path.read_bytes(), "code is not here"),
         (saved[:-9], "damaged"),
-        (saved.replace(b" 1 ", b" 2 ", 1), "another version"),
-        (b"", "not a learner's checkpoint"),
+        (saved[:4] + b"\x09" + saved[5:], "newer release"),
+        (b"", "not a streamlabel learner's checkpoint"),
     ]:
         path.write_bytes(content)
         with pytest.raises(sl.StateError, match=message):

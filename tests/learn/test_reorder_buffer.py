@@ -6,7 +6,7 @@ import random
 import pytest
 
 import streamlabel as sl
-from streamlabel.learn.sequencer import Sequencer
+from streamlabel.learn.reorder_buffer import ReorderBuffer
 from streamlabel.wire.entries import LoggedMark
 from tests.learn.cases import market
 
@@ -15,14 +15,14 @@ def entry(symbol, time):
     return sl.Window(symbol, time, 0, 1, 100.0, 102.0, 98.0, 0.01)
 
 
-def due(sequencer):
-    return [record for records in iter(sequencer.pop, []) for record in records]
+def due(buffer):
+    return [record for records in iter(buffer.pop, []) for record in records]
 
 
-def sequencer_of(*symbols):
-    sequencer = Sequencer()
-    sequencer.expect(symbols)
-    return sequencer
+def buffer_of(*symbols):
+    buffer = ReorderBuffer()
+    buffer.expect(symbols)
+    return buffer
 
 
 def place(record):
@@ -40,49 +40,49 @@ def test_any_interleaving_comes_out_in_order_and_as_soon_as_it_can(seed, events)
         log.append(labeler.opened(bar.symbol) or LoggedMark(bar.symbol, bar.time.value))
     expected = [r for log in logs.values() for r in log if not isinstance(r, LoggedMark)]
     expected.sort(key=place)
-    sequencer, rng, released = sequencer_of(*logs), random.Random(seed), []
+    buffer, rng, released = buffer_of(*logs), random.Random(seed), []
     reached = dict.fromkeys(logs, -1)
     while unfinished := [log for log in logs.values() if log]:
         record = rng.choice(unfinished).pop(0)
-        sequencer.push(record)
-        released += due(sequencer)
+        buffer.push(record)
+        released += due(buffer)
         if not isinstance(record, sl.Label):
             reached[record.symbol] = getattr(record, "time", None) or record.start
             assert len(released) >= sum(place(r)[0] <= min(reached.values()) for r in expected)
-    sequencer.stop_waiting()
-    assert released + due(sequencer) == expected
+    buffer.stop_waiting()
+    assert released + due(buffer) == expected
 
 
 def test_each_record_waits_its_own_patience_for_a_halted_symbol():
-    sequencer = sequencer_of("A", "halted")
-    assert sequencer.time_left(5) == math.inf
-    sequencer.push(entry("A", 1))
-    assert sequencer.time_left(5) == 5
-    sequencer.waited(3, 5)
-    sequencer.push(entry("A", 2))
-    assert (due(sequencer), sequencer.time_left(5)) == ([], 2)
-    sequencer.waited(2, 5)
-    assert (due(sequencer), sequencer.time_left(5)) == ([entry("A", 1)], 3)
-    sequencer.waited(3, 5)
-    assert (due(sequencer), sequencer.time_left(5)) == ([entry("A", 2)], math.inf)
+    buffer = buffer_of("A", "halted")
+    assert buffer.time_left(5) == math.inf
+    buffer.push(entry("A", 1))
+    assert buffer.time_left(5) == 5
+    buffer.waited(3, 5)
+    buffer.push(entry("A", 2))
+    assert (due(buffer), buffer.time_left(5)) == ([], 2)
+    buffer.waited(2, 5)
+    assert (due(buffer), buffer.time_left(5)) == ([entry("A", 1)], 3)
+    buffer.waited(3, 5)
+    assert (due(buffer), buffer.time_left(5)) == ([entry("A", 2)], math.inf)
 
 
 def test_unnamed_symbols_are_gathered_first():
-    sequencer = Sequencer()
-    sequencer.waited(100, 5)
+    buffer = ReorderBuffer()
+    buffer.waited(100, 5)
     for symbol, time in ("A", 2), ("B", 1):
-        sequencer.push(entry(symbol, time))
-        sequencer.waited(4, 5)
-        assert due(sequencer) == []
-    sequencer.waited(1, 5)
-    assert due(sequencer) == [entry("B", 1)]
+        buffer.push(entry(symbol, time))
+        buffer.waited(4, 5)
+        assert due(buffer) == []
+    buffer.waited(1, 5)
+    assert due(buffer) == [entry("B", 1)]
 
 
 def test_a_closed_symbol_is_waited_for_again_once_it_is_back():
-    sequencer = sequencer_of("A", "B")
-    sequencer.push(LoggedMark("B", 1, closed=True))
-    sequencer.push(entry("A", 2))
-    assert due(sequencer) == [entry("A", 2)]
-    sequencer.push(LoggedMark("B", 3))
-    sequencer.push(entry("A", 4))
-    assert due(sequencer) == []
+    buffer = buffer_of("A", "B")
+    buffer.push(LoggedMark("B", 1, closed=True))
+    buffer.push(entry("A", 2))
+    assert due(buffer) == [entry("A", 2)]
+    buffer.push(LoggedMark("B", 3))
+    buffer.push(entry("A", 4))
+    assert due(buffer) == []

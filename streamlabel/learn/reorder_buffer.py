@@ -13,18 +13,27 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
+from msgspec.structs import asdict
+
+from streamlabel.learn import stored
 from streamlabel.learn.intervals import Intervals
+from streamlabel.learn.stored import State
 from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, PHASES, RESOLUTION
 from streamlabel.schema import Label, Window
-from streamlabel.wire.entries import LoggedMark
+from streamlabel.wire.entries import LoggedLabel, LoggedMark, LoggedWindow
 
 #: With more records than this on hold, the oldest wait no longer.
 MAX_HELD = 250_000
 
+#: Its moment, symbol, start, nth and number of arrival put a record in order.
 _Held = tuple[int, str, int, int, int, Label | Window]
+_STORED = (
+    *("_arrivals", "_reached", "_last_entry", "_newest", "_overdue", "_clock"),
+    "_last_new_symbol",
+)
 
 
-class Sequencer:
+class ReorderBuffer:
     def __init__(self) -> None:
         self._held: list[_Held] = []
         self._arrivals = 0
@@ -33,27 +42,64 @@ class Sequencer:
         self._slowest: list[tuple[float, str]] = []
         self._last_entry: dict[str, int] = {}
         self._intervals = Intervals()
-        self._newest = self._overdue = -math.inf
+        self._newest = -math.inf
+        #: Records up to this moment have waited long enough.
+        self._overdue = -math.inf
         self._clock = 0.0
         #: The newest moment at each reading of the clock, until patience with it runs out.
         self._waits: deque[tuple[float, float]] = deque()
-        #: At first any symbol may be yet to speak. This is when a new one last did, or None after.
-        self._gathering: float | None = 0.0
+        #: At first more symbols may yet appear. This is when one last did, or None after that.
+        self._last_new_symbol: float | None = 0.0
+
+    def state(self) -> State:
+        held = [
+            {
+                "moment": moment,
+                "arrival": arrival,
+                "is_label": isinstance(record, Label),
+                "record": asdict(record),
+            }
+            for moment, *_, arrival, record in self._held
+        ]
+        return {
+            **stored.attributes(self, _STORED),
+            "held": held,
+            "waits": list(self._waits),
+            "intervals": stored.attributes(self._intervals, Intervals.STORED),
+        }
+
+    def restore(self, state: State) -> None:
+        stored.set_attributes(self, _STORED, state)
+        stored.set_attributes(self._intervals, Intervals.STORED, state["intervals"])
+        self._waits = deque(map(tuple, state["waits"]))
+        self._sort_symbols()
+        for held in state["held"]:
+            record: Label | Window
+            if held["is_label"]:
+                record = stored.record(LoggedLabel, held["record"])
+            else:
+                record = stored.record(LoggedWindow, held["record"])
+            self._insert(held["moment"], held["arrival"], record)
 
     def expect(self, symbols: Iterable[str]) -> None:
-        """These are all the symbols, whether or not they have spoken."""
-        self._gathering = None
+        """These are all the symbols, whether or not they have appeared."""
+        self._last_new_symbol = None
         self._reached = {symbol: self._reached.get(symbol, -math.inf) for symbol in symbols}
-        self._slowest = sorted((moment, symbol) for symbol, moment in self._reached.items())
+        self._sort_symbols()
 
     def push(self, record: Label | Window | LoggedMark) -> None:
         symbol = record.symbol
         if isinstance(record, LoggedMark):
-            self._advance(symbol, math.inf if record.closed else record.time * PHASES + ENTRY)
+            if record.closed:
+                self._advance(symbol, math.inf)
+            else:
+                self._advance(symbol, record.time * PHASES + ENTRY)
             return
         if isinstance(record, Label):
-            later = self._last_entry.get(symbol) == record.end
-            moment = record.end * PHASES + (LATER_RESOLUTION if later else RESOLUTION)
+            phase = RESOLUTION
+            if self._last_entry.get(symbol) == record.end:
+                phase = LATER_RESOLUTION
+            moment = record.end * PHASES + phase
             self._advance(symbol, record.end * PHASES - 1)  # the same bar may resolve more
         elif record.reason is None:
             moment = record.start * PHASES + ENTRY
@@ -70,8 +116,8 @@ class Sequencer:
         while held and not due:
             moment = held[0][0]
             if len(held) > MAX_HELD:
-                self._gathering = None
-            elif self._gathering is not None or not self._is_due(moment):
+                self._last_new_symbol = None
+            elif self._last_new_symbol is not None or not self._is_due(moment):
                 break
             while held and held[0][0] == moment:
                 record = heapq.heappop(held)[-1]
@@ -86,8 +132,8 @@ class Sequencer:
         if not self._held:
             self._waits.clear()
             return math.inf
-        if self._gathering is not None:
-            return self._gathering + patience - self._clock
+        if self._last_new_symbol is not None:
+            return self._last_new_symbol + patience - self._clock
         while self._waits and self._waits[0][1] < self._held[0][0]:
             self._waits.popleft()
         if not self._waits or self._waits[-1][1] < self._newest:
@@ -96,21 +142,28 @@ class Sequencer:
 
     def waited(self, seconds: float, patience: float) -> None:
         self._clock += seconds
-        if self._gathering is not None and self._held and self.time_left(patience) <= 0:
-            self._gathering = None
+        if self._last_new_symbol is not None and self._held and self.time_left(patience) <= 0:
+            self._last_new_symbol = None
         while self._waits and self._waits[0][0] + patience - self._clock <= 0:
             self._overdue = self._waits.popleft()[1]
 
     def stop_waiting(self) -> bool:
         """Everything on hold is due. Returns whether there is anything."""
-        self._gathering, self._overdue = None, self._newest
+        self._last_new_symbol = None
+        self._overdue = self._newest
         return bool(self._held)
 
     def _hold(self, moment: int, record: Label | Window) -> None:
         self._arrivals += 1
         self._newest = max(self._newest, moment)
-        place = moment, record.symbol, record.start, record.nth, self._arrivals
+        self._insert(moment, self._arrivals, record)
+
+    def _insert(self, moment: int, arrival: int, record: Label | Window) -> None:
+        place = (moment, record.symbol, record.start, record.nth, arrival)
         heapq.heappush(self._held, (*place, record))
+
+    def _sort_symbols(self) -> None:
+        self._slowest = sorted((moment, symbol) for symbol, moment in self._reached.items())
 
     def _lag(self, moment: int, record: Label | Window) -> int:
         """Asked when a label first falls due, so that the order of arrival plays no part."""
@@ -125,8 +178,8 @@ class Sequencer:
         reached = self._reached.get(symbol)
         if reached is None:
             heapq.heappush(self._slowest, (moment, symbol))
-            if self._gathering is not None:
-                self._gathering = self._clock
+            if self._last_new_symbol is not None:
+                self._last_new_symbol = self._clock
         elif moment < reached < math.inf:
             return
         self._reached[symbol] = moment

@@ -1,0 +1,118 @@
+"""Reads a checkpoint of release 0.1.0, which is a pickle of that release's own objects.
+
+Its first line is the magic, the format, the learner's id and a CRC-32 of the pickle. None of
+today's classes is asked to stand in for an old one, so they may change freely.
+"""
+
+import io
+import pickle
+import zlib
+from types import SimpleNamespace
+from typing import Any
+
+from streamlabel.errors import StateError
+from streamlabel.learn.stored import State
+
+MAGIC = b"streamlabel-learner 1 "
+
+#: These were pickled as their values, in this order.
+_FIELDS = {
+    "Prediction": (
+        "symbol start nth side entry upper lower prediction probability majority last_label late"
+    ),
+    "Ticket": "prediction x entered y weight",
+    "LoggedWindow": (
+        "symbol start bars side entry upper lower volatility nth features reason id offset name log"
+    ),
+    "LoggedLabel": (
+        "symbol start end bars outcome label score ret side entry exit upper lower volatility "
+        "ambiguous meta gapped nth uniqueness attribution features id offset name log"
+    ),
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if not module.startswith("streamlabel."):
+            return super().find_class(module, name)
+        if name in _FIELDS:
+            names = _FIELDS[name].split()
+            return lambda *values: dict(zip(names, values, strict=True))
+        return SimpleNamespace
+
+
+def read(data: bytes) -> tuple[str, State]:
+    """The learner's id, and its state as format 2 has it."""
+    header, _, body = data.partition(b"\n")
+    if not header.endswith(b" %d" % zlib.crc32(body)):
+        raise StateError("the learner's checkpoint is damaged: its checksum does not match")
+    learner = _Unpickler(io.BytesIO(body)).load()
+    task = learner._task
+    adapter = learner._trainer.adapter
+    settings = {
+        "features": task.features,
+        "target": task.target,
+        "weight": task.weight,
+        "classes": adapter.classes,
+        "batch": learner._trainer._batch,
+    }
+    return learner._id, {
+        "model": adapter.model,
+        "settings": settings,
+        "trainer": _trainer(learner._trainer),
+        "follower": _follower(learner._follower),
+    }
+
+
+def _trainer(old: Any) -> State:
+    return {
+        "adapter": {"fitted": getattr(old.adapter, "_fitted", True)},
+        "known_until": old._known_until,
+        "ends": old.ends,
+        "latest_end": old._latest_end,
+        "to_learn": old._lessons,
+        "class_counts": list(old._seen.items()),
+        "known": old._known,
+        "majority": old._majority,
+        "last": old._last,
+        "last_of": old._last_of,
+        "totals": old._totals,
+        "scored": old._scored,
+        "unscored": old._unscored + len(old._unmarked),
+        "late": old._late,
+        "skipped": old._skipped,
+    }
+
+
+def _follower(old: Any) -> State:
+    return {
+        "offsets": old.offsets,
+        "name": old._name,
+        "history": old._history,
+        "pending": list(old._pending.values()),
+        "unsent": list(old._unsent),
+        "buffer": _buffer(old.sequencer),
+    }
+
+
+def _buffer(old: Any) -> State:
+    intervals = old._intervals
+    return {
+        "held": [
+            {"moment": moment, "arrival": arrival, "is_label": "end" in record, "record": record}
+            for moment, *_, arrival, record in old._held
+        ],
+        "arrivals": old._arrivals,
+        "reached": old._reached,
+        "last_entry": old._last_entry,
+        "intervals": {
+            "intervals": intervals._intervals,
+            "counts": intervals._counts,
+            "shortest": intervals._shortest,
+        },
+        "newest": old._newest,
+        "overdue": old._overdue,
+        "clock": old._clock,
+        "waits": list(old._waits),
+        "last_new_symbol": old._gathering,
+    }
