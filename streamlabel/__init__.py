@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from streamlabel.client.subscriber import subscribe
     from streamlabel.config import Config
     from streamlabel.files.bars import read_bars
-    from streamlabel.files.trades import build_bars
+    from streamlabel.bars.frames import build_bars
     from streamlabel.learn import position_size
     from streamlabel.report import plot
     from streamlabel.report.page import write_report
@@ -57,7 +57,7 @@ _HOMES = {
     "Signal": "wire.items",
     "Trade": "wire.items",
     "Window": "schema",
-    "build_bars": "files.trades",
+    "build_bars": "bars.frames",
     "label": "tables",
     "plot": "report",
     "position_size": "learn",

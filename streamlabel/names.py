@@ -86,6 +86,8 @@ _TRANSLATIONS = [
 #: Their aliases are everyday words ("name", "day", "amount"), which a feature may be called too.
 _LOOSELY_NAMED = ("symbol", "time", "clock", "price", "size")
 
+_OF_A_TRADE = {"symbol": ("symbol",), "close": ("price", "close"), "volume": ("volume", "size")}
+
 _DECORATION = re.compile(r"^\d\w?\. |\([^()]*\)|\[[^\[\]]*\]|[\W_]")
 
 
@@ -230,6 +232,17 @@ def choose(found: Places, adjust: bool, chosen: Collection[str] = ()) -> Places:
         unwanted = ACTIONS
     for field in unwanted:
         fields.pop(field, None)
+    return fields
+
+
+def choose_for_trades(found: Places, chosen: Collection[str] = ()) -> Places:
+    """A trade's symbol, its price as `close` and its size as `volume`, as far as they are there."""
+    fields = {}
+    for field, rivals in _OF_A_TRADE.items():
+        present = [name for name in rivals if name in found]
+        preferred = [name for name in present if name in chosen] or present
+        if preferred:
+            fields[field] = found[preferred[0]]
     return fields
 
 

@@ -34,6 +34,18 @@ _DTYPES: dict[Kind, str] = {
 }
 
 
+class Values(NamedTuple):
+    """What a field of a bar can hold. A column of its name that holds other things is not it."""
+
+    least: float = float("-inf")
+    #: The only values, if there are few.
+    only: tuple[float, ...] = ()
+    #: Words that tables write for a value, in small letters.
+    words: tuple[tuple[str, float], ...] = ()
+    #: For an event, which few bars have: the values that say none, the engine's own first.
+    neutral: tuple[float, ...] = ()
+
+
 class Field(NamedTuple):
     """What the annotation of a record's field says about it."""
 
@@ -46,6 +58,7 @@ class Field(NamedTuple):
     on_request: bool = False
     #: The setting without which it is not computed.
     needs: str = ""
+    values: Values = Values()
 
     @property
     def dtype(self) -> str:
@@ -78,6 +91,13 @@ _VOLUME = "volume tickvol tickvolume vol basevolume volumefrom totalvolume share
 _SPLIT = "split splitratio splitfactor splitcoefficient"
 _DIVIDEND = "dividend exdividend divcash dividendamount"
 
+FLAG_VALUES = Values(only=(0, 1), words=(("true", 1), ("false", 0)))
+_SIDE_WORDS = (("buy", 1), ("long", 1), ("sell", -1), ("short", -1), ("flat", 0))
+_SIDES = Values(only=(-1, 0, 1), words=_SIDE_WORDS + FLAG_VALUES.words)
+_RATIOS = Values(least=0, neutral=(1, 0))
+_PAYMENTS = Values(least=0, neutral=(0,))
+_WIDTHS = Values(least=0)
+
 Number = float | None
 
 
@@ -93,11 +113,11 @@ class Bar(Struct, kw_only=True, omit_defaults=True, gc=False):
     volume: Annotated[Number, Field("number", "the size traded", _VOLUME)] = None
     seq: Annotated[Count | None, Field("count", "counts the symbol's bars by one")] = None
     nth: Annotated[Count, Field("other", "earlier bars with this stamp, if there is no seq")] = 0
-    split: Annotated[Number, Field("number", "new shares per old", _SPLIT)] = None
-    dividend: Annotated[Number, Field("number", "cash per new share", _DIVIDEND)] = None
-    side: Annotated[int | None, Field("number", "+1 for long, -1 for short")] = None
-    profit: Annotated[Number, Field("number", "its window's own profit width")] = None
-    stop: Annotated[Number, Field("number", "its window's own stop width")] = None
+    split: Annotated[Number, Field("number", "new shares per old", _SPLIT, values=_RATIOS)] = None
+    dividend: Annotated[Number, Field("number", "cash a new share", _DIVIDEND, values=_PAYMENTS)] = None
+    side: Annotated[int | None, Field("number", "+1 for long, -1 for short", values=_SIDES)] = None
+    profit: Annotated[Number, Field("number", "its window's own profit width", values=_WIDTHS)] = None
+    stop: Annotated[Number, Field("number", "its window's own stop width", values=_WIDTHS)] = None
     horizon: Annotated[int | str | None, Field("horizon", "its window's own horizon")] = None
     features: Annotated[Features | None, Field("other", "come back with its label")] = None
     closed: Annotated[bool, Field("other", "false marks an unfinished bar")] = True

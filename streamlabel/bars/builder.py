@@ -15,7 +15,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from streamlabel.errors import BarError, StaleBarError, StateError
-from streamlabel.files.options import BAR_KINDS, BarSpec
+from streamlabel.bars.spec import BAR_KINDS, BarSpec
 from streamlabel.kernel.runtime.jit import compiled
 from streamlabel.times import to_nanoseconds
 

@@ -29,14 +29,15 @@ def add_file_arguments(
     parser.add_argument(
         flag or "files", nargs=nargs, metavar="FILE", help=_FILES_HELP, **destination
     )
-    names = [name for name in ReadOptions.model_fields if name not in {*without, "columns"}]
+    names = [name for name in ReadOptions.model_fields if name not in {*without, "fields"}]
     add_flags(parser, ReadOptions, "reading files", only=set(names) - {"dayfirst"})
-    group, fields = parser.add_argument_group(), ReadOptions.model_fields
+    group = parser.add_argument_group()
+    fields = ReadOptions.model_fields
     group.add_argument(
         "--dayfirst", action=argparse.BooleanOptionalAction, help=fields["dayfirst"].description
     )
     group.add_argument(
-        "--map", action="append", metavar="FIELD=COLUMN", help=fields["columns"].description
+        "--map", action="append", metavar="FIELD=COLUMN", help=fields["fields"].description
     )
     parser.set_defaults(file_options=names)
 
@@ -53,9 +54,10 @@ def open_history(args: argparse.Namespace) -> "History":
     options = {name: value for name, value in given.items() if value is not None}
     options["features"] = split_names(options.get("features"))
     pairs = [pair.partition("=") for pair in split_names(args.map)]
-    if not all(column for _, _, column in pairs):
+    if not all(equals for _, equals, _ in pairs):
         raise ConfigError("--map takes FIELD=COLUMN, such as --map time=DATA,close=FECHAMENTO")
-    return History(args.files, columns={field: column for field, _, column in pairs}, **options)
+    fields = {field: column or None for field, _, column in pairs}
+    return History(args.files, fields=fields, **options)
 
 
 @contextmanager

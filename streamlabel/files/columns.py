@@ -12,7 +12,8 @@ from streamlabel.files.formats.grid import Batch
 from streamlabel.files.header import Layout
 from streamlabel.files.numbers import as_trimmed_text, parse_numbers
 from streamlabel.files.sources import LineError
-from streamlabel.files.vendors import SIDES
+from streamlabel.schema import BAR, Values
+from streamlabel.tables.plausible import advice
 
 
 class Columns(NamedTuple):
@@ -21,21 +22,25 @@ class Columns(NamedTuple):
     #: The format gives its columns types of their own.
     typed: bool
 
-    def signal(self, batch: Batch, key: str, place: int) -> pa.ChunkedArray:
+    def field(self, batch: Batch, name: str, place: int) -> pa.ChunkedArray:
+        """A field that is no plain number: a horizon, a count, or one that may be a word."""
         column = batch.columns[place]
-        if key == "horizon":
+        if BAR[name].kind == "horizon":
             if pa.types.is_duration(column.type):
                 length = column.cast(pa.duration("us")).cast(pa.int64()).cast(pa.string())
                 return pc.binary_join_element_wise(length, "us", "")
             return as_trimmed_text(column)
         text = pc.ascii_lower(as_trimmed_text(column))
-        if key == "seq":
+        if BAR[name].kind == "count":
             text = pc.replace_substring_regex(text, r"[.,]0*$", "")
             bad = pc.invert(pc.match_substring_regex(text, r"^-?\d{1,18}$"))
             self.refuse_any(batch, place, bad, "is not a whole number")
             return text.cast(pa.int64())
-        words = pa.array(list(SIDES.values())).take(pc.index_in(text, pa.array(list(SIDES))))
-        return self.checked(batch, place, *parse_numbers(pc.coalesce(words, text), self.decimal))
+        meanings = dict(BAR[name].values.words)
+        numbers = pa.array([f"{number:g}" for number in meanings.values()], pa.string())
+        spelled = numbers.take(pc.index_in(text, pa.array(list(meanings), pa.string())))
+        values, bad = parse_numbers(pc.coalesce(spelled, text), self.decimal)
+        return self.checked(batch, place, values, bad, name)
 
     def feature(self, batch: Batch, place: int) -> pa.ChunkedArray:
         column = batch.columns[place]
@@ -55,10 +60,12 @@ class Columns(NamedTuple):
         return as_trimmed_text(column)
 
     def checked(
-        self, batch: Batch, place: int, values: pa.ChunkedArray, bad: pa.ChunkedArray | None
+        self, batch: Batch, place: int, values: pa.ChunkedArray, bad: pa.ChunkedArray | None, field: str = ""
     ) -> pa.ChunkedArray:
         if bad is not None:
             cause = f"is not a number with {self.decimal!r} as its decimal mark"
+            if field in BAR and BAR[field].values != Values():
+                cause += f". {advice(field)}"
             self.refuse_any(batch, place, bad, cause)
         if math.isfinite(pc.sum(values, min_count=0).as_py()):
             return values

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -12,11 +12,10 @@ from streamlabel.files import cells
 from streamlabel.files.formats.grid import MAX_COLUMNS, Batch, Grid, Request
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.vendors import HEADERLESS, HEADERLESS_BARS, Habits
-from streamlabel.names import ALIASES, plain, spell_out
+from streamlabel.names import ALIASES, Places, listed, plain, spell_out
+from streamlabel.tables.resolver import Groups, form_a_bar
 
 Row = list[str]
-#: Column positions by field.
-Fields = dict[str, int]
 
 _KNOWN = {alias for aliases in ALIASES.values() for alias in aliases}
 _CLOSES = {*ALIASES["close"], *ALIASES["adj_close"]}
@@ -24,20 +23,24 @@ _CLOSES = {*ALIASES["close"], *ALIASES["adj_close"]}
 
 @dataclass
 class Layout:
+    """Where a file's table lies and what its columns hold. It is a `resolver.Header`."""
+
     names: Row
     #: Rows above the data.
     skip: int
     #: The first rows of data, each as wide as `names`.
     sample: list[Row]
     #: The names as `plain` spells them or, without a header, as the cells suggest.
-    meanings: Row = field(default_factory=list)
+    words: Row = field(default_factory=list)
     #: A second level of the header.
     symbols: Row | None = None
     time: int = 0
     clock: int | None = None
     #: The columns of each symbol that the header names or, under None, of the whole table.
-    groups: dict[str | None, Fields] = field(default_factory=dict)
-    features: Fields = field(default_factory=dict)
+    groups: Groups = field(default_factory=dict)
+    features: Places = field(default_factory=dict)
+    #: What the user said of each field.
+    chosen: dict[str, int | None] = field(default_factory=dict)
     habits: Habits = field(default_factory=Habits)
     #: A column, and what it holds in the rows that count.
     only: tuple[int, str] | None = None
@@ -50,16 +53,33 @@ class Layout:
             self._values[place] = list(itertools.filterfalse(cells.is_null, column))
         return self._values[place]
 
+    def holds_numbers(self, place: int) -> bool:
+        values = self.values(place)
+        return not values or any(map(cells.is_number, values))
+
+    def holds_flags(self, place: int) -> bool:
+        values = {cell.lower() for cell in self.values(place)}
+        return bool(values) and values <= {"true", "false", "0", "1"}
+
+    def rows(self, places: Sequence[int]) -> list[list[float]]:
+        """Sampled numbers, good enough to compare with each other."""
+        rows = []
+        for row in self.sample:
+            try:
+                rows.append([_rough_number(row[place]) for place in places])
+            except (ValueError, IndexError):
+                continue
+        return rows
+
     def scan(self, grid: Grid, places: list[int]) -> Iterator[Batch]:
         """Some columns from top to bottom, for what the sample leaves open."""
         return grid.batches(Request(self.skip, len(self.names), dict.fromkeys(places, pa.string())))
 
     def refusal(self, cause: str) -> InputError:
-        shown = ", ".join(repr(name[:40]) for name in self.names[:30])
         return InputError(
-            f"{cause}. Its columns are {shown}{', ...' if len(self.names) > 30 else ''}. "
+            f"{cause}. Its columns are {listed(self.names)}. "
             "Say which is which, by name or number: --map time=COLUMN,close=COLUMN "
-            "(columns={...} in Python)"
+            "(fields={...} in Python)"
         )
 
 
@@ -86,9 +106,9 @@ def find_table(grid: Grid, options: ReadOptions) -> Layout | None:
     layout = Layout(names, skip, padded if grid.named else list(filter(cells.is_data, padded)))
     layout.sample = layout.sample or padded
     if header is None:
-        layout.meanings = _guess_names(layout, options)
+        layout.words = _guess_names(layout, options)
     else:
-        layout.meanings = spell_out(names, lambda places: _are_ohlc(layout, *places))
+        layout.words = spell_out(names, lambda places: form_a_bar(layout.rows(places)))
     layout.symbols = None if symbols is None else rows[symbols]
     return layout
 
@@ -100,7 +120,8 @@ def _starts_data(row: Row, headed: bool) -> bool:
 
 
 def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
-    known = _KNOWN | {plain(name) for name in options.columns.values() if not name.isdigit()}
+    mapped = filter(None, options.fields.values())
+    known = _KNOWN | {plain(name) for name in mapped if not name.isdigit()}
     data = (n for n, row in enumerate(rows) if cells.is_data(row) and plain(row[0]) not in known)
     early = list(itertools.islice(data, 4)) or [len(rows)]
     # A note such as "Exported,2024-05-01,rows,12" looks like data until the header follows it.
@@ -149,11 +170,11 @@ def _guess_names(layout: Layout, options: ReadOptions) -> Row:
     names = [*["symbol", *[""] * start][:start], "date"]
     following = layout.values(start + 1) if start + 1 < len(row) else []
     # 093000 is a time of day only if the four prices follow it.
-    compact = _are_ohlc(layout, *range(start + 2, start + 6))
+    compact = form_a_bar(layout.rows(range(start + 2, start + 6)))
     clock = r"\d\d?:\d\d.*" + (r"|[0-2]\d[0-5]\d([0-5]\d)?" if compact else "")
     if following and all(re.fullmatch(clock, cell) for cell in following):
         names.append("time")
-    if options.columns.keys() & {"close", "price"}:
+    if options.fields.keys() & {"close", "price"}:
         return (names + [""] * len(row))[: len(row)]
     kinds = "".join(
         "b" if cell.lower() in ("true", "false") else "n" for cell in row[len(names) :] if cell
@@ -161,24 +182,12 @@ def _guess_names(layout: Layout, options: ReadOptions) -> Row:
     if re.fullmatch(r"\d{8} \d{6} \d{7}", row[start]):
         kinds = f"f{kinds}"
     rest = HEADERLESS.get(kinds, HEADERLESS_BARS).split()
-    if "open" in rest and not _are_ohlc(layout, *range(len(names), len(names) + 4)):
+    if "open" in rest and not form_a_bar(layout.rows(range(len(names), len(names) + 4))):
         raise layout.refusal("it has no header, and its numbers are not open, high, low and close")
     return ((rest if "time" in rest else names + rest) + [""] * len(row))[: len(row)]
 
 
-def rough_rows(layout: Layout, places: tuple[int, ...]) -> list[list[float]]:
-    """Sampled numbers, good enough to compare with each other."""
-    rows = []
-    for row in layout.sample:
-        try:
-            texts = (re.sub(r"[^-+\d.,eE]|[eE](?![-+]?\d)", "", row[place]) for place in places)
-            rows.append([float(re.sub(r"[.,](?=.*[.,])", "", t).replace(",", ".")) for t in texts])
-        except (ValueError, IndexError):
-            continue
-    return rows
-
-
-def _are_ohlc(layout: Layout, *places: int) -> bool:
-    rows = rough_rows(layout, places)
-    fitting = sum(low <= min(o, c) and max(o, c) <= high for o, high, low, c in rows)
-    return fitting >= 0.8 * len(rows) > 0
+def _rough_number(cell: str) -> float:
+    digits = re.sub(r"[^-+\d.,eE]|[eE](?![-+]?\d)", "", cell)
+    # The last point or comma is taken for the decimal mark.
+    return float(re.sub(r"[.,](?=.*[.,])", "", digits).replace(",", "."))

@@ -7,39 +7,16 @@ from datetime import timedelta, timezone, tzinfo
 from typing import Any, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from streamlabel.bars.spec import BarSpec
 from streamlabel.config import Settings
 from streamlabel.errors import ConfigError
 from streamlabel.files.vendors import ZONE_HOURS
-from streamlabel.names import ALIASES, OHLCV, plain
+from streamlabel.names import plain, read_choices
 from streamlabel.times import duration_nanoseconds, parse_duration
 
-BAR_KINDS = ("time", "tick", "volume", "dollar")
-_OWN_COLUMNS = (*OHLCV, "symbol", "time", "seq", "split", "dividend", "side")
 _OFFSET = re.compile(r"(?:GMT|UTC)?([+-])(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
-
-
-class BarSpec(NamedTuple):
-    """When a bar of trades is finished."""
-
-    kind: str
-    #: Nanoseconds, trades, units or money, by `kind`.
-    size: float
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        kind, _, amount = str(text).partition(":")
-        try:
-            size = duration_nanoseconds(parse_duration(amount)) if kind == "time" else float(amount)
-        except ValueError:
-            size = 0
-        if kind not in BAR_KINDS or not 0 < size < math.inf or (kind == "tick" and size % 1):
-            raise ConfigError(
-                f"{text!r:.40} is no kind of bar: write time:1min, tick:500, volume:1000 or "
-                "dollar:1e6, with a size above 0"
-            )
-        return cls(kind, size)
 
 
 def parse_zone(name: str) -> tzinfo:
@@ -56,13 +33,15 @@ def parse_zone(name: str) -> tzinfo:
 
 
 class ReadOptions(Settings):
-    """The options of `read_bars`. The same names serve as flags, but `columns` is `--map`."""
+    """The options of `read_bars`. The same names serve as flags, but `fields` is `--map`."""
 
     symbol: str | None = Field(
         default=None, min_length=1, description="the symbol of a file that has no symbol column"
     )
-    columns: dict[str, str] = Field(
-        default={}, description="the column, by name or number, that holds a field: close=Ultimo"
+    fields: dict[str, str | None] = Field(
+        default={},
+        description="the column, by name or number, that holds a field: close=Ultimo; "
+        "split= says that none does",
     )
     timezone: str | None = Field(
         default=None, description="the zone of stamps that have none, such as America/New_York"
@@ -89,31 +68,34 @@ class ReadOptions(Settings):
         default=(), description="other columns to carry along, separated by commas"
     )
 
-    @field_validator("columns", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _check_fields(cls, given: Any) -> dict[str, str]:
-        if not isinstance(given, dict | None):
-            raise ValueError("must map fields to columns, such as {'close': 'Ultimo'}")
-        columns = {}
-        for key, value in (given or {}).items():
-            # Those used to `DataFrame.rename` write the pair the other way round.
-            field, column = (key, value) if key in ALIASES else (value, key)
-            if field not in ALIASES:
-                raise ValueError(f"{key!r} is not one of the fields {', '.join(ALIASES)}")
-            columns[field] = str(column)
-        return columns
+    def _take_columns_as_fields(cls, options: dict[str, Any]) -> dict[str, Any]:
+        options = dict(options)
+        if options.get("columns") and options.get("fields"):
+            raise ValueError("columns is another name for fields: give only one of them")
+        columns = options.pop("columns", None)
+        options["fields"] = options.get("fields") or columns
+        return options
+
+    @field_validator("fields", mode="before")
+    @classmethod
+    def _check_fields(cls, given: Any) -> dict[str, str | None]:
+        return read_choices(given)
 
     @field_validator("features", mode="before")
     @classmethod
     def _list_features(cls, given: Any) -> Any:
-        return (given,) if isinstance(given, str) else () if given is None else given
+        if isinstance(given, str):
+            return (given,)
+        return () if given is None else given
 
     @field_validator("features")
     @classmethod
     def _check_features(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
-            if plain(name) in _OWN_COLUMNS and name not in OHLCV:
-                raise ValueError(f"of a bar's own columns, {name!r} is not one of {OHLCV}")
+            if plain(name) in ("symbol", "time"):
+                raise ValueError(f"every bar has its {name!r} already")
         return tuple(dict.fromkeys(names))
 
     @field_validator("timezone", mode="before")

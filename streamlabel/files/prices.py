@@ -7,83 +7,64 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streamlabel import names
+from streamlabel.bars.frames import SAMPLE_ROWS, steps_between
+from streamlabel.bars.spec import BarSpec
 from streamlabel.errors import InputError
-from streamlabel.files.header import Fields, Layout
-from streamlabel.files.options import BarSpec, ReadOptions
+from streamlabel.files.header import Layout
+from streamlabel.files.options import ReadOptions
 from streamlabel.files.ordering import ORIGIN
 from streamlabel.files.sources import LineError
-from streamlabel.names import ALIASES, OHLCV, PRICES, plain
+from streamlabel.names import ACTIONS, ADJUSTED, ALIASES, OHLCV, PRICES, Places, plain
+from streamlabel.schema import BAR, BAR_COLUMNS, Values
+from streamlabel.tables import adjust, plausible
+from streamlabel.tables.values import as_field, as_floats
 from streamlabel.times import SECOND
 
-_ADJUSTED = tuple(f"adj_{name}" for name in OHLCV)
-ACTIONS = ("split", "dividend")
-_TERMS = ("profit", "stop", "horizon")
 #: The fields that are plain numbers.
-NUMBERS = frozenset((*OHLCV, *_ADJUSTED, *ACTIONS, "profit", "stop"))
+NUMBERS = frozenset(ADJUSTED) | {
+    name for name, field in BAR.items() if field.kind == "number" and not field.values.words
+}
+#: The fields that say that something happened, such as a split.
+EVENTS = tuple(name for name, field in BAR.items() if field.values.neutral)
 
-_SAMPLE = 10_000
 
-
-def choose_fields(layout: Layout, found: Fields, options: ReadOptions) -> Fields:
+def choose_fields(layout: Layout, found: Places, options: ReadOptions) -> Places:
     """The fields to read. `close` is among them, and for trades it is the price."""
-    fields = dict(found)
-    for name, stand_in in (("close", "price"), ("volume", "size")):
-        if stand_in in fields:
-            place = fields.pop(stand_in)
-            if stand_in in options.columns:
-                fields[name] = place
-            elif stand_in == "price" or "high" not in fields:
-                fields.setdefault(name, place)
     if options.bars:
-        if "high" in fields and not options.columns.keys() & {"price", "close"}:
+        fields = names.choose_for_trades(found, options.fields)
+        if "close" not in fields:
+            raise layout.refusal("it has no column for the price of a trade")
+        if "high" in found and not options.fields.keys() & {"price", "close"}:
             raise InputError("it holds bars already, and --bars builds them from trades")
         if "volume" not in fields and BarSpec.parse(options.bars).kind in ("volume", "dollar"):
             raise layout.refusal("it has no column for the size of a trade")
-    if "close" not in fields:  # only adjusted prices
-        fields |= {name[4:]: fields.pop(name) for name in _ADJUSTED if name in fields}
-        if found.keys() & {"open", "high", "low"} and "adj_high" not in found:
-            raise layout.refusal("it has an adjusted close, but no close to scale the rest by")
-        unwanted = list(ACTIONS)
-    elif options.adjust and "adj_close" in fields:
-        unwanted = list(ACTIONS)
-    else:
-        unwanted = list(_ADJUSTED)
-    if "side" not in fields:
-        unwanted += _TERMS
-    if options.bars:
-        return {name: fields[name] for name in ("symbol", "close", "volume") if name in fields}
-    return {name: place for name, place in fields.items() if name not in unwanted}
-
-
-def _steps(symbols: NDArray[Any], stamps: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The time from each of the first rows to the next of its symbol."""
-    for count in (_SAMPLE, len(stamps)):
-        order = np.argsort(symbols[:count], kind="stable")
-        steps: NDArray[np.int64] = np.diff(stamps[order])[np.diff(symbols[order]) == 0]
-        if steps.any():
-            break
-    return steps
-
-
-def runs_backward(symbols: NDArray[Any], stamps: NDArray[np.int64]) -> bool:
-    return bool(np.sign(_steps(symbols, stamps)).sum() < 0)
+        return fields
+    fields = names.choose(found, options.adjust, options.fields)
+    wanted = {}
+    for name, place in fields.items():
+        # It comes along as a feature, and `label` judges whether it is the field as well.
+        in_doubt = place in layout.features.values() and name not in (*OHLCV, *options.fields)
+        if name in ("symbol", *ADJUSTED) or (name in BAR_COLUMNS and not in_doubt):
+            wanted[name] = place
+    return wanted
 
 
 def check_kind(
     layout: Layout,
-    fields: Fields,
+    fields: Places,
     symbols: NDArray[Any],
     stamps: NDArray[np.int64],
     options: ReadOptions,
 ) -> None:
     """Refuses trades that were not to be built into bars: a lone price at uneven times."""
-    if options.bars or "high" in fields or "close" in options.columns:
+    if options.bars or "high" in fields or "close" in options.fields:
         return
     found = next(iter(layout.groups.values()))
     if "price" not in found or "close" in found:
         return
-    steps = np.abs(_steps(symbols, stamps))
-    off_the_minute = (stamps[:_SAMPLE] % (60 * SECOND)).any()
+    steps = np.abs(steps_between(symbols, stamps))
+    off_the_minute = (stamps[:SAMPLE_ROWS] % (60 * SECOND)).any()
     even = len(steps) > 1 and steps.min() > 0 and 2 * (steps == steps.min()).sum() > len(steps)
     sized = "size" in found and plain(layout.names[found["size"]]) in ALIASES["size"][:3]
     if sized or (off_the_minute and not even):
@@ -101,12 +82,12 @@ def _require(table: pa.Table, name: str, cause: str) -> None:
 
 def refuse_lost_actions(unpriced: pa.Table) -> None:
     """Skipping a row's split or dividend would make the next bar look like a price move."""
-    for name, neutral in (("split", (0, 1)), ("dividend", (0,))):
+    for name in EVENTS:
         if name in unpriced.column_names:
-            acts = ~np.isin(unpriced[name].fill_null(0).to_numpy(), neutral)
-            if acts.any():
+            rows = plausible.events(BAR[name].values, as_floats(unpriced[name]))
+            if len(rows):
                 raise LineError(
-                    unpriced[ORIGIN][int(acts.argmax())].as_py(),
+                    unpriced[ORIGIN][int(rows[0])].as_py(),
                     f"it has a {name} but no close: move the {name} to the symbol's next bar",
                 )
 
@@ -133,20 +114,15 @@ def finish_trades(table: pa.Table, layout: Layout, options: ReadOptions) -> pa.T
 def finish_bars(table: pa.Table, layout: Layout) -> pa.Table:
     """With all five fields, adjusted if there is an adjusted close."""
     columns = _unfixed(table, layout)
+    _refuse_implausible(table, layout)
     if "adj_close" in columns:
         _require(
             table, "adj_close", "it has a close but no adjusted close; --no-adjust reads it raw"
         )
-        raw, adjusted = columns["close"], columns["adj_close"]
-        factor = pc.if_else(pc.equal(raw, adjusted), 1.0, pc.divide(adjusted, raw))
-        for name in PRICES[:3]:
-            if name in columns:
-                # A price that was the close must not end up a rounding error away from it.
-                scaled = pc.multiply(columns[name], factor)
-                columns[name] = pc.if_else(pc.equal(columns[name], raw), adjusted, scaled)
-        for name in OHLCV:
-            if (given := columns.pop(f"adj_{name}", None)) is not None:
-                columns[name] = pc.coalesce(given, columns.get(name, given))
+        raw = {name: as_floats(columns.pop(name)) for name in (*OHLCV, *ADJUSTED) if name in columns}
+        for name, values in adjust.adjusted(raw).items():
+            columns[name] = pa.chunked_array([pa.array(values, from_pandas=True)])
+        _disarm_actions(columns, layout)
     absent = pa.nulls(len(table), pa.float64())
     closes_only = not columns.keys() & set(PRICES[:3])
     for name in PRICES[:3]:
@@ -154,6 +130,47 @@ def finish_bars(table: pa.Table, layout: Layout) -> pa.Table:
     volume = columns.setdefault("volume", absent)
     if (pc.min(volume).as_py() or 0) < 0:  # Interactive Brokers writes -1 for none
         columns["volume"] = pc.if_else(pc.less(volume, 0), None, volume)
-    if "split" in columns:  # 0 means none
-        columns["split"] = pc.if_else(pc.equal(columns["split"], 0), 1.0, columns["split"])
+    for name in EVENTS:
+        if name in columns and name not in layout.features:
+            values = plausible.with_one_neutral(name, as_floats(columns[name]))
+            columns[name] = pa.array(values, from_pandas=True)
     return pa.table(columns)
+
+
+def _objection(table: pa.Table, field: str, values: NDArray[Any], strict: bool) -> str | None:
+    codes = table["symbol"].to_numpy()
+    return plausible.objection(field, values, codes, table["time"].to_numpy(), 1, strict=strict)
+
+
+def _refuse_implausible(table: pa.Table, layout: Layout) -> None:
+    for field, place in next(iter(layout.groups.values())).items():
+        checked = field in BAR and BAR[field].values != Values() and field in table.column_names
+        if not checked or field in layout.chosen or field in layout.features:
+            continue
+        if objection := _objection(table, field, as_floats(table[field]), strict=False):
+            raise InputError(
+                f"the column {layout.names[place]!r:.60} cannot be a bar's {field}: {objection}. "
+                + plausible.advice(field)
+            )
+
+
+def _disarm_actions(columns: dict[str, Any], layout: Layout) -> None:
+    """Splits and dividends that come along as features must not count on adjusted prices."""
+    table = pa.table(columns)
+    for field in ACTIONS:
+        neutral = BAR[field].values.neutral[0]
+        if field not in layout.features:
+            # A column of the field's own name goes before one of an alias.
+            if any(plain(name) in ALIASES[field] for name in layout.features):
+                columns[field] = np.full(len(table), float(neutral))
+            continue
+        try:
+            values = as_field(field, table[field])
+        except ValueError:
+            continue
+        happened = len(plausible.events(BAR[field].values, values))
+        if happened and field not in layout.chosen and not _objection(table, field, values, True):
+            raise InputError(
+                f"the feature {field!r} would count as a {field} again on its adjusted prices: "
+                f"give --no-adjust, or --map {field}="
+            )

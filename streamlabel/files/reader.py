@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamlabel.bars.frames import runs_backward
 from streamlabel.errors import InputError
 from streamlabel.files import cells, prices
 from streamlabel.files.columns import Columns
@@ -163,7 +164,7 @@ class _Reader:
         first = next(iter(self._groups.items()))
         codes = self._codes(batch, *first)
         if self._backward is None:
-            self._backward = prices.runs_backward(codes, stamps)
+            self._backward = runs_backward(codes, stamps)
             prices.check_kind(layout, first[1], codes, stamps, self._options)
         if zone == "":
             zone = self._options.timezone or zone_in_name(layout.names[layout.time])
@@ -186,7 +187,7 @@ class _Reader:
                 parts = (
                     values[f[key]]
                     if key in prices.NUMBERS
-                    else self._columns.signal(batch, key, f[key])
+                    else self._columns.field(batch, key, f[key])
                     for _, f in groups
                 )
                 columns[key] = _stacked(list(parts))
@@ -238,7 +239,7 @@ class _Reader:
     def _refuse_other_header(self, notes: Batch) -> None:
         """Files that were pasted together repeat their header, perhaps in another order."""
         for place in self._numeric:
-            own = plain(self._layout.names[place]), self._layout.meanings[place]
+            own = plain(self._layout.names[place]), self._layout.words[place]
             for cell in notes.columns[place].unique().to_pylist():
                 if (name := plain(str(cell))) in OHLCV and name not in own:
                     found = pc.equal(notes.columns[place], cell)
@@ -254,10 +255,10 @@ class _Reader:
             close = fields["close"]
             for name in filter(prices.NUMBERS.__contains__, fields):
                 values, bad = numbers[place := fields[name]]
-                if bad is not None and name not in ("close", *prices.ACTIONS):
+                if bad is not None and name not in ("close", *prices.EVENTS):
                     # A row without a close, such as "0.24 Dividend", is no bar.
                     bad = pc.and_(bad, numbers[close][0].is_valid())
-                checked[place] = self._columns.checked(batch, place, values, bad)
+                checked[place] = self._columns.checked(batch, place, values, bad, name)
         return checked
 
     def _codes(self, batch: Batch, name: str | None, fields: dict[str, int]) -> np.ndarray:

@@ -71,12 +71,5 @@ ZONE_HOURS = {
     "PDT": -7,
 }
 
-#: Names that are no symbol, so that a table with one of them is not a wide table of closes.
-NOT_SYMBOLS = re.compile(
-    r"(?i)volum|umsatz|%|\b(change|returns?|market.?cap)\b|^(bid|ask)(?-i:[A-Z_ ]\w{3,}|)$"
-)
-
 #: Not a chart's "Volume MA" or "Volume Delta".
 VOLUME_IN_CURRENCY = re.compile(r"(?i:volume)[ _](?!(?i:[se]?ma)$)([A-Z\d]{1,10}|[a-z]{3,4})")
-
-SIDES = {"buy": "1", "long": "1", "sell": "-1", "short": "-1", "flat": "0"}

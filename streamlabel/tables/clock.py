@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
-from streamlabel.kernel.layout import MISSING
+from streamlabel.schema import MISSING
+from streamlabel.tables.values import as_counts, kind_of
 from streamlabel.times import MAX_STAMP
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -20,7 +22,9 @@ class Clock:
     """How a frame counts time. With no `unit` its times are plain integers."""
 
     unit: str | None = "ns"
-    zone: tzinfo | None = UTC
+    zone: tzinfo | str | None = UTC
+    #: They came as Arrow dates, and go back as such.
+    dates: bool = False
 
     @property
     def tick(self) -> int:
@@ -35,6 +39,14 @@ class Clock:
         dtype = pd.DatetimeTZDtype(self.unit, self.zone)  # type: ignore[call-overload]
         return pd.DatetimeIndex(counts, dtype=dtype, copy=False).array
 
+    def arrow_times(self, counts: Column) -> pa.Array:
+        if self.unit is None:
+            return pa.array(counts)
+        times = pa.array(counts).view(pa.timestamp(self.unit, self.zone))
+        if self.dates and not (counts % 86_400).any():
+            return times.cast(pa.date32())
+        return times
+
     def to_nanoseconds(self, counts: Column) -> Column:
         """Missing times stay missing."""
         if self.tick == 1:
@@ -44,27 +56,45 @@ class Clock:
             raise InputError("a time is outside the years 1678 to 2262")
         return np.where(given, counts * self.tick, MISSING)
 
-    def from_nanoseconds(self, stamps: Column) -> Any:
-        """In this clock's unit, unless that would cut a stamp short."""
+    def fit(self, stamps: Column) -> tuple[Column, "Clock"]:
+        """Nanoseconds in this clock's unit, unless that would cut a stamp short."""
+        if self.tick == 1:
+            return stamps, self
         counts = stamps // self.tick
-        exact = self.tick == 1 or np.array_equal(counts * self.tick, stamps)
-        return self.times(counts) if exact else Clock("ns", self.zone).times(stamps)
+        if np.array_equal(counts * self.tick, stamps):
+            return counts, self
+        return stamps, Clock("ns", self.zone)
+
+    def from_nanoseconds(self, stamps: Column) -> Any:
+        counts, clock = self.fit(stamps)
+        return clock.times(counts)
 
 
 def read_times(values: Any) -> tuple[Column, Clock]:
     """Counts since 1970 UTC from an index or column. A missing time is MISSING."""
+    if kind_of(values) in "iuf":
+        return _whole_numbers(values), Clock(None, None)
+    if isinstance(values, pa.ChunkedArray):
+        if pa.types.is_date(values.type):
+            return as_counts(values.cast(pa.timestamp("s"))), Clock("s", None, dates=True)
+        if pa.types.is_timestamp(values.type):
+            return as_counts(values), Clock(values.type.unit, values.type.tz)
+        values = values.to_pandas()  # text, which pandas reads in more forms
     array = values.array
     if not isinstance(array, pd.arrays.DatetimeArray):
-        if values.dtype.kind in "iuf":
-            return _whole_numbers(values), Clock(None, None)
         array = _as_datetimes(pd.Index(values)).array
     return np.ascontiguousarray(array.asi8), Clock(array.unit, array.tz)
 
 
 def _whole_numbers(values: Any) -> Column:
-    if values.hasnans or (values.dtype.kind == "f" and (values.to_numpy() % 1).any()):
-        raise InputError("numeric times must be whole and none missing; or convert them to dates")
-    return np.ascontiguousarray(values.to_numpy(np.int64))
+    cause = "numeric times must be whole and none missing; or convert them to dates"
+    try:
+        counts = as_counts(values)
+    except ValueError:
+        raise InputError(cause) from None
+    if counts.min(initial=0) == MISSING:
+        raise InputError(cause)
+    return counts
 
 
 def _as_datetimes(index: Any) -> Any:

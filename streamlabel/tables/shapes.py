@@ -1,24 +1,23 @@
 """Turns a frame of any of the shapes that we take into one row a bar."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from streamlabel import names
 from streamlabel.engine.columns import Column
-from streamlabel.errors import InputError
-from streamlabel.names import ALIASES, OHLCV, plain
+from streamlabel.errors import ConfigError, InputError
+from streamlabel.names import ADJUSTED, CLOSE_NAMES, Chosen, Places, listed, plain
+from streamlabel.schema import BAR, BAR_COLUMNS, Values
+from streamlabel.tables import adjust as adjusting
+from streamlabel.tables import plausible, resolver
 from streamlabel.tables.clock import Clock, read_times
-from streamlabel.tables.roles import (
-    CLOSE_NAMES,
-    Names,
-    find_times,
-    is_symbol_name,
-    listed,
-    names_of,
-    split_levels,
-)
+from streamlabel.tables.frames import Frame, Library, PandasFrame, as_frame
+from streamlabel.tables.stamps import Times, find_times, is_symbol_name, split_levels
+from streamlabel.tables.values import as_field, as_floats, factorize, kind_of
 
 #: The symbol of bars that name none.
 DEFAULT_SYMBOL = "asset"
@@ -33,121 +32,308 @@ class Table:
     codes: Column | None
     time: Column
     clock: Clock
-    #: `close`, and those of the other bar and signal columns that are there, not yet converted.
-    fields: dict[str, Any]
-    #: The columns that the caller named as features.
-    features: dict[str, Any] = field(default_factory=dict)
+    #: The rows of the caller's frame. A wide one has a bar of every symbol in each.
+    height: int
+    #: `close` and the other fields that are there, as `BarColumns` takes them.
+    fields: dict[str, Column] = field(default_factory=dict)
+    #: The columns that the caller named as features, as the caller has them.
+    features: dict[Any, Any] = field(default_factory=dict)
+    #: The column `features`, with a dict for each bar.
+    feature_dicts: Any = None
     #: The times are only an index of row numbers.
     untimed: bool = False
+    library: Library = "pandas"
+
+    def symbol_codes(self) -> Column:
+        if self.codes is None:
+            return np.repeat(np.arange(len(self.symbols)), self.height)
+        return self.codes
+
+    def input_rows(self, rows: Column) -> Column:
+        """Where these bars stand in the caller's frame. -1 stays."""
+        if self.height == len(self.time):
+            return rows
+        return np.where(rows < 0, rows, rows % self.height)
 
 
-def read_table(bars: Any, features: list[str], symbol: str | None) -> Table:
+@dataclass
+class _Source:
+    """A column on its way to being a field."""
+
+    name: Any
+    column: Any
+    #: The caller named it as a feature, so it is the field only if it can be.
+    is_feature: bool = False
+    #: The caller said that it is the field.
+    is_chosen: bool = False
+
+
+def read_table(
+    bars: Any,
+    features: Collection[Any] = (),
+    symbol: str | None = None,
+    fields: Mapping[str, Any] | None = None,
+    adjust: bool = True,
+    *,
+    trades: bool = False,
+) -> Table:
+    """The bars in any frame that `label` takes. The arguments are `label`'s.
+
+    Of `trades` only the price and the size are read, as the close and the volume.
+    """
+    try:
+        choices = names.read_choices(fields)
+    except ValueError as error:
+        raise ConfigError(f"fields: {error}") from None
     if isinstance(bars, pd.Series):
-        named = isinstance(bars.name, str) and plain(bars.name) not in CLOSE_NAMES
-        symbol = symbol or (bars.name if named else None)  # type: ignore[assignment]
-        return _long(bars, names_of((), tuple(features)), {"close": bars}, symbol)
-    if not isinstance(bars, pd.DataFrame):
-        raise InputError(f"bars must be a pandas DataFrame or Series, not {type(bars).__name__}")
-    if isinstance(bars.columns, pd.MultiIndex):
-        return _two_levels(bars, features)
-    names = names_of(tuple(bars.columns.tolist()), tuple(features))
-    columns = names.bar_columns
-    if "close" not in columns:
-        return _wide(bars, names, features)
-    table = _long(bars, names, {name: bars[column] for name, column in columns.items()}, symbol)
-    table.features = {name: bars[name].array for name in features}
+        if isinstance(bars.name, str) and plain(bars.name) not in CLOSE_NAMES:
+            symbol = symbol or bars.name
+        return _series(bars, features, symbol)
+    if isinstance(bars, pd.DataFrame) and isinstance(bars.columns, pd.MultiIndex):
+        return _two_levels(bars, features, choices, adjust)
+
+    frame = as_frame(bars)
+    chosen = resolver.locate_choices(frame, choices)
+    carried = locate_features(frame, features)
+    index, symbols = _split_index(frame.index)
+    times = choose_times(frame, index, chosen, carried.values())
+    taken = [] if times.place is None else [times.place]
+    if trades:
+        places = _trade_fields(frame, taken, chosen)
+    else:
+        groups = resolver.find_groups(frame, taken, chosen, carried.values())
+        if None not in groups:
+            if symbols is not None or features:
+                raise frame.refusal("it has no close column")
+            return _wide(frame, times, groups, adjust)
+        places = choose_fields(frame, groups[None], adjust, chosen)
+    if "symbol" in places:
+        symbols = frame.column(places.pop("symbol"))
+    table = _long(times, symbols, symbol)
+    table.library = frame.library
+    for name, place in carried.items():
+        column = frame.column(place)
+        table.features[name] = getattr(column, "array", column)
+    sources = {
+        name: _Source(
+            frame.labels[place], frame.column(place), place in carried.values(), name in chosen
+        )
+        for name, place in places.items()
+    }
+    return _filled(table, sources)
+
+
+def locate_features(frame: Frame, features: Collection[Any]) -> dict[Any, int]:
+    for name in features:
+        if frame.labels.count(name) != 1:
+            found = listed(frame.labels)
+            raise InputError(f"the feature {name!r:.80} must be one column; found {found}")
+    return {name: frame.labels.index(name) for name in features}
+
+
+def choose_times(frame: Frame, index: Any, chosen: Chosen, features: Collection[int]) -> Times:
+    if chosen.get("clock") is not None:
+        raise InputError("join the date and the time of day into one time column")
+    place = chosen.get("time")
+    if place is None:
+        return find_times(frame, index, features)
+    return Times(frame.column(place), place)
+
+
+def choose_fields(frame: Frame, found: Places, adjust: bool, chosen: Chosen) -> Places:
+    """The columns to read, as `names.choose` has them."""
+    found = dict(found)
+    if "size" in found and "size" not in chosen and not frame.holds_numbers(found["size"]):
+        del found["size"]
+    if {"close", "adj_close"} <= found.keys() and adjust and _is_blank(frame, found["adj_close"]):
+        # It counts unless it is blank to the end.
+        del found["adj_close"]
+    wanted = (*BAR_COLUMNS, *ADJUSTED, "symbol", "features")
+    places = names.choose(found, adjust, chosen)
+    return {name: place for name, place in places.items() if name in wanted}
+
+
+def _trade_fields(frame: Frame, taken: list[int], chosen: Chosen) -> Places:
+    words = {place: word for place, word in enumerate(frame.words) if place not in taken}
+    places = names.choose_for_trades(names.match(frame.names, words, chosen), chosen)
+    if "close" not in places:
+        raise frame.refusal("it has no price column")
+    return places
+
+
+def _is_blank(frame: Frame, place: int) -> bool:
+    if not frame.height or not frame.holds_numbers(place):
+        return False
+    return bool(np.isnan(as_floats(frame.column(place))).all())
+
+
+def _split_index(index: Any) -> tuple[Any, Any]:
+    """What may be the times, and the symbols if the index has them."""
+    if isinstance(index, pd.MultiIndex):
+        return split_levels(index)
+    if index is not None and index.name is not None and is_symbol_name(index.name):
+        return index, index
+    return index, None
+
+
+def _series(closes: "pd.Series[Any]", features: Collection[Any], symbol: str | None) -> Table:
+    frame = Frame([], len(closes))
+    locate_features(frame, features)
+    index, symbols = _split_index(closes.index)
+    table = _long(find_times(frame, index), symbols, symbol)
+    return _filled(table, {"close": _Source("close", closes)})
+
+
+def _long(times: Times, symbols: Any, symbol: str | None) -> Table:
+    time, clock = read_times(times.column)
+    table = Table([symbol or DEFAULT_SYMBOL], None, time, clock, len(time), untimed=times.untimed)
+    if symbols is not None:
+        codes, distinct = factorize(symbols)
+        if len(codes) and codes.min() < 0:
+            raise InputError(f"row {codes.argmin()} has no symbol")
+        ranking = _ranking(distinct)
+        table.symbols = [distinct[code] for code in ranking]
+        table.codes = codes
+        if table.symbols != distinct:
+            table.codes = np.argsort(ranking).astype(np.int32)[codes]
     return table
 
 
-def _long(bars: Any, names: Names, fields: dict[str, Any], symbol: str | None) -> Table:
-    index, column = bars.index, names.find(*ALIASES["symbol"])
-    symbols = None if column is None else bars[column]
-    if isinstance(index, pd.MultiIndex):
-        index, level = split_levels(index)
-        symbols = level if symbols is None else symbols
-    elif symbols is None and is_symbol_name(index.name):
-        symbols = index
-    times, untimed = find_times(bars, index, names)
-    time, clock = read_times(times)
-    if symbols is None:
-        return Table([symbol or DEFAULT_SYMBOL], None, time, clock, fields, untimed=untimed)
-    return Table(*_number_symbols(symbols), time, clock, fields, untimed=untimed)
-
-
-def _number_symbols(column: Any) -> tuple[list[Any], Column]:
-    """The symbols in sorted order, and each row's index among them."""
-    array = getattr(column, "array", column)
-    if isinstance(array, pd.Categorical):
-        codes, uniques = array.codes, array.categories
-    else:
-        codes, uniques = array.factorize()
-    if len(codes) and codes.min() < 0:
-        raise InputError(f"row {codes.argmin()} has no symbol")
-    symbols, ranking = _ranked(uniques.tolist())
-    return symbols, codes if ranking is None else np.argsort(ranking).astype(np.int32)[codes]
-
-
-def _ranked(symbols: list[Any]) -> tuple[list[Any], list[int] | None]:
-    """The symbols sorted and, if that moved any, the index that each had before."""
+def _ranking(symbols: list[Any]) -> list[int]:
+    """The positions of the symbols, in sorted order."""
     try:
-        ordered = sorted(symbols)
+        return sorted(range(len(symbols)), key=symbols.__getitem__)
     except TypeError:
         raise InputError("symbols must be all text or all numbers") from None
-    if ordered == symbols:
-        return symbols, None
-    return ordered, sorted(range(len(symbols)), key=symbols.__getitem__)
 
 
-def _wide(bars: pd.DataFrame, names: Names, features: list[str]) -> Table:
-    times, untimed = find_times(bars, bars.index, names)
-    closes = bars if times is bars.index else bars.drop(columns=times.name)
-    if (
-        features
-        or closes.shape[1] == 0
-        or isinstance(bars.index, pd.MultiIndex)
-        or names.find(*ALIASES["high"], "volume", "symbol", "permno") is not None
-        or all(plain(str(name)) in OHLCV for name in closes.columns)  # LOW and OPEN are tickers
-        or closes.select_dtypes(exclude="number").shape[1]
-    ):
-        raise InputError(f"there is no close column among {listed(names.all)}")
-    return _stacked(times, untimed, {"close": closes}, {})
+def _by_turns(times: Times, symbols: list[Any]) -> Table:
+    """A table that has every time for the first symbol, then for the next, and so on."""
+    time, clock = read_times(times.column)
+    tiled = np.tile(time, len(symbols))
+    return Table(symbols, None, tiled, clock, len(time), untimed=times.untimed)
 
 
-def _two_levels(bars: pd.DataFrame, features: list[str]) -> Table:
+def _wide(frame: Frame, times: Times, groups: resolver.Groups, adjust: bool) -> Table:
+    """A column of closes for each symbol, or columns such as "Close_AAPL" and "High_AAPL"."""
+    columns = list(groups.values())
+    symbols = list(groups)
+    if all(frame.names[own.get("close", 0)] == symbol for symbol, own in groups.items()):
+        if len(groups) + (times.place is not None) < len(frame.names):
+            _refuse_text(frame, times)
+        symbols = [frame.labels[own["close"]] for own in columns]
+    else:
+        columns = [choose_fields(frame, own, adjust, {}) for own in columns]
+    ranking = _ranking(symbols)
+    table = _by_turns(times, [symbols[code] for code in ranking])
+    table.library = frame.library
+    sources = {}
+    for name in set().union(*columns):
+        if not all(name in own for own in columns):
+            raise InputError(f"only some symbols have a {name} among {listed(frame.labels)}")
+        try:
+            sources[name] = _Source(name, frame.stacked([columns[code][name] for code in ranking]))
+        except ValueError as error:
+            raise InputError(f"a {name} column is not one: {error}") from None
+    return _filled(table, sources)
+
+
+def _refuse_text(frame: Frame, times: Times) -> None:
+    """Prices that were read as text would lose their symbol in silence."""
+    for place in range(len(frame.names)):
+        if place != times.place and not frame.holds_numbers(place):
+            raise frame.refusal("it has no close column")
+
+
+def _two_levels(
+    bars: pd.DataFrame, features: Collection[Any], choices: dict[str, str | None], adjust: bool
+) -> Table:
     """yfinance's columns: (field, ticker) or (ticker, field)."""
-    for level in range(2 if bars.columns.nlevels == 2 else 0):
-        names = Names(bars.columns.get_level_values(level).unique().tolist())
-        columns = names.bar_columns
-        if "close" in columns:
-            names = Names(names.all, features)
-            fields = {name: bars.xs(c, axis=1, level=level) for name, c in columns.items()}
-            extras = {name: bars.xs(name, axis=1, level=level) for name in features}
-            # reset_index leaves the dates in a column whose second level is empty.
-            singles = Names([pair[0] for pair in bars.columns if pair[1] == ""])
-            return _stacked(*find_times(bars, bars.index, singles), fields, extras)
-    raise InputError(f"there is no level with a close among {listed(bars.columns.tolist())}")
-
-
-def _stacked(times: Any, untimed: bool, fields: dict[str, Any], features: dict[str, Any]) -> Table:
-    """A table from frames that have one column a symbol."""
-    tickers = fields["close"].columns
+    level, header, found, chosen = _find_level(bars, features, choices)
+    places = choose_fields(header, found, adjust, chosen)
+    tickers = bars.xs(header.labels[places["close"]], axis=1, level=level).columns
     if not tickers.is_unique:
         raise InputError(f"several columns are named {tickers[tickers.duplicated()][0]!r}")
-    symbols, ranking = _ranked(tickers.tolist())
+    ranking = _ranking(tickers.tolist())
 
-    def stack(frame: pd.DataFrame) -> Column:
+    def stacked(name: Any) -> Column:
+        frame = bars.xs(name, axis=1, level=level)
         if not frame.columns.equals(tickers):
             frame = frame.reindex(columns=tickers)
         by_symbol = frame.to_numpy().T
-        return (by_symbol if ranking is None else by_symbol[ranking]).ravel()
+        return (by_symbol if tickers.is_monotonic_increasing else by_symbol[ranking]).ravel()
 
-    time, clock = read_times(times)
-    return Table(
-        symbols,
-        None,
-        np.tile(time, len(symbols)),
-        clock,
-        {name: stack(frame) for name, frame in fields.items()},
-        {name: stack(frame) for name, frame in features.items()},
-        untimed,
-    )
+    # reset_index leaves the dates in a column whose second level is empty.
+    singles = PandasFrame(pd.DataFrame({pair[0]: bars[pair] for pair in bars if pair[1] == ""}))
+    chosen_time = resolver.locate_choices(singles, {"time": choices.get("time")})
+    table = _by_turns(choose_times(singles, bars.index, chosen_time, ()), tickers[ranking].tolist())
+    table.features = {name: stacked(name) for name in features}
+    sources = {}
+    for name, place in places.items():
+        label = header.labels[place]
+        if name != "symbol":
+            sources[name] = _Source(label, stacked(label), label in features, name in chosen)
+    return _filled(table, sources)
+
+
+def _find_level(
+    bars: pd.DataFrame, features: Collection[Any], choices: dict[str, str | None]
+) -> tuple[int, Frame, Places, Chosen]:
+    """The level that names the fields, with its names and the fields among them."""
+    for level in range(2 if bars.columns.nlevels == 2 else 0):
+        labels = bars.columns.get_level_values(level).unique().tolist()
+        header = PandasFrame(pd.DataFrame(np.empty((0, len(labels))), columns=labels))
+        wanted = choices.get("close")
+        if wanted is not None and names.locate(header.names, wanted) is None:
+            continue
+        if wanted is None and CLOSE_NAMES.isdisjoint(header.words):
+            continue
+        chosen = resolver.locate_choices(header, {**choices, "time": None})
+        carried = locate_features(header, features)
+        found = names.match(header.names, dict(enumerate(header.words)), chosen, carried.values())
+        if not found.keys().isdisjoint(names.CLOSES):
+            return level, header, found, chosen
+    raise InputError(f"there is no level with a close among {listed(bars.columns.tolist())}")
+
+
+def _filled(table: Table, sources: dict[str, _Source]) -> Table:
+    """The table with its fields, converted, checked and adjusted."""
+    if "features" in sources:
+        table.feature_dicts = sources.pop("features").column
+    for name, source in sources.items():
+        try:
+            table.fields[name] = _convert(table, name, source)
+        except ValueError as error:
+            if name == "close" or source.is_chosen:
+                raise InputError(f"the {name} column {source.name!r:.60}: {error}") from None
+            if not source.is_feature:
+                raise InputError(
+                    f"the column {source.name!r:.60} cannot be a bar's {name}: {error}. "
+                    + plausible.advice(name)
+                ) from None
+    if "adj_close" in table.fields:
+        row = adjusting.first_unadjusted(table.fields)
+        if row is not None:
+            raise InputError(
+                f"row {row % table.height} has a close but no adjusted close; "
+                "adjust=False takes the raw prices"
+            )
+        table.fields = adjusting.adjusted(table.fields)
+    return table
+
+
+def _convert(table: Table, name: str, source: _Source) -> Column:
+    """Raises ValueError, which says why the column is not this field."""
+    if name in ADJUSTED:
+        return as_floats(source.column)
+    column = as_field(name, source.column)
+    if BAR[name].values == Values():
+        return column
+    if not source.is_chosen:
+        codes = table.symbol_codes() if len(table.symbols) > 1 else None
+        objection = plausible.objection(
+            name, column, codes, table.time, table.clock.tick, strict=source.is_feature
+        )
+        if objection:
+            raise ValueError(objection)
+    return plausible.with_one_neutral(name, column)
