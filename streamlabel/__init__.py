@@ -23,11 +23,11 @@ from streamlabel.wire.errors import (
 )
 
 if TYPE_CHECKING:
+    from streamlabel.bars.frames import build_bars
     from streamlabel.client.publisher import Publisher
     from streamlabel.client.subscriber import subscribe
     from streamlabel.config import Config
     from streamlabel.files.bars import read_bars
-    from streamlabel.bars.frames import build_bars
     from streamlabel.learn import position_size
     from streamlabel.report import plot
     from streamlabel.report.page import write_report

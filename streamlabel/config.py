@@ -2,8 +2,9 @@
 
 import difflib
 import math
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import (
     BaseModel,
@@ -217,10 +218,34 @@ class Config(Settings):
         return {key: (ours[key], theirs[key]) for key in ours if ours[key] != theirs[key]}
 
 
+class Rules(TypedDict, total=False):
+    """The settings of a `Config` as keywords, so that an editor can complete them."""
+
+    name: str
+    profit: float
+    stop: float
+    horizon: int | str | timedelta
+    volatility: Literal["ewm", "afml", "atr"] | float
+    span: float | None
+    halflife: float | None
+    min_periods: int | None
+    min_volatility: float
+    returns: Literal["simple", "log", "difference"]
+    touch: Literal["high_low", "close"]
+    tie: Literal["stop", "profit"]
+    timeout: Literal["zero", "sign"]
+    threshold: float
+    events: Literal["every_bar", "cusum", "signal"]
+    cusum: float
+    cost: float
+    weights: bool
+    max_idle: str | timedelta | None
+
+
 _DEFAULTS = Config()
 
 
-def resolve(config: Config | None, settings: dict[str, Any]) -> Config:
+def resolve(config: Config | None, settings: Mapping[str, Any]) -> Config:
     """The rules for a call that takes a `Config`, keywords, or both. Keywords win."""
     if config is None:
         return Config(**settings) if settings else _DEFAULTS

@@ -4,6 +4,7 @@ The kernel's records, the columns of tables, the names that are recognised in fi
 and the compile cache's key all follow from these three classes.
 """
 
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from msgspec import Meta, Struct
@@ -12,6 +13,8 @@ Outcome = Literal["profit", "stop", "timeout"]
 CensorReason = Literal["gap", "idle", "closed"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 CENSOR_REASONS: tuple[CensorReason, ...] = get_args(CensorReason)
+#: How a window can end. Censored windows share the labels' way out of the kernel.
+ENDINGS = (*OUTCOMES, *CENSOR_REASONS)
 Features = dict[str, Any]
 #: On the wire, ISO 8601 text or an epoch number. Handed to a `Publisher`, an int is nanoseconds.
 Time = int | float | str
@@ -64,6 +67,11 @@ class Field(NamedTuple):
     def dtype(self) -> str:
         return _DTYPES[self.kind]
 
+    @property
+    def is_float(self) -> bool:
+        """Whether a column of bars holds it as floats. Otherwise it holds 64-bit integers."""
+        return self.kind in ("number", "flag")
+
 
 def extra(kind: Kind, meaning: str, needs: str = "") -> Field:
     return Field(kind, meaning, on_request=True, needs=needs)
@@ -95,10 +103,10 @@ FLAG_VALUES = Values(only=(0, 1), words=(("true", 1), ("false", 0)))
 _SIDE_WORDS = (("buy", 1), ("long", 1), ("sell", -1), ("short", -1), ("flat", 0))
 _SIDES = Values(only=(-1, 0, 1), words=_SIDE_WORDS + FLAG_VALUES.words)
 _RATIOS = Values(least=0, neutral=(1, 0))
-_PAYMENTS = Values(least=0, neutral=(0,))
-_WIDTHS = Values(least=0)
+_CASH = Values(least=0, neutral=(0,))
 
 Number = float | None
+_width = partial(Field, "number", values=Values(least=0))
 
 
 class Bar(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -114,10 +122,14 @@ class Bar(Struct, kw_only=True, omit_defaults=True, gc=False):
     seq: Annotated[Count | None, Field("count", "counts the symbol's bars by one")] = None
     nth: Annotated[Count, Field("other", "earlier bars with this stamp, if there is no seq")] = 0
     split: Annotated[Number, Field("number", "new shares per old", _SPLIT, values=_RATIOS)] = None
-    dividend: Annotated[Number, Field("number", "cash a new share", _DIVIDEND, values=_PAYMENTS)] = None
+    dividend: Annotated[
+        Number, Field("number", "cash a share", _DIVIDEND, values=_CASH)
+    ] = None
     side: Annotated[int | None, Field("number", "+1 for long, -1 for short", values=_SIDES)] = None
-    profit: Annotated[Number, Field("number", "its window's own profit width", values=_WIDTHS)] = None
-    stop: Annotated[Number, Field("number", "its window's own stop width", values=_WIDTHS)] = None
+    profit: Annotated[Number, _width("its window's own profit width")] = (
+        None
+    )
+    stop: Annotated[Number, _width("its window's own stop width")] = None
     horizon: Annotated[int | str | None, Field("horizon", "its window's own horizon")] = None
     features: Annotated[Features | None, Field("other", "come back with its label")] = None
     closed: Annotated[bool, Field("other", "false marks an unfinished bar")] = True

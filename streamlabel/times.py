@@ -9,7 +9,8 @@ from typing import Any
 from streamlabel.errors import InputError
 
 SECOND = 10**9
-DAY = 86_400 * SECOND
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 #: Stamps must fit 64 bits: the years 1678 to 2262.
 MAX_STAMP = 2**63 - 2
 
@@ -17,7 +18,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _UNITS = {
     "D": DAY,
-    "h": 3600 * SECOND,
+    "h": HOUR,
     "min": 60 * SECOND,
     "s": SECOND,
     "ms": 10**6,

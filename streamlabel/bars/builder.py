@@ -14,8 +14,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from streamlabel.errors import BarError, StaleBarError, StateError
 from streamlabel.bars.spec import BAR_KINDS, BarSpec
+from streamlabel.errors import BarError, StaleBarError, StateError
 from streamlabel.kernel.runtime.jit import compiled
 from streamlabel.times import to_nanoseconds
 

@@ -81,5 +81,3 @@ def steps_between(symbols: NDArray[Any], stamps: NDArray[np.int64]) -> NDArray[n
 
 def runs_backward(symbols: NDArray[Any], stamps: NDArray[np.int64]) -> bool:
     return bool(np.sign(steps_between(symbols, stamps)).sum() < 0)
-
-

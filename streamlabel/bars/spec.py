@@ -29,5 +29,3 @@ class BarSpec(NamedTuple):
                 "dollar:1e6, with a size above 0"
             )
         return cls(kind, size)
-
-

@@ -1,9 +1,8 @@
-"""Many bars of many symbols as columns, and their way through the kernel."""
+"""Many bars of many symbols in the kernel's order, and their way through it."""
 
 import ctypes
-import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,16 +12,10 @@ from typing import Self
 import numpy as np
 
 from streamlabel.engine.columns import Column
-from streamlabel.engine.workspace import (
-    CENSORED,
-    Workspace,
-    output_dtype,
-)
+from streamlabel.engine.workspace import Workspace, output_dtype
 from streamlabel.kernel import many_bars
 from streamlabel.kernel.runtime.memory import address_of
 
-#: Below this many bars a thread, starting it costs more than it saves.
-BARS_PER_THREAD = 50_000
 #: Threads that share a symbol each run its volatility from the start, so more gain little.
 MAX_THREADS = 8
 
@@ -33,7 +26,7 @@ _idle_workspaces: deque[Workspace] = deque(maxlen=MAX_THREADS)
 class Chunk:
     """Symbol s has the positions from `bounds[s]` up to `bounds[s + 1]`, oldest bar first."""
 
-    #: Contiguous int64 or float64 arrays, named and typed as in `layout.BARS`.
+    #: Contiguous arrays, as in `BarColumns.fields`.
     columns: dict[str, Column]
     bounds: Column
     #: The row of the columns at each position, if that is not the position itself.
@@ -43,29 +36,54 @@ class Chunk:
     def size(self) -> int:
         return int(self.bounds[-1])
 
+    @property
+    def symbols(self) -> int:
+        return len(self.bounds) - 1
+
     def rows(self, positions: Column) -> Column:
         return positions if self.order is None else self.order[positions]
+
+    def in_order(self, name: str) -> Column:
+        """A column by position."""
+        return self.columns[name] if self.order is None else self.columns[name][self.order]
 
     def symbols_at(self, positions: Column) -> Column:
         return np.searchsorted(self.bounds, positions, side="right") - 1
 
+    def within_symbols(self, steps: Column) -> Column:
+        """Clears the flags of the steps from one symbol's last position to the next one's first."""
+        edges = self.bounds[(self.bounds > 0) & (self.bounds < self.size)]
+        steps[edges - 1] = False
+        return steps
+
     def keep(self, wanted: Column) -> Self:
         """Only the positions where `wanted` is true."""
         positions = np.flatnonzero(wanted)
-        return replace(
-            self, bounds=np.searchsorted(positions, self.bounds), order=self.rows(positions)
-        )
+        bounds = np.searchsorted(positions, self.bounds)
+        return replace(self, bounds=bounds, order=self.rows(positions))
 
 
-@dataclass
-class Labelled:
-    """What the kernel wrote, symbol after symbol."""
+class Written:
+    """What the kernel writes for a chunk, symbol after symbol."""
 
-    columns: dict[str, Column]
-    #: Rows for each symbol.
-    counts: Column
-    #: How many of the rows are censored windows, whose outcome is GAP or IDLE.
-    censored: int
+    def __init__(self, chunk: Chunk, fields: Iterable[str], carried: int = 0) -> None:
+        """`carried` is how many windows from before the chunk may end in it."""
+        self.capacity = chunk.size + carried
+        self.columns = {name: np.empty(self.capacity, output_dtype(name)) for name in fields}
+        #: Rows for each symbol. They stay 0 unless the kernel has run.
+        self.counts = np.zeros(chunk.symbols, np.int64)
+        #: How many of the rows are censored windows.
+        self.censored = 0
+
+    def codes(self) -> Column:
+        """Each row's symbol, in the narrowest type, which is the one that pandas would choose."""
+        symbols = len(self.counts)
+        return np.repeat(np.arange(symbols, dtype=np.min_scalar_type(-symbols - 2)), self.counts)
+
+    def trim(self) -> None:
+        size = int(self.counts.sum())
+        for column in self.columns.values():
+            column.resize(size, refcheck=False)
 
 
 @contextmanager
@@ -80,85 +98,92 @@ def _workspace(rules: bytes, chunk: Chunk) -> Iterator[Workspace]:
     _idle_workspaces.append(work)
 
 
-def screen(
-    rules: bytes, chunk: Chunk, states: Column | None, share_within: bool, share_across: bool
-) -> Column:
+def _address(array: Column | None) -> int:
+    return 0 if array is None else address_of(array)
+
+
+def screen(rules: bytes, chunk: Chunk, states: Column | None, sharing: Column) -> Column:
     """The verdict on the bar at each position. `states` holds addresses, 0 for a new symbol."""
     verdicts = np.empty(chunk.size, np.int8)
     with _workspace(rules, chunk) as work:
-        where = _addresses(chunk, states)
-        many_bars.screen(work.address, *where, address_of(verdicts), share_within, share_across)
+        tables = map(_address, (chunk.bounds, states, sharing, verdicts))
+        many_bars.screen(work.address, chunk.symbols, *tables)
     return verdicts
 
 
-def _addresses(chunk: Chunk, states: Column | None) -> tuple[int, int, int]:
-    table = 0 if states is None else address_of(states)
-    return len(chunk.bounds) - 1, address_of(chunk.bounds), table
+def _run_piece(
+    rules: bytes, chunk: Chunk, written: Written, counts: Column, states: Column | None, **job: int
+) -> int | None:
+    """Returns how many windows it censored, or None if a bar is in doubt."""
+    with _workspace(rules, chunk) as work:
+        work.write_to(written.columns, written.capacity)
+        work.set(rows=job["open_from"], censored=0, reserved=0, left_open=0, **job)
+        tables = map(_address, (chunk.bounds, states, counts))
+        finished = many_bars.run(work.address, chunk.symbols, *tables)
+        censored = work.get("censored")
+    return censored if finished else None
 
 
-def default_threads(bars: int) -> int:
-    if bars < 2 * BARS_PER_THREAD:
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MAX_THREADS, bars // BARS_PER_THREAD)
+def resume(
+    rules: bytes, chunk: Chunk, written: Written, states: Column, tally: Column, left_open: Column
+) -> None:
+    """Label a screened chunk, carrying on from the states at these addresses.
+
+    `tally` counts open windows. The positions of those that stay open fill `left_open` from its
+    start, unless it is empty.
+    """
+    listed = address_of(left_open) if len(left_open) else 0
+    job = {"tally": address_of(tally), "left_open_positions": listed}
+    job.update(screened=True, open_from=0, open_until=chunk.size)
+    written.censored = _run_piece(rules, chunk, written, written.counts, states, **job) or 0
 
 
 def run(
-    rules: bytes,
-    chunk: Chunk,
-    fields: Iterable[str],
-    *,
-    screened: bool,
-    states: Column | None = None,
-    tally: Column | None = None,
-    cuts: Iterable[int] = (),
-) -> Labelled | None:
-    """Label a chunk. Returns None if it was not `screened` and needs to be.
+    rules: bytes, chunk: Chunk, fields: Iterable[str], *, screened: bool, cuts: Sequence[int] = ()
+) -> Written | None:
+    """Label a chunk from nothing. Returns None if it was not `screened` and needs to be.
 
-    `states` holds the address of each symbol's state, and `tally` counts open windows. Without
-    them, the work can be shared: one thread opens the windows between each two `cuts`.
+    One thread opens the windows between each two `cuts`.
     """
-    carried = 0 if tally is None else int(tally[0])
-    columns = {name: np.empty(chunk.size + carried, output_dtype(name)) for name in fields}
+    written = Written(chunk, fields)
     edges = [0, *cuts, chunk.size]
+    counts = [np.zeros_like(written.counts) for _ in cuts] + [written.counts]
 
-    def run_piece(first: int, last: int) -> Labelled | None:
-        counts = np.zeros(len(chunk.bounds) - 1, np.int64)
-        with _workspace(rules, chunk) as work:
-            work.write_to(columns)
-            work.count_in(tally)
-            work.begin(first, last, screened)
-            finished = many_bars.run(work.address, *_addresses(chunk, states), address_of(counts))
-            piece = Labelled(columns, counts, work.job[CENSORED])
-        return piece if finished else None
+    def run_piece(first: int, last: int, counts: Column) -> int | None:
+        job = {"open_from": first, "open_until": last, "left_open_positions": 0}
+        return _run_piece(rules, chunk, written, counts, None, screened=screened, **job)
 
-    if len(edges) == 2:
-        whole = run_piece(*edges)
-    else:
+    if cuts:
         # A pool of our own, since one that outlives the call would not survive a fork.
-        with ThreadPoolExecutor(len(edges) - 1) as pool:
-            whole = _join(pool, edges, list(pool.map(run_piece, edges, edges[1:])))
-    if whole is not None:
-        size = int(whole.counts.sum())
-        for column in columns.values():
-            column.resize(size, refcheck=False)
-    return whole
-
-
-def _join(
-    pool: ThreadPoolExecutor, edges: list[int], results: list[Labelled | None]
-) -> Labelled | None:
-    """Close the gaps between pieces that each wrote from the row of their own edge."""
-    pieces = [piece for piece in results if piece is not None]
-    if len(pieces) < len(results):
+        with ThreadPoolExecutor(len(cuts)) as pool:
+            others = pool.map(run_piece, edges[1:], edges[2:], counts[1:])
+            censored = [run_piece(0, edges[1], counts[0]), *others]
+            if None not in censored:
+                _close_gaps(pool, written, cuts, [int(piece.sum()) for piece in counts])
+                written.counts = np.sum(counts, axis=0)
+    else:
+        censored = [run_piece(0, chunk.size, written.counts)]
+    if None in censored:
         return None
-    sizes = [int(piece.counts.sum()) for piece in pieces]
+    written.censored = sum(filter(None, censored))
+    written.trim()
+    return written
 
-    def close_gaps(column: Column) -> None:
-        start, width = address_of(column), column.itemsize
-        for target, source, size in zip(accumulate(sizes), edges[1:-1], sizes[1:], strict=False):
-            ctypes.memmove(start + target * width, start + source * width, size * width)
 
-    list(pool.map(close_gaps, pieces[0].columns.values()))
-    counts = np.sum([piece.counts for piece in pieces], axis=0)
-    return Labelled(pieces[0].columns, counts, sum(piece.censored for piece in pieces))
+def _close_gaps(
+    pool: ThreadPoolExecutor, written: Written, cuts: Sequence[int], sizes: list[int]
+) -> None:
+    """Each piece wrote from the row of its own first position."""
+
+    def close_up(columns: list[Column]) -> None:
+        for column in columns:
+            start = address_of(column)
+            width = column.itemsize
+            for target, source, size in zip(accumulate(sizes), cuts, sizes[1:], strict=False):
+                ctypes.memmove(start + target * width, start + source * width, size * width)
+
+    columns = list(written.columns.values())
+    shares = [columns[first :: len(sizes)] for first in range(len(sizes))]
+    others = pool.map(close_up, shares[1:])
+    close_up(shares[0])
+    list(others)

@@ -3,17 +3,34 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, Self
 
 import numpy as np
 
-from streamlabel.schema import BAR, Features
+from streamlabel.config import Config, parse_horizon
+from streamlabel.engine.features import freeze
+from streamlabel.errors import BarError
+from streamlabel.schema import (
+    BAR,
+    BAR_COLUMNS,
+    ENDINGS,
+    LABEL,
+    MISSING,
+    Bar,
+    Features,
+    Label,
+)
 from streamlabel.times import duration_nanoseconds
 
 Column = np.ndarray[Any, Any]
 
 #: Gives the features of the bars at these rows, None where a bar has none.
 FeatureSource = Callable[[Column], list[Features | None]]
+
+#: The fields of a label that the kernel writes.
+LABEL_FIELDS = tuple(name for name, field in LABEL.items() if field.kind != "other")
 
 
 @dataclass
@@ -30,6 +47,31 @@ class BarColumns:
     tick: int = 1
     features: FeatureSource | None = None
 
+    def __len__(self) -> int:
+        return len(self.fields["time"])
+
+    @classmethod
+    def from_bars(cls, bars: Sequence[Bar], symbols: Sequence[str], times: Sequence[int]) -> Self:
+        """From records, with each one's symbol and its time in nanoseconds. Raises InputError."""
+        numbers = {symbol: code for code, symbol in enumerate(dict.fromkeys(symbols))}
+        codes = np.fromiter(map(numbers.__getitem__, symbols), np.int64, len(bars))
+        fields = {"time": np.array(times, np.int64)}
+        for name in BAR_COLUMNS[1:]:
+            values = list(map(attrgetter(name), bars))
+            if name == "close" or values.count(None) < len(values):
+                fields[name] = _column(name, values)
+        given = [bar.features for bar in bars]
+        if given.count(None) == len(given):
+            return cls(list(numbers), codes, fields)
+        frozen = [None if features is None else freeze(features) for features in given]
+        return cls(list(numbers), codes, fields, 1, lambda rows: [frozen[r] for r in rows.tolist()])
+
+
+def _column(name: str, values: list[Any]) -> Column:
+    if BAR[name].is_float:
+        return np.array(values, np.float64)
+    return np.array([MISSING if v is None else to_word(name, v) for v in values], np.int64)
+
 
 @dataclass
 class LabelColumns:
@@ -38,20 +80,69 @@ class LabelColumns:
     symbols: Sequence[Any]
     #: Each row's index into `symbols`.
     codes: Column
-    #: Those asked for among `schema.LABEL`, and `row`: the entry bar's row in the input, or -1 if
-    #: that came in an earlier call. An `outcome` is an index into `schema.OUTCOMES`.
+    #: Those that were asked for. Beside a label's own there is `row`: the entry bar's row in the
+    #: input, or -1 if that came in an earlier call. An `outcome` is an index into `schema.ENDINGS`.
     fields: dict[str, Column]
-    #: Nanoseconds in one count of `start` and `end`.
+    #: Nanoseconds in one count of a time.
     tick: int = 1
     #: For each row, the features that the engine has held for it since an earlier call, or None.
     held: Column | None = None
 
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, rows: Column) -> "LabelColumns":
+        fields = {name: values[rows] for name, values in self.fields.items()}
+        held = None if self.held is None else self.held[rows]
+        return LabelColumns(self.symbols, self.codes[rows], fields, self.tick, held)
+
+    def features(self, bars: BarColumns) -> list[Features | None]:
+        """Each label's features, whether held or among the `bars` that it came of. Needs `row`."""
+        found = np.full(len(self), None) if self.held is None else self.held.copy()
+        if bars.features is not None:
+            given = (self.fields["row"] >= 0) & np.equal(found, np.array(None))
+            found[given] = bars.features(self.fields["row"][given])
+        return found.tolist()  # type: ignore[no-any-return]
+
+    def records(self, bars: BarColumns) -> list[Label]:
+        """The rows as `Label`s. Needs the fields that `update_columns` gives by default."""
+        values: dict[str, Any] = dict.fromkeys(LABEL, repeat(None))
+        values.update({name: self.fields[name].tolist() for name in LABEL if name in self.fields})
+        values["symbol"] = map(self.symbols.__getitem__, self.codes.tolist())
+        values["outcome"] = map(ENDINGS.__getitem__, values["outcome"])
+        values["features"] = self.features(bars)
+        return list(map(Label, *values.values()))
+
+
+def fields_under(config: Config) -> list[str]:
+    """The fields of a label that have a value under these rules."""
+    needs = {name: LABEL[name].needs for name in LABEL_FIELDS}
+    return [name for name, setting in needs.items() if not setting or getattr(config, setting)]
+
 
 def bar_dtype(name: str) -> np.dtype[Any]:
     """The type of a column of bars. Each value is one 8-byte word."""
-    return np.dtype(np.float64 if BAR[name].kind in ("number", "flag") else np.int64)
+    return np.dtype(np.float64 if BAR[name].is_float else np.int64)
 
 
 def horizon_word(horizon: int | timedelta) -> int:
     """A horizon as one integer: a count of bars, or a duration as negative nanoseconds."""
     return -duration_nanoseconds(horizon) if isinstance(horizon, timedelta) else horizon
+
+
+def to_word(name: str, value: Any) -> int | float:
+    """One value of a bar's field as its column would hold it. Raises BarError."""
+    kind = BAR[name].kind
+    try:
+        if kind == "horizon":
+            return horizon_word(parse_horizon(value))
+        if BAR[name].is_float:
+            return float(value)
+        if value != int(value) or not MISSING < value < -MISSING:
+            raise ValueError
+        return int(value)
+    except (TypeError, ValueError, OverflowError):
+        wanted = {"horizon": "a count of bars or a duration", "count": "a whole number of 64 bits"}
+        raise BarError(
+            f"{name} must be {wanted.get(kind, 'a number')}, not {value!r:.40}"
+        ) from None

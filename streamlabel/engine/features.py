@@ -1,24 +1,43 @@
-"""Features, held from the opening of their window to its label."""
+"""Features, held from their bar or signal until the labels that they come back with."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
+
+from msgspec import Struct
 
 from streamlabel.errors import InputError
-from streamlabel.kernel.layout import MISSING
-from streamlabel.schema import Features, Label, Window
+from streamlabel.schema import MISSING, Features
 
 MAX_FEATURE_DEPTH = 8
 _PLAIN = (float, int, str, bool, type(None))
-
-#: The features of one symbol's open windows, by (start, nth).
-Frozen: TypeAlias = dict[tuple[int, int], Features]
-#: Where the latest bar's features wait for a signal.
-LATEST_BAR = (MISSING, 0)
+_SPARE = 16
 
 
-def hand_back(frozen: Frozen, ended: Iterable[Label | Window]) -> None:
-    for record in ended:
-        record.features = frozen.pop((record.start, record.nth), None)
+class HeldFeatures(Struct):
+    """One symbol's. A lookup takes nothing away, so an interrupted call can repeat it."""
+
+    #: By the bar's ordinal, and by the signal's number.
+    bars: dict[int, Features] = {}
+    signals: dict[int, Features] = {}
+    #: The size at which to `prune` next.
+    limit: int = _SPARE
+
+    @property
+    def is_crowded(self) -> bool:
+        return len(self.bars) + len(self.signals) > self.limit
+
+    def of(self, ordinal: int, signal: int, copy: bool) -> Features | None:
+        """The features of a window: its bar's, overlaid by its signal's."""
+        features = self.bars.get(ordinal)
+        if signal in self.signals:
+            features = {**(features or {}), **self.signals[signal]}
+        return freeze(features) if copy and features is not None else features
+
+    def pruned(self, ordinals: Iterable[int], signals: Iterable[int]) -> "HeldFeatures":
+        """Only those of these bars and signals."""
+        bars = {key: self.bars[key] for key in ordinals if key in self.bars}
+        signalled = {key: self.signals[key] for key in signals if key in self.signals}
+        return HeldFeatures(bars, signalled, 2 * (len(bars) + len(signalled)) + _SPARE)
 
 
 def freeze(features: Any) -> Features:
@@ -26,7 +45,7 @@ def freeze(features: Any) -> Features:
     if not hasattr(features, "items"):
         raise InputError(f"features must map names to values, not be a {type(features).__name__}")
     return {
-        str(name): value if type(value) is float else _plain(value, MAX_FEATURE_DEPTH)
+        _name(name): value if type(value) is float else _plain(value, MAX_FEATURE_DEPTH)
         for name, value in features.items()
     }
 
@@ -36,14 +55,31 @@ def _plain(value: Any, depth: int) -> Any:
         value = value.tolist()
     if type(value) is int and not MISSING <= value < -MISSING:
         raise InputError("a feature is an integer beyond 64 bits")
+    if type(value) is str and not value.isascii():
+        check_text(value, "a feature")
     if type(value) in _PLAIN:
         return value
     if depth == 0:
         raise InputError(f"features are nested more than {MAX_FEATURE_DEPTH} deep")
     if isinstance(value, Mapping):
-        return {str(name): _plain(inner, depth - 1) for name, inner in value.items()}
+        return {_name(name): _plain(inner, depth - 1) for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(inner, depth - 1) for inner in value]
     raise InputError(
         f"a feature is a {type(value).__name__}; use numbers, text, or lists and dicts of them"
     )
+
+
+def _name(name: Any) -> str:
+    text = str(name)
+    if not text.isascii():
+        check_text(text, "a feature's name")
+    return text
+
+
+def check_text(text: str, subject: str) -> None:
+    """A snapshot could not hold half of a surrogate pair."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{subject} is not valid Unicode: {text!a:.60}") from None

@@ -1,154 +1,156 @@
-"""State as bytes. Format 1, little-endian:
+"""State as bytes, in an `Envelope` around MessagePack.
 
-One symbol: magic `SLSY`, the format, a CRC-32 of its rules and one of the rest; a `KEPT_STATE`;
-its open `WINDOW`s; its `PAST` values; then the open windows' features as MessagePack, if any.
-
-A labeler: magic `SLAB`, the format and a CRC-32 of the rest; then MessagePack of the settings and
-of each symbol's snapshot by name.
+A symbol's snapshot is its `Description`, the words that `kernel.packing` gives, and its features.
+The description names every word, so a release with other fields reads it by those names. A
+labeler's snapshot has one description for all of its symbols.
 """
 
-import struct
+import functools
 import zlib
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 
 from streamlabel.config import Config
-from streamlabel.engine.features import Frozen
+from streamlabel.engine.columns import Column
+from streamlabel.engine.features import HeldFeatures
+from streamlabel.envelope import Envelope
 from streamlabel.errors import ConfigError, StateError
-from streamlabel.kernel.find import open_windows as book
-from streamlabel.kernel.layout import (
-    KEPT_STATE,
-    KEPT_STATE_BYTES,
-    PAST,
-    PAST_BYTES,
-    SLOT_BYTES,
-    STATE,
-    WINDOW,
-    WINDOW_BYTES,
-)
-from streamlabel.kernel.rules.volatility import memorize
-from streamlabel.kernel.runtime.jit import brief
-from streamlabel.kernel.runtime.memory import address_of, move_bytes, record_at
+from streamlabel.kernel.layout import BAR_FIELDS, KeptState, Past, Window
+from streamlabel.schema import BAR, MISSING
 
-FORMAT = 1
-_SYMBOL = struct.Struct("<4sIII")
-_LABELER = struct.Struct("<4sII")
+FORMAT = 2
+SYMBOL = Envelope(b"SLSY", FORMAT, "snapshot")
+LABELER = Envelope(b"SLAB", FORMAT, "snapshot")
+#: The records that are packed one after another, each with the field of the state that counts it.
+PARTS: dict[str, tuple[Any, str]] = {
+    "state": (KeptState, ""),
+    "windows": (Window, "live"),
+    "past": (Past, "remembered"),
+}
+_DAMAGE = (ValueError, OverflowError, KeyError, msgspec.DecodeError, zlib.error)
+_NAN_WORD = int(np.float64(np.nan).view(np.int64))
+_encode = msgspec.msgpack.encode
 
-
-@brief
-def pack(symbol: int, target: int, room: int) -> int:
-    """Copy what a symbol keeps to `target` if it fits. Returns its size either way."""
-    state = record_at(symbol, STATE, 0)
-    size: int = KEPT_STATE_BYTES + state.live * WINDOW_BYTES + state.remembered * PAST_BYTES
-    if size <= room:
-        move_bytes(target, symbol, KEPT_STATE_BYTES)
-        target += KEPT_STATE_BYTES
-        for slot in range(state.used):
-            if book.slot_at(state, slot).at == book.OPEN:
-                move_bytes(target, state.slots + slot * SLOT_BYTES, WINDOW_BYTES)
-                target += WINDOW_BYTES
-        move_bytes(target, state.past + state.oldest * PAST_BYTES, state.remembered * PAST_BYTES)
-    return size
+#: The names of the words of each part.
+Layout = dict[str, list[str]]
+LAYOUT: Layout = {part: list(record.hints) for part, (record, _) in PARTS.items()}
+#: Each part of a state as a table of words, with a row for each record.
+Tables = dict[str, Column]
 
 
-@brief
-def unpack(symbol: int, source: int) -> None:
-    """Replace a symbol's state by a packed one. Source 0 just frees it."""
-    state = record_at(symbol, STATE, 0)
-    book.forget(state)
-    if source == 0:
-        return
-    move_bytes(symbol, source, KEPT_STATE_BYTES)
-    live, remembered = state.live, state.remembered
-    state.live = state.remembered = 0
-    book.make_room(state, live)
-    source += KEPT_STATE_BYTES
-    for slot in range(live):
-        book.append(state, 0)
-        move_bytes(state.slots + slot * SLOT_BYTES, source + slot * WINDOW_BYTES, WINDOW_BYTES)
-    book.reindex(state, 0, live)
-    for age in range(remembered):
-        past = record_at(source + live * WINDOW_BYTES, PAST, age)
-        memorize(state, past.time, past.value)
+class Description(Struct):
+    settings: dict[str, Any]
+    layout: Layout
 
 
-class Packer:
-    """Packs and unpacks the symbols of one set of rules."""
+class Packed(Struct, array_like=True):
+    """One symbol."""
 
-    def __init__(self, rules: bytes) -> None:
-        self._rules = zlib.crc32(rules)
-        self._resize(4096)
-
-    def _resize(self, size: int) -> None:
-        buffer = np.empty(size, np.uint8)
-        self._buffer, self._address = buffer.data, address_of(buffer)
-
-    def _packed(self, state: int) -> memoryview:
-        while (size := pack(state, self._address, len(self._buffer))) > len(self._buffer):
-            self._resize(2 * size)
-        return self._buffer[:size]
-
-    def windows(self, state: int) -> np.ndarray[Any, Any]:
-        """A copy of the symbol's open windows, oldest first."""
-        packed = self._packed(state)
-        live = np.frombuffer(packed, KEPT_STATE, 1)["live"][0]
-        return np.frombuffer(packed, WINDOW, live, KEPT_STATE_BYTES).copy()
-
-    def dump(self, state: int, frozen: Frozen | None) -> bytes:
-        body: bytes | memoryview = self._packed(state)
-        if frozen:
-            body = b"".join([body, msgspec.msgpack.encode(frozen)])
-        return _SYMBOL.pack(b"SLSY", FORMAT, self._rules, zlib.crc32(body)) + body
-
-    def check(self, snapshot: bytes) -> tuple[np.ndarray[Any, Any], Frozen]:
-        """The packed state and the features, once sure that the kernel may read them."""
-        (rules,), body = _open(snapshot, _SYMBOL, b"SLSY")
-        if rules != self._rules:
-            raise StateError("the snapshot was made under other settings")
-        try:
-            kept = np.frombuffer(body, KEPT_STATE, 1)[0]
-            live, remembered = int(kept["live"]), int(kept["remembered"])
-            size = KEPT_STATE_BYTES + live * WINDOW_BYTES + remembered * PAST_BYTES
-            if min(live, remembered, kept["bars"] - 1) < 0:
-                raise ValueError("a count is out of range")
-            packed = np.frombuffer(body, np.int64, size // 8).copy()
-            windows = np.frombuffer(body, WINDOW, live, KEPT_STATE_BYTES)
-            if live and windows["number"].max() >= kept["bars"]:
-                raise ValueError("a window opens after the last bar")
-            rest = body[size:]
-            return packed, msgspec.msgpack.decode(rest, type=Frozen) if rest else {}
-        except (ValueError, OverflowError, msgspec.DecodeError) as error:
-            raise StateError(f"the snapshot is damaged: {error}") from None
+    words: bytes
+    features: HeldFeatures | None = None
 
 
-def dump_labeler(config: Config, symbols: dict[str, bytes]) -> bytes:
-    body = msgspec.msgpack.encode((config.model_dump(mode="json"), symbols))
-    return _LABELER.pack(b"SLAB", FORMAT, zlib.crc32(body)) + body
+class _Whole(Struct):
+    description: bytes
+    symbols: dict[str, Packed]
+    #: The labels of an interrupted call, which the next one returns.
+    labels: list[dict[str, Any]] = []
 
 
-def load_labeler(snapshot: bytes) -> tuple[Config, dict[str, bytes]]:
-    _, body = _open(snapshot, _LABELER, b"SLAB")
+@functools.lru_cache(maxsize=64)
+def describe(config: Config) -> bytes:
+    # A service stores it with every symbol, so its size matters.
+    return zlib.compress(_encode(Description(config.model_dump(mode="json"), LAYOUT)))
+
+
+@functools.lru_cache(maxsize=64)
+def _read_description(data: bytes) -> tuple[Config, Layout]:
+    text = zlib.decompressobj().decompress(data, 2**20)
+    description = msgspec.msgpack.decode(text, type=Description)
     try:
-        settings, symbols = msgspec.msgpack.decode(
-            body, type=tuple[dict[str, Any], dict[str, bytes]]
-        )
-        return Config(**settings), symbols
-    except (msgspec.DecodeError, ConfigError) as error:
-        raise StateError(f"the snapshot is damaged: {error}") from None
+        return Config.from_stored(description.settings), description.layout
+    except ConfigError as error:
+        raise StateError(f"the snapshot has settings of a newer release: {error}") from None
 
 
-def _open(snapshot: bytes, header: struct.Struct, magic: bytes) -> tuple[list[int], memoryview]:
-    if len(snapshot) < header.size or snapshot[:4] != magic:
-        raise StateError("these bytes are not a streamlabel snapshot of this kind")
-    _, version, *fields, checksum = header.unpack_from(snapshot)
-    if version != FORMAT:
-        raise StateError(
-            f"the snapshot has format {version}, and this streamlabel reads format {FORMAT}: "
-            "open it with the newer release that wrote it"
+def dump_symbol(description: bytes, packed: Packed) -> bytes:
+    return SYMBOL.seal(_encode((description, packed)))
+
+
+def load_symbol(data: bytes, config: Config) -> Packed:
+    """Raises StateError if it is damaged, newer, or was made under other settings."""
+    body = SYMBOL.unseal(data)
+    try:
+        description, packed = msgspec.msgpack.decode(body, type=tuple[bytes, Packed])
+        stored, layout = _read_description(description)
+        if stored != config and stored.differences(config).keys() - {"name"}:
+            raise StateError("the snapshot was made under other settings")
+        return _in_todays_layout(packed, layout)
+    except StateError:
+        raise
+    except _DAMAGE as error:
+        raise SYMBOL.damaged(error) from None
+
+
+def dump_labeler(
+    description: bytes, symbols: dict[str, Packed], labels: list[dict[str, Any]]
+) -> bytes:
+    return LABELER.seal(_encode(_Whole(description, symbols, labels)))
+
+
+def load_labeler(data: bytes) -> tuple[Config, dict[str, Packed], list[dict[str, Any]]]:
+    body = LABELER.unseal(data)
+    try:
+        whole = msgspec.msgpack.decode(body, type=_Whole)
+        config, layout = _read_description(whole.description)
+        symbols = {name: _in_todays_layout(own, layout) for name, own in whole.symbols.items()}
+    except StateError:
+        raise
+    except _DAMAGE as error:
+        raise LABELER.damaged(error) from None
+    return config, symbols, whole.labels
+
+
+def split(data: bytes | memoryview, layout: Layout) -> tuple[Tables, int]:
+    """The parts that the data starts with, and their size. Raises ValueError if they do not fit."""
+    tables: Tables = {}
+    offset = 0
+    for part, names in layout.items():
+        counter = PARTS[part][1]
+        rows = int(tables["state"][0, layout["state"].index(counter)]) if counter else 1
+        if rows < 0:
+            raise ValueError("a count is out of range")
+        tables[part] = np.frombuffer(data, np.int64, rows * len(names), offset).reshape(
+            rows, len(names)
         )
-    body = memoryview(snapshot)[header.size :]
-    if zlib.crc32(body) != checksum:
-        raise StateError("the snapshot is damaged: its checksum does not match")
-    return fields, body
+        offset += tables[part].nbytes
+    return tables, offset
+
+
+def rearrange(tables: Tables, layout: Layout) -> Tables:
+    """The same in today's layout. A word that was not stored is 0 or, in a bar, absent."""
+    result = {}
+    for part, names in LAYOUT.items():
+        stored = tables.get(part, np.empty((0, 0), np.int64))
+        table = result[part] = np.zeros((len(stored), len(names)), np.int64)
+        for column, name in enumerate(names):
+            if name in layout.get(part, ()):
+                table[:, column] = stored[:, layout[part].index(name)]
+            elif names[: len(BAR_FIELDS)] == list(BAR_FIELDS) and name in BAR_FIELDS:
+                table[:, column] = _NAN_WORD if BAR[name].is_float else MISSING
+    return result
+
+
+def join(tables: Tables) -> bytes:
+    return b"".join(tables[part].tobytes() for part in LAYOUT)
+
+
+def _in_todays_layout(packed: Packed, layout: Layout) -> Packed:
+    """It also makes sure that the kernel may read the words."""
+    tables, _ = split(packed.words, layout)
+    if layout == LAYOUT:
+        return packed
+    return Packed(join(rearrange(tables, layout)), packed.features)

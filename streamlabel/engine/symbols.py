@@ -1,31 +1,94 @@
-"""Owns the state of each symbol: creates it, shows it, saves it and frees it."""
+"""Owns the state of each symbol: creates it, shows it, saves it and frees it.
+
+Whoever reads or changes state holds the lock, by way of `_begin` and `_end`. The one exception is
+the usual single bar: see `one_bar.step`.
+
+Ctrl-C can strike between any two statements, but not inside the kernel. So before a call runs the
+kernel it leaves in `_unfinished` a function that does the rest, and that may safely run twice. If
+the call is interrupted, the next one runs that function and returns its labels.
+"""
 
 import threading
 import weakref
-from collections.abc import KeysView
+from collections.abc import Callable, Iterator, KeysView
+from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
+from msgspec import structs
 
 from streamlabel.config import Config
-from streamlabel.engine import snapshot
+from streamlabel.engine import format_1, snapshot
 from streamlabel.engine.columns import Column
-from streamlabel.engine.features import Frozen, freeze
-from streamlabel.engine.workspace import encode_rules
-from streamlabel.errors import InputError
-from streamlabel.kernel.layout import KEPT_STATE, MISSING, STATE, WINDOW
+from streamlabel.engine.features import HeldFeatures, check_text
+from streamlabel.engine.snapshot import Packed
+from streamlabel.engine.workspace import JOB, Workspace, encode_rules
+from streamlabel.errors import BarError, InputError
+from streamlabel.kernel import layout, packing
 from streamlabel.kernel.runtime.memory import address_of
-from streamlabel.schema import CensorReason, Position, Window
+from streamlabel.kernel.runtime.records import Record
+from streamlabel.schema import MISSING, CensorReason, Label, Position, Window
+
+_CAREFUL = JOB["careful"]
+_SEEN, _LIVE, _SIGNALS = map(layout.State.word, ("seen", "live", "signals"))
 
 
-def _getter(dtype: np.dtype[np.void], *fields: str) -> Any:
-    return itemgetter(*map((dtype.names or ()).index, fields))
+def _getter(record: type[Record], *fields: str) -> Any:
+    return itemgetter(*map(record.word, fields))
 
 
-_POSITION = _getter(STATE, "time", "seq", "close", "volatility", "bars", "live")
-_PLACE = _getter(WINDOW, "start", "nth", "number")
-_TERMS = _getter(WINDOW, "side", "entry", "upper", "lower", "volatility")
+_POSITION = _getter(layout.State, "time", "seq", "close", "estimate", "bars", "live")
+_KEYS = _getter(layout.Window, "number", "ordinal", "signal")
+#: The fields that a `Window` takes from the kernel's as they are.
+_SHOWN = [name for name in Window.__struct_fields__ if name in layout.Window.hints]
+_SHOWN_VALUES = _getter(layout.Window, *_SHOWN)
+
+
+class SymbolState:
+    """A `layout.State`, and the features that go with it."""
+
+    __slots__ = ("address", "features", "record", "words")
+
+    def __init__(self) -> None:
+        self.record = np.zeros(1, layout.State.dtype)
+        self.address = address_of(self.record)
+        self.words = self.record.view(np.int64).data
+        self.features: HeldFeatures | None = None
+
+    @property
+    def seen(self) -> int:
+        return self.words[_SEEN]
+
+    @property
+    def live(self) -> int:
+        return self.words[_LIVE]
+
+    @property
+    def signals(self) -> int:
+        return self.words[_SIGNALS]
+
+    def newest_windows(self, count: int) -> Column:
+        """A copy of the newest open windows, oldest first."""
+        windows = np.empty(min(count, self.live), layout.Window.dtype)
+        packing.copy_newest_windows(self.address, address_of(windows), len(windows))
+        return windows
+
+    def needed_features(self) -> HeldFeatures | None:
+        """Those of the open windows, and of the latest bar, on which a window may yet open."""
+        if self.features is None:
+            return None
+        windows = self.newest_windows(self.live)
+        ordinals = [*windows["ordinal"].tolist(), self.seen - 1]
+        return self.features.pruned(ordinals, windows["signal"].tolist())
+
+    def held_features(self) -> HeldFeatures:
+        """For adding to. Call it before the kernel runs, as it drops those of ended windows."""
+        if self.features is not None and self.features.is_crowded:
+            self.features = self.needed_features()
+        if self.features is None:
+            self.features = HeldFeatures()
+        return self.features
 
 
 class Symbols:
@@ -33,15 +96,29 @@ class Symbols:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._packer = snapshot.Packer(encode_rules(config))
-        self._states: dict[str, Column] = {}
+        self._states: dict[str, SymbolState] = {}
         self._addresses: dict[str, int] = {}
-        self._frozen: dict[str, Frozen] = {}
-        # It sizes the kernel's output, so even an interrupt must never leave it too low.
+        # Records are used again and never freed, so a stale address can harm no memory.
+        self._unused: list[SymbolState] = []
+        # The kernel keeps it, so that no interrupt can leave it too low to size the output.
         self._tally = np.zeros(1, np.int64)
-        # A chunk runs without the GIL, while another thread may want a snapshot.
+        self._tally_address = address_of(self._tally)
+        self._buffer = np.empty(0, np.uint8)
+        self._buffer_address = 0
+
+        self._work = Workspace()
+        self._work.set_rules(encode_rules(config))
+        self._work.set(tally=self._tally_address)
         self._lock = threading.RLock()
-        weakref.finalize(self, _free, self._states).atexit = False
+        self._unfinished: Callable[[], list[Label]] | None = None
+        #: The labels and censored windows of an interrupted call.
+        self._kept: list[Label] = []
+        self._has_features = False
+        weakref.finalize(self, _free, self._states, self._tally).atexit = False
+
+    def __repr__(self) -> str:
+        counts = f"{len(self._states):,} symbols, {self.open_count:,} open windows"
+        return f"<{type(self).__name__} {self._config.name!r}: {counts}>"
 
     @property
     def config(self) -> Config:
@@ -58,84 +135,146 @@ class Symbols:
 
     def position(self, symbol: str) -> Position | None:
         """Where the symbol's stream stands, or None if it has no bar."""
-        if symbol not in self._states:
-            return None
-        time, seq, close, volatility, bars, live = _POSITION(self._states[symbol].item())
+        with self._lock:
+            state = self._states.get(symbol)
+            if state is None or not state.seen:
+                return None
+            time, seq, close, volatility, bars, live = _POSITION(state.record.item())
         return Position(time, None if seq == MISSING else seq, close, volatility, bars, live)
 
     def windows(self, symbol: str | None = None) -> list[Window]:
         """The open windows of one symbol, or of all, by symbol then start."""
-        if symbol is None:
-            return [window for name in sorted(self._addresses) for window in self.windows(name)]
-        with self._lock:
-            state = self._addresses.get(symbol)
-            return self._as_windows(symbol, self._packer.windows(state)) if state else []
+        with self._exclusively():
+            names = sorted(self._states) if symbol is None else {symbol} & self._states.keys()
+            return [w for name in names for w in self._newest(name, self._states[name].live)]
 
     def close(self, symbol: str, reason: CensorReason = "closed") -> list[Window]:
         """Forget a symbol, and return its open windows as censored."""
-        censored = self.windows(symbol)
-        for window in censored:
-            window.reason = reason
-        self._remove(symbol)
+        with self._exclusively():
+            censored = self.windows(symbol)
+            for window in censored:
+                window.reason = reason
+            self._remove(symbol)
         return censored
 
     def snapshot(self) -> bytes:
         """The settings and all state, for `restore`."""
-        with self._lock:
-            symbols = {name: self.snapshot_symbol(name) for name in sorted(self._addresses)}
-        return snapshot.dump_labeler(self._config, symbols)
+        with self._exclusively():
+            symbols = {name: self._pack(self._states[name]) for name in sorted(self._states)}
+            kept = list(map(structs.asdict, self._kept))
+        return snapshot.dump_labeler(snapshot.describe(self._config), symbols, kept)
 
     @classmethod
     def restore(cls, data: bytes) -> Self:
         """The labeler that made this `snapshot`. Raises `StateError` if it is damaged or newer."""
-        config, symbols = snapshot.load_labeler(data)
+        reader = format_1 if snapshot.LABELER.format_of(data) == 1 else snapshot
+        config, symbols, kept = reader.load_labeler(data)
         labeler = cls(config)
-        for symbol, state in symbols.items():
-            labeler.restore_symbol(symbol, state)
+        with labeler._exclusively():
+            for symbol, packed in symbols.items():
+                labeler._unpack(symbol, packed)
+            labeler._kept = [Label(**fields) for fields in kept]
         return labeler
 
     def snapshot_symbol(self, symbol: str) -> bytes:
         """One symbol's state, for `restore_symbol` under the same settings."""
-        if symbol not in self._addresses:
-            raise InputError(f"there is no state for {symbol!r:.80}")
-        with self._lock:
-            return self._packer.dump(self._addresses[symbol], self._frozen.get(symbol))
+        with self._exclusively():
+            if symbol not in self._states:
+                raise InputError(f"there is no state for {symbol!r:.80}")
+            packed = self._pack(self._states[symbol])
+        return snapshot.dump_symbol(snapshot.describe(self._config), packed)
 
     def restore_symbol(self, symbol: str, data: bytes) -> None:
-        packed, frozen = self._packer.check(data)
-        self._remove(symbol)
-        self._tally += packed[: KEPT_STATE.itemsize // 8].view(KEPT_STATE)["live"]
-        snapshot.unpack(self._add(symbol), address_of(packed))
-        if frozen:
-            self._frozen[symbol] = frozen
+        """Replace a symbol's state by a `snapshot_symbol`. Raises `StateError`."""
+        reader = format_1 if snapshot.SYMBOL.format_of(data) == 1 else snapshot
+        packed = reader.load_symbol(data, self._config)
+        with self._exclusively():
+            self._unpack(symbol, packed)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A plain copy would share the memory that the kernel allocated.
         return self.restore, (self.snapshot(),)
 
-    def _add(self, symbol: str) -> int:
-        symbol = as_key(symbol)
-        self._states[symbol] = state = np.zeros((), STATE)
-        self._addresses[symbol] = address = address_of(state)
-        return address
+    def _begin(self) -> None:
+        """With the lock held: turn unlocked bars away, and finish an interrupted call."""
+        self._work.words[_CAREFUL] = True
+        if self._unfinished is not None:
+            self._kept, self._unfinished = self._kept + self._unfinished(), None
+
+    def _end(self) -> None:
+        needs_care = self._has_features or self._kept or self._unfinished
+        self._work.words[_CAREFUL] = bool(needs_care)
+
+    @contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        with self._lock:
+            was_careful = self._work.words[_CAREFUL]
+            self._begin()
+            try:
+                yield
+            finally:
+                if not was_careful:  # or else a caller is at work, or the next bar will see to it
+                    self._end()
+
+    def _state(self, symbol: str) -> SymbolState:
+        """The symbol's state, which is added if it is new."""
+        if symbol in self._addresses:
+            return self._states[symbol]
+        symbol = self._check_symbol(symbol)
+        state = self._unused.pop() if self._unused else SymbolState()
+        self._states[symbol] = state
+        self._addresses[symbol] = state.address
+        return state
+
+    @staticmethod
+    def _check_symbol(symbol: object) -> str:
+        if not isinstance(symbol, str):
+            raise BarError(f"a symbol must be text, not {symbol!r:.40}")
+        check_text(symbol, "a symbol")
+        return as_key(symbol)
+
+    def _drop_if_empty(self, symbol: str) -> None:
+        if symbol in self._states and not self._states[symbol].seen:
+            self._remove(symbol)
 
     def _remove(self, symbol: str) -> None:
-        with self._lock:
-            if symbol in self._states:
-                live = int(self._states[symbol]["live"])
-                snapshot.unpack(self._addresses.pop(symbol), 0)
-                del self._states[symbol]
-                self._frozen.pop(symbol, None)
-                self._tally -= live
+        state = self._states.get(symbol)
+        if state is not None:
+            packing.unpack(state.address, 0, self._tally_address)
+            state.features = None
+            self._addresses.pop(symbol, None)
+            del self._states[symbol]
+            self._unused.append(state)
 
-    def _as_windows(self, symbol: str, records: Column) -> list[Window]:
-        latest, frozen = int(self._states[symbol]["bars"]) - 1, self._frozen.get(symbol, {})
+    def _pack(self, state: SymbolState) -> Packed:
+        size = packing.pack(state.address, self._buffer_address, len(self._buffer))
+        if size > len(self._buffer):
+            buffer = np.empty(2 * size, np.uint8)
+            self._buffer, self._buffer_address = buffer, address_of(buffer)
+            return self._pack(state)
+        features = state.needed_features()
+        if features is not None and not (features.bars or features.signals):
+            features = None
+        return Packed(self._buffer[:size].tobytes(), features)
+
+    def _unpack(self, symbol: str, packed: Packed) -> None:
+        words = np.frombuffer(packed.words, np.uint8)
+        state = self._state(symbol)
+        self._has_features |= packed.features is not None
+        state.features = packed.features
+        packing.unpack(state.address, address_of(words), self._tally_address)
+        self._drop_if_empty(symbol)
+
+    def _newest(self, symbol: str, count: int) -> list[Window]:
+        state = self._states[symbol]
+        latest = state.words[layout.State.word("bars")] - 1
         windows = []
-        for record in records.tolist():
-            start, nth, number = _PLACE(record)
-            window = Window(symbol, start, latest - number, *_TERMS(record))
-            held = frozen.get((start, nth))
-            window.nth, window.features = nth, None if held is None else freeze(held)
+        for record in state.newest_windows(count).tolist():
+            number, ordinal, signal = _KEYS(record)
+            fields = dict(zip(_SHOWN, _SHOWN_VALUES(record), strict=True))
+            window = Window(symbol=symbol, bars=latest - number, **fields)
+            if state.features is not None:
+                window.features = state.features.of(ordinal, signal, copy=True)
             windows.append(window)
         return windows
 
@@ -145,6 +284,6 @@ def as_key(symbol: object) -> str:
     return str.__str__(symbol) if isinstance(symbol, str) else str(symbol)
 
 
-def _free(states: dict[str, Column]) -> None:
+def _free(states: dict[str, SymbolState], tally: Column) -> None:
     for state in states.values():
-        snapshot.unpack(address_of(state), 0)
+        packing.unpack(state.address, 0, address_of(tally))

@@ -1,77 +1,71 @@
-"""The Python side of a `WORK` record: the rules that go in, and where bars and labels are."""
+"""The Python side of a `Work` record: the rules that go in, and where bars and labels are."""
 
 import functools
 import mmap
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
 from streamlabel.config import Config
-from streamlabel.engine.columns import Column
+from streamlabel.engine.columns import Column, horizon_word
 from streamlabel.kernel import layout
+from streamlabel.kernel.layout import BAR_FIELDS, Job, Output, Rules, Window, Windows, Work
 from streamlabel.kernel.runtime.memory import address_of
+from streamlabel.schema import BAR, LABEL, MISSING
 from streamlabel.times import DAY, duration_nanoseconds
 
-_WINDOW_COLUMNS = {name: index for index, name in enumerate(layout.WINDOWS.names or ())}
+#: Where each of the job's fields is, as an index into `Workspace.words`.
+JOB = {name: Work.word("job") + Job.word(name) for name in Job.hints}
+#: The columns that nearly all bars have. The kernel looks at the others only if there are some.
+_USUAL = frozenset({"time", "seq", "open", "high", "low", "close", "volume"})
 #: What the kernel can write without working out returns.
-_WITHOUT_RETURNS = frozenset({*(layout.WINDOW.names or ()), "outcome", "label", "ambiguous"})
-_SMALL = {
-    **dict.fromkeys(["outcome", "label", "side", "meta"], np.dtype(np.int8)),
-    **dict.fromkeys(["ambiguous", "gapped"], np.dtype(np.bool_)),
-}
+_WITHOUT_RETURNS = frozenset(
+    {*Window.hints, "outcome", "label", "ambiguous", "gapped", "position", "end_position"}
+)
+_POSITIONS = frozenset(name for name in Windows.hints if name.endswith("position"))
+_COLUMN_NUMBERS = {name: number for number, name in enumerate(Windows.hints)}
+_ABSENT_BAR = np.array(
+    tuple(np.nan if BAR[name].is_float else MISSING for name in BAR_FIELDS), layout.Bar.dtype
+).tobytes()
 
 
+def _bytes_of(name: str) -> slice:
+    start = Work.word(name) * 8
+    return slice(start, start + Work.dtype[name].itemsize)
+
+
+_RULES = _bytes_of("rules")
+_GIVEN = _bytes_of("given")
+_GIVEN_WORDS = {name: Work.word("given") + layout.Bar.word(name) for name in BAR_FIELDS}
+
+
+@functools.cache
 def output_dtype(name: str) -> np.dtype[Any]:
     """The type of a column of labels."""
-    return _SMALL.get(name) or layout.WINDOWS[name].base
-
-
-def horizon_words(horizon: int | timedelta, unit: int = 1) -> tuple[int, int]:
-    """A horizon as (bars, time), one of them 0, for stamps that count `unit` nanoseconds."""
-    if isinstance(horizon, timedelta):
-        return 0, -(-duration_nanoseconds(horizon) // unit)
-    return horizon, 0
+    return np.dtype(LABEL[name].dtype) if name in LABEL else Windows.dtype[name].base
 
 
 @functools.lru_cache(maxsize=256)
-def encode_rules(config: Config, unit: int = 1) -> bytes:
-    fixed = not isinstance(config.volatility, str)
-    horizon_bars, horizon_time = horizon_words(config.horizon, unit)
-    values = {
-        "estimator": layout.FIXED if fixed else getattr(layout, str(config.volatility).upper()),
+def encode_rules(config: Config, tick: int = 1) -> bytes:
+    """The `Rules` record, for stamps that count `tick` nanoseconds."""
+    estimator = config.volatility if isinstance(config.volatility, str) else "fixed"
+    horizon = horizon_word(config.horizon)
+    derived = {
+        "estimator": getattr(layout, estimator.upper()),
+        "fixed_volatility": config.volatility if estimator == "fixed" else 0.0,
         "returns": getattr(layout, config.returns.upper()),
         "events": getattr(layout, config.events.upper()),
-        "horizon_bars": horizon_bars,
-        "horizon_time": horizon_time,
+        "horizon": horizon // tick if horizon < 0 else horizon,
         "atr_window": int(config.span or 0),
-        "day": DAY // unit,
-        "idle_from": duration_nanoseconds(config.max_idle) // unit + 1 if config.max_idle else 0,
+        "day": DAY // tick,
+        "idle_from": duration_nanoseconds(config.max_idle) // tick + 1 if config.max_idle else 0,
         "close_only": config.touch == "close",
         "tie_is_profit": config.tie == "profit",
         "timeout_is_sign": config.timeout == "sign",
-        "fixed": config.volatility if fixed else 0.0,
     }
-    fields = layout.RULES.names or ()
-    row = tuple(values[name] if name in values else getattr(config, name) for name in fields)
-    return np.array(row, layout.RULES).tobytes()
-
-
-def _word(name: str, record: Any = layout.JOB) -> int:
-    return int(record.fields[name][1]) // 8
-
-
-CENSORED, CAPACITY, OPENED, SYMBOL = map(_word, ("censored", "capacity", "opened", "symbol"))
-_ROWS, _TALLY = map(_word, ("rows", "tally"))
-_ORDER, _OUTPUTS, _OPEN_FROM, _OPEN_UNTIL = map(
-    _word, ("order", "outputs", "open_from", "open_until")
-)
-_WANTS_RETURNS, _SCREENED, _SOURCES, _TABLE = map(
-    _word, ("wants_returns", "screened", "sources", "output_table")
-)
-_FRESH = _word("fresh", layout.WORK)
-_RULES = slice(layout.JOB.itemsize, layout.JOB.itemsize + layout.RULES.itemsize)
+    row = tuple(derived[name] if name in derived else getattr(config, name) for name in Rules.hints)
+    return np.array(row, Rules.dtype).tobytes()
 
 
 class Workspace:
@@ -79,40 +73,52 @@ class Workspace:
 
     def __init__(self) -> None:
         # Not NumPy's own memory, whose huge pages would make all of it resident at a touch.
-        pages = mmap.mmap(-1, layout.WORK.itemsize, access=mmap.ACCESS_COPY)
-        self._memory = np.frombuffer(pages, np.int64)
-        self.address = address_of(self._memory)
-        self._bytes = self._memory.data.cast("B")
-        #: The JOB record, word by word. A memoryview is several times faster than an array.
-        self.job = self._bytes.cast("q")
+        pages = mmap.mmap(-1, Work.dtype.itemsize, access=mmap.ACCESS_COPY)
+        self._bytes = memoryview(pages)
+        self.address = address_of(np.frombuffer(pages, np.uint8))
+        #: The record, word by word. A memoryview is several times faster than an array.
+        self.words = self._bytes.cast("q")
+        self._floats = self._bytes.cast("d")
+        self._outputs = np.zeros(len(Windows.hints) * Output.words(), np.int64)
+        self.words[JOB["outputs"]] = address_of(self._outputs)
+
+    def set(self, **job: int) -> None:
+        """Set fields of the job."""
+        for name, value in job.items():
+            self.words[JOB[name]] = value
+
+    def get(self, name: str) -> int:
+        return self.words[JOB[name]]
 
     def set_rules(self, rules: bytes) -> None:
         self._bytes[_RULES] = rules
 
+    def give(self, fields: Mapping[str, Any]) -> None:
+        """Make these the fields of `given`, and the others absent. Raises TypeError, ValueError."""
+        self._bytes[_GIVEN] = _ABSENT_BAR
+        for name, value in fields.items():
+            if BAR[name].is_float:
+                self._floats[_GIVEN_WORDS[name]] = value
+            else:
+                self.words[_GIVEN_WORDS[name]] = value
+
     def read_from(self, columns: Mapping[str, Column], order: Column | None) -> None:
-        for index, name in enumerate(layout.OHLCV):
-            self.job[_SOURCES + index] = address_of(columns[name]) if name in columns else 0
-        self.job[_ORDER] = 0 if order is None else address_of(order)
+        for index, name in enumerate(BAR_FIELDS, JOB["sources"]):
+            self.words[index] = address_of(columns[name]) if name in columns else 0
+        self.set(
+            order=0 if order is None else address_of(order),
+            source_rows=len(columns["time"]),
+            has_more=not _USUAL.issuperset(columns),
+        )
 
-    def write_to(self, columns: Mapping[str, Column]) -> None:
-        job = self.job
-        for index, (name, column) in enumerate(columns.items()):
-            at = _TABLE + 4 * index
-            job[at], job[at + 1] = _WINDOW_COLUMNS[name], address_of(column)
-            job[at + 2], job[at + 3] = column.strides[0], column.itemsize
-        job[_OUTPUTS] = len(columns)
-        job[_WANTS_RETURNS] = not _WITHOUT_RETURNS.issuperset(columns)
-
-    def count_in(self, tally: Column | None) -> None:
-        self.job[_TALLY] = 0 if tally is None else address_of(tally)
-
-    def fresh_window(self) -> Column:
-        """The window that a single bar or signal has just opened, as an array of one `WINDOW`."""
-        words = self._memory[_FRESH :: layout.COLUMN][: layout.WINDOW_WORDS]
-        return words.copy().view(layout.WINDOW)
-
-    def begin(self, open_from: int, open_until: int, screened: bool) -> None:
-        """Start a run that opens windows in this range, and writes from row `open_from` on."""
-        job = self.job
-        job[_ROWS], job[CENSORED], job[_SCREENED] = open_from, 0, screened
-        job[_OPEN_FROM], job[_OPEN_UNTIL] = open_from, open_until
+    def write_to(self, columns: Mapping[str, Column], capacity: int) -> None:
+        table: list[int] = []
+        for name, column in columns.items():
+            table += _COLUMN_NUMBERS[name], address_of(column), column.strides[0], column.itemsize
+        self._outputs[: len(table)] = table
+        self.set(
+            output_count=len(columns),
+            capacity=capacity,
+            wants_returns=not _WITHOUT_RETURNS.issuperset(columns),
+            wants_positions=not _POSITIONS.isdisjoint(columns),
+        )

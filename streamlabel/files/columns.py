@@ -60,7 +60,12 @@ class Columns(NamedTuple):
         return as_trimmed_text(column)
 
     def checked(
-        self, batch: Batch, place: int, values: pa.ChunkedArray, bad: pa.ChunkedArray | None, field: str = ""
+        self,
+        batch: Batch,
+        place: int,
+        values: pa.ChunkedArray,
+        bad: pa.ChunkedArray | None,
+        field: str = "",
     ) -> pa.ChunkedArray:
         if bad is not None:
             cause = f"is not a number with {self.decimal!r} as its decimal mark"

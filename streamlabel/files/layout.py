@@ -119,5 +119,3 @@ def _drop_blank_columns(layout: Layout, grid: Grid) -> None:
                 blank.pop(place, None)
     for fields, name in blank.values():
         del fields[name]
-
-

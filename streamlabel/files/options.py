@@ -1,20 +1,17 @@
 """What a user can say about a file. Light enough to import for `--help`."""
 
 import codecs
-import math
 import re
 from datetime import timedelta, timezone, tzinfo
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator, model_validator
 
 from streamlabel.bars.spec import BarSpec
 from streamlabel.config import Settings
-from streamlabel.errors import ConfigError
 from streamlabel.files.vendors import ZONE_HOURS
 from streamlabel.names import plain, read_choices
-from streamlabel.times import duration_nanoseconds, parse_duration
 
 _OFFSET = re.compile(r"(?:GMT|UTC)?([+-])(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
 

@@ -119,7 +119,9 @@ def finish_bars(table: pa.Table, layout: Layout) -> pa.Table:
         _require(
             table, "adj_close", "it has a close but no adjusted close; --no-adjust reads it raw"
         )
-        raw = {name: as_floats(columns.pop(name)) for name in (*OHLCV, *ADJUSTED) if name in columns}
+        raw = {
+            name: as_floats(columns.pop(name)) for name in (*OHLCV, *ADJUSTED) if name in columns
+        }
         for name, values in adjust.adjusted(raw).items():
             columns[name] = pa.chunked_array([pa.array(values, from_pandas=True)])
         _disarm_actions(columns, layout)

@@ -5,104 +5,71 @@ from `bounds[s]` up to `bounds[s + 1]`. `states[s]` is the address of its state;
 every symbol starts from nothing and is forgotten afterwards.
 """
 
-import math
-
 import numpy as np
 
-from streamlabel.kernel.advance import advance, is_action, is_idle, is_jump
-from streamlabel.kernel.find import open_windows as book
-from streamlabel.kernel.layout import (
-    AFTER_FLOATS,
-    BAR_WORDS,
-    COLUMN,
-    FIRST_FLOAT,
-    MISSING,
-    OHLCV,
-    STATE,
-    TILE,
-    WORK,
-)
-from streamlabel.kernel.rules.admission import ACCEPTED, all_plain, remember, verdict
+from streamlabel.kernel import interruptions
+from streamlabel.kernel.advance import advance
+from streamlabel.kernel.layout import BAR_FIELDS, BAR_INTEGERS, BAR_WORDS, COLUMN, TILE, State, Work
+from streamlabel.kernel.rules.admission import ACCEPTED, REPEAT, all_plain, remember, verdict
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.jit import compiled, inlined, routine
-from streamlabel.kernel.runtime.memory import Record, cells_at, record_at, words_of
+from streamlabel.kernel.runtime.memory import bytes_at, cells_from, ints_at, record_at, words_of
+from streamlabel.schema import MISSING
 
-_TIME, _SEQ, _SPLIT, _DIVIDEND = map(OHLCV.index, ("time", "seq", "split", "dividend"))
 SHORT_TILE = 768
-_NAN_BITS = int(np.float64(math.nan).view(np.int64))
+#: The bits of `screen`'s `sharing`: a bar may share the stamp of one in this chunk, or in the last.
+WITHIN, ACROSS = 1, 2
+_SEQ = BAR_FIELDS.index("seq")
+_NAN_BITS = int(np.float64(np.nan).view(np.int64))
+
+
+@inlined
+def absent_word(field: int) -> int:
+    return MISSING if field < BAR_INTEGERS else _NAN_BITS
 
 
 @routine
-def _blank_absent_columns(work: Record, count: int) -> None:
-    columns = words_of(work.bars)
+def _load(work: Work, position: int, count: int) -> None:
+    """Fill `work.bars` with the chunk's bars from this position on."""
+    job = work.job
     for field in range(BAR_WORDS):
-        if work.job.sources[field] == 0:
-            blank = _NAN_BITS if FIRST_FLOAT <= field < AFTER_FLOATS else MISSING
-            for i in range(min(count, TILE)):
-                columns[field * COLUMN + i] = blank
-
-
-@routine
-def _load(work: Record, position: int, count: int) -> None:
-    job, columns = work.job, words_of(work.bars)
-    for field in range(BAR_WORDS):
+        column = cells_from(words_of(work.bars), field * COLUMN)
         if job.sources[field] == 0:
+            for i in range(job.absent[field], count):
+                column[i] = absent_word(field)
+            job.absent[field] = max(job.absent[field], count)
             continue
-        source = cells_at(job.sources[field], np.int64)
+        job.absent[field] = 0
+        source = ints_at(job.sources[field], job.source_rows)
         if job.order:
-            order = cells_at(job.order, np.int64)
+            order = ints_at(job.order, job.source_rows)
             for i in range(count):
-                columns[field * COLUMN + i] = source[order[position + i]]
+                column[i] = source[order[position + i]]
         else:
             for i in range(count):
-                columns[field * COLUMN + i] = source[position + i]
+                column[i] = source[position + i]
 
 
 @inlined
-def _row(job: Record, position: int) -> int:
-    return int(cells_at(job.order, np.int64)[position] if job.order else position)
-
-
-@routine
-def _next_interruption(work: Record, first: int, last: int) -> int:
-    """The first position after `first` that has to start a tile, or `last`."""
-    job, rules = work.job, work.rules
-    seqs, splits, dividends = job.sources[_SEQ], job.sources[_SPLIT], job.sources[_DIVIDEND]
-    if not (seqs or splits or dividends or rules.idle_from):
-        return last
-    time, seq = cells_at(job.sources[_TIME], np.int64), cells_at(seqs, np.int64)
-    for position in range(first + 1, last):
-        before, row = _row(job, position - 1), _row(job, position)
-        split = cells_at(splits, np.float64)[row] if splits else 1.0
-        dividend = cells_at(dividends, np.float64)[row] if dividends else 0.0
-        if (
-            is_action(split, dividend)
-            or is_idle(rules, time[before], time[row])
-            or (seqs and is_jump(seq[before], seq[row]))
-        ):
-            return position
-    return last
-
-
-@inlined
-def _tile_length(state: Record) -> int:
-    """Short tiles stay in the cache. Long ones leave fewer windows to the slower book."""
-    return int(min(TILE, SHORT_TILE + 32 * state.live))
-
-
-@inlined
-def _run_symbol(work: Record, state: Record, position: int, last: int) -> bool:
+def _run_symbol(work: Work, state: State, position: int, last: int) -> bool:
     job = work.job
-    job.first_number = state.bars
+    job.to_position = position - state.seen
+    may_interrupt = job.has_more or job.sources[_SEQ] or work.rules.idle_from
+    # Where interruptions are frequent, most of a long tile would be loaded for nothing.
+    longest = TILE
     while position < last and (position < job.open_until or state.live):
         opens = job.open_from <= position < job.open_until
-        edge = job.open_from if position < job.open_from else job.open_until if opens else last
-        edge = min(last, edge, position + _tile_length(state))
-        count = _next_interruption(work, position, edge) - position
+        edge = last
+        if position < job.open_until:
+            edge = min(last, job.open_until if opens else job.open_from)
+        # Short tiles stay in the cache. Long ones leave fewer windows to the slower tree.
+        count = min(edge - position, SHORT_TILE + 32 * state.live, longest)
         _load(work, position, count)
-        if not job.screened and not all_plain(work.rules, state, work.bars, count):
+        if may_interrupt:
+            count = interruptions.bars_until_next(work, count)
+            longest = min(2 * count + 8, TILE)
+        if not job.screened and not all_plain(work, state, count):
             return False
-        job.position = position
         advance(work, state, count, opens)
         position += count
     output.close_up(job, state)
@@ -115,53 +82,87 @@ def run(work_address: int, symbols: int, bounds_address: int, states: int, count
 
     Unless the job is `screened`, this gives up and returns False at any bar that is in doubt.
     """
-    work, bounds = record_at(work_address, WORK, 0), cells_at(bounds_address, np.int64)
+    work = record_at(work_address, Work)
     job = work.job
-    _blank_absent_columns(work, bounds[symbols])
+    bounds = ints_at(bounds_address, symbols + 1)
     for symbol in range(symbols):
-        if bounds[symbol + 1] <= job.open_from or bounds[symbol] >= job.open_until:
+        first = bounds[symbol]
+        last = bounds[symbol + 1]
+        if max(first, job.open_from) >= min(last, job.open_until):
             continue
-        state = record_at(cells_at(states, np.int64)[symbol], STATE, 0) if states else work.spare
+        state = work.spare
+        if states:
+            state = record_at(ints_at(states, symbols)[symbol], State)
         rows_before = job.rows
-        finished = _run_symbol(work, state, bounds[symbol], bounds[symbol + 1])
-        if not states:
-            book.forget(state)
+        open_before = state.live
+        finished = _run_symbol(work, state, first, last)
+        if states:
+            ints_at(job.tally, 1)[0] += state.live - open_before
+        else:
+            interruptions.forget(state)
         if not finished:
             return False
-        cells_at(counts, np.int64)[symbol] = job.rows - rows_before
+        ints_at(counts, symbols)[symbol] = job.rows - rows_before
     return True
 
 
 @compiled
 def screen(
-    work_address: int,
-    symbols: int,
-    bounds_address: int,
-    states: int,
-    verdicts: int,
-    share_within: bool,
-    share_across: bool,
+    work_address: int, symbols: int, bounds_address: int, states: int, sharing: int, verdicts: int
 ) -> None:
     """Store the verdict on every bar, as if they came one by one, and change no state.
 
-    The last two say whether a bar may share the stamp of one in this chunk, or in the last.
+    `sharing` has a byte for each symbol. In `states`, 0 is a symbol that has seen nothing.
     """
-    work, bounds = record_at(work_address, WORK, 0), cells_at(bounds_address, np.int64)
-    last, result = work.spare, cells_at(verdicts, np.int8)
-    _blank_absent_columns(work, bounds[symbols])
+    work = record_at(work_address, Work)
+    bounds = ints_at(bounds_address, symbols + 1)
+    last = work.spare
     for symbol in range(symbols):
-        last.bars, may_share = 0, share_across
-        if states and cells_at(states, np.int64)[symbol]:
-            state = record_at(cells_at(states, np.int64)[symbol], STATE, 0)
-            last.bars = state.bars
+        last.seen = 0
+        if states and ints_at(states, symbols)[symbol]:
+            state = record_at(ints_at(states, symbols)[symbol], State)
+            last.seen = state.seen
             for field in range(BAR_WORDS):
                 words_of(last)[field] = words_of(state)[field]
+        allowed = bytes_at(sharing, symbols)[symbol]
+        may_share = allowed & ACROSS != 0
         for position in range(bounds[symbol], bounds[symbol + 1], SHORT_TILE):
             count = min(SHORT_TILE, bounds[symbol + 1] - position)
+            result = cells_from(bytes_at(verdicts, bounds[symbols]), position)
             _load(work, position, count)
+            is_plain = all_plain(work, last, count)
             for i in range(count):
-                result[position + i] = verdict(work.rules, last, work.bars, i, may_share)
-                if result[position + i] == ACCEPTED:
+                result[i] = ACCEPTED
+            for i in range(count - 1 if is_plain else 0, count):
+                if not is_plain:
+                    result[i] = verdict(work, last, i, may_share)
+                if result[i] < REPEAT:
                     remember(last, work.bars, i)
-                    last.bars, may_share = 1, share_within
-    book.forget(last)
+                    last.seen = 1
+                    may_share = allowed & WITHIN != 0
+    interruptions.forget(last)
+
+
+@compiled
+def count_keys(keys_address: int, size: int, bounds_address: int, limit: int) -> bool:
+    """The first half of a counting sort: where each key starts. Says if they are sorted already."""
+    keys = ints_at(keys_address, size)
+    bounds = ints_at(bounds_address, limit + 1)
+    is_sorted = True
+    for row in range(size):
+        bounds[keys[row] + 1] += 1
+        is_sorted &= row == 0 or keys[row - 1] <= keys[row]
+    for key in range(limit):
+        bounds[key + 1] += bounds[key]
+    return is_sorted
+
+
+@compiled
+def place_keys(keys_address: int, size: int, free_address: int, limit: int, target: int) -> None:
+    """The second half: list the rows by key. `free` is a copy of the bounds, and is used up."""
+    keys = ints_at(keys_address, size)
+    free = ints_at(free_address, limit)
+    order = ints_at(target, size)
+    for row in range(size):
+        order[free[keys[row]]] = row
+        free[keys[row]] += 1

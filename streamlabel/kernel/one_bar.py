@@ -2,39 +2,39 @@
 
 import math
 
-import numpy as np
 from numba import types
 
 from streamlabel.kernel.advance import advance
-from streamlabel.kernel.find import open_windows as book
-from streamlabel.kernel.layout import MISSING, STATE, WORK
+from streamlabel.kernel.find import open_windows
+from streamlabel.kernel.layout import BAR_WORDS, COLUMN, Bars, State, Work
+from streamlabel.kernel.many_bars import absent_word
 from streamlabel.kernel.rules import weights
-from streamlabel.kernel.rules.admission import ACCEPTED, NOT_FINITE, verdict
-from streamlabel.kernel.rules.barriers import choose_events, open_windows, tell_apart
+from streamlabel.kernel.rules.admission import ACCEPTED, NOT_FINITE, REPEAT, terms_fault, verdict
+from streamlabel.kernel.rules.barriers import set_up_windows
+from streamlabel.kernel.rules.events import choose_events, tell_apart
+from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.boxing import OBJECT, append_label
 from streamlabel.kernel.runtime.jit import brief, inlined
-from streamlabel.kernel.runtime.memory import Record, cells_at, record_at
-from streamlabel.schema import Label
+from streamlabel.kernel.runtime.memory import ints_at, record_at, words_of
+from streamlabel.schema import MISSING, Label
 
-#: `step` has not taken the bar, because its labels might not fit the output.
-NEEDS_ROOM = -1
-#: `step` has taken the bar, and its "labels" are censored windows.
+#: The bits of `step`'s mode: the caller holds the engine's lock; the bar opens no window; it may
+#: share the last bar's stamp; its other fields are in `work.given`; it is only to be judged.
+CAREFUL, OPENS_NOTHING, SAME_STAMP, GIVEN, ONLY_JUDGE = (1 << bit for bit in range(5))
+
+#: `step` has not taken the bar: Python must prepare first, or its labels might not fit the output.
+NEEDS_CARE = -1
+#: `step` has taken the bar, and some of its "labels" are censored windows.
 CENSORED = -2
-_MAYBE = types.optional(types.f8)
-STEP_SIGNATURE = (
-    *(types.i8, types.i8, OBJECT, OBJECT, OBJECT, types.i8, types.f8, *[_MAYBE] * 4),
-    *(types.optional(types.i8), *[_MAYBE] * 3, types.b1, types.b1),
-)
-
-OPENED, WARMING_UP, SAME_SIGNAL, TOO_MANY = range(4)
+#: `open_on_signal` has opened nothing.
+WARMING_UP, SAME_SIGNAL, TOO_MANY = -3, -4, -5
 MAX_SIGNALS_PER_BAR = 100
 
-
-@inlined
-def _on_latest_bar(state: Record, back: int) -> bool:
-    """Whether the window so many back from the newest opened on the latest bar."""
-    slot = state.used - 1 - back
-    return bool(slot >= 0 and book.slot_at(state, slot).number == state.bars - 1)
+_MAYBE = types.optional(types.f8)
+STEP_SIGNATURE = (
+    *(types.i8, types.i8, types.i8, OBJECT, OBJECT, OBJECT, types.i8, types.f8),
+    *(_MAYBE, _MAYBE, _MAYBE, _MAYBE, types.optional(types.i8), _MAYBE, _MAYBE, _MAYBE),
+)
 
 
 @inlined
@@ -47,16 +47,24 @@ def _is_nan(value: float | None) -> bool:
     return value is not None and math.isnan(value)
 
 
+@inlined
+def _load_given(work: Work, bars: Bars, is_given: bool) -> None:
+    for field in range(BAR_WORDS):
+        word = words_of(work.given)[field] if is_given else absent_word(field)
+        words_of(bars)[field * COLUMN] = word
+
+
 @brief
 def step(
     work_address: int,
     symbol: int,
+    mode: int,
     labels: list[Label],
     makers: object,
     name: str,
     time: int,
     close: float,
-    first: float | None,
+    opening: float | None,
     high: float | None,
     low: float | None,
     volume: float | None,
@@ -64,80 +72,102 @@ def step(
     split: float | None,
     dividend: float | None,
     side: float | None,
-    opens: bool,
-    same_stamp: bool,
 ) -> int:
     """Take one bar. Appends its labels to the list, and returns its verdict or one of the above.
 
-    `job.opened` becomes the `nth` of the window that the bar opened, or -1.
+    It holds the GIL throughout, so the usual bar needs no lock: whoever takes the lock sets
+    `job.careful`, which turns away callers that have not.
     """
-    work, state = record_at(work_address, WORK, 0), record_at(symbol, STATE, 0)
-    job, bars = work.job, work.bars
-    job.opened, job.symbol = -1, symbol
-    if _is_nan(first) or _is_nan(high) or _is_nan(low):
+    work = record_at(work_address, Work)
+    state = record_at(symbol, State)
+    job = work.job
+    bars = work.bars
+    if not mode & CAREFUL and (job.careful or state.seen == 0):
+        return NEEDS_CARE
+    job.left_open = 0
+    if _is_nan(opening) or _is_nan(high) or _is_nan(low):
         return NOT_FINITE
-    bars.time[0], bars.seq[0] = time, MISSING if seq is None else seq + 0
-    bars.open[0], bars.high[0], bars.low[0] = _or_nan(first), _or_nan(high), _or_nan(low)
-    bars.close[0], bars.volume[0], bars.side[0] = close, _or_nan(volume), _or_nan(side)
-    bars.split[0], bars.dividend[0] = _or_nan(split), _or_nan(dividend)
-    bars.profit[0] = bars.stop[0] = math.nan
-    bars.horizon_bars[0] = bars.horizon_time[0] = MISSING
-    fault = verdict(work.rules, state, bars, 0, same_stamp)
-    if fault != ACCEPTED:
-        return fault
-    if state.live > job.capacity:
-        return NEEDS_ROOM
-    job.rows, job.censored, job.first_number = 0, 0, state.bars
-    advance(work, state, 1, opens)
-    opened = _on_latest_bar(state, 0)
-    job.opened = state.sharing_start - 1 if opened else -1
-    _, rows, stride, _ = job.output_table[0]
-    for row in range(job.rows - opened):  # the new window has reserved the last row
-        if not append_label(labels, makers, name, rows + row * stride, work.rules.weights != 0):
+
+    _load_given(work, bars, mode & GIVEN != 0)
+    bars.time[0] = time
+    bars.close[0] = close
+    bars.open[0] = _or_nan(opening)
+    bars.high[0] = _or_nan(high)
+    bars.low[0] = _or_nan(low)
+    bars.volume[0] = _or_nan(volume)
+    bars.seq[0] = MISSING if seq is None else seq + 0
+    bars.split[0] = _or_nan(split)
+    bars.dividend[0] = _or_nan(dividend)
+    bars.side[0] = _or_nan(side)
+    has_action = split is not None or dividend is not None
+    job.has_more = has_action or side is not None or mode & GIVEN != 0
+
+    judged = verdict(work, state, 0, mode & SAME_STAMP != 0)
+    if judged >= REPEAT or mode & ONLY_JUDGE:
+        return judged
+    if state.live >= job.capacity:
+        return NEEDS_CARE
+    job.rows = 0
+    job.censored = 0
+    job.symbol = symbol
+    open_before = state.live
+    advance(work, state, 1, mode & OPENS_NOTHING == 0)
+    output.close_up(job, state)
+    ints_at(job.tally, 1)[0] += state.live - open_before
+
+    table = output.output_at(job, 0)
+    for row in range(job.rows):
+        if not append_label(labels, makers, name, table.address + row * table.stride, job.shown):
             raise MemoryError
     return CENSORED if job.censored else ACCEPTED
 
 
 @brief
-def open_on_signal(
-    work_address: int,
-    symbol: int,
-    side: float,
-    profit: float,
-    stop: float,
-    horizon_bars: int,
-    horizon_time: int,
-) -> int:
-    """Open a window on the symbol's latest bar, as if that bar had carried the signal."""
-    work, state = record_at(work_address, WORK, 0), record_at(symbol, STATE, 0)
-    bars, fresh = work.bars, work.fresh
-    bars.time[0], bars.close[0] = state.time, state.close
-    bars.volatility[0], bars.side[0] = state.volatility, side
-    bars.profit[0], bars.stop[0] = profit, stop
-    bars.horizon_bars[0], bars.horizon_time[0] = horizon_bars, horizon_time
+def open_on_signal(work_address: int, symbol: int) -> int:
+    """Open a window on the symbol's latest bar, as if that had carried the terms `work.given`."""
+    work = record_at(work_address, Work)
+    state = record_at(symbol, State)
+    job = work.job
+    bars = work.bars
+    fresh = work.fresh
+    job.left_open = 0
+    job.has_more = 1
+    _load_given(work, bars, True)
+    bars.time[0] = state.time
+    bars.close[0] = state.close
+    bars.estimate[0] = state.estimate
+    fault = terms_fault(work.rules, bars, 0)
+    if fault != ACCEPTED:
+        return fault
     if choose_events(work.rules, state, bars, 1, fresh) == 0:
         return WARMING_UP
-    open_windows(work.rules, bars, state.bars - 1, fresh, 1)
-    earlier = 0
-    while _on_latest_bar(state, earlier):
-        held = book.slot_at(state, state.used - 1 - earlier)
+    set_up_windows(work, state, bars, 1, 1)
+
+    for slot in range(state.used - 1, -1, -1):
+        other = open_windows.slot_at(state, slot)
+        if other.ordinal != fresh.ordinal[0]:
+            break
         if (
-            held.side == fresh.side[0]
-            and held.profit == fresh.profit[0]
-            and held.stop == fresh.stop[0]
-            and held.last_bar == fresh.last_bar[0]
-            and held.last_time == fresh.last_time[0]
+            other.side == fresh.side[0]
+            and other.profit == fresh.profit[0]
+            and other.stop == fresh.stop[0]
+            and other.last_bar == fresh.last_bar[0]
+            and other.last_time == fresh.last_time[0]
         ):
             return SAME_SIGNAL
-        earlier += 1
-    if earlier >= MAX_SIGNALS_PER_BAR:
-        return TOO_MANY
+        if state.used - slot >= MAX_SIGNALS_PER_BAR:
+            return TOO_MANY
+
     tell_apart(state, bars, fresh, 1)
-    bars.share[0], bars.share_rest[0] = state.share, state.share_rest
-    bars.gain[0], bars.gain_rest[0] = state.gain, state.gain_rest
-    weights.note_totals(fresh, 0, bars, 0)
+    weights.recall_totals(state, bars)
+    weights.note_totals(bars, fresh, 1)
+    state.signals += 1
+    fresh.signal[0] = state.signals
     fresh.at[0] = 1
-    book.carry(state, fresh, 1, 1, 0)
-    cells_at(work.job.tally, np.int64)[0] += 1
-    work.job.opened = -1
-    return OPENED
+    job.rows = 0
+    job.symbol = symbol
+    open_windows.carry(work, state, 1, 1)
+    job.rows = 1
+    output.close_up(job, state)
+    ints_at(job.tally, 1)[0] += 1
+    return ACCEPTED

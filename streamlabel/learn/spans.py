@@ -7,7 +7,7 @@ import pandas as pd
 
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
-from streamlabel.kernel.layout import MISSING
+from streamlabel.schema import MISSING
 from streamlabel.tables.clock import read_times
 
 

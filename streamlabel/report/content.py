@@ -32,7 +32,7 @@ def page_content(study: Study, title: str, focus: int | None) -> tuple[dict[str,
     shown = shown[sizes[shown] > 0]
     budget = thinning.SINGLE_BARS - _BARS_PER_SYMBOL * (len(shown) - 1)
     most = thinning.allowance(sizes[shown], budget)
-    own_terms = study.bars is not None and "horizon_bars" in study.bars.columns
+    own_terms = study.bars is not None and "horizon_bars" in study.bars.fields
     grid = None if study.bars is None or own_terms else balance_grid(study.bars, config)
     windows: dict[str, list[Window]] = defaultdict(list)
     for window in study.windows:

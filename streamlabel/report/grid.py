@@ -6,11 +6,8 @@ from datetime import timedelta
 import numpy as np
 
 from streamlabel.config import MAX_HORIZON, MAX_HORIZON_BARS, Config
-from streamlabel.engine.chunk import Chunk, run
-from streamlabel.engine.columns import Column
-from streamlabel.engine.workspace import encode_rules
-from streamlabel.kernel import layout
-from streamlabel.tables.results import symbol_codes
+from streamlabel.engine.batch import label_columns
+from streamlabel.engine.columns import BarColumns, Column
 
 _WIDTHS = (0.5, 0.75, 1, 1.5, 2)
 _HORIZONS = (0.25, 0.5, 1, 2, 4)
@@ -32,19 +29,15 @@ def class_codes(label: Column) -> Column:
     return np.array([2, 0, 1], np.int8)[label]
 
 
-def balance_grid(bars: Chunk, config: Config) -> Grid:
+def balance_grid(bars: BarColumns, config: Config) -> Grid:
     widths, horizons = _widths(config), _horizons(config)
-    symbols = len(bars.bounds) - 1
+    symbols = len(bars.symbols)
     counts = np.zeros((symbols, len(widths), len(horizons), 3), np.int64)
     for row, (profit, stop) in enumerate(widths):
         for column, horizon in enumerate(horizons):
             rules = config.replace(profit=profit, stop=stop, horizon=horizon, weights=False)
-            labelled = run(encode_rules(rules), bars, ("outcome", "label"), screened=True)
-            assert labelled is not None
-            found = labelled.columns
-            cells = 3 * symbol_codes(labelled.counts).astype(np.int64) + class_codes(found["label"])
-            if labelled.censored:
-                cells = cells[found["outcome"] < layout.GAP]
+            labels = label_columns(bars, rules, ["label"])
+            cells = 3 * labels.codes.astype(np.int64) + class_codes(labels.fields["label"])
             counts[:, row, column] = np.bincount(cells, minlength=3 * symbols).reshape(-1, 3)
     return Grid(widths, horizons, counts)
 

@@ -7,15 +7,12 @@ import numpy as np
 import pandas as pd
 
 from streamlabel.config import Config
-from streamlabel.engine.chunk import Chunk, run
-from streamlabel.engine.columns import Column
-from streamlabel.engine.workspace import encode_rules, horizon_words
+from streamlabel.engine.batch import label_columns
+from streamlabel.engine.columns import BarColumns, Column, horizon_word
 from streamlabel.errors import InputError
-from streamlabel.kernel.layout import GAP, MISSING
 from streamlabel.report.prices import Prices, counted_bars, prices_of
-from streamlabel.schema import LABEL_COLUMNS, Window
+from streamlabel.schema import LABEL_COLUMNS, MISSING, Window
 from streamlabel.tables import Labeler
-from streamlabel.tables.results import symbol_codes
 from streamlabel.tables.shapes import read_table
 from streamlabel.times import MAX_STAMP
 
@@ -35,7 +32,7 @@ class Study:
     #: Those still open, and those censored.
     windows: list[Window]
     #: None if the source holds labels only.
-    bars: Chunk | None = None
+    bars: BarColumns | None = None
     #: What a reader should know of the source, a sentence each.
     notes: list[str] = field(default_factory=list)
 
@@ -57,20 +54,16 @@ def study_bars(bars: Any, config: Config, symbol: str | None = None) -> Study:
     prices = prices_of(table, chunk, config)
 
     # Only the kernel can say which of the bars that share a stamp a window ended on.
-    rules = encode_rules(config.replace(weights=True))
-    labelled = run(rules, chunk, (*COLUMNS, "position"), screened=True)
-    assert labelled is not None
-    labels = {"symbol": symbol_codes(labelled.counts), **labelled.columns}
-    if labelled.censored:
-        labels = {name: values[labels["outcome"] < GAP] for name, values in labels.items()}
-    labels["last"] = labels.pop("position")
-    labels["first"] = labels["last"] - labels["bars"]
-    labels["deadline"] = deadlines(config, prices, labels, chunk.columns)
+    labelled = label_columns(chunk, config, (*COLUMNS, "row", "end_row"))
+    labels = {"symbol": labelled.codes, **labelled.fields}
+    labels["first"] = labels.pop("row")
+    labels["last"] = labels.pop("end_row")
+    labels["deadline"] = deadlines(config, prices, labels, chunk.fields)
     for name in LEVELS:
         labels[name] = prices.adjusted(labels[name], labels["last"])
 
     study = Study(config, prices, labels, windows, chunk)
-    if dropped := len(table.time) - chunk.size:
+    if dropped := len(table.time) - len(chunk):
         study.notes.append(f"Rows with no close, or that repeat the row before: {dropped:,}.")
     return study
 
@@ -99,11 +92,11 @@ def deadlines(
 ) -> Column:
     """The row of each vertical barrier. A count of bars may put it past the symbol's last row."""
     first, start = labels["first"], labels["start"]
-    length, duration = (np.full(len(first), word) for word in horizon_words(config.horizon, 1))
-    if "horizon_bars" in bars:
-        own = bars["horizon_bars"][first] != MISSING
-        length = np.where(own, bars["horizon_bars"][first], length)
-        duration = np.where(own, bars["horizon_time"][first], duration)
+    horizon = np.full(len(first), horizon_word(config.horizon))
+    if "horizon" in bars and config.events == "signal":
+        horizon = np.where(bars["horizon"][first] == MISSING, horizon, bars["horizon"][first])
+    length = np.maximum(horizon, 0)
+    duration = np.maximum(-horizon, 0)
     rows = np.where(length > 0, first + length, NO_DEADLINE)
     if duration.any():
         due = prices.rows_at(labels["symbol"], np.minimum(start, MAX_STAMP - duration) + duration)

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from streamlabel.config import Config
-from streamlabel.engine.chunk import Chunk, screen
-from streamlabel.engine.columns import Column
-from streamlabel.engine.workspace import encode_rules
+from streamlabel.engine.arrange import in_nanoseconds
+from streamlabel.engine.batch import admitted
+from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import InputError
-from streamlabel.kernel.rules import admission
-from streamlabel.tables import arrange
 from streamlabel.tables.clock import Clock
+from streamlabel.tables.features import bar_columns
 from streamlabel.tables.shapes import Table
 from streamlabel.times import DAY, to_nanoseconds
 
@@ -87,21 +86,17 @@ def wall_times(times: "pd.Series[Any]") -> Column:
     return (times.dt.tz_localize(None) if zoned else times).to_numpy()
 
 
-def counted_bars(table: Table, config: Config) -> Chunk:
-    """The table's bars that the kernel takes, in its order."""
-    time = table.clock.to_nanoseconds(table.time)
-    chunk = arrange.tidy(arrange.to_chunk(table, config, time, 1))
-    verdicts = screen(encode_rules(config), chunk, None, share_within=True, share_across=True)
-    chunk = chunk.keep(verdicts == admission.ACCEPTED) if verdicts.any() else chunk
-    arrange.refuse_if_most_stamps_repeat(chunk, fewest=3)
-    if chunk.order is None:
-        return chunk
-    columns = {name: values[chunk.order] for name, values in chunk.columns.items()}
-    return Chunk(columns, chunk.bounds)
+def counted_bars(table: Table, config: Config) -> BarColumns:
+    """The table's bars that count, by symbol then time."""
+    bars = in_nanoseconds(bar_columns(table, config))
+    rows, bounds = admitted(bars, config)
+    codes = np.repeat(np.arange(len(bars.symbols)), np.diff(bounds))
+    return BarColumns(bars.symbols, codes, {name: own[rows] for name, own in bars.fields.items()})
 
 
-def prices_of(table: Table, chunk: Chunk, config: Config) -> Prices:
-    columns = chunk.columns
+def prices_of(table: Table, bars: BarColumns, config: Config) -> Prices:
+    columns = bars.fields
+    assert bars.codes is not None
     close = columns["close"]
     given = [columns[name] for name in ("open", "high", "low") if name in columns]
     high = low = close
@@ -110,7 +105,7 @@ def prices_of(table: Table, chunk: Chunk, config: Config) -> Prices:
     first = columns.get("open", close)
     prices = Prices(
         [str(symbol) for symbol in table.symbols],
-        chunk.bounds,
+        np.searchsorted(bars.codes, np.arange(len(bars.symbols) + 1)),
         columns["time"],
         table.clock,
         np.where(np.isnan(first), close, first),

@@ -7,8 +7,8 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from streamlabel.config import Duration, Settings
 from streamlabel.bars.spec import BarSpec
+from streamlabel.config import Duration, Settings
 from streamlabel.wire import topics
 from streamlabel.wire.broker import DEFAULT_INSTANCE, BrokerSettings
 

@@ -18,11 +18,11 @@ from pyspark.sql import functions as sql
 from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 
 from streamlabel.config import Duration, Settings
+from streamlabel.engine.arrange import counting_order
 from streamlabel.spark import parcels
 from streamlabel.spark import state as saved
 from streamlabel.spark.columns import Plan
 from streamlabel.spark.tables import Job, TableLabeler
-from streamlabel.tables.arrange import counting_order
 from streamlabel.times import MAX_STAMP, duration_nanoseconds
 
 #: A change would move symbols away from their state, and so needs a new `state.FORMAT`.

@@ -10,15 +10,14 @@ import pyarrow.compute as pc
 
 from streamlabel.config import Config
 from streamlabel.engine import checks
+from streamlabel.engine.arrange import counting_order
 from streamlabel.engine.columns import Column
 from streamlabel.engine.workspace import output_dtype
 from streamlabel.errors import BarError, SignalError, StaleBarError
-from streamlabel.kernel.layout import MISSING
 from streamlabel.kernel.rules import admission
-from streamlabel.schema import Window
+from streamlabel.schema import MISSING, Window
 from streamlabel.spark.features import ROW, HeldFeatures
 from streamlabel.tables import Labeler
-from streamlabel.tables.arrange import counting_order
 from streamlabel.times import DAY, MAX_STAMP, format_stamp
 
 SIGNAL_TERMS = ("profit", "stop", "horizon")

@@ -5,59 +5,64 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from streamlabel.engine.chunk import Chunk
-from streamlabel.engine.columns import Column
+from streamlabel.config import Config
+from streamlabel.engine import checks
+from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.engine.features import freeze
+from streamlabel.errors import InputError
 from streamlabel.schema import Features
 from streamlabel.tables import results
 from streamlabel.tables.shapes import Table
 
 
+def bar_columns(table: Table, config: Config) -> BarColumns:
+    if table.clock.unit is None and len(table.time) and checks.uses_clock(config):
+        if table.untimed:
+            raise InputError("these settings measure time, but the bars have no time column")
+        checks.check_first_stamp(config, int(table.time[0]))
+    fields = {"time": table.time, **table.fields}
+    return BarColumns(table.symbols, table.codes, fields, table.clock.tick)
+
+
 class GivenFeatures:
-    """A chunk's features: its `features` column of dicts, and the columns named as features.
+    """A chunk's features: its `features` column of dicts, and the columns named as features."""
 
-    The methods that join take each label's entry position, whether that was before this chunk, and
-    the features that were held for it if so.
-    """
-
-    def __init__(self, table: Table, chunk: Chunk) -> None:
-        self._table, self._chunk = table, chunk
+    def __init__(self, table: Table) -> None:
+        self._table = table
         # Freezing can refuse a value, which must happen before any state has changed.
         self._dicts: Column | None = None
-        if "features" in table.fields:
-            self._dicts = results.feature_dicts(table.fields, chunk.rows(np.arange(chunk.size)))
+        if table.feature_dicts is not None:
+            self._dicts = results.feature_dicts(table.feature_dicts, np.arange(len(table.time)))
         for name, values in table.features.items():
             if values.dtype.kind not in "iufb":
                 given = pd.Series(values).dropna()
                 freeze({name: (given if given.dtype == object else given.unique()).tolist()})
 
     def __bool__(self) -> bool:
-        return bool(self._table.features) or "features" in self._table.fields
+        return bool(self._table.features) or self._dicts is not None
 
-    def at(self, positions: Column) -> list[Features | None]:
-        dicts = [None] * len(positions) if self._dicts is None else self._dicts[positions].tolist()
-        if not self._table.features:
+    def __call__(self, rows: Column) -> list[Features | None]:
+        dicts = [None] * len(rows) if self._dicts is None else self._dicts[rows].tolist()
+        named = self._table.features
+        if not named:
             return dicts
-        rows, named = self._chunk.rows(positions), self._table.features
         records = zip(*(_plain(values.take(rows)) for values in named.values()), strict=True)
         return [
             {**(own or {}), **freeze(dict(zip(named, record, strict=True)))}
             for own, record in zip(dicts, records, strict=True)
         ]
 
-    def dicts(self, entered: Column, earlier: Column, held: Column) -> Column:
-        held[~earlier] = self.at(entered[~earlier])
-        return held
-
-    def columns(self, entered: Column, earlier: Column, held: Column) -> dict[str, Any]:
-        rows = self._chunk.rows(np.where(earlier, 0, entered))
+    def columns(self, labels: LabelColumns) -> dict[str, Any]:
+        earlier = labels.fields["row"] < 0
+        held = np.full(len(labels), None) if labels.held is None else labels.held
         columns = {}
         for name, values in self._table.features.items():
-            column = pd.Series(values.take(rows))
+            column = pd.Series(values.take(labels.fields["row"][~earlier]))
             if earlier.any():
+                column.index = pd.Index(np.flatnonzero(~earlier))
                 before = pd.Series([(f or {}).get(name) for f in held[earlier]])
-                before.index = column.index[earlier]
-                column = pd.concat([column[~earlier], _like(before, column)]).sort_index()
+                before.index = pd.Index(np.flatnonzero(earlier))
+                column = pd.concat([column, _like(before, column)]).sort_index()
             columns[name] = column.array
         return columns
 

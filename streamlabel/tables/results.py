@@ -38,8 +38,8 @@ def choose_columns(config: Config, columns: Iterable[str] | None, features: list
     return [name for name in chosen[1:] if name != "features"]
 
 
-def wants_feature_dicts(fields: dict[str, Any], columns: Iterable[str] | None) -> bool:
-    return "features" in fields if columns is None else "features" in as_names(columns)
+def wants_feature_dicts(column: Any, columns: Iterable[str] | None) -> bool:
+    return column is not None if columns is None else "features" in as_names(columns)
 
 
 @functools.lru_cache(maxsize=8)
@@ -50,11 +50,6 @@ def _symbol_dtype(symbols: tuple[Any, ...], _kinds: str) -> pd.CategoricalDtype:
 def symbol_column(symbols: list[Any], codes: Column) -> Any:
     dtype = _symbol_dtype(tuple(symbols), repr(symbols[:1]))  # 1 and 1.0 hash alike
     return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
-
-
-def symbol_codes(counts: Column) -> Column:
-    """Each row's symbol, in the narrow type that pandas would convert it to."""
-    return np.repeat(np.arange(len(counts), dtype=np.min_scalar_type(-len(counts) - 2)), counts)
 
 
 @functools.lru_cache(maxsize=32)
@@ -75,11 +70,11 @@ def to_frame(columns: dict[str, Any]) -> pd.DataFrame:
     return frame
 
 
-def feature_dicts(fields: dict[str, Any], rows: Column) -> Column:
+def feature_dicts(column: Any, rows: Column) -> Column:
     """Copies of the `features` column at these rows, None where a bar has none."""
     dicts = np.full(len(rows), None)
-    if "features" in fields:
-        given = np.asarray(fields["features"], object)[rows]
+    if column is not None:
+        given = np.asarray(column, object)[rows]
         present = ~pd.isna(given)
         dicts[present] = [freeze(features) for features in given[present]]
     return dicts

@@ -17,7 +17,7 @@ from streamlabel.tables import plausible, resolver
 from streamlabel.tables.clock import Clock, read_times
 from streamlabel.tables.frames import Frame, Library, PandasFrame, as_frame
 from streamlabel.tables.stamps import Times, find_times, is_symbol_name, split_levels
-from streamlabel.tables.values import as_field, as_floats, factorize, kind_of
+from streamlabel.tables.values import as_field, as_floats, factorize
 
 #: The symbol of bars that name none.
 DEFAULT_SYMBOL = "asset"

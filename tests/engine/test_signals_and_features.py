@@ -115,10 +115,10 @@ def test_fixed_horizon_labels():
 @pytest.mark.parametrize(
     ("terms", "cause"),
     [
-        ({"stop": [1, -1]}, "row 1.*stop"),
-        ({"profit": 0, "stop": 0, "horizon": [1, 0]}, "row 1.*never"),
+        ({"stop": [1, -1]}, "01-02.*stop"),
+        ({"profit": 0, "stop": 0, "horizon": [1, 0]}, "01-02.*never"),
     ],
 )
 def test_impossible_terms_in_a_frame(terms, cause):
-    with pytest.raises(sl.SignalError, match=cause):
+    with pytest.raises(sl.BarError, match=cause):
         sl.label(closes(1, 2, side=1, **terms), events="signal")

@@ -1,11 +1,10 @@
 import copy
 import pickle
-from pathlib import Path
 
 import pytest
 
 import streamlabel as sl
-from tests.markets import as_frame, assert_close, feed, random_bars
+from tests.markets import feed, random_bars
 
 CONFIG = sl.Config(volatility="afml", horizon="9h", weights=True)
 BARS = random_bars(0, size=60).assign(features=[{"x": row} for row in range(120)])
@@ -16,12 +15,6 @@ def labeler():
     labeler = sl.Labeler(CONFIG)
     feed(labeler, BARS[:80])
     return labeler
-
-
-def test_format_1_still_opens(labeler):
-    stored = sl.Labeler.restore((Path(__file__).parent / "snapshot_format_1.bin").read_bytes())
-    assert stored.open_count > 0
-    assert_close(as_frame(feed(stored, BARS[80:])), as_frame(feed(labeler, BARS[80:])))
 
 
 def test_one_symbol_moves_to_another_labeler(labeler):
@@ -45,8 +38,8 @@ def test_any_damage_is_refused(labeler):
 
 
 def test_a_newer_format_is_refused(labeler):
-    with pytest.raises(sl.StateError, match="format 2"):
-        sl.Labeler.restore(b"SLAB\x02" + labeler.snapshot()[5:])
+    with pytest.raises(sl.StateError, match="format 3"):
+        sl.Labeler.restore(b"SLAB\x03" + labeler.snapshot()[5:])
 
 
 @pytest.mark.parametrize(

@@ -175,12 +175,12 @@ def test_memory_follows_the_open_windows():
 
 def test_opened_is_the_window_of_the_last_update(labeler):
     labeler.update("A", 11, 101.0, features={"x": 1})
-    assert labeler.opened("A") == labeler.windows("A")[-1]
-    assert labeler.opened("A").features == {"x": 1}
+    assert labeler.opened("A") == labeler.windows("A")[-1:]
+    assert labeler.opened("A")[0].features == {"x": 1}
     labeler.update("B", 11, 101.0)
-    assert labeler.opened("A") is None
+    assert labeler.opened("A") == []
     labeler.update("A", 11, 101.0)
-    assert labeler.opened("A") is None
+    assert labeler.opened("A") == []
 
 
 def test_labels_made_by_the_kernel_are_freed():

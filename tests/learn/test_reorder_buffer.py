@@ -37,7 +37,7 @@ def test_any_interleaving_comes_out_in_order_and_as_soon_as_it_can(seed, events)
     for bar in market(seed, 80, missing=0.3).itertuples():
         log = logs.setdefault(bar.symbol, [])
         log += labeler.update(bar.symbol, bar.time, bar.close)
-        log.append(labeler.opened(bar.symbol) or LoggedMark(bar.symbol, bar.time.value))
+        log.append([*labeler.opened(bar.symbol), LoggedMark(bar.symbol, bar.time.value)][0])
     expected = [r for log in logs.values() for r in log if not isinstance(r, LoggedMark)]
     expected.sort(key=place)
     buffer, rng, released = buffer_of(*logs), random.Random(seed), []

@@ -6,17 +6,17 @@ whatever the prices do, and has no branch to mispredict. For short horizons it i
 test every bar ahead, with neighbouring windows side by side in vector lanes.
 """
 
-import numpy as np
-
-from streamlabel.kernel.layout import NEVER, SHORT_REACH
+from streamlabel.kernel.layout import COLUMN, NEVER, SHORT_REACH, Bars, Windows, Work
 from streamlabel.kernel.rules.arithmetic import larger, smaller
-from streamlabel.kernel.rules.barriers import consecutive, expires, touches
+from streamlabel.kernel.rules.barriers import touches
+from streamlabel.kernel.rules.events import consecutive
 from streamlabel.kernel.runtime.jit import inlined, routine
-from streamlabel.kernel.runtime.memory import Record
+from streamlabel.kernel.runtime.memory import cells_from
+from streamlabel.kernel.runtime.records import Cells
 
 
 @routine
-def find_ends(work: Record, first_number: int, count: int, windows: int) -> None:
+def find_ends(work: Work, first_number: int, count: int, windows: int) -> None:
     """Set `fresh.at` to the bar that ends each window, or to `count` if none here does."""
     fresh = work.fresh
     reach = _find_limits(work.bars, first_number, count, fresh, windows)
@@ -30,24 +30,27 @@ def find_ends(work: Record, first_number: int, count: int, windows: int) -> None
     for k in range(windows):
         fresh.at[k] = fresh.opened[k] + 1
     for level in range(levels - 1, -1, -1):
-        highest, lowest = work.highest[level], work.lowest[level]
+        highest = cells_from(work.highest, level * COLUMN)
+        lowest = cells_from(work.lowest, level * COLUMN)
         for k in range(windows):
             at = fresh.at[k]
-            i = np.uint64(at)
-            touched = touches(highest[i], lowest[i], fresh.upper[k], fresh.lower[k])
-            fresh.at[k] = min(at + (np.int64(not touched) << level), fresh.limit[k])
+            touched = touches(highest[at], lowest[at], fresh.upper[k], fresh.lower[k])
+            fresh.at[k] = min(at + (int(not touched) << level), fresh.limit[k])
 
 
 @inlined
-def _look_ahead(bars: Record, fresh: Record, windows: int, reach: int) -> None:
+def _look_ahead(bars: Bars, fresh: Windows, windows: int, reach: int) -> None:
     for k in range(windows):
         fresh.at[k] = fresh.limit[k]
     for ahead in range(1, reach + 1, 3):
         # What lies beyond the tile's last bar, or beyond `reach`, is also beyond every limit.
         first = fresh.opened[0] + ahead
-        top, bottom = bars.top[first:], bars.bottom[first:]
+        top = cells_from(bars.top, first)
+        bottom = cells_from(bars.bottom, first)
         for k in range(windows):
-            upper, lower, at = fresh.upper[k], fresh.lower[k], NEVER
+            upper = fresh.upper[k]
+            lower = fresh.lower[k]
+            at = NEVER
             for more in range(2, -1, -1):
                 touched = touches(top[k + more], bottom[k + more], upper, lower)
                 at = first + k + more if touched else at
@@ -55,17 +58,18 @@ def _look_ahead(bars: Record, fresh: Record, windows: int, reach: int) -> None:
 
 
 @inlined
-def _find_limits(bars: Record, first_number: int, count: int, fresh: Record, windows: int) -> int:
+def _find_limits(bars: Bars, first_number: int, count: int, fresh: Windows, windows: int) -> int:
     """Set `fresh.limit` to each window's vertical barrier. Returns the most bars to skip."""
     timed = False
     for k in range(windows):
         fresh.limit[k] = min(fresh.last_bar[k] - first_number, count)
         timed |= fresh.last_time[k] != NEVER
     if timed:
-        limit = 0
+        expiring = 0
         for k in range(windows):
             if fresh.last_time[k] != NEVER:
-                fresh.limit[k] = limit = _first_expiring(bars, count, fresh.last_time[k], limit)
+                expiring = _first_reaching(bars.time, count, fresh.last_time[k], expiring)
+                fresh.limit[k] = min(fresh.limit[k], expiring)
     reach = 0
     for k in range(windows):
         reach = max(reach, fresh.limit[k] - fresh.opened[k] - 1)
@@ -73,38 +77,40 @@ def _find_limits(bars: Record, first_number: int, count: int, fresh: Record, win
 
 
 @inlined
-def _first_expiring(bars: Record, count: int, last_time: int, guess: int) -> int:
+def _first_reaching(times: Cells[int], count: int, deadline: int, guess: int) -> int:
     """Nearly always it is the bar after the last window's. Otherwise, bisect."""
-    low, high = 0, count
-    if guess < count and not expires(0, bars.time[guess], NEVER, last_time):
+    low = 0
+    high = count
+    if guess < count and times[guess] < deadline:
         low = guess + 1
-        if low < count and expires(0, bars.time[low], NEVER, last_time):
+        if low < count and times[low] >= deadline:
             return low
-    elif guess > 0 and not expires(0, bars.time[guess - 1], NEVER, last_time):
+    elif guess > 0 and times[guess - 1] < deadline:
         return guess
     while low < high:
         middle = (low + high) >> 1
-        if expires(0, bars.time[middle], NEVER, last_time):
+        if times[middle] >= deadline:
             high = middle
         else:
             low = middle + 1
     return low
 
 
-@inlined
-def _tabulate(work: Record, count: int, levels: int) -> None:
-    for level in range(levels):
-        highest, lowest = work.highest[level], work.lowest[level]
-        if level == 0:
-            for i in range(count):
-                highest[i], lowest[i] = work.bars.top[i], work.bars.bottom[i]
-            continue
+@routine
+def _tabulate(work: Work, count: int, levels: int) -> None:
+    for i in range(count):
+        work.highest[i] = work.bars.top[i]
+        work.lowest[i] = work.bars.bottom[i]
+    for level in range(1, levels):
         half = 1 << (level - 1)
-        above, below = work.highest[level - 1], work.lowest[level - 1]
-        above_next, below_next = above[half:], below[half:]
+        highest = cells_from(work.highest, level * COLUMN)
+        lowest = cells_from(work.lowest, level * COLUMN)
+        half_highest = cells_from(work.highest, (level - 1) * COLUMN)
+        half_lowest = cells_from(work.lowest, (level - 1) * COLUMN)
         for i in range(count - half):
-            highest[i] = larger(above[i], above_next[i])
+            highest[i] = larger(half_highest[i], half_highest[i + half])
         for i in range(count - half):
-            lowest[i] = smaller(below[i], below_next[i])
+            lowest[i] = smaller(half_lowest[i], half_lowest[i + half])
         for i in range(max(count - half, 0), count):
-            highest[i], lowest[i] = above[i], below[i]
+            highest[i] = half_highest[i]
+            lowest[i] = half_lowest[i]

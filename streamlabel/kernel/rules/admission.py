@@ -1,18 +1,33 @@
 """Which bars count. Nothing here changes a symbol's state."""
 
-import numpy as np
+import math
 
-from streamlabel.kernel.layout import BAR_WORDS, COLUMN, DIFFERENCE, MISSING, NEVER
+from streamlabel.kernel.layout import (
+    BAR_FIELDS,
+    BAR_INTEGERS,
+    BAR_WORDS,
+    COLUMN,
+    DIFFERENCE,
+    NEVER,
+    SIGNAL,
+    Bars,
+    Rules,
+    State,
+    Work,
+)
 from streamlabel.kernel.runtime.jit import inlined, routine
-from streamlabel.kernel.runtime.memory import Record, words_of
+from streamlabel.kernel.runtime.memory import floats_of, words_of
+from streamlabel.schema import MISSING
 
 # Within these, no return or squared return overflows.
 MAX_PRICE = 1e50
 MIN_PRICE = 1e-50
 MAX_SPLIT = 1e6
 
+# The verdicts. Those after REPEAT are refusals.
 (
     ACCEPTED,
+    SHARES_STAMP,  # accepted, though only its place in a table orders it after the bar before
     REPEAT,
     OLDER,
     CONFLICT,
@@ -23,7 +38,10 @@ MAX_SPLIT = 1e6
     BAD_DIVIDEND,
     BAD_SIDE,
     BAD_TIME,
-) = range(11)
+    BAD_PROFIT,
+    BAD_STOP,
+    ENDLESS,
+) = range(15)
 
 CAUSES = {
     OLDER: "it is older than the symbol's last bar",
@@ -36,89 +54,123 @@ CAUSES = {
     BAD_DIVIDEND: "dividend must be at least 0, and below the previous close",
     BAD_SIDE: "side must be +1, -1 or 0",
     BAD_TIME: "its time is outside the years 1678 to 2262",
+    BAD_PROFIT: "its profit must be a number from 0 up",
+    BAD_STOP: "its stop must be a number from 0 up",
+    ENDLESS: "its profit, stop and horizon are all 0, so its window could never end",
 }
+#: The faults of a window's own terms.
+TERM_FAULTS = (BAD_PROFIT, BAD_STOP, ENDLESS)
+
+_SEQ = BAR_FIELDS.index("seq")
 
 
+# The three kinds of fault select rather than return, so that a tile is checked in vector lanes.
+# NaN is an absent value, and fails every comparison.
 @inlined
-def bar_fault(rules: Record, bars: Record, i: int) -> int:
-    """What is wrong with a bar on its own. NaN is an absent value, which `close` may not be."""
-    close, first, high, low = bars.close[i], bars.open[i], bars.high[i], bars.low[i]
-    split, dividend, side = bars.split[i], bars.dividend[i], bars.side[i]
-    huge = (abs(first) > MAX_PRICE) | (abs(high) > MAX_PRICE) | (abs(low) > MAX_PRICE)
-    tiny = (close < MIN_PRICE) | (first < MIN_PRICE) | (high < MIN_PRICE) | (low < MIN_PRICE)
-    # Selects rather than returns, so that a whole tile is checked in vector lanes.
-    fault = BAD_SIDE if (abs(side) > 0) & (abs(side) != 1) else ACCEPTED
-    fault = BAD_DIVIDEND if (dividend < 0) | (dividend > MAX_PRICE) else fault
-    fault = BAD_SPLIT if (split < 1 / MAX_SPLIT) | (split > MAX_SPLIT) else fault
-    fault = BAD_TIME if (bars.time[i] == MISSING) | (bars.time[i] == NEVER) else fault
+def _price_fault(rules: Rules, bars: Bars, i: int) -> int:
+    close = bars.close[i]
+    opening = bars.open[i]
+    high = bars.high[i]
+    low = bars.low[i]
+    huge = (abs(opening) > MAX_PRICE) | (abs(high) > MAX_PRICE) | (abs(low) > MAX_PRICE)
+    tiny = (close < MIN_PRICE) | (opening < MIN_PRICE) | (high < MIN_PRICE) | (low < MIN_PRICE)
+    fault = BAD_TIME if (bars.time[i] == MISSING) | (bars.time[i] == NEVER) else ACCEPTED
     fault = HIGH_BELOW_LOW if high < low else fault
     fault = NOT_POSITIVE if tiny & (rules.returns != DIFFERENCE) else fault
     return NOT_FINITE if huge | (not abs(close) <= MAX_PRICE) else fault
 
 
 @inlined
-def _same(a: float, b: float) -> bool:
-    return a == b or (a != a and b != b)
+def _action_fault(bars: Bars, i: int) -> int:
+    split = bars.split[i]
+    dividend = bars.dividend[i]
+    fault = BAD_DIVIDEND if (dividend < 0) | (dividend > MAX_PRICE) else ACCEPTED
+    return BAD_SPLIT if (split < 1 / MAX_SPLIT) | (split > MAX_SPLIT) else fault
 
 
 @inlined
-def _repeats(last: Record, bars: Record, i: int) -> bool:
-    return bool(
-        bars.close[i] == last.close
-        and _same(bars.open[i], last.open)
-        and _same(bars.high[i], last.high)
-        and _same(bars.low[i], last.low)
-        and _same(bars.volume[i], last.volume)
-        and _same(bars.split[i], last.split)
-        and _same(bars.dividend[i], last.dividend)
-        and _same(bars.side[i], last.side)
-        and _same(bars.profit[i], last.profit)
-        and _same(bars.stop[i], last.stop)
-        and bars.horizon_bars[i] == last.horizon_bars
-        and bars.horizon_time[i] == last.horizon_time
-    )
+def terms_fault(rules: Rules, bars: Bars, i: int) -> int:
+    side = abs(bars.side[i])
+    profit = rules.profit if math.isnan(bars.profit[i]) else bars.profit[i]
+    stop = rules.stop if math.isnan(bars.stop[i]) else bars.stop[i]
+    horizon = rules.horizon if bars.horizon[i] == MISSING else bars.horizon[i]
+    fault = ENDLESS if (profit == 0) & (stop == 0) & (horizon == 0) else ACCEPTED
+    fault = BAD_STOP if (stop < 0) | (stop == math.inf) else fault
+    fault = BAD_PROFIT if (profit < 0) | (profit == math.inf) else fault
+    fault = fault if (side == 1) & (rules.events == SIGNAL) else ACCEPTED
+    return BAD_SIDE if (side > 0) & (side != 1) else fault
+
+
+@routine
+def _repeats(last: State, bars: Bars, i: int) -> bool:
+    """Whether the bar equals the symbol's last in every field but `seq`."""
+    for field in range(BAR_INTEGERS):
+        if field != _SEQ and words_of(bars)[field * COLUMN + i] != words_of(last)[field]:
+            return False
+    for field in range(BAR_INTEGERS, BAR_WORDS):
+        given = floats_of(bars)[field * COLUMN + i]
+        kept = floats_of(last)[field]
+        if given != kept and not (math.isnan(given) and math.isnan(kept)):
+            return False
+    return True
 
 
 @inlined
 def close_after_action(close: float, split: float, dividend: float) -> float:
     """A price from before a split and dividend, as it would stand after them."""
-    return close / (split if split == split else 1.0) - (dividend if dividend > 0 else 0.0)
+    if not math.isnan(split):
+        close /= split
+    if dividend > 0:
+        close -= dividend
+    return close
 
 
 @routine
-def verdict(rules: Record, last: Record, bars: Record, i: int, may_share_stamp: bool) -> int:
-    """Whether bar `i` may follow the symbol's last."""
-    fault = bar_fault(rules, bars, i)
-    if fault != ACCEPTED or last.bars == 0:
+def verdict(work: Work, last: State, i: int, may_share_stamp: bool) -> int:
+    """Whether the tile's bar `i` may follow the symbol's last."""
+    rules = work.rules
+    bars = work.bars
+    fault = _price_fault(rules, bars, i)
+    if fault == ACCEPTED and work.job.has_more:
+        fault = _action_fault(bars, i) or terms_fault(rules, bars, i)
+    if fault != ACCEPTED or last.seen == 0:
         return fault
-    time, seq = bars.time[i], bars.seq[i]
-    counted = seq != MISSING and last.seq != MISSING
-    if time < last.time or (time == last.time and counted and seq < last.seq):
+
+    time = bars.time[i]
+    seq = bars.seq[i]
+    numbered = seq != MISSING and last.seq != MISSING
+    if time < last.time or (time == last.time and numbered and seq < last.seq):
         return OLDER
-    if time == last.time and not (counted and seq > last.seq):
+    accepted = ACCEPTED
+    if time == last.time and not (numbered and seq > last.seq):
         if _repeats(last, bars, i):
             return REPEAT
-        if counted or not may_share_stamp:
+        if numbered or not may_share_stamp:
             return CONFLICT
+        accepted = SHARES_STAMP
     pays = bars.dividend[i] > 0 and rules.returns != DIFFERENCE
     if pays and close_after_action(last.close, bars.split[i], bars.dividend[i]) < MIN_PRICE:
         return BAD_DIVIDEND
-    return ACCEPTED
+    return accepted
 
 
 @routine
-def all_plain(rules: Record, last: Record, bars: Record, count: int) -> bool:
+def all_plain(work: Work, last: State, count: int) -> bool:
     """A quick test that every bar of the tile would be accepted. False proves nothing."""
-    doubts = np.int64(verdict(rules, last, bars, 0, False))
+    rules = work.rules
+    bars = work.bars
+    doubts = verdict(work, last, 0, False)
     for i in range(1, count):
-        in_order = bars.time[i] > bars.time[i - 1]
-        doubts |= bar_fault(rules, bars, i) | np.int64(not in_order)
-    return bool(doubts == 0)
+        doubts |= _price_fault(rules, bars, i) | int(bars.time[i] <= bars.time[i - 1])
+    if work.job.has_more:
+        for i in range(1, count):
+            doubts |= _action_fault(bars, i) | terms_fault(rules, bars, i)
+            doubts |= int(bars.dividend[i] > 0)
+    return doubts == 0
 
 
 @inlined
-def remember(last: Record, bars: Record, i: int) -> None:
+def remember(last: State, bars: Bars, i: int) -> None:
     """Make bar `i` the one that the next is judged against."""
-    kept, given = words_of(last), words_of(bars)
     for field in range(BAR_WORDS):
-        kept[field] = given[field * COLUMN + i]
+        words_of(last)[field] = words_of(bars)[field * COLUMN + i]

@@ -3,8 +3,8 @@
 import math
 
 from streamlabel.kernel.layout import LOG, SIMPLE
-from streamlabel.kernel.runtime.jit import inlined
-from streamlabel.kernel.runtime.memory import Cells
+from streamlabel.kernel.runtime.jit import inlined, routine
+from streamlabel.kernel.runtime.records import Cells
 
 
 @inlined
@@ -17,24 +17,30 @@ def change(returns: int, before: float, after: float) -> float:
 
 
 @inlined
-def change_all(returns: int, before: Cells, after: Cells, result: Cells, count: int) -> None:
-    """A loop to itself, or the call to `log` would keep its neighbours out of vector lanes."""
+def move(returns: int, price: float, step: float) -> float:
+    """The inverse of `change`: the price to which a change leads."""
+    if returns == SIMPLE:
+        return price * (1.0 + step)
+    if returns == LOG:
+        return price * math.exp(step)
+    return step + price
+
+
+# These two have loops to themselves, or `log` and `exp` would keep their neighbours out of vector
+# lanes.
+@routine
+def change_all(
+    returns: int, before: Cells[float], after: Cells[float], result: Cells[float], count: int
+) -> None:
     for k in range(count):
         result[k] = change(returns, before[k], after[k])
 
 
-@inlined
-def move_all(returns: int, prices: Cells, changes: Cells, count: int) -> None:
-    """The inverse of `change`: replace each change by the price to which it leads."""
-    if returns == SIMPLE:
-        for k in range(count):
-            changes[k] = prices[k] * (1.0 + changes[k])
-    elif returns == LOG:
-        for k in range(count):
-            changes[k] = prices[k] * math.exp(changes[k])
-    else:
-        for k in range(count):
-            changes[k] += prices[k]
+@routine
+def move_all(returns: int, prices: Cells[float], changes: Cells[float], count: int) -> None:
+    """Replace each change by the price to which it leads."""
+    for k in range(count):
+        changes[k] = move(returns, prices[k], changes[k])
 
 
 @inlined

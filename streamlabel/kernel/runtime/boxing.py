@@ -1,22 +1,19 @@
 """Makes `Label` objects inside the kernel's call, in half the time that Python takes."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import NativeValue, models, register_model, unbox
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
-from streamlabel.kernel.layout import CENSOR_REASONS
-from streamlabel.kernel.runtime.memory import intrinsic
-from streamlabel.schema import OUTCOMES, WEIGHT_COLUMNS, Label
+from streamlabel.schema import ENDINGS, LABEL, Label
 
-#: A row of output is a `Label`, word for word, but for the symbol and the features.
-ROW_FIELDS = Label.__struct_fields__[1:-1]
+#: A row of output starts with a `Label`, word for word, but for the symbol and the features.
+ROW_FIELDS = tuple(name for name, field in LABEL.items() if field.kind != "other")
 #: The class, then the text of each outcome code. Censored windows pass through as labels.
-MAKERS = [Label, *OUTCOMES, *CENSOR_REASONS.values()]
-
-_NUMBERS = {int: types.int64, float: types.float64, float | None: types.float64}
+MAKERS = [Label, *ENDINGS]
 
 
 class _Borrowed(types.Opaque):  # type: ignore[misc]
@@ -44,44 +41,48 @@ def _call(api: Any, function: Any, arguments: list[Any]) -> Any:
     )
 
 
-@intrinsic
-def append_label(_: Any, labels: Any, makers: Any, symbol: Any, row: Any, weights: Any) -> Any:
-    """append_label(a list, MAKERS, the symbol, a row's address, whether it has weights).
-
-    Needs the GIL. Returns False if Python ran out of memory.
-    """
-
+def _append_label(_: Any, labels: Any, makers: Any, symbol: Any, row: Any, shown: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        labels, makers, symbol, row, weights = args
+        labels, makers, symbol, row, shown = args
         api = context.get_python_api(builder)
 
         def box(index: int, name: str) -> Any:
-            hint = Label.__annotations__[name].__origin__
-            number = _NUMBERS.get(hint, types.int64)
+            kind = LABEL[name].kind
+            number = types.float64 if kind == "number" else types.int64
             words = builder.inttoptr(row, context.get_value_type(number).as_pointer())
             value = builder.load(cgutils.gep_inbounds(builder, words, index))
-            if name == "outcome":
+            if kind == "outcome":
                 text = api.list_getitem(makers, builder.add(value, value.type(1)))
                 api.incref(text)
                 return text
-            if hint is bool:
+            if kind == "flag":
                 return api.bool_from_long(builder.trunc(value, api.long))
             return api.from_native_value(number, value)
 
-        def append(fields: list[str]) -> None:
-            values = [box(index, name) for index, name in enumerate(fields)]
-            label = _call(api, api.list_getitem(makers, 0), [symbol, *values])
-            with builder.if_then(cgutils.is_not_null(builder, label), likely=True):
-                builder.store(cgutils.is_null(builder, api.list_append(labels, label)), appended)
-            for value in (*values, label):
-                api.decref(value)
+        def box_if_shown(index: int, name: str) -> Any:
+            if not LABEL[name].needs:
+                return box(index, name)
+            result = cgutils.alloca_once(builder, api.pyobj)
+            is_shown = cgutils.is_not_null(builder, builder.and_(shown, shown.type(1 << index)))
+            with builder.if_else(is_shown) as (present, absent):
+                with present:
+                    builder.store(box(index, name), result)
+                with absent:
+                    builder.store(api.make_none(), result)
+            return builder.load(result)
 
+        values = [box_if_shown(index, name) for index, name in enumerate(ROW_FIELDS)]
+        label = _call(api, api.list_getitem(makers, 0), [symbol, *values])
         appended = cgutils.alloca_once_value(builder, cgutils.false_bit)
-        with builder.if_else(weights) as (weighted, plain):
-            with weighted:
-                append(list(ROW_FIELDS))
-            with plain:
-                append([name for name in ROW_FIELDS if name not in WEIGHT_COLUMNS])
+        with builder.if_then(cgutils.is_not_null(builder, label), likely=True):
+            builder.store(cgutils.is_null(builder, api.list_append(labels, label)), appended)
+        for value in (*values, label):
+            api.decref(value)
         return builder.load(appended)
 
-    return types.boolean(labels, makers, symbol, types.int64, types.boolean), generate
+    return types.boolean(labels, makers, symbol, types.int64, types.int64), generate
+
+
+#: (a list, MAKERS, the symbol, a row's address, `Job.shown`). It needs the GIL, and returns False
+#: if Python ran out of memory.
+append_label: Callable[[list[Label], object, str, int, int], bool] = intrinsic(_append_label)

@@ -11,40 +11,40 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from numba import njit
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+import numba
+
+from streamlabel import schema
+from streamlabel.kernel.runtime import shortcuts
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_COMMON = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_COMMON: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_PART: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, **_COMMON}
 
 
 @functools.cache
-def _source_digest() -> int:
-    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return zlib.crc32(b"".join(source.read_bytes() for source in sources))
-
-
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """numba's own cache first imports its whole compiler, and SciPy: 40% of a process's start."""
-
-    def load_overload(self, signature: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        return self._load_overload(signature, target_context)
+def source_digest() -> int:
+    """Changes with anything that compiled code depends on."""
+    sources = [*sorted(Path(__file__).parent.parent.rglob("*.py")), Path(schema.__file__)]
+    text = b"".join(source.read_bytes() for source in sources)
+    return zlib.crc32(text, bool(numba.config.BOUNDSCHECK))
 
 
 def _cached(function: F, **options: Any) -> F:
     # numba checks only the function's own file for changes, but names its cache after this.
-    function.__qualname__ += f"_{_source_digest():08x}"
-    dispatcher = njit(**_COMMON, **options)(function)
+    function.__qualname__ += f"_{source_digest():08x}"
+    dispatcher = numba.njit(**_COMMON, **options)(function)
     with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
-        dispatcher._cache = _QuickCache(function)
+        dispatcher.enable_caching()
+        shortcuts.load_without_compiler(dispatcher)
     return cast(F, dispatcher)
 
 
 def compiled(function: F) -> F:
-    """An entry point from Python. It releases the GIL and is cached on disk."""
+    """An entry point from Python. It releases the GIL and is cached on disk.
+
+    It should return no array: Ctrl-C while numba hands one over surfaces as a SystemError.
+    """
     return _cached(function, nogil=True)
 
 
@@ -55,12 +55,12 @@ def brief(function: F) -> F:
 
 def routine(function: F) -> F:
     """A part of the kernel. It cannot allocate arrays, and so counts no references."""
-    return cast(F, njit(_nrt=False, no_cpython_wrapper=True, **_COMMON)(function))
+    return cast(F, shortcuts.compile_as_part(function, **_PART))
 
 
 def inlined(function: F) -> F:
     """A `routine` that is merged into its callers, so that their loops can use vector lanes."""
-    return cast(F, njit(_nrt=False, no_cpython_wrapper=True, forceinline=True, **_COMMON)(function))
+    return cast(F, shortcuts.compile_as_part(function, forceinline=True, **_PART))
 
 
 @functools.cache

@@ -1,75 +1,94 @@
 """Writes settled windows to the caller's columns.
 
 A window reserves a row when it opens, so a chunk's labels come out in order of start with no
-sorting. Windows from earlier chunks take the next free row when they end. At the end of a symbol,
+sorting. Windows from earlier calls take the next free row when they end. At the end of a symbol,
 the rows of those still open are closed up.
 """
 
-import numpy as np
-
-from streamlabel.kernel.find.open_windows import OPEN, slot_at
-from streamlabel.kernel.layout import COLUMN
+from streamlabel.kernel.find.open_windows import NO_ROW, OPEN, slot_at
+from streamlabel.kernel.layout import COLUMN, Job, Output, State, Windows
 from streamlabel.kernel.runtime.jit import inlined, routine
-from streamlabel.kernel.runtime.memory import Record, cells_at, move_bytes, words_of
+from streamlabel.kernel.runtime.memory import (
+    bytes_at,
+    cells_from,
+    ints_at,
+    move_bytes,
+    record_in,
+    words_of,
+)
+from streamlabel.kernel.runtime.records import WORD
 
 
 @inlined
-def _output(job: Record, index: int) -> tuple[int, int, int, int]:
-    table = job.output_table
-    return table[index, 0] * COLUMN, table[index, 1], table[index, 2], table[index, 3]
+def output_at(job: Job, index: int) -> Output:
+    return record_in(job.outputs, Output, index, job.output_count)
 
 
 @routine
-def write_block(job: Record, windows: Record, count: int, first_row: int) -> None:
+def write_block(job: Job, windows: Windows, count: int, first_row: int) -> None:
     """Write windows to consecutive rows."""
-    words = words_of(windows)
-    for index in range(job.outputs):
-        column, address, stride, size = _output(job, index)
-        if size == 1:
-            small = cells_at(address + first_row, np.int8)
+    for index in range(job.output_count):
+        output = output_at(job, index)
+        values = cells_from(words_of(windows), output.column * COLUMN)
+        if output.size == 1:
+            small = cells_from(bytes_at(output.address, job.capacity), first_row)
             for k in range(count):
-                small[k] = words[column + k]
+                small[k] = values[k]
         else:
+            step = output.stride // WORD
+            words = cells_from(ints_at(output.address, job.capacity * step), first_row * step)
             for k in range(count):
-                cells_at(address + (first_row + k) * stride, np.int64)[0] = words[column + k]
+                words[k * step] = values[k]
 
 
 @routine
-def write_scattered(job: Record, windows: Record, count: int) -> None:
+def write_scattered(job: Job, windows: Windows, count: int) -> None:
     """Write each window to its own `row`."""
-    words = words_of(windows)
-    outputs = job.outputs
     for k in range(count):
         row = windows.row[k]
-        for index in range(outputs):
-            column, address, stride, size = _output(job, index)
-            if size == 1:
-                cells_at(address, np.int8)[row] = words[column + k]
+        for index in range(job.output_count):
+            output = output_at(job, index)
+            value = words_of(windows)[output.column * COLUMN + k]
+            if output.size == 1:
+                bytes_at(output.address, job.capacity)[row] = value
             else:
-                cells_at(address + row * stride, np.int64)[0] = words[column + k]
+                step = output.stride >> 3
+                ints_at(output.address, job.capacity * step)[row * step] = value
 
 
 @routine
-def _move_rows(job: Record, target: int, first: int, last: int) -> None:
-    if first < last:
-        for index in range(job.outputs):
-            _, address, stride, _ = _output(job, index)
-            move_bytes(address + target * stride, address + first * stride, (last - first) * stride)
+def _move_rows(job: Job, target: int, first: int, last: int) -> None:
+    for index in range(job.output_count if first < last else 0):
+        output = output_at(job, index)
+        start = output.address
+        stride = output.stride
+        move_bytes(start + target * stride, start + first * stride, (last - first) * stride)
 
 
 @routine
-def close_up(job: Record, state: Record) -> None:
-    """Remove the rows that this chunk reserved for windows that are still open."""
+def close_up(job: Job, state: State) -> None:
+    """Remove the rows that this call reserved for windows that are still open."""
     first = state.used
-    while first > 0 and slot_at(state, first - 1).number >= job.first_number:
+    left = job.reserved
+    while left:
         first -= 1
-    holes = after = 0
+        left -= slot_at(state, first).at == OPEN
+    holes = 0
+    after = 0
     for slot in range(first, state.used):
         window = slot_at(state, slot)
-        if window.at == OPEN:
-            if holes:
-                _move_rows(job, after - holes, after, window.row)
-            holes, after = holes + 1, window.row + 1
+        if window.at != OPEN:
+            continue
+        if holes:
+            _move_rows(job, after - holes, after, window.row)
+        if job.left_open_positions:
+            positions = ints_at(job.left_open_positions, job.capacity)
+            positions[job.left_open] = window.ordinal + job.to_position
+        job.left_open += 1
+        holes += 1
+        after = window.row + 1
+        window.row = NO_ROW
     if holes:
         _move_rows(job, after - holes, after, job.rows)
     job.rows -= holes
+    job.reserved = 0

@@ -52,7 +52,7 @@ class Labelers:
                 labels = engine.update(
                     symbol, time, bar.close, bar.open, bar.high, bar.low, bar.volume, bar.seq,
                     bar.split, bar.dividend, None if as_signal else bar.side, bar.features,
-                    opens, same_stamp,
+                    opens=opens, same_stamp=same_stamp,
                 )  # fmt: skip
             except InputError as error:
                 fault = error
@@ -64,8 +64,8 @@ class Labelers:
                 self._report(name, self._censored, track)
                 self._censored.clear()
             if featured and track.precedes(time, bar):
-                if window := engine.opened(symbol):
-                    self._output.opened(name, window)
+                if windows := engine.opened(symbol):
+                    self._output.opened(name, windows[0])
                 else:
                     self._output.reached(name, symbol, time)
             if as_signal and opens and track.precedes(time, bar):

@@ -1,0 +1,189 @@
+"""Decides the order of a table's rows, and which of them count. Nothing else does."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from streamlabel.engine import checks
+from streamlabel.engine.chunk import Chunk, screen
+from streamlabel.engine.columns import BarColumns, Column, bar_dtype
+from streamlabel.errors import BarError, ConfigError, InputError
+from streamlabel.kernel import many_bars
+from streamlabel.kernel.rules import admission
+from streamlabel.kernel.runtime.memory import address_of
+from streamlabel.schema import MISSING
+from streamlabel.times import DAY, HOUR, MAX_STAMP, SECOND, format_stamp
+
+#: Where rows that differ, share a stamp and have no `seq` count as consecutive bars.
+Sharing = Literal["within", "across", "never"]
+_SHARING = {"within": many_bars.WITHIN, "across": many_bars.WITHIN | many_bars.ACROSS, "never": 0}
+
+
+def in_nanoseconds(bars: BarColumns) -> BarColumns:
+    if bars.tick == 1:
+        return bars
+    counts = bars.fields["time"]
+    given = counts != MISSING
+    if np.abs(counts).max(initial=0, where=given) > MAX_STAMP // bars.tick:
+        raise InputError("a time is outside the years 1678 to 2262")
+    time = np.where(given, counts * bars.tick, MISSING)
+    return replace(bars, fields={**bars.fields, "time": time}, tick=1)
+
+
+def group(bars: BarColumns) -> Chunk:
+    """The rows by symbol, and otherwise as they stand."""
+    # The kernel trusts the types, lengths and codes that it is given.
+    columns = {
+        name: np.ascontiguousarray(values, bar_dtype(name)) for name, values in bars.fields.items()
+    }
+    size = len(bars)
+    symbols = len(bars.symbols)
+    if any(values.shape != (size,) for values in columns.values()):
+        raise InputError("the columns of the bars differ in length")
+    if bars.codes is None or (symbols == 1 and len(bars.codes) == size):
+        return Chunk(columns, np.arange(symbols + 1) * (size // max(symbols, 1)))
+    codes = bars.codes
+    if len(codes) != size or (size and not 0 <= codes.min() <= codes.max() < symbols):
+        raise InputError("a row has no symbol")
+    return Chunk(columns, *_sort_keys(codes, symbols))
+
+
+def _sort_keys(keys: Column, limit: int) -> tuple[Column, Column | None]:
+    """Where each key starts, and the order that sorts them, if they need it."""
+    keys = np.ascontiguousarray(keys, np.int64)
+    bounds = np.zeros(limit + 1, np.int64)
+    if many_bars.count_keys(address_of(keys), len(keys), address_of(bounds), limit):
+        return bounds, None
+    order = np.empty(len(keys), np.int64)
+    free = bounds.copy()
+    many_bars.place_keys(address_of(keys), len(keys), address_of(free), limit, address_of(order))
+    return bounds, order
+
+
+def counting_order(keys: Column, limit: int) -> Column:
+    """A stable argsort, in linear time, of keys from 0 up to `limit`."""
+    _, order = _sort_keys(keys, limit)
+    return np.arange(len(keys)) if order is None else order
+
+
+def tidy(chunk: Chunk) -> Chunk:
+    """Without the rows that have no close, and with each symbol's rows in order of time."""
+    columns = chunk.columns
+    absent = np.isnan(columns["close"])
+    if absent.any():
+        acts = (np.abs(columns.get("split", 1) - 1) > 0) | (columns.get("dividend", 0) > 0)
+        if (lost := absent & acts).any():
+            raise InputError(
+                f"row {lost.argmax()} has a split or dividend but no close: "
+                "move it to the symbol's next bar"
+            )
+        chunk = chunk.keep(~(absent if chunk.order is None else absent[chunk.order]))
+
+    time = chunk.in_order("time")
+    if (time == MISSING).any():
+        raise InputError(f"row {chunk.rows(np.argmin(time, keepdims=True))[0]} has no time")
+    keys = [time]
+    falls = time[1:] < time[:-1]
+    if "seq" in columns:
+        seq = chunk.in_order("seq")
+        keys.insert(0, seq)
+        falls |= (time[1:] == time[:-1]) & (seq[1:] < seq[:-1])
+    if not chunk.within_symbols(falls).any():
+        return chunk
+
+    rises = time[1:] > time[:-1]
+    positions = np.arange(chunk.size)
+    for symbol in np.unique(chunk.symbols_at(np.flatnonzero(falls))).tolist():
+        first, last = chunk.bounds[symbol : symbol + 2]
+        own = positions[first:last]
+        if not rises[first : last - 1].any():  # newest first, so within a stamp as well
+            own = own[::-1]
+        positions[first:last] = own[np.lexsort([key[own] for key in keys])]
+    return replace(chunk, order=chunk.rows(positions))
+
+
+def judge(
+    rules: bytes, chunk: Chunk, states: Column | None, sharing: Sharing, tick: int = 1
+) -> Column:
+    """The verdict on the bar at each position."""
+    if sharing not in _SHARING:
+        raise ConfigError(f"repeated_stamps: must be one of {', '.join(_SHARING)}")
+    allowed = np.full(chunk.symbols, _SHARING[sharing], np.int8)
+    verdicts = screen(rules, chunk, states, allowed)
+    shared = np.flatnonzero(verdicts == admission.SHARES_STAMP) if verdicts.any() else ()
+    if len(shared) == 0:
+        return verdicts
+    time = chunk.in_order("time")
+    # A short chunk of dollar bars may well fall within one busy second.
+    _refuse_if_most_stamps_repeat(chunk, verdicts, fewest=3 if states is None else 50)
+    for symbol in np.unique(chunk.symbols_at(np.asarray(shared))).tolist():
+        first, last = chunk.bounds[symbol : symbol + 2]
+        if _is_on_grid(time[first:last], tick):
+            allowed[symbol] = 0
+    return verdicts if allowed.all() else screen(rules, chunk, states, allowed)
+
+
+def _is_on_grid(time: Column, tick: int) -> bool:
+    """Whether these are the stamps of daily bars, or of others that come at a regular step."""
+    steps = np.diff(time)
+    steps = steps[steps > 0]
+    if len(steps) == 0:
+        return bool(time[0] != 0 and time[0] % (DAY // tick) == 0)
+    shortest = int(steps.min()) * tick
+    regular = int(np.count_nonzero(steps == steps.min()))
+    in_minutes = shortest % (60 * SECOND) == 0
+    if in_minutes and shortest >= DAY - HOUR:
+        return True
+    return shortest >= SECOND and 2 * regular >= len(steps) and (in_minutes or regular >= 10)
+
+
+def _refuse_if_most_stamps_repeat(chunk: Chunk, verdicts: Column, fewest: int) -> None:
+    """Dollar bars share a stamp now and then. Trades and mixed symbols do so all the time."""
+    shared = verdicts[verdicts < admission.REPEAT] == admission.SHARES_STAMP
+    extra_rows = np.count_nonzero(shared)
+    repeated_stamps = np.count_nonzero(shared[1:] & ~shared[:-1])
+    if extra_rows >= fewest and 2 * repeated_stamps > len(shared) - extra_rows:
+        raise InputError(
+            "most stamps repeat. If the rows are of several symbols, add a symbol column; "
+            "if they are trades, aggregate the ticks into bars first; "
+            "if they really are consecutive bars, number them in a seq column"
+        )
+
+
+def admit(
+    rules: bytes,
+    bars: BarColumns,
+    states: Column | None = None,
+    sharing: Sharing = "within",
+    refused: list[BarError] | None = None,
+    sort: bool = True,
+) -> Chunk:
+    """The bars that count, in order. A bad one raises BarError, or is added to `refused`."""
+    chunk = group(bars)
+    verdicts = screen(rules, chunk, states, np.zeros(chunk.symbols, np.int8))
+    if not verdicts.any():
+        return chunk
+    if sort:
+        chunk = tidy(chunk)
+    verdicts = judge(rules, chunk, states, sharing, bars.tick)
+    positions = np.flatnonzero(verdicts > admission.REPEAT)
+    for position in positions[np.argsort(chunk.rows(positions))]:
+        error = _refusal(bars, chunk, position, verdicts[position])
+        if refused is None:
+            raise error
+        refused.append(error)
+    counts = verdicts < admission.REPEAT
+    return chunk if counts.all() else chunk.keep(counts)
+
+
+def _refusal(bars: BarColumns, chunk: Chunk, position: Column, verdict: int) -> BarError:
+    row = int(chunk.rows(position))
+    count = int(chunk.columns["time"][row])
+    stamp = count * bars.tick
+    # Small numbers are more likely a table's own row numbers than moments of 1970.
+    is_date = DAY <= abs(stamp) <= MAX_STAMP
+    when = format_stamp(stamp) if is_date else str(count)
+    error = checks.refusal(verdict, bars.symbols[int(chunk.symbols_at(position))], when)
+    error.row = row
+    return error

@@ -1,0 +1,298 @@
+"""Feeds the kernel one bar or signal at a time."""
+
+import logging
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from operator import attrgetter
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from streamlabel.config import Config, Rules, resolve
+from streamlabel.engine import checks
+from streamlabel.engine.columns import fields_under, to_word
+from streamlabel.engine.features import HeldFeatures, freeze
+from streamlabel.engine.symbols import Symbols, SymbolState
+from streamlabel.errors import BarError, LookAheadError, SignalError
+from streamlabel.kernel import one_bar
+from streamlabel.kernel.rules import admission
+from streamlabel.kernel.runtime.boxing import MAKERS, ROW_FIELDS
+from streamlabel.kernel.runtime.jit import without_dispatch
+from streamlabel.schema import BAR_COLUMNS, OUTCOMES, Bar, Features, Label, Window
+from streamlabel.times import format_stamp, to_nanoseconds
+
+#: The fields of a bar that are arguments of `one_bar.step`, in order. The rest go by `Work.given`.
+_ARGUMENTS = ("close", "open", "high", "low", "volume", "seq", "split", "dividend", "side")
+_OTHERS = tuple(name for name in BAR_COLUMNS if name not in ("time", *_ARGUMENTS))
+_get_arguments = attrgetter(*_ARGUMENTS, "features")
+_get_others = attrgetter(*_OTHERS)
+_NO_OTHERS = (None,) * len(_OTHERS)
+#: A row of output: a label, then what its features are held by.
+_OUTPUTS = (*ROW_FIELDS, "ordinal", "signal")
+_CENSORED_FIELDS = [name for name in Window.__struct_fields__ if name != "reason"]
+
+
+class MoreFields(TypedDict, total=False):
+    """The keywords of `update` that few bars need."""
+
+    profit: float | None
+    stop: float | None
+    horizon: int | str | timedelta | None
+    opens: bool
+    same_stamp: bool
+
+
+class SingleBars(Symbols):
+    def __init__(self, config: Config | None = None, **settings: Unpack[Rules]) -> None:
+        super().__init__(resolve(config, settings))
+        #: Called with the windows that have been censored, such as after missing bars.
+        self.on_censored: Callable[[list[Window]], object] | None = None
+        self._work_address = self._work.address
+        self._step = without_dispatch(one_bar.step, one_bar.STEP_SIGNATURE)
+        self._make_output(64)
+
+    def update(
+        self,
+        symbol: str,
+        time: Any,
+        close: float,
+        open: float | None = None,
+        high: float | None = None,
+        low: float | None = None,
+        volume: float | None = None,
+        seq: int | None = None,
+        split: float | None = None,
+        dividend: float | None = None,
+        side: float | None = None,
+        features: Features | None = None,
+        **more: Unpack[MoreFields],
+    ) -> list[Label]:
+        """Take a finished bar, and return the labels that it resolved, oldest first.
+
+        The arguments are the fields of a `Bar`. `time` is integer nanoseconds, a datetime or
+        ISO 8601 text. With `opens=False` the bar opens no window. With `same_stamp=True` it may
+        share the last bar's stamp and have no `seq`, as in a table.
+
+        A repeat of the last bar changes nothing; nor does a bar that raises `BarError`.
+        """
+        stamp = time if type(time) is int else to_nanoseconds(time)
+        if seq is not None and type(seq) is not int:
+            seq = int(to_word("seq", seq))
+        labels: list[Label] = []
+        try:
+            verdict = one_bar.NEEDS_CARE
+            if features is None and not more:
+                step = self._step  # called as a method, it would be looked up the slow way
+                try:
+                    verdict = step(
+                        self._work_address, self._addresses[symbol], 0, labels, MAKERS, symbol,
+                        stamp, close, open, high, low, volume, seq, split, dividend, side,
+                    )  # fmt: skip
+                    if not verdict:
+                        return labels
+                except (KeyError, TypeError, ValueError, OverflowError):
+                    pass  # a new symbol, or a value that is no number
+            if verdict != one_bar.CENSORED:
+                if stamp is time and symbol not in self._addresses:
+                    checks.check_first_stamp(self._config, stamp)
+                bar = stamp, close, open, high, low, volume, seq, split, dividend, side
+                self._take(labels, symbol, bar, features, dict(more))
+            self._report_censored(labels)
+            return labels
+        except BaseException:
+            self._keep(labels)
+            raise
+
+    def update_bar(
+        self, bar: Bar, time: int, opens: bool = True, same_stamp: bool = False
+    ) -> list[Label]:
+        """`update` for a record, whose own `time` gives way to these nanoseconds."""
+        others = _get_others(bar)
+        if opens and not same_stamp and others == _NO_OTHERS and bar.symbol in self._addresses:
+            return self.update(bar.symbol, time, *_get_arguments(bar))
+        more: Any = dict(zip(_OTHERS, others, strict=True), opens=opens, same_stamp=same_stamp)
+        return self.update(bar.symbol, np.int64(time), *_get_arguments(bar), **more)
+
+    def check_bar(self, bar: Bar, time: int) -> None:
+        """Raise InputError if the bar's own values are unfit. Changes nothing."""
+        *arguments, features = _get_arguments(bar)
+        if features is not None:
+            freeze(features)
+        with self._exclusively():
+            mode = self._prepare(dict(zip(_OTHERS, _get_others(bar), strict=True)))
+            state = self._unused[-1] if self._unused else SymbolState()
+            self._call_step(state, mode | one_bar.ONLY_JUDGE, [], bar.symbol, (time, *arguments))
+
+    def opened(self, symbol: str) -> list[Window]:
+        """The windows that the last single bar or signal opened for this symbol."""
+        with self._lock:
+            count = self._work.get("left_open")
+            if not count or self._work.get("symbol") != self._addresses.get(symbol):
+                return []
+            return self._newest(symbol, count)
+
+    def signal(
+        self,
+        symbol: str,
+        time: Any,
+        side: int,
+        *,
+        profit: float | None = None,
+        stop: float | None = None,
+        horizon: int | str | timedelta | None = None,
+        features: Features | None = None,
+    ) -> Window | None:
+        """Open a window on the symbol's latest bar, whose stamp `time` must be.
+
+        A bar may have several signals. One that repeats another's side, widths and horizon opens
+        nothing and returns None, as does any while volatility warms up.
+        """
+        if self._config.events != "signal":
+            raise SignalError('signals need the setting events = "signal"')
+        if side not in (1, -1):
+            raise SignalError(f"a signal's side must be +1 or -1, not {side!r:.40}")
+        stamp = to_nanoseconds(time)
+        subject = f"the signal for {symbol!r:.80} at {format_stamp(stamp)}"
+        frozen = None if features is None else freeze(features)
+        with self._exclusively():
+            position = self.position(symbol)
+            if position is None or stamp > position.time:
+                raise SignalError(f"{subject} is refused: that bar has not arrived")
+            if stamp < position.time:
+                latest = format_stamp(position.time)
+                raise LookAheadError(f"{subject} is look-ahead: the bar of {latest} came before it")
+            try:
+                self._prepare({"side": side, "profit": profit, "stop": stop, "horizon": horizon})
+            except BarError as error:
+                raise SignalError(f"{subject} is refused: {error}") from None
+
+            state = self._states[symbol]
+            if frozen is not None:
+                self._holder(state).signals[state.signals + 1] = frozen
+            elif state.features is not None:  # a refused signal may have left its own there
+                state.features.signals.pop(state.signals + 1, None)
+            verdict = one_bar.open_on_signal(self._work_address, state.address)
+            if verdict == one_bar.TOO_MANY:
+                limit = one_bar.MAX_SIGNALS_PER_BAR
+                raise SignalError(f"{subject} is refused: a bar takes at most {limit} signals")
+            if verdict > admission.ACCEPTED:
+                raise SignalError(f"{subject} is refused: {admission.CAUSES[verdict]}")
+            return next(iter(self.opened(symbol)), None)
+
+    def _take(
+        self,
+        labels: list[Label],
+        symbol: str,
+        bar: tuple[Any, ...],
+        features: Features | None,
+        more: dict[str, Any],
+    ) -> None:
+        """Take a bar under the lock, and add to `labels` all that is to be returned."""
+        if features is not None:
+            features = freeze(features)
+        with self._lock:
+            self._begin()
+            mode = self._prepare(more) if more else 0
+            state = self._state(symbol)
+            if state.live >= len(self._output):
+                self._make_output(2 * state.live)
+            if features is not None:
+                self._holder(state).bars[state.seen] = features
+            elif state.features is not None:  # a refused bar may have left its own there
+                state.features.bars.pop(state.seen, None)
+
+            resolved: list[Label] = []
+            self._unfinished = partial(self._add_features, state, resolved)
+            try:
+                self._call_step(state, mode, resolved, symbol, bar)
+            except BarError:
+                self._drop_if_empty(symbol)
+                raise
+            self._begin()
+            labels += self._kept
+            self._kept = []
+            self._end()
+
+    def _prepare(self, more: dict[str, Any]) -> int:
+        """Put a bar's further fields in `Work.given`, and return the mode of its step."""
+        mode = 0 if more.pop("opens", True) else one_bar.OPENS_NOTHING
+        mode |= one_bar.SAME_STAMP if more.pop("same_stamp", False) else 0
+        if unknown := more.keys() - BAR_COLUMNS:
+            raise TypeError(f"a bar has no field {min(unknown)!r}")
+        given = {name: value for name, value in more.items() if not _is_absent(value)}
+        self._work.give({name: to_word(name, value) for name, value in given.items()})
+        return mode | one_bar.GIVEN
+
+    def _call_step(
+        self, state: SymbolState, mode: int, labels: list[Label], symbol: str, bar: tuple[Any, ...]
+    ) -> None:
+        mode |= one_bar.CAREFUL
+        try:
+            verdict = self._step(
+                self._work_address, state.address, mode, labels, MAKERS, symbol, *bar
+            )
+        except (TypeError, ValueError, OverflowError):
+            raise BarError(
+                f"the bar of {symbol!r:.80} at {format_stamp(to_nanoseconds(bar[0]))} is refused: "
+                "its values must be numbers, and seq a 64-bit integer"
+            ) from None
+        if verdict > admission.REPEAT:
+            raise checks.refusal(verdict, symbol, format_stamp(bar[0]))
+
+    def _holder(self, state: SymbolState) -> HeldFeatures:
+        self._has_features = True
+        return state.held_features()
+
+    def _add_features(self, state: SymbolState, labels: list[Label]) -> list[Label]:
+        """For the labels that the kernel has just made from its rows of output."""
+        if labels and state.features is not None:
+            # Only signals can open several windows on one bar.
+            copy = self._config.events == "signal"
+            keys = self._output[: len(labels), -2:].tolist()
+            for label, (ordinal, signal) in zip(labels, keys, strict=True):
+                label.features = state.features.of(ordinal, signal if copy else 0, copy)
+        return labels
+
+    def _keep(self, labels: list[Label]) -> None:
+        """Hold on to the labels of a call that was interrupted."""
+        if labels:
+            with self._lock:
+                self._kept = list({id(label): label for label in labels + self._kept}.values())
+                self._end()
+
+    def _report_censored(self, labels: list[Label]) -> None:
+        """Take the censored windows out of the list, and report them."""
+        censored = [as_window(label) for label in labels if label.outcome not in OUTCOMES]
+        if not censored:
+            return
+        labels[:] = [label for label in labels if label.outcome in OUTCOMES]
+        if self.on_censored is None:
+            checks.report_unwatched(len(censored))
+            return
+        try:
+            self.on_censored(censored)
+        except Exception:  # the bars have counted, so raising would hold up their labels
+            logging.getLogger("streamlabel").exception("on_censored failed")
+
+    def _make_output(self, rows: int) -> None:
+        output = np.zeros((rows, len(_OUTPUTS)), np.int64)
+        shown = fields_under(self._config)
+        used = {*shown, "ordinal", "signal"}
+        columns = {name: output[:, at] for at, name in enumerate(_OUTPUTS) if name in used}
+        # The old rows stay alive until the kernel has been pointed away from all of them.
+        self._outputs_in_use = [*getattr(self, "_outputs_in_use", ()), output]
+        self._work.write_to(columns, rows)
+        self._work.set(shown=sum(1 << ROW_FIELDS.index(name) for name in shown))
+        self._output = output
+        self._outputs_in_use = [output]
+
+
+def _is_absent(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and np.isnan(value))
+
+
+def as_window(row: Label) -> Window:
+    """A censored window, which left the kernel as a label with its reason for an outcome."""
+    fields = {name: getattr(row, name) for name in _CENSORED_FIELDS}
+    return Window(**fields, reason=row.outcome)  # type: ignore[arg-type]

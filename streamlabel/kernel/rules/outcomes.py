@@ -1,0 +1,79 @@
+"""Turns a window and the bar that ends it into a label.
+
+The loops select rather than branch, so that they run in vector lanes.
+"""
+
+import math
+
+from streamlabel.kernel.layout import PROFIT, STOP, TIMEOUT, Bars, Rules, Windows
+from streamlabel.kernel.rules.arithmetic import change_all, larger, smaller
+from streamlabel.kernel.rules.barriers import touches
+from streamlabel.kernel.runtime.jit import routine
+
+
+@routine
+def decide(rules: Rules, bars: Bars, windows: Windows, count: int) -> None:
+    """Find each window's outcome on the bar `windows.at`, the first to touch it or expire it."""
+    for k in range(count):
+        i = windows.at[k]
+        windows.opening[k] = bars.opening[i]
+        windows.top[k] = bars.top[i]
+        windows.bottom[k] = bars.bottom[i]
+    tie_is_profit = rules.tie_is_profit != 0
+    for k in range(count):
+        opening = windows.opening[k]
+        upper = windows.upper[k]
+        lower = windows.lower[k]
+        is_long = windows.side[k] > 0
+
+        # A bar that opens beyond a barrier has touched it before anything else.
+        gapped = touches(opening, opening, upper, lower)
+        top = opening if gapped else windows.top[k]
+        bottom = opening if gapped else windows.bottom[k]
+        hit_upper = touches(top, bottom, upper, math.nan)
+        hit_lower = touches(top, bottom, math.nan, lower)
+        tie_goes_up = is_long == tie_is_profit
+        upper_wins = hit_upper & ((not hit_lower) | tie_goes_up)
+
+        touched = hit_upper | hit_lower
+        is_profit = upper_wins == is_long
+        barrier = upper if upper_wins else lower
+        outcome = PROFIT if is_profit else STOP
+        label = 1 if is_profit else -1
+        windows.outcome[k] = outcome if touched else TIMEOUT
+        windows.label[k] = label if touched else 0
+        windows.ambiguous[k] = hit_upper & hit_lower
+        windows.gapped[k] = gapped
+        windows.exit[k] = opening if gapped else barrier
+
+
+@routine
+def measure(rules: Rules, bars: Bars, first_number: int, windows: Windows, count: int) -> None:
+    """Add the end, the return and what follows from it. `first_number` is the first bar's."""
+    for k in range(count):
+        i = windows.at[k]
+        windows.close[k] = bars.close[i]
+        windows.end[k] = bars.time[i]
+    for k in range(count):
+        close = windows.close[k]
+        price = windows.exit[k]
+        windows.exit[k] = close if windows.outcome[k] == TIMEOUT else price
+    change_all(rules.returns, windows.entry, windows.exit, windows.ret, count)
+
+    cost = rules.cost
+    threshold = rules.threshold if rules.timeout_is_sign else math.inf
+    for k in range(count):
+        ret = windows.ret[k] * windows.side[k] + 0.0  # never -0.0
+        toward = windows.profit[k] if ret > 0 else windows.stop[k]
+        multiple = toward if toward > 0 else windows.profit[k] + windows.stop[k]
+        # With both barriers off the quotient is infinite, and the bounds make it the sign.
+        progress = smaller(larger(ret / (multiple * windows.volatility[k]), -1.0), 1.0)
+        score = progress if ret != 0 else 0.0
+        sign = int(ret > threshold) - int(ret < -threshold)
+
+        timed_out = windows.outcome[k] == TIMEOUT
+        windows.score[k] = score if timed_out else float(windows.label[k])
+        windows.label[k] = sign if timed_out else windows.label[k]
+        windows.ret[k] = ret
+        windows.meta[k] = ret > cost
+        windows.bars[k] = first_number + windows.at[k] - windows.number[k]
