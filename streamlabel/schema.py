@@ -122,13 +122,9 @@ class Bar(Struct, kw_only=True, omit_defaults=True, gc=False):
     seq: Annotated[Count | None, Field("count", "counts the symbol's bars by one")] = None
     nth: Annotated[Count, Field("other", "earlier bars with this stamp, if there is no seq")] = 0
     split: Annotated[Number, Field("number", "new shares per old", _SPLIT, values=_RATIOS)] = None
-    dividend: Annotated[
-        Number, Field("number", "cash a share", _DIVIDEND, values=_CASH)
-    ] = None
+    dividend: Annotated[Number, Field("number", "cash a share", _DIVIDEND, values=_CASH)] = None
     side: Annotated[int | None, Field("number", "+1 for long, -1 for short", values=_SIDES)] = None
-    profit: Annotated[Number, _width("its window's own profit width")] = (
-        None
-    )
+    profit: Annotated[Number, _width("its window's own profit width")] = None
     stop: Annotated[Number, _width("its window's own stop width")] = None
     horizon: Annotated[int | str | None, Field("horizon", "its window's own horizon")] = None
     features: Annotated[Features | None, Field("other", "come back with its label")] = None

@@ -10,16 +10,18 @@ import zlib
 from collections.abc import KeysView, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from streamlabel.bars.spec import BAR_KINDS, BarSpec
+from streamlabel.envelope import Envelope
 from streamlabel.errors import BarError, StaleBarError, StateError
 from streamlabel.kernel.runtime.jit import compiled
 from streamlabel.times import to_nanoseconds
 
-FORMAT = 1
+_ENVELOPE = Envelope(b"SLTB", 2, "unfinished bar")
 
 _TIME, _TICK, _VOLUME, _DOLLAR = range(4)
 _NEVER = np.iinfo(np.int64).min
@@ -31,7 +33,12 @@ _STATE = np.dtype(
 _BAR = np.dtype(
     [(name, "<i8") for name in ("symbol", "time", "seq")] + [(name, "<f8") for name in _PRICES]
 )
-_HEADER = struct.Struct("<4sIId")
+#: A symbol without trades. A stored state takes from here whatever it lacks.
+_FRESH = dict.fromkeys(_STATE.names or (), 0) | {"last": _NEVER, "trade_id": _NEVER}
+# Format 1: magic, format, the kind's index, the size, these fields, and a CRC-32 of it all.
+_FORMAT_1 = struct.Struct("<4sIId6d5qI")
+_FORMAT_1_KINDS = ("time", "tick", "volume", "dollar")
+_FORMAT_1_FIELDS = "open high low close volume filled start last trades bars trade_id"
 _OLDER, _NO_TIME, _BAD_PRICE, _BAD_SIZE = range(1, 5)
 _CAUSES = {
     _OLDER: "it is older than the symbol's last trade",
@@ -56,6 +63,14 @@ class Bar(Struct, gc=False):
     close: float
     volume: float
     seq: int
+
+
+class _Stored(Struct):
+    """A symbol's unfinished bar, by name."""
+
+    kind: str
+    size: float
+    state: dict[str, int | float]
 
 
 @compiled
@@ -154,7 +169,7 @@ class BarBuilder:
                 self._states = np.concatenate([self._states, np.zeros(count + 1, _STATE)])
                 self._free = list(range(2 * count, count - 1, -1))
             slot = self._slots[symbol] = self._free.pop()
-            self._states[slot] = (0.0,) * 6 + (0, _NEVER, 0, 0, _NEVER)
+            self._states[slot] = tuple(_FRESH.values())
         return self._slots[symbol]
 
     def update(
@@ -187,6 +202,17 @@ class BarBuilder:
             return None
         _, stamp, seq, first, high, low, close, volume = self._bar.item(0)
         return Bar(symbol, stamp, first, high, low, close, volume, seq)
+
+    def check(self, symbol: str, price: float, size: float | None) -> None:
+        """Raise `BarError` if a trade's own values are unfit. Changes nothing."""
+        symbols, times, prices, sizes = self._trade
+        symbols[0] = 0
+        times[0] = 0
+        prices[0] = price
+        sizes[0] = np.nan if size is None else size
+        *_, fault = _build(np.zeros(1, _STATE), *self._one, *self._rule, self._bar)
+        if fault:
+            raise _refusal(symbol, fault)
 
     def update_many(
         self, names: Sequence[str], codes: Any, times: Any, prices: Any, sizes: Any
@@ -221,22 +247,32 @@ class BarBuilder:
             self._free.append(self._slots.pop(symbol))
 
     def snapshot_symbol(self, symbol: str) -> bytes:
-        """Magic `SLTB`, the format, the kind and size of bar, the state, and a CRC-32 of it all."""
-        state: bytes = self._states[self._slots[symbol]].tobytes()
-        body = _HEADER.pack(b"SLTB", FORMAT, *self._rule) + state
-        return body + zlib.crc32(body).to_bytes(4, "little")
+        """The symbol's unfinished bar, for `restore_symbol` in this release or a later one."""
+        values = self._states[self._slots[symbol]].item()
+        state = dict(zip(_FRESH, values, strict=True))
+        stored = _Stored(self.spec.kind, float(self.spec.size), state)
+        return _ENVELOPE.seal(msgspec.msgpack.encode(stored))
 
     def restore_symbol(self, symbol: str, snapshot: bytes) -> None:
-        body, check = snapshot[:-4], int.from_bytes(snapshot[-4:], "little")
-        if len(body) < _HEADER.size or not body.startswith(b"SLTB") or zlib.crc32(body) != check:
-            raise StateError(f"the unfinished bar of {symbol!r} is damaged")
-        _, version, *rule = _HEADER.unpack_from(body)
-        if version != FORMAT or len(body) != _HEADER.size + _STATE.itemsize:
-            raise StateError(f"the unfinished bar of {symbol!r} has the unknown format {version}")
-        if tuple(rule) != self._rule:
+        """Raises `StateError` if it is damaged, newer, or of another kind or size of bar."""
+        stored = _read(snapshot)
+        if (stored.kind, stored.size) != (self.spec.kind, float(self.spec.size)):
             raise StateError(f"the unfinished bar of {symbol!r} is of another kind or size")
         slot = self._slot(symbol)
-        self._states[slot] = np.frombuffer(body, _STATE, offset=_HEADER.size)[0]
+        self._states[slot] = tuple(stored.state.get(name, fresh) for name, fresh in _FRESH.items())
+
+
+def _read(snapshot: bytes) -> _Stored:
+    try:
+        if _ENVELOPE.format_of(snapshot) > 1:
+            return msgspec.msgpack.decode(_ENVELOPE.unseal(snapshot), type=_Stored)
+        _, _, kind, size, *values, checksum = _FORMAT_1.unpack(snapshot)
+    except (msgspec.DecodeError, struct.error) as error:
+        raise _ENVELOPE.damaged(error) from None
+    if zlib.crc32(snapshot[:-4]) != checksum:
+        raise _ENVELOPE.damaged("its checksum does not match")
+    state = dict(zip(_FORMAT_1_FIELDS.split(), values, strict=True))
+    return _Stored(_FORMAT_1_KINDS[kind], size, state)
 
 
 def _refusal(symbol: str, fault: int) -> BarError:

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 from streamlabel.cli import broker, options
+from streamlabel.errors import ConfigError
 from streamlabel.service.settings import ServiceSettings
 
 
@@ -18,6 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--offset", type=int, metavar="N", help="where to start (default: the oldest that is kept)"
     )
     parser.add_argument("--name", help="only the labels of this set of rules")
+    parser.add_argument(
+        "--bars", action="store_true", help="the bars that counted, instead of their labels"
+    )
     options.add_flags(parser, ServiceSettings, "service", {"state", "instance"})
     options.add_config_file(parser)
 
@@ -26,15 +30,24 @@ def run(args: argparse.Namespace) -> int:
     from streamlabel.files.writer import TableWriter
     from streamlabel.service.storage.reader import StateReader
 
-    path, count = broker.load_service(args).state_file, 0
+    if args.bars and (args.offset is not None or args.name):
+        raise ConfigError("--offset and --name choose among labels, so they do not go with --bars")
+    path = broker.load_service(args).state_file
+    count = 0
     with StateReader(path) as state, TableWriter(args.output, inputs=[path]) as out:
-        for frame in state.frames(args.offset, args.name):
+        if args.bars:
+            frames = state.bar_frames()
+            what = "bars"
+            expired = state.expired_bars
+        else:
+            frames = state.frames(args.offset, args.name)
+            what = f"labels of the log {state.log.name}; its next offset is {state.log.end}"
+            expired = state.log.first
+        for frame in frames:
             out.write(frame)
             count += len(frame)
-    expired = args.offset is None and state.log.first
-    print(
-        f"exported {count:,} labels of the log {state.log.name}; its next offset is {state.log.end}"
-        + (f"; the {state.log.first:,} oldest have expired" if expired else ""),
-        file=sys.stderr,
-    )
+    summary = f"exported {count:,} {what}"
+    if expired and args.offset is None:
+        summary += f"; the {expired:,} oldest have expired"
+    print(summary, file=sys.stderr)
     return 0

@@ -4,9 +4,9 @@ from typing import Protocol
 
 from streamlabel.service import queries
 from streamlabel.service.redelivery import Reorderer
-from streamlabel.service.refusals import Complaints
+from streamlabel.service.refusals import RefusalReporter
 from streamlabel.service.settings import ServiceSettings
-from streamlabel.service.storage.journal import Ledger
+from streamlabel.service.storage.journal import Journal
 from streamlabel.service.storage.outbox import Outbox
 from streamlabel.wire import topics
 from streamlabel.wire.protocol import Fetch, encode, read_request
@@ -23,19 +23,23 @@ class Clock(Protocol):
     def monotonic(self) -> float: ...
 
 
-class Shift:
+class CommitLoop:
     def __init__(
         self,
         link: Link,
-        ledger: Ledger,
+        journal: Journal,
         settings: ServiceSettings,
         published: dict[str, int],
-        complaints: Complaints,
+        refusals: RefusalReporter,
         clock: Clock,
     ) -> None:
-        self._link, self._ledger, self._complaints, self._clock = link, ledger, complaints, clock
+        self._link = link
+        self._journal = journal
+        self._refusals = refusals
+        self._clock = clock
         self._instance = instance = settings.instance_name
-        self._request_topic, self._prefix = topics.request(instance), settings.prefix
+        self._request_topic = topics.request(instance)
+        self._prefix = settings.prefix
         self._reorderer: Reorderer | None = None
         topic_of = {
             "labels": topics.labels_by(settings.labels_topic),
@@ -44,7 +48,7 @@ class Shift:
         }
         self.outboxes = {
             stream: Outbox(link, log, published[stream], topic_of[stream])
-            for stream, log in ledger.logs.items()
+            for stream, log in journal.logs.items()
         }
         #: Messages that are taken, and wait for the commit.
         self._unanswered: list[Message] = []
@@ -55,20 +59,22 @@ class Shift:
 
     def work(self, take_input: bool = True) -> bool:
         """One round; says whether input came. Raises StorageError, and may then be called again."""
-        link, ledger = self._link, self._ledger
+        link = self._link
+        journal = self._journal
         self._note_answers()
-        if take_input and ledger.is_committed and not self._unanswered:
+        if take_input and journal.is_committed and not self._unanswered:
             self._unanswered = self._take()
             now = self._clock.time_ns()
             for message in self._unanswered:
                 if message.topic != self._request_topic:
-                    ledger.take(message, now)
+                    journal.take(message, now)
         try:
-            ledger.commit()
+            journal.commit()
         finally:
             for outbox in self.outboxes.values():
                 outbox.send(self._clock.monotonic())
-        messages, self._unanswered = self._unanswered, []
+        messages = self._unanswered
+        self._unanswered = []
         link.acknowledge(messages)
         self._answer(messages)
         link.flush()
@@ -94,19 +100,19 @@ class Shift:
     def _note_answers(self) -> None:
         now = self._clock.monotonic()
         for packet, refusal in self._link.take_answers():
-            self._ledger.intake.counts.publishes_denied += refusal is not None
+            self._journal.intake.counts.publishes_denied += refusal is not None
             for outbox in self.outboxes.values():
                 outbox.answer(packet, refusal, now)
 
     def _answer(self, messages: list[Message]) -> None:
-        intake = self._ledger.intake
+        intake = self._journal.intake
         # Senders wait for these answers, so holding them back lets the labels catch up.
         if intake.heard_from and not any(box.is_behind for box in self.outboxes.values()):
             for sender in intake.heard_from:
                 self._reply(sender, intake.progress(sender))
             intake.heard_from.clear()
         if intake.refusals:
-            self._complaints.report(self._link, intake.refusals, self._clock.monotonic())
+            self._refusals.report(self._link, intake.refusals, self._clock.monotonic())
             intake.refusals.clear()
         fetches: dict[str, Fetch] = {}
         for message in messages:
@@ -116,9 +122,9 @@ class Shift:
             if isinstance(request, Fetch):
                 fetches[request.client] = request  # an earlier one is the same, asked again
             elif request is not None:
-                self._reply(request.client, queries.locate(self._ledger, request))
+                self._reply(request.client, queries.locate(self._journal, request))
         for request in list(fetches.values())[:MAX_FETCHES]:
-            for span in queries.fetch(self._ledger, request, self._link.packet_bytes):
+            for span in queries.fetch(self._journal, request, self._link.packet_bytes):
                 self._reply(request.client, span)
 
     def _reply(self, client: str, answer: object) -> None:

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from streamlabel.service.processing.symbol_state import NEVER
-from streamlabel.service.storage.journal import Ledger
+from streamlabel.service.storage.journal import Journal
 from streamlabel.wire import entries
 from streamlabel.wire.protocol import Fetch, Locate, Located, Reached, Span
 
@@ -14,19 +13,18 @@ FETCH_BYTES = 2**20
 _SPAN_OVERHEAD = 300
 
 
-def locate(ledger: Ledger, request: Locate) -> Located:
-    tracks = {symbol: ledger.intake.market.find(symbol) for symbol in request.symbols}
-    positions = {
-        symbol: Reached(track.time, track.seq, track.close)
-        for symbol, track in tracks.items()
-        if track is not None and track.time != NEVER
-    }
+def locate(journal: Journal, request: Locate) -> Located:
+    positions = {}
+    for symbol in filter(journal.intake.owns, request.symbols):
+        state = journal.intake.table.find(symbol)
+        if state.last is not None:
+            positions[symbol] = Reached(state.time, state.last.seq, state.last.close)
     return Located(request.ticket, positions)
 
 
-def fetch(ledger: Ledger, request: Fetch, packet_bytes: int) -> Iterator[Span]:
+def fetch(journal: Journal, request: Fetch, packet_bytes: int) -> Iterator[Span]:
     """Spans that follow one another. An empty one tells the bounds of the log."""
-    log = ledger.logs["windows" if request.windows else "labels"]
+    log = journal.logs["windows" if request.windows else "labels"]
     start = log.end if request.offset is None else request.offset
     lines = log.read(start, FETCH_BYTES) if log.first <= start < log.end else []
     end = start + len(lines)
@@ -35,7 +33,8 @@ def fetch(ledger: Ledger, request: Fetch, packet_bytes: int) -> Iterator[Span]:
         symbols = None if request.symbols is None else set(request.symbols)
         addresses = zip(wanted, map(entries.read_address, lines), strict=True)
         wanted = {n: wanted[n] for n, to in addresses if to.matches(request.name, symbols)}
-    offsets, done = list(wanted), 0
+    offsets = list(wanted)
+    done = 0
     for run in list(entries.runs(list(wanted.values()), packet_bytes - _SPAN_OVERHEAD)) or [[]]:
         done += len(run)
         last = done == len(offsets)

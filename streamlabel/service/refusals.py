@@ -13,8 +13,10 @@ class Allowance:
     """Up to `burst` at once, and `rate` a second in the long run."""
 
     def __init__(self, burst: int, rate: float) -> None:
-        self._burst, self._rate = burst, rate
-        self._left, self._updated = float(burst), 0.0
+        self._burst = burst
+        self._rate = rate
+        self._left = float(burst)
+        self._updated = 0.0
 
     def spend(self, now: float) -> bool:
         self._left = min(self._burst, self._left + max(now - self._updated, 0) * self._rate)
@@ -25,11 +27,13 @@ class Allowance:
         return True
 
 
-class Complaints:
+class RefusalReporter:
     def __init__(self, topic: str) -> None:
         self._topic = topic
-        self._messages, self._lines = Allowance(200, 20), Allowance(10, 1 / 10)
-        self._unpublished = self._unlogged = 0
+        self._messages = Allowance(200, 20)
+        self._lines = Allowance(10, 1 / 10)
+        self._unpublished = 0
+        self._unlogged = 0
 
     def report(self, link: Link, refusals: Iterable[Refusal], now: float) -> None:
         for refusal in refusals:

@@ -9,10 +9,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from msgspec.structs import replace
 
 from streamlabel.config import Config
-from streamlabel.service.commit_loop import Clock, Shift
-from streamlabel.service.refusals import Complaints
+from streamlabel.service.commit_loop import Clock, CommitLoop
+from streamlabel.service.refusals import RefusalReporter
 from streamlabel.service.settings import ServiceSettings
-from streamlabel.service.storage.journal import Ledger
+from streamlabel.service.storage.journal import Journal
 from streamlabel.service.storage.store import Store
 from streamlabel.times import SECOND, format_stamp
 from streamlabel.wire import mqtt, presence, topics
@@ -46,14 +46,17 @@ class Service:
         self.settings = settings
         #: Set once the service has subscribed for the first time.
         self.ready = asyncio.Event()
-        self._ledger = Ledger(store, settings, configs)
+        self._journal = Journal(store, settings, configs)
         self._connect, self._clock = connect, clock
         self._instance, self._run = settings.instance_name, presence.new_name()
-        self._complaints = Complaints(topics.refused(self._instance))
+        self._refusals = RefusalReporter(topics.refused(self._instance))
         #: How far the broker had confirmed each log before this process, and this connection.
-        self._started, self._published = dict(self._ledger.published), dict(self._ledger.published)
+        self._started, self._published = (
+            dict(self._journal.published),
+            dict(self._journal.published),
+        )
         self._link: Link | None = None
-        self._shift: Shift | None = None
+        self._loop: CommitLoop | None = None
         self._task: asyncio.Task[None] | None = None
         self._stopping = False
         self._storage_fault: str | None = None
@@ -68,8 +71,8 @@ class Service:
         except asyncio.CancelledError:
             if (current := asyncio.current_task()) and current.cancelling():
                 raise
-        self._ledger.checkpoint()
-        self._ledger.note_published(dict(self._published))
+        self._journal.checkpoint()
+        self._journal.note_published(dict(self._published))
 
     def stop(self) -> None:
         """Finish what has arrived, publish its labels, and let `run` return."""
@@ -80,35 +83,35 @@ class Service:
             self._task.cancel()
 
     def status(self) -> Status:
-        market = self._ledger.intake.market
+        table = self._journal.intake.table
         return Status(
             instance=self._instance,
-            online=self._shift is not None,
+            online=self._loop is not None,
             run=self._run,
             time=format_stamp(self._clock.time_ns() // SECOND * SECOND),
             uptime=round(self._clock.monotonic() - self._began, 3),
             problem=self._problem(),
-            names=list(market.labelers.engines),
+            names=list(table.labelers.engines),
             prefix=self.settings.prefix,
             labels_topic=self.settings.labels_topic,
             labels=self._extent("labels"),
             windows=self._extent("windows"),
-            symbols=len(market.tracks),
-            open_windows=market.labelers.open_count,
-            held=len(market.holding),
-            counts=replace(self._ledger.intake.counts),
+            symbols=len(table.states),
+            open_windows=table.labelers.open_count,
+            held=len(table.holding),
+            counts=replace(self._journal.intake.counts),
         )
 
     def _extent(self, stream: str) -> Extent:
-        log, published = self._ledger.logs[stream], self._published[stream]
-        confirmed = self._shift.outboxes[stream].published if self._shift else published
+        log, published = self._journal.logs[stream], self._published[stream]
+        confirmed = self._loop.outboxes[stream].published if self._loop else published
         progress = confirmed, self._started[stream], published
         return Extent(log.name, log.first, log.end, *progress, log.origin)
 
     def _problem(self) -> str | None:
-        if self._shift is None:
+        if self._loop is None:
             return self._storage_fault or _DISCONNECTED
-        denials = (outbox.denial for outbox in self._shift.outboxes.values())
+        denials = (outbox.denial for outbox in self._loop.outboxes.values())
         return self._storage_fault or next(filter(None, denials), None)
 
     async def _keep_connected(self) -> None:
@@ -151,44 +154,44 @@ class Service:
             )
 
     async def _subscribe(self, link: Link, has_version5: bool) -> None:
-        ledger, settings = self._ledger, self.settings
+        journal, settings = self._journal, self.settings
         filters = topics.input_filters(settings.prefix, settings.symbols, any_text=has_version5)
-        before = ledger.filters
+        before = journal.filters
         await link.unsubscribe(sorted(set(before) - set(filters)))
         await link.subscribe(filters, qos=1)
         await link.subscribe([topics.request(self._instance)], qos=0)
-        ledger.note_filters(filters)
-        ledger.intake.counts.connections += 1
+        journal.note_filters(filters)
+        journal.intake.counts.connections += 1
         logger.info("connected to %s as %r", settings.address, self._instance)
         if before and not link.resumed:
-            ledger.intake.counts.sessions_lost += 1
+            journal.intake.counts.sessions_lost += 1
             logger.warning("the broker has forgotten our session, and any bars that it held for us")
 
     async def _serve(self, link: Link, resends_first: bool) -> None:
-        ledger, clock = self._ledger, self._clock
-        shift = Shift(link, ledger, self.settings, self._published, self._complaints, clock)
+        journal, clock = self._journal, self._clock
+        loop = CommitLoop(link, journal, self.settings, self._published, self._refusals, clock)
         if link.resumed and not resends_first and (seconds := self.settings.redelivery_wait):
             logger.info("bars from plain publishers wait %g s for any that are resent", seconds)
-            shift.await_redelivery(seconds)
-        self._link, self._shift = link, shift
+            loop.await_redelivery(seconds)
+        self._link, self._loop = link, loop
         try:
             self._beat(link)  # before any label, so that subscribers know whose they are
             while not self._stopping:
-                await self._round(link, shift)
+                await self._round(link, loop)
                 self.ready.set()
                 await link.wait(_TICK)
-            await self._drain(link, shift)
+            await self._drain(link, loop)
         finally:
-            self._published = {name: box.published for name, box in shift.outboxes.items()}
-            self._link = self._shift = None
+            self._published = {name: box.published for name, box in loop.outboxes.items()}
+            self._link = self._loop = None
 
-    async def _round(self, link: Link, shift: Shift) -> None:
+    async def _round(self, link: Link, loop: CommitLoop) -> None:
         try:
-            busy = shift.work()
-            if self._ledger.checkpoint_is_due:
+            busy = loop.work()
+            if self._journal.checkpoint_is_due:
                 self._checkpoint()
             if self._clock.monotonic() >= self._next_heartbeat:
-                self._keep_house(link, shift, busy)
+                self._keep_house(link, loop, busy)
                 self._storage_fault = None
                 self._beat(link)
         except StorageError as error:
@@ -197,15 +200,15 @@ class Service:
             self._beat(link)
             await asyncio.sleep(HEARTBEAT)
 
-    def _keep_house(self, link: Link, shift: Shift, busy: bool) -> None:
+    def _keep_house(self, link: Link, loop: CommitLoop, busy: bool) -> None:
         now = self._clock.monotonic()
-        self._complaints.sum_up(link, now)
-        self._ledger.note_published({name: box.published for name, box in shift.outboxes.items()})
-        if not busy and self._ledger.has_journal and now - self._checkpointed > CHECKPOINT_SECONDS:
+        self._refusals.sum_up(link, now)
+        self._journal.note_published({name: box.published for name, box in loop.outboxes.items()})
+        if not busy and self._journal.has_entries and now - self._checkpointed > CHECKPOINT_SECONDS:
             self._checkpoint()
 
     def _checkpoint(self) -> None:
-        self._ledger.checkpoint()
+        self._journal.checkpoint()
         self._checkpointed = self._clock.monotonic()
 
     def _beat(self, link: Link) -> None:
@@ -217,13 +220,13 @@ class Service:
         link.flush()
         self._next_heartbeat = self._clock.monotonic() + HEARTBEAT
 
-    async def _drain(self, link: Link, shift: Shift) -> None:
+    async def _drain(self, link: Link, loop: CommitLoop) -> None:
         deadline = self._clock.monotonic() + DRAIN_SECONDS
         with suppress(StorageError):
-            shift.work()
-            while not shift.is_drained and self._clock.monotonic() < deadline:
+            loop.work()
+            while not loop.is_drained and self._clock.monotonic() < deadline:
                 await link.wait(_TICK)
-                shift.work(take_input=False)
+                loop.work(take_input=False)
         farewell = replace(self.status(), online=False, problem="stopped")
         packet = link.publish(topics.status(self._instance), encode(farewell), retain=True)
         link.flush()

@@ -71,6 +71,9 @@ class ServiceSettings(IntakeSettings, BrokerSettings):
     retention_mb: float = Field(
         default=1024, gt=0, description="the log keeps the newest labels up to this size"
     )
+    bar_retention_mb: float = Field(
+        default=1024, gt=0, description="the newest bars that counted are kept up to this size"
+    )
     retire: tuple[str, ...] = Field(
         default=(), description="censor the windows of this name, which no longer runs"
     )

@@ -1,4 +1,4 @@
-"""The service without a broker: messages go straight into its ledger and a real state file."""
+"""The service without a broker: messages go straight into its journal and a real state file."""
 
 import json
 from contextlib import closing
@@ -6,7 +6,7 @@ from contextlib import closing
 import pandas as pd
 
 from streamlabel.service.settings import ServiceSettings
-from streamlabel.service.storage.journal import Ledger
+from streamlabel.service.storage.journal import Journal
 from streamlabel.service.storage.store import Store
 from streamlabel.wire import entries
 from streamlabel.wire.transport import Message
@@ -24,8 +24,8 @@ def records(bars):
     return bars.assign(time=bars["time"].map(pd.Timestamp.isoformat)).to_dict("records")
 
 
-def read_log(ledger, stream):
-    log = ledger.logs[stream]
+def read_log(journal, stream):
+    log = journal.logs[stream]
     array = entries.as_array(log.read(log.first, 2**40))
     return (entries.read_labels if stream == "labels" else entries.read_mixed)(array)
 
@@ -39,7 +39,7 @@ class Offline:
     def _open(self):
         self.store = Store(self.path)
         try:
-            self.ledger = Ledger(self.store, self.settings, self.configs)
+            self.journal = Journal(self.store, self.settings, self.configs)
         except BaseException:
             self.store.close()
             raise
@@ -53,26 +53,26 @@ class Offline:
     def restart(self, checkpoint=False):
         with closing(self.store):
             if checkpoint:
-                self.ledger.checkpoint()
+                self.journal.checkpoint()
         self._open()
 
     def send(self, topic, body, **flags):
         """Returns the reasons for whatever was refused."""
-        self.ledger.take(message(topic, body, **flags), NOW)
-        self.ledger.commit()
-        refusals = self.ledger.intake.refusals
+        self.journal.take(message(topic, body, **flags), NOW)
+        self.journal.commit()
+        refusals = self.journal.intake.refusals
         reasons = [reason for refusal in refusals for reason in refusal.reasons]
         refusals.clear()
         return reasons
 
     @property
-    def market(self):
-        return self.ledger.intake.market
+    def table(self):
+        return self.journal.intake.table
 
     @property
     def labels(self):
-        return read_log(self.ledger, "labels")
+        return read_log(self.journal, "labels")
 
     @property
     def censored(self):
-        return read_log(self.ledger, "censored")
+        return read_log(self.journal, "censored")

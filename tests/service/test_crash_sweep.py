@@ -16,7 +16,7 @@ import pytest
 import streamlabel as sl
 from streamlabel.service.runner import Service
 from streamlabel.service.settings import ServiceSettings
-from streamlabel.service.storage import journal as ledger
+from streamlabel.service.storage import journal
 from streamlabel.service.storage.store import Store
 from streamlabel.wire import entries, presence, topics
 from tests.markets import as_frame, assert_identical, by_start, random_bars
@@ -172,7 +172,7 @@ async def live_through(world, path):
 @pytest.fixture(autouse=True)
 def quick_and_with_checkpoints(monkeypatch):
     monkeypatch.setattr(presence, "SETTLE", 0)
-    monkeypatch.setattr(ledger, "JOURNAL_BYTES", 4000)
+    monkeypatch.setattr(journal, "JOURNAL_BYTES", 4000)
 
 
 async def test_every_crash_leaves_the_labels_of_an_uninterrupted_run(tmp_path):

@@ -58,7 +58,7 @@ def test_the_bars_beside_a_bad_one_count(offline, bad, reason):
     assert reason in refused
     service.restart()
     assert [(label.bars, label.outcome) for label in service.labels] == [(1, "profit")]
-    assert list(service.market.tracks) == ["A"]
+    assert list(service.table.states) == ["A"]
 
 
 @pytest.mark.parametrize(
@@ -84,14 +84,14 @@ def test_a_bad_message_is_refused_whole(offline, topic, payload, reason):
     (refused,) = service.send(topic, payload)
     assert reason in refused
     service.restart()
-    assert not service.market.tracks
+    assert not service.table.states
 
 
 def test_unfinished_retained_and_repeated_bars_are_skipped_quietly(offline):
     service = offline()
     assert not service.send("bars/A", [bar(0), bar(0), bar(1, 50, closed=False)])
     assert not service.send("bars/A", bar(1, 50), retained=True)
-    assert (service.labels, service.ledger.intake.counts.skipped) == ([], 3)
+    assert (service.labels, service.journal.intake.counts.skipped) == ([], 3)
 
 
 def test_json_as_python_and_windows_write_it(offline):
@@ -104,7 +104,7 @@ def test_json_as_python_and_windows_write_it(offline):
 def test_brackets_in_text_are_not_nesting_and_symbols_may_be_numbers_or_null(offline):
     service, note = offline(), '"[{' * 99 + "\\"
     assert not service.send("bars/A", [bar(0, symbol=7203, note=note), bar(0, symbol=None)] * 20)
-    assert set(service.market.tracks) == {"7203", "A"}
+    assert set(service.table.states) == {"7203", "A"}
 
 
 def test_numbers_that_overflow_can_still_be_read(offline):
@@ -133,7 +133,7 @@ def test_beyond_the_window_limit_bars_still_resolve_windows(offline):
     refused = service.send("bars/A", [*map(bar, range(5)), bar(5, 110), bar(6, 110)])
     assert len(refused) == 3 and "max_open_windows (3)" in refused[0]
     assert [label.bars for label in service.labels] == [5, 4, 3]
-    assert service.market.labelers.open_count == 1
+    assert service.table.labelers.open_count == 1
 
 
 def test_a_signal_brings_its_own_terms_and_a_late_one_is_look_ahead(offline):
@@ -237,6 +237,6 @@ def test_any_input_has_the_same_effect_with_and_without_restarts(offline, script
         for stream in ("labels", "censored"):
             ours, theirs = ([e.id for e in getattr(s, stream)] for s in (steady, shaken))
             assert ours == theirs
-        assert repr(sorted(steady.market.tracks.items())) == repr(
-            sorted(shaken.market.tracks.items())
+        assert repr(sorted(steady.table.states.items())) == repr(
+            sorted(shaken.table.states.items())
         )

@@ -57,7 +57,7 @@ def test_changed_settings_are_refused_with_advice(used, configs, settings, words
 def test_a_file_that_has_seen_no_input_takes_any_rules(tmp_path):
     for profit in (2, 3):
         with Offline(tmp_path / "unused.db", FIXED.replace(profit=profit)) as service:
-            assert service.market.labelers.engines["default"].config.profit == profit
+            assert service.table.labelers.engines["default"].config.profit == profit
 
 
 def test_the_kind_of_bar_built_from_trades_cannot_change(used):
@@ -80,7 +80,7 @@ def test_new_rules_start_cold_and_retired_ones_are_censored_for_good(used):
 
 def test_the_journal_is_recovered_under_the_limits_that_it_was_written_with(used):
     with Offline(used, max_symbols=1, prefix="eu/") as service:
-        assert set(service.market.tracks) == {"A", "B"}
+        assert set(service.table.states) == {"A", "B"}
         assert "max_symbols" in service.send("eu/bars/C", bar(0))[0]
 
 
@@ -96,11 +96,10 @@ def flip(path, found):
         (lambda path: path.write_text("time,close\n" * 99), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:-20_000]), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:100].ljust(300_000, b"x")), "damaged"),
-        (lambda path: flip(path, b"bars/B"), "checksum"),
+        (lambda path: alter(path, "UPDATE journal SET value = x'00000001'"), "checksum"),
         (lambda path: alter(path, "UPDATE symbols SET value = x'00000001'"), "checksum"),
-        (lambda path: alter(path, "DELETE FROM journal"), "journal does not lead"),
         (lambda path: alter(path, "DELETE FROM meta"), "no settings"),
-        (lambda path: alter(path, "PRAGMA user_version = 2"), "format 2.*upgrade"),
+        (lambda path: alter(path, "PRAGMA user_version = 3"), "format 3.*upgrade"),
         (lambda path: alter(path, "PRAGMA application_id = 7"), "not a streamlabel state file"),
     ],
 )
@@ -121,32 +120,32 @@ def test_a_damaged_label_is_never_handed_out(used):
 def test_a_checkpoint_writes_only_the_symbols_that_changed(offline):
     service = offline()
     service.send("bars", [bar(0, symbol=f"S{n}") for n in range(50)])
-    service.ledger.checkpoint()
+    service.journal.checkpoint()
     before = set(service.store.rows("SELECT rowid, symbol FROM symbols"))
     service.send("bars/S7", bar(1))
-    service.ledger.checkpoint()
+    service.journal.checkpoint()
     after = set(service.store.rows("SELECT rowid, symbol FROM symbols"))
     assert [symbol for _, symbol in after - before] == ["S7"]
     assert not list(service.store.rows("SELECT * FROM journal"))
 
 
 def test_only_so_many_closed_symbols_are_remembered(offline, monkeypatch):
-    monkeypatch.setattr(store, "MAX_SHELVED", 2)
+    monkeypatch.setattr(store, "MAX_REMEMBERED", 2)
     service = offline()
     service.send("bars", [bar(0, symbol=name) for name in "ABCDE"])
     for name in "ABCD":
         service.send(f"close/{name}", {})
-        service.ledger.checkpoint()
-    assert [name for name in "ABCDE" if service.market.find(name)] == ["C", "D", "E"]
+        service.journal.checkpoint()
+    assert [name for name in "ABCDE" if service.table.find(name).last] == ["C", "D", "E"]
 
 
 def test_labels_expire_by_size_but_not_before_they_are_published(offline):
     service = offline(retention_mb=0.02)
     service.send("bars/A", [bar(n) for n in range(3000)])
-    log, nothing = service.ledger.logs["labels"], dict(service.ledger.published)
-    service.ledger.note_published(nothing)
+    log, nothing = service.journal.logs["labels"], dict(service.journal.published)
+    service.journal.note_published(nothing)
     assert log.first == 0
-    service.ledger.note_published(nothing | {"labels": log.end})
+    service.journal.note_published(nothing | {"labels": log.end})
     ((size,),) = service.store.rows("SELECT total(length(value)) FROM labels")
     assert 0 < size <= 0.02 * 2**20
     with StateReader(service.path) as state:
@@ -159,14 +158,14 @@ def test_a_reader_sees_a_running_service_as_it_was(offline):
     bars, config = random_bars(10), sl.Config()
     service, labeler = offline(config), sl.Labeler(config)
     service.send("bars", records(bars[:200]))
-    service.ledger.checkpoint()
+    service.journal.checkpoint()
     service.send("bars", records(bars[200:400]))
     service.send("close/B", {})
     labeler.update_many(bars[:400])
     assert is_state_file(service.path) and not is_state_file(__file__)
     with StateReader(service.path) as state:
         service.send("bars", records(bars[400:]))
-        service.ledger.checkpoint()
+        service.journal.checkpoint()
         assert state.configs == [config]
         assert_right(
             [x for some in state.labels() for x in some], expected_labels(bars[:400], config)

@@ -1,90 +1,104 @@
-"""A state file in format 1 must open whole, and carry on, in every later release.
+"""A state file in format 1 can be read as it is, and migrates all or nothing.
 
-`python -m tests.service.test_stored_format` wrote the sample. Add one for each new format, and
-never write an old one again.
+tests/released/ shows that each then carries on to the labels that the release gave.
 """
 
-import gzip
-import math
-import tempfile
-from pathlib import Path
+import sqlite3
+from contextlib import closing
+
+import msgspec
+import pytest
 
 import streamlabel as sl
+from streamlabel.bars.builder import BarBuilder
+from streamlabel.envelope import Envelope
+from streamlabel.service.storage.checkpoint import Checkpoint, load_checkpoint
 from streamlabel.service.storage.reader import StateReader
-from streamlabel.wire import topics
-from tests.service.helpers import bar, minute
-from tests.service.offline import Offline, read_log
-
-SAMPLE = Path(__file__).with_name("format-1.db.gz")
-CONFIGS = (
-    sl.Config(min_periods=3, horizon=8, weights=True, max_idle="20min"),
-    sl.Config(name="bets", volatility=0.01, events="signal", horizon="15min", max_idle="20min"),
-)
-LEAP = 200 * 1440
+from streamlabel.service.storage.store import Store
+from tests.released import archive
+from tests.service.helpers import FIXED, bar
+from tests.service.offline import Offline
 
 
-def opened(path):
-    return Offline(path, *CONFIGS, trade_bars="tick:4")
-
-
-def send(service, start, stop):
-    for n in range(start, stop):
-        price = 100 + n * 7 % 11 / 4
-        numbered = topics.numbered("", "bars", topics.Numbering("sender", n + 1, 1))
-        service.send(numbered, [bar(n, price, symbol="A", seq=n, features={"n": n})])
-        service.send("signals/A", {"time": minute(n), "side": (-1) ** n, "stop": 3})
-        trade = {"time": minute(n), "price": price, "size": 1}
-        service.send("trades/T", [trade] * 3, packet=n + 1)
-
-
-def past(service):
-    """A checkpoint with a closed, an idle and a held symbol, and a journal after it."""
-    for symbol in ("closed", "idle"):
-        service.send(f"bars/{symbol}", [bar(n, 100 + n % 2, side=1) for n in range(6)])
-    service.send("close/closed", {})
-    send(service, 0, 30)
-    service.send("bars/held", [bar(29, side=1), bar(30), bar(LEAP, 50)])
-    service.ledger.checkpoint()
-    send(service, 30, 35)
-
-
-def future(service):
-    trade = {"time": minute(34), "price": 100 + 34 * 7 % 11 / 4, "size": 1}
-    assert not service.send("trades/T", [trade] * 3, packet=35, redelivered=True)
-    assert service.send("bars/closed", bar(2))
-    service.send("bars/idle", bar(6, 110))
-    send(service, 35, 50)
-    service.send("bars/held", bar(LEAP + 1, 50))
-
-
-def content(service, stream):
-    def comparable(value):
-        return round(value, 9) if isinstance(value, float) and math.isfinite(value) else str(value)
-
-    return [
-        [comparable(getattr(entry, name)) for name in entry.__struct_fields__ if name != "log"]
-        for entry in read_log(service.ledger, stream)
-    ]
-
-
-def test_format_1_opens_whole_and_carries_on(tmp_path):
-    path = tmp_path / "stored.db"
-    path.write_bytes(gzip.decompress(SAMPLE.read_bytes()))
+def content(path):
     with StateReader(path) as state:
-        assert state.configs == list(CONFIGS) and state.open_windows() and state.censored()
-        assert list(state._store.rows("SELECT 1 FROM journal"))
-    with opened(path) as stored, opened(tmp_path / "fresh.db") as fresh:
-        past(fresh)
-        assert stored.market.holding == {"held"} and len(stored.labels) == len(fresh.labels) > 50
-        future(stored)
-        future(fresh)
-        assert {label.symbol for label in stored.labels} >= {"A", "T", "idle"}
-        for stream in ("labels", "censored", "windows"):
-            assert content(stored, stream) == content(fresh, stream) != []
+        labels = [label for labels in state.labels() for label in labels]
+        return repr((state.configs, labels, state.censored(), state.open_windows()))
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        with opened(Path(folder, "sample.db")) as writing:
-            past(writing)
-        SAMPLE.write_bytes(gzip.compress(writing.path.read_bytes(), mtime=0))
+def format_of(path):
+    with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as db:
+        return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+def serve(path, *extra):
+    with closing(Store(path, read_only=True)) as store:
+        header = load_checkpoint(store).header
+    return Offline(path, *header.configs, *extra, **header.intake)
+
+
+@pytest.fixture(params=archive.names("service"))
+def released(request, tmp_path):
+    archive.unpack(request.param, tmp_path)
+    return tmp_path / "state.db"
+
+
+def test_format_1_is_read_unchanged_and_migrates_whole(released, caplog):
+    stored = released.read_bytes()
+    before = content(released)
+    assert "LoggedLabel(" in before and "[Window(" in before
+    with StateReader(released) as state:
+        assert not list(state.bars()) and not state.expired_bars
+    assert released.read_bytes() == stored
+    with serve(released):
+        assert format_of(released) == 2
+    assert content(released) == before
+    assert not caplog.text
+
+
+def test_a_crash_in_the_migration_leaves_format_1(released, monkeypatch):
+    before = content(released)
+    put = Store.put
+
+    def crash(store, key, value):
+        put(store, key, value)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Store, "put", crash)
+        serve(released)
+    assert (format_of(released), content(released)) == (1, before)
+    with serve(released):
+        assert (format_of(released), content(released)) == (2, before)
+
+
+def test_a_file_that_is_refused_is_not_migrated(released):
+    with pytest.raises(sl.StateError, match="not configured"):
+        Offline(released, FIXED.replace(name="another"))
+    assert format_of(released) == 1
+
+
+def test_settings_may_have_been_added_and_removed_since(offline):
+    service = offline()
+    service.send("bars/A", bar(0))
+    checkpoint = service.store.get("checkpoint", Checkpoint)
+    del checkpoint.header.rules[0]["cost"]
+    del checkpoint.header.intake["max_jump"]
+    checkpoint.header.intake["since_removed"] = 1
+    with service.store.transaction():
+        service.store.put("checkpoint", checkpoint)
+    service.restart()
+    service.send("bars/A", bar(1, 110))
+    assert [label.outcome for label in service.labels] == ["profit"]
+
+
+def test_an_unfinished_bar_is_restored_by_name():
+    builder = BarBuilder("tick:2")
+    builder.update("A", 10**18, 5.0, 1.0)
+    envelope = Envelope(b"SLTB", 2, "unfinished bar")
+    stored = msgspec.msgpack.decode(envelope.unseal(builder.snapshot_symbol("A")))
+    del stored["state"]["trade_id"]
+    stored["state"] = dict(reversed(stored["state"].items()), since_removed=1)
+    restored = BarBuilder("tick:2")
+    restored.restore_symbol("A", envelope.seal(msgspec.msgpack.encode(stored)))
+    assert restored.update("A", 10**18, 6.0, 1.0, 0) == builder.update("A", 10**18, 6.0, 1.0, 0)

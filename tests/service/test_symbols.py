@@ -33,7 +33,7 @@ def test_old_bars_never_bring_a_closed_symbol_back(offline, checkpoint):
     assert reasons(service) == [("A", "closed")] * 2
     (refused,) = service.send("bars/A", [bar(0), bar(1)])
     assert "before the symbol was closed" in refused
-    assert not service.market.tracks and not service.market.labelers.engines["default"].symbols
+    assert not service.table.states and not service.table.labelers.engines["default"].symbols
 
     assert not service.send("bars/A", [bar(2, 50), bar(3, 60)])
     assert [label.entry for label in service.labels] == [50]
@@ -58,7 +58,7 @@ def test_an_idle_symbol_is_censored_once_and_leaves_memory(offline):
     service.send("bars/busy", bar(12))
     assert reasons(service) == [("halted", "idle")] * 2
     service.restart(checkpoint=True)
-    assert list(service.market.tracks) == ["busy"]
+    assert list(service.table.states) == ["busy"]
     service.send("bars/halted", [bar(13, 50), bar(14, 60)])
     assert len(service.censored) == 2
     assert [label.entry for label in service.labels] == [50]
@@ -82,11 +82,11 @@ def test_idle_closing_gives_the_same_labels_in_any_interleaving(offline, order):
     assert_right(service.labels, expected_labels(bars, config))
     assert ("B", "idle") in reasons(service)
     if order in ("live", "one message"):
-        assert "C" not in service.market.tracks
+        assert "C" not in service.table.states
         assert not {w.id for w in service.censored} & {label.id for label in service.labels}
 
 
-@pytest.mark.parametrize("place", [0, 1, 150])
+@pytest.mark.parametrize("place", [0, 1, 2, 150])
 def test_a_stray_stamp_in_history_costs_only_its_own_bar(offline, place):
     bars, config = random_bars(8), sl.Config(horizon="2D", max_idle="2D")
     service, sent, refused = offline(config), records(bars), []
@@ -101,12 +101,51 @@ def test_a_stray_stamp_in_history_costs_only_its_own_bar(offline, place):
     assert not any(symbol == "B" for symbol, _ in reasons(service)[:1])
 
 
+@pytest.mark.parametrize("days", [31, 200])
+def test_a_stray_second_stamp_is_held_and_costs_only_its_own_bar(offline, days):
+    service = offline()
+    (refused,) = service.send("bars/A", [bar(0), bar(days * DAY, 50), bar(1), bar(2), bar(3)])
+    assert "is dropped" in refused
+    assert [label.outcome for label in service.labels] == ["timeout"] * 2
+    assert not service.censored
+
+
+@pytest.mark.parametrize("place", [0, 1, 5])
+@pytest.mark.parametrize("ahead", [10, DAY, 29 * DAY])
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_a_stray_stamp_that_has_counted_blocks_no_later_bar(offline, place, ahead, checkpoint):
+    service = offline(SLOW)
+    sent = [bar(n) for n in range(8)] + [bar(8, 110)]
+    sent.insert(place, bar(place + ahead))
+    refused = []
+    for one in sent:
+        refused += service.send("bars/A", one)
+        service.restart(checkpoint)
+    assert len(refused) == 1 and "is dropped" in refused[0]
+    starts = [pd.Timestamp(minute(n)).value for n in range(place, 8)]
+    assert [label.start for label in service.labels] == starts
+    assert reasons(service) == [("A", "gap")] * (place + 1)
+
+
+def test_one_late_bar_does_not_discredit_the_last(offline):
+    service = offline(SLOW)
+    (refused,) = service.send("bars/A", [bar(0), bar(1), bar(600), bar(2), bar(601, 110)])
+    assert "00:02:00Z is refused: it is older" in refused
+    assert (len(service.labels), service.censored) == (3, [])
+
+
+def test_bars_whose_seq_says_that_they_are_late_do_not_discredit_the_last(offline):
+    service = offline(SLOW)
+    assert len(service.send("bars/A", [bar(n, seq=n) for n in (0, 9, 1, 2, 3)])) == 3
+    assert service.table.states["A"].last.seq == 9
+
+
 def test_a_true_leap_counts_once_the_next_bar_confirms_it(offline):
     service = offline(SLOW)
     service.send("bars/A", [bar(0), bar(1), bar(90 * DAY, 110)])
     service.restart()
     assert not service.send("bars/A", bar(90 * DAY, 110))
-    assert (service.labels, service.market.holding) == ([], {"A"})
+    assert (service.labels, service.table.holding) == ([], {"A"})
     service.send("bars/A", bar(90 * DAY + 1, 110))
     assert [label.end for label in service.labels] == [pd.Timestamp(minute(90 * DAY)).value] * 2
 
@@ -125,7 +164,7 @@ def test_an_unfit_bar_is_not_held(offline, odd):
     service = offline(SLOW)
     assert len(service.send("bars/A", [bar(0), bar(1), bar(90 * DAY) | odd])) == 1
     service.restart(checkpoint=True)
-    assert not service.market.holding
+    assert not service.table.holding
 
 
 def test_an_unfit_bar_has_no_say_about_other_bars(offline):
@@ -133,7 +172,7 @@ def test_an_unfit_bar_has_no_say_about_other_bars(offline):
     assert len(service.send("bars/first", [bar(0), {"time": 0, "close": 0}, bar(1, 110)])) == 1
     service.send("bars/held", [bar(0), bar(1), bar(90 * DAY, 50)])
     assert len(service.send("bars/held", [bar(2, -1), bar(91 * DAY, -1)])) == 2
-    assert (service.market.holding, len(service.labels)) == ({"held"}, 1)
+    assert (service.table.holding, len(service.labels)) == ({"held"}, 1)
 
 
 def test_a_held_bar_counts_once_when_its_symbol_goes_idle_or_is_closed(offline):
@@ -150,7 +189,7 @@ def test_an_idle_symbol_still_takes_a_signal_on_its_latest_bar(offline):
     service = offline(SLOW.replace(events="signal", max_idle="10min"))
     service.send("bars/lagging", bar(0))
     service.send("bars/busy", [bar(n) for n in range(20)])
-    assert "lagging" not in service.market.tracks
+    assert "lagging" not in service.table.states
     assert not service.send("signals/lagging", {"time": minute(0), "side": 1})
     service.send("bars/lagging", bar(1, 110))
     assert [label.outcome for label in service.labels] == ["profit"]
@@ -161,7 +200,7 @@ def test_a_signal_cannot_look_ahead_to_a_held_bar_but_can_confirm_it(offline):
     service.send("bars/A", [bar(0), bar(1), bar(90 * DAY, 110)])
     assert "look-ahead" in service.send("signals/A", {"time": minute(1), "side": 1})[0]
     assert not service.send("signals/A", {"time": minute(90 * DAY), "side": 1})
-    assert [w.entry for w in service.market.labelers.engines["default"].windows()] == [110]
+    assert [w.entry for w in service.table.labelers.engines["default"].windows()] == [110]
 
 
 def test_a_leap_that_the_market_or_the_rhythm_explains_is_not_held(offline):
@@ -170,7 +209,7 @@ def test_a_leap_that_the_market_or_the_rhythm_explains_is_not_held(offline):
     service.send("bars/busy", [bar(day * DAY) for day in range(90)])
     service.send("bars/suspended", bar(90 * DAY, 110))
     service.send("bars/yearly", [bar(year * 365 * DAY, 200 + 9 * year) for year in range(-5, 0)])
-    assert not service.market.holding
+    assert not service.table.holding
     assert [label.symbol for label in service.labels] == ["suspended"] * 2 + ["yearly"] * 4
 
 
@@ -201,11 +240,12 @@ def test_equal_trades_both_count_unless_their_seq_is_equal(offline):
     service, trade = offline(trade_bars="tick:1"), {"time": minute(0), "price": 100, "size": 1}
     for topic, body in (("trades/A", trade), ("trades/B", {**trade, "seq": 5})):
         assert not service.send(topic, body, packet=1) + service.send(topic, body, packet=1)
-    assert {name: track.bars for name, track in service.market.tracks.items()} == {"A": 2, "B": 1}
+    assert {name: state.bars for name, state in service.table.states.items()} == {"A": 2, "B": 1}
 
 
-def test_a_stray_trade_does_not_block_its_symbol(offline):
+@pytest.mark.parametrize(("days", "bars"), [(200, 4), (2, 2)])
+def test_a_stray_trade_does_not_block_its_symbol(offline, days, bars):
     service = offline(trade_bars="tick:1")
-    trades = [{"time": minute(n), "price": 100} for n in (0, 1, 200 * DAY, 2, 3)]
+    trades = [{"time": minute(n), "price": 100} for n in (0, 1, days * DAY, 2, 3)]
     assert len(service.send("trades/A", trades)) == 1
-    assert service.market.tracks["A"].bars == 4
+    assert service.table.states["A"].bars == bars

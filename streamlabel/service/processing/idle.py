@@ -3,18 +3,18 @@
 import heapq
 from collections.abc import Mapping
 
-from streamlabel.service.processing.symbol_state import Track
+from streamlabel.service.processing.symbol_state import SymbolState
 
 
 class IdleWatch:
-    def __init__(self, tracks: Mapping[str, Track]) -> None:
-        self._tracks = tracks
+    def __init__(self, states: Mapping[str, SymbolState]) -> None:
+        self._states = states
         # Each symbol is filed no later than when it was last heard from, and refiled when due.
         self._heap: list[tuple[int, str]] = []
         self._filed: dict[str, int] = {}
 
     def add(self, symbol: str) -> None:
-        heard = self._tracks[symbol].heard
+        heard = self._states[symbol].heard
         if heard < self._filed.get(symbol, heard + 1):
             self._filed[symbol] = heard
             heapq.heappush(self._heap, (heard, symbol))
@@ -26,8 +26,10 @@ class IdleWatch:
             if self._filed.get(symbol) != heard:
                 continue
             del self._filed[symbol]
-            if symbol in self._tracks and self._tracks[symbol].heard < since:
+            if symbol not in self._states:
+                continue
+            if self._states[symbol].heard < since:
                 silent.append(symbol)
-            elif symbol in self._tracks:
+            else:
                 self.add(symbol)
         return sorted(silent)

@@ -1,18 +1,19 @@
-"""Turns messages into calls on the market, so that each counts once however often it arrives."""
+"""Turns messages into items for the symbols, so that each counts once however often it arrives."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 
-from streamlabel.config import Config
 from streamlabel.errors import InputError
 from streamlabel.schema import Bar
-from streamlabel.service.inputs import Close, Decoder, Signal, Trade, check_features
-from streamlabel.service.processing.lifecycle import Market, OldGroundError
+from streamlabel.service.inputs import Close, Decoder, Signal, Trade
+from streamlabel.service.processing.lifecycle import MIN_COLUMN_BARS, Symbols
 from streamlabel.service.processing.output import Output
-from streamlabel.service.processing.symbol_state import NEVER, Saved
+from streamlabel.service.processing.symbol_state import EARLIEST
+from streamlabel.service.processing.symbol_table import SymbolTable
+from streamlabel.service.processing.verdicts import Tally
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import duration_nanoseconds, format_stamp
 from streamlabel.wire import topics
@@ -21,9 +22,10 @@ from streamlabel.wire.stamps import read_time
 from streamlabel.wire.transport import Message
 
 MAX_SENDERS = 1000
-MAX_REASONS = 5
 #: A redelivery is recognised among at least this many of the latest messages.
 RECEIPTS = 20_000
+#: A message is worked through this many items at a time, which bounds what it needs of memory.
+SLICE_ITEMS = 5000
 
 _DECODERS: dict[str, Decoder[Any]] = {
     "bars": Decoder(Bar),
@@ -33,49 +35,70 @@ _DECODERS: dict[str, Decoder[Any]] = {
 }
 
 
-class Memory(Struct):
-    """What the intake remembers, apart from the symbols."""
+class Deliveries(Struct, omit_defaults=True):
+    """The messages that one commit has taken."""
 
-    clock: int = NEVER
+    receipts: list[int] = []
+    senders: dict[str, Progress] = {}
+
+
+class Memory(Struct):
+    """What a checkpoint holds beside the symbols."""
+
+    clock: int = EARLIEST
+    #: The one that was heard from last comes last.
     senders: dict[str, Progress] = {}
     receipts: set[int] = set()
     older_receipts: set[int] = set()
 
+    def add_receipt(self, receipt: int) -> None:
+        if len(self.receipts) >= RECEIPTS:
+            self.older_receipts = self.receipts
+            self.receipts = set()
+        self.receipts.add(receipt)
+
+    def add_sender(self, sender: str, progress: Progress) -> None:
+        self.senders.pop(sender, None)
+        self.senders[sender] = progress
+        if len(self.senders) > MAX_SENDERS:
+            del self.senders[next(iter(self.senders))]
+
+    def add(self, deliveries: Deliveries) -> None:
+        for receipt in deliveries.receipts:
+            self.add_receipt(receipt)
+        for sender, progress in deliveries.senders.items():
+            self.add_sender(sender, progress)
+
 
 class Intake:
     def __init__(
-        self,
-        configs: Sequence[Config],
-        settings: IntakeSettings,
-        output: Output,
-        memory: Memory,
-        look_up: Callable[[str], Saved | None],
+        self, table: SymbolTable, settings: IntakeSettings, output: Output, memory: Memory
     ) -> None:
-        self.market = market = Market(configs, settings, output, look_up, self._refuse)
-        market.clock = memory.clock
+        self.table = table
         self.counts = Counts()
-        #: For the caller to report and clear: refused input, and senders that await an answer.
+        #: For the caller to act on and clear: refused input, senders that await an answer, and
+        #: what has been taken since the last commit.
         self.refusals: list[Refusal] = []
         self.heard_from: set[str] = set()
-        self._memory, self._output, self._settings = memory, output, settings
+        self.deliveries = Deliveries()
+        self._symbols = Symbols(table, settings)
+        self._memory = memory
+        self._output = output
+        self._settings = settings
         self._own_symbols = frozenset(settings.symbols)
         self._max_ahead = duration_nanoseconds(settings.max_ahead)
-        self._takers: dict[str, Callable[[str, Any, Any], bool | None]] = {
-            "bars": market.bar,
-            "trades": market.trade,
-            "signals": market.signal,
-            "close": market.close,
-        }
-        self._refused, self._reasons, self._unowned = 0, list[str](), 0
 
     @property
     def memory(self) -> Memory:
-        self._memory.clock = self.market.clock
+        self._memory.clock = self.table.clock
         return self._memory
+
+    def owns(self, symbol: str) -> bool:
+        return not self._own_symbols or symbol in self._own_symbols
 
     def progress(self, sender: str) -> Progress:
         progress = self._memory.senders.get(sender) or Progress()
-        progress.held = len(self.market.held_for(sender))
+        progress.held = len(self._symbols.held_for(sender))
         return progress
 
     def take(self, message: Message, now: int) -> bool:
@@ -86,27 +109,21 @@ class Intake:
         if route is None or message.retained or not self._is_new(message, route):
             self.counts.skipped += 1
             return False
-        self._refused, self._reasons, self._unowned = 0, [], 0
-        market, skipped = self.market, self.counts.skipped
-        market.sender, market.released = route.numbering.sender if route.numbering else "", 0
-        if route.numbering and message.payload == CONFIRM:
-            market.confirm()
-        counted = self._apply(route, self._decode(message, route.kind), now)
-        market.shelve_idle()
+        symbols = self._symbols
+        symbols.tally = tally = Tally()
+        sender = route.numbering.sender if route.numbering else ""
+        if sender and message.payload == CONFIRM:
+            symbols.confirm(sender)
+        for decoded in self._decode(message, route, tally):
+            items = self._prepare(decoded, route, now, tally)
+            if route.kind == "bars" and len(items) >= MIN_COLUMN_BARS:
+                symbols.apply_bars(items, sender)
+            else:
+                for item in items:
+                    symbols.apply(item, sender)
+        symbols.evict_idle()
         self._output.end_message()
-        if route.kind != "close":
-            setattr(self.counts, route.kind, getattr(self.counts, route.kind) + counted)
-        self.counts.bars += market.released
-        if self._refused:
-            self.counts.refused += self._refused
-            self.refusals.append(Refusal(message.topic[:300], self._refused, self._reasons))
-        if route.numbering:
-            progress = self._memory.senders[route.numbering.sender]
-            progress.counted += counted + market.released
-            progress.skipped += self.counts.skipped - skipped - self._unowned
-            progress.unowned += self._unowned
-            progress.refused += self._refused
-            progress.reason = self._reasons[0] if self._reasons else progress.reason
+        self._count(tally, message.topic, sender)
         return True
 
     def _is_new(self, message: Message, route: topics.Route) -> bool:
@@ -119,78 +136,84 @@ class Intake:
         receipt = digest << 16 | message.packet
         if message.redelivered and (receipt in memory.receipts or receipt in memory.older_receipts):
             return False
-        if len(memory.receipts) >= RECEIPTS:
-            memory.older_receipts, memory.receipts = memory.receipts, set()
-        memory.receipts.add(receipt)
+        memory.add_receipt(receipt)
+        self.deliveries.receipts.append(receipt)
         return True
 
     def _is_next(self, place: topics.Numbering) -> bool:
         """After a lost message we take no later one: the sender goes back and sends them again."""
         self.heard_from.add(place.sender)
-        senders = self._memory.senders
-        last = senders[place.sender].number if place.sender in senders else 0
-        if not last < place.number <= max(last + 1, place.oldest):
+        progress = self._memory.senders.get(place.sender) or Progress()
+        if not progress.number < place.number <= max(progress.number + 1, place.oldest):
             return False
-        senders[place.sender] = progress = senders.pop(place.sender, None) or Progress()
         progress.number = place.number
-        if len(senders) > MAX_SENDERS:
-            del senders[next(iter(senders))]
+        self._memory.add_sender(place.sender, progress)
+        self.deliveries.senders[place.sender] = progress
         return True
 
-    def _decode(self, message: Message, kind: str) -> list[Any]:
+    def _decode(self, message: Message, route: topics.Route, tally: Tally) -> Iterator[list[Any]]:
+        """The message's well-formed items, a slice at a time."""
         limit = self._settings.max_message_bytes
         try:
             if len(message.payload) > limit:
                 raise InputError(f"the message is larger than max_message_bytes ({limit:,})")
-            items, faults = _DECODERS[kind].decode(message.payload)
+            items, faults = _DECODERS[route.kind].decode(message.payload)
         except InputError as error:
-            self._refuse(error)
-            return []
-        self._refused += len(faults)
-        self._reasons += map(_plain_text, faults[:MAX_REASONS])
-        return items
+            tally.refuse(error)
+            return
+        for fault in faults:
+            tally.refuse(fault)
+        for start in range(0, len(items), SLICE_ITEMS):
+            yield items[start : start + SLICE_ITEMS]
 
-    def _apply(self, route: topics.Route, items: list[Any], now: int) -> int:
-        take, own, latest = self._takers[route.kind], self._own_symbols, now + self._max_ahead
-        is_bar, has_features = route.kind == "bars", route.kind in ("bars", "signals")
-        counted = skipped = 0
-        written, time = None, None
+    def _prepare(self, items: list[Any], route: topics.Route, now: int, tally: Tally) -> list[Any]:
+        """Those that are meant for us, each with its symbol, and its time in nanoseconds."""
+        own = self._own_symbols
+        is_bar = route.kind == "bars"
+        latest = now + self._max_ahead
+        prepared = []
+        written = time = None
         for item in items:
-            symbol = item.symbol or route.symbol
-            if (own and symbol not in own) or (is_bar and not item.closed):
-                self._unowned += bool(own) and symbol not in own
-                skipped += 1
+            if not item.symbol:
+                item.symbol = route.symbol
+            if own and item.symbol not in own:
+                tally.unowned += 1
                 continue
-            try:
-                if item.time != written:
-                    time = None if item.time is None else read_time(item.time)
-                    written = item.time
-                if time is not None and time > latest and route.kind != "close":
-                    raise InputError(
-                        f"the input for {symbol!r:.80} at {format_stamp(time)} is refused: "
-                        "it is stamped more than max_ahead in the future"
-                    )
-                if has_features and item.features is not None:
-                    check_features(item.features)
-                if verdict := take(symbol, time, item):
-                    counted += 1
-                elif verdict is not None:
-                    skipped += 1
-            except InputError as error:
-                skipped += not self._refuse(error)
-        self.counts.skipped += skipped
-        return counted
+            if is_bar and not item.closed:
+                tally.skipped += 1
+                continue
+            # The bars of a whole market share one stamp, so it is read once.
+            if item.time != written:
+                try:
+                    stamp = None if item.time is None else read_time(item.time)
+                    if stamp is not None and stamp > latest and route.kind != "close":
+                        raise InputError(
+                            f"the input for {item.symbol!r:.80} at {format_stamp(stamp)} is "
+                            "refused: it is stamped more than max_ahead in the future"
+                        )
+                except InputError as error:
+                    tally.refuse(error)
+                    continue
+                written = item.time
+                time = stamp
+            item.time = time
+            prepared.append(item)
+        return prepared
 
-    def _refuse(self, error: InputError) -> bool:
-        """Note a fault for the refused topic, unless it was to be expected."""
-        if isinstance(error, OldGroundError):
-            return False
-        self._refused += 1
-        if len(self._reasons) < MAX_REASONS:
-            self._reasons.append(_plain_text(str(error)))
-        return True
-
-
-def _plain_text(reason: str) -> str:
-    """A reason may quote input that no encoder would take."""
-    return reason[:400].encode(errors="backslashreplace").decode()
+    def _count(self, tally: Tally, topic: str, sender: str) -> None:
+        counts = self.counts
+        counts.bars += tally.bars
+        counts.trades += tally.trades
+        counts.signals += tally.signals
+        counts.skipped += tally.skipped + tally.unowned
+        if tally.refused:
+            counts.refused += tally.refused
+            self.refusals.append(Refusal(topic[:300], tally.refused, tally.reasons))
+        if sender:
+            progress = self._memory.senders[sender]
+            progress.counted += tally.accepted
+            progress.skipped += tally.skipped
+            progress.unowned += tally.unowned
+            progress.refused += tally.refused
+            if tally.reasons:
+                progress.reason = tally.reasons[0]

@@ -1,21 +1,27 @@
 """Runs each named set of rules on one feed, and passes what they produce to the output."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
 from streamlabel.config import Config
+from streamlabel.engine.columns import BarColumns
 from streamlabel.engine.streaming import Engine
 from streamlabel.errors import InputError, SignalError
+from streamlabel.kernel.rules.admission import ACCEPTED
 from streamlabel.schema import Bar, CensorReason, Window
-from streamlabel.service.inputs import Signal
 from streamlabel.service.processing.output import Output
-from streamlabel.service.processing.symbol_state import Track
+from streamlabel.service.processing.symbol_state import SymbolState
+from streamlabel.wire.items import Signal
+
+#: What a signal says about its window. The engine takes each under the same name.
+_SIGNAL_TERMS = [name for name in Signal.__struct_fields__ if name not in ("symbol", "name")]
 
 
 class Labelers:
-    def __init__(self, configs: Sequence[Config], max_open: int, output: Output) -> None:
+    """Stamps are in nanoseconds here, and the order of a symbol's bars is already settled."""
+
+    def __init__(self, configs: Sequence[Config], output: Output) -> None:
         self.engines = {config.name: Engine(config) for config in configs}
-        self._trials = [Engine(config) for config in configs]
-        self._max_open = max_open
         self._output = output
         self._censored: list[Window] = []
         for engine in self.engines.values():
@@ -25,95 +31,105 @@ class Labelers:
     def open_count(self) -> int:
         return sum(engine.open_count for engine in self.engines.values())
 
-    def check(self, symbol: str, time: int, bar: Bar) -> None:
-        """Raise InputError if the bar's own values are unfit for all rules. Changes nothing."""
-        prices = bar.close, bar.open, bar.high, bar.low, bar.volume
-        rest = bar.seq, bar.split, bar.dividend, bar.side, bar.features
-        for trial in self._trials:
-            try:
-                trial.update(symbol, time, *prices, *rest, opens=False)
-            except InputError:
-                if trial is self._trials[-1]:
-                    raise
-            else:
-                trial.close(symbol)
-                return
-
-    def update(self, symbol: str, time: int, bar: Bar, track: Track) -> InputError | None:
-        """Raises InputError if no rules take the bar; returns it if only some do, or in part."""
-        fault, taken = None, False
-        featured = track.featured or bar.features is not None
-        same_stamp = bar.nth > track.nth and time == track.time
-        has_terms = bar.side and (bar.profit, bar.stop, bar.horizon) != (None, None, None)
+    def with_windows(self, count: int) -> tuple[str, ...]:
+        """The rules that have at least this many windows open."""
+        found: tuple[str, ...] = ()
         for name, engine in self.engines.items():
-            opens = engine.open_count < self._max_open
-            as_signal = has_terms and engine.config.events == "signal"
+            if engine.open_count >= count:
+                found += (name,)
+        return found
+
+    def check(self, bar: Bar) -> None:
+        """Raise InputError if the bar's own values are unfit for all rules. Changes nothing."""
+        faults = []
+        for engine in self.engines.values():
             try:
-                labels = engine.update(
-                    symbol, time, bar.close, bar.open, bar.high, bar.low, bar.volume, bar.seq,
-                    bar.split, bar.dividend, None if as_signal else bar.side, bar.features,
-                    opens=opens, same_stamp=same_stamp,
-                )  # fmt: skip
+                engine.check_bar(bar, int(bar.time))
+            except InputError as error:
+                faults.append(error)
+        if len(faults) == len(self.engines):
+            raise faults[0]
+
+    def update(self, bar: Bar, state: SymbolState, full: Sequence[str]) -> InputError | None:
+        """Raises InputError if no rules take the bar, and returns it if only some do."""
+        fault = None
+        is_taken = False
+        time = cast(int, bar.time)
+        featured = state.featured or bar.features is not None
+        for name, engine in self.engines.items():
+            try:
+                labels = engine.update_bar(bar, time, name not in full, time == state.time)
             except InputError as error:
                 fault = error
                 continue
-            taken = True
+            is_taken = True
             if labels:
                 self._output.labelled(name, labels, featured)
             if self._censored:
-                self._report(name, self._censored, track)
+                self._report(name, self._censored, state)
                 self._censored.clear()
-            if featured and track.precedes(time, bar):
-                if windows := engine.opened(symbol):
-                    self._output.opened(name, windows[0])
-                else:
-                    self._output.reached(name, symbol, time)
-            if as_signal and opens and track.precedes(time, bar):
-                try:
-                    self._open(name, symbol, time, bar, featured)
-                except InputError as error:
-                    fault = error
-            if not opens:
-                fault = InputError(f"the bar of {symbol!r} opens no window: {self._full(name)}")
-        if fault and not taken:
+            if featured:
+                self._output.reached(name, bar.symbol, time, engine.opened(bar.symbol))
+        if fault and not is_taken:
             raise fault
-        track.featured = featured
+        state.featured = featured
         return fault
 
-    def signal(self, symbol: str, time: int, signal: Signal, track: Track) -> bool:
-        """Whether it opened a window. Raises InputError if any of its rules refuse it."""
+    def update_together(self, bars: list[Bar]) -> bool:
+        """Take bars without features as columns. If any is unfit, take none and return False."""
+        symbols = [bar.symbol for bar in bars]
+        times = cast(list[int], [bar.time for bar in bars])
+        first, *others = self.engines.values()
+        try:
+            columns = BarColumns.from_bars(bars, symbols, times)
+            if any((engine.check(columns) != ACCEPTED).any() for engine in others):
+                return False
+            # The first needs no check, since it takes all of the bars or none.
+            self._update_columns(first, columns)
+        except (InputError, OverflowError):
+            return False
+        for engine in others:
+            self._update_columns(engine, columns)
+        return True
+
+    def takers_of(self, signal: Signal) -> list[str]:
+        """The rules that the signal is meant for. Raises SignalError if there are none."""
         takers = [
-            (name, engine)
+            name
             for name, engine in self.engines.items()
             if engine.config.events == "signal" and signal.name in (None, name)
         ]
         if not takers:
             named = f" named {signal.name!r:.80}" if signal.name else ""
             raise SignalError(f'the service runs no rules{named} with events = "signal"')
-        fault, opened = None, False
-        featured = track.featured or signal.features is not None
-        for name, engine in takers:
-            try:
-                if engine.open_count >= self._max_open:
-                    raise SignalError(f"the signal for {symbol!r} is refused: {self._full(name)}")
-                opened |= self._open(name, symbol, time, signal, featured)
-                track.featured = featured
-            except InputError as error:
-                fault = error
-        if fault:
-            raise fault
-        return opened
+        return takers
 
-    def close(self, symbol: str, reason: CensorReason, track: Track) -> None:
-        for name in self.engines:
-            self.close_under(name, symbol, reason, track)
+    def signal(self, name: str, signal: Signal, state: SymbolState) -> bool:
+        """Whether it opened a window under these rules. Raises InputError."""
+        terms = {term: getattr(signal, term) for term in _SIGNAL_TERMS}
+        window = self.engines[name].signal(signal.symbol, **terms)
+        state.featured = state.featured or signal.features is not None
+        if window is not None and state.featured:
+            self._output.reached(name, signal.symbol, window.start, [window])
+        return window is not None
 
-    def close_under(self, name: str, symbol: str, reason: CensorReason, track: Track) -> None:
-        engine = self.engines[name]
-        if symbol in engine.symbols:
-            self._report(name, engine.close(symbol, reason), track)
-            if track.featured:
-                self._output.closed(name, symbol, track.time)
+    def close(
+        self,
+        symbol: str,
+        reason: CensorReason,
+        state: SymbolState,
+        names: Iterable[str] | None = None,
+        is_unsettled: Callable[[str, Window], bool] = lambda *_: True,
+    ) -> None:
+        """Free the symbol under these rules, or under all, and censor its windows."""
+        for name in names or self.engines:
+            engine = self.engines[name]
+            if symbol not in engine.symbols:
+                continue
+            windows = [w for w in engine.close(symbol, reason) if is_unsettled(name, w)]
+            self._report(name, windows, state)
+            if state.featured:
+                self._output.closed(name, symbol, state.time)
 
     def snapshots(self, symbol: str) -> dict[str, bytes]:
         return {
@@ -127,19 +143,13 @@ class Labelers:
             if name in snapshots:
                 engine.restore_symbol(symbol, snapshots[name])
 
-    def _open(self, name: str, symbol: str, time: int, bet: Bar | Signal, featured: bool) -> bool:
-        assert bet.side is not None
-        window = self.engines[name].signal(
-            symbol, time, bet.side, profit=bet.profit, stop=bet.stop, horizon=bet.horizon,
-            features=bet.features,
-        )  # fmt: skip
-        if window is not None and featured:
-            self._output.opened(name, window)
-        return window is not None
+    def _update_columns(self, engine: Engine, columns: BarColumns) -> None:
+        name = engine.config.name
+        labels = engine.update_columns(columns, repeated_stamps="never", sort=False)
+        self._output.labelled_columns(name, labels)
+        self._output.censored(name, self._censored, featured=False)
+        self._censored.clear()
 
-    def _report(self, name: str, windows: list[Window], track: Track) -> None:
-        if not track.reported:
-            self._output.censored(name, windows, track.featured)
-
-    def _full(self, name: str) -> str:
-        return f"{name!r} has reached max_open_windows ({self._max_open:,})"
+    def _report(self, name: str, windows: list[Window], state: SymbolState) -> None:
+        if not state.reported:
+            self._output.censored(name, windows, state.featured)

@@ -1,359 +1,346 @@
-"""The life of each symbol: admitted, held up by a doubtful stamp, idle, closed, back again.
+"""Judges each item of input, and makes the changes to the symbol table that follow from it.
 
-Nothing here reads a clock or a file of its own, so the same input always has the same effect.
+A bar that counts makes every older bar of its symbol stale, so one stray stamp could block a
+symbol for as long as it is ahead. A bar or trade is therefore held in two cases, until the
+symbol's next one sides with it or against it:
 
-`clock` is the market's event time. It serves only to notice idle symbols and to excuse long
-pauses. An idle symbol is censored and put on the shelf *with* its state, and its next bar takes it
-off again, so its labels depend on its own bars alone, however the symbols were interleaved.
+    it                          the next one is          then
+    leaps far ahead             not older than it        it counts
+                                older                    it is refused
+    contradicts the last stamp  between it and the last  the last was a stray one: the symbol is
+                                                         censored, and starts afresh from it
+                                any other                it is refused
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
+from typing import cast
 
-import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple
 
-from streamlabel.bars.builder import BarBuilder
-from streamlabel.config import Config
 from streamlabel.errors import BarError, InputError, LookAheadError, SignalError, StaleBarError
-from streamlabel.schema import Bar, CensorReason
-from streamlabel.service.inputs import Close, Signal, Trade, check_symbol
-from streamlabel.service.processing.idle import IdleWatch
-from streamlabel.service.processing.labelers import Labelers
-from streamlabel.service.processing.output import Output
-from streamlabel.service.processing.symbol_state import NEVER, Saved, Track
+from streamlabel.schema import Bar
+from streamlabel.service.inputs import check_features, check_symbol
+from streamlabel.service.processing.changes import Closed, is_storable
+from streamlabel.service.processing.symbol_state import Held, Phase, SymbolState
+from streamlabel.service.processing.symbol_table import SymbolTable
+from streamlabel.service.processing.verdicts import Tally, Verdict
 from streamlabel.service.settings import IntakeSettings
-from streamlabel.times import DAY, duration_nanoseconds
+from streamlabel.times import duration_nanoseconds
+from streamlabel.wire.items import Close, Signal, Trade
 from streamlabel.wire.stamps import stamp_text
 
+Item = Bar | Trade | Signal | Close
+#: Fewer bars than this are labelled faster one by one than as columns.
+MIN_COLUMN_BARS = 64
+_OLDER = "it is older than the symbol's last"
+_FAR_AHEAD = "it is stamped far ahead of the one that followed it"
 
-class OldGroundError(StaleBarError):
-    """A numbering sender has gone back, as it does to resume, to input that we seem to have had."""
 
+class Symbols:
+    """Items come with their symbol filled in, and their time in nanoseconds.
 
-class Market:
-    """A method for an input says whether it counted (None: it is held), or raises InputError."""
+    `sender` is the numbering sender of the item, or empty.
+    """
 
-    def __init__(
-        self,
-        configs: Sequence[Config],
-        settings: IntakeSettings,
-        output: Output,
-        look_up: Callable[[str], Saved | None],
-        complain: Callable[[InputError], object],
-    ) -> None:
-        self.labelers = Labelers(configs, settings.max_open_windows, output)
-        self.tracks: dict[str, Track] = {}
-        self.clock = NEVER
-        #: The symbols that have a bar or trade held.
-        self.holding: set[str] = set()
-        #: For the caller to set: the numbering sender, if any, of the input at hand.
-        self.sender = ""
-        #: For the caller to read and reset: how many held items have counted after all.
-        self.released = 0
-        self._changed: set[str] = set()
-        #: Symbols that have left memory since the last checkpoint. None means forgotten.
-        self._shelf: dict[str, Saved | None] = {}
-        self._look_up, self._complain = look_up, complain
-        self._builder = BarBuilder(settings.trade_bars) if settings.trade_bars else None
+    def __init__(self, table: SymbolTable, settings: IntakeSettings) -> None:
+        #: For the caller to read and replace.
+        self.tally = Tally()
+        self._table = table
         self._max_symbols = settings.max_symbols
+        self._max_open = settings.max_open_windows
         self._max_jump = duration_nanoseconds(settings.max_jump)
-        spans = [duration_nanoseconds(c.max_idle) for c in configs if c.max_idle]
-        self._max_idle = max(spans) if len(spans) == len(configs) else None
-        self._small_step = (self._max_idle or 2 * DAY) // 2
-        self._idle = IdleWatch(self.tracks)
 
-    def bar(self, symbol: str, time: int, bar: Bar) -> bool | None:
-        track = self.tracks.get(symbol)
-        if track is None:
-            return self._on_arrival(symbol, time, bar, self.bar)
-        self._changed.add(symbol)
-        if track.held_bar or track.held_trade or abs(time - track.time) > self._max_jump:
-            if self._waits(symbol, time, bar, track):
-                return None
-            track = self.tracks[symbol]
-        return self._label(symbol, time, bar, track)
-
-    def trade(self, symbol: str, time: int, trade: Trade) -> bool | None:
-        if self._builder is None:
-            raise BarError("the service builds no bars from trades: set trade_bars")
-        track = self.tracks.get(symbol)
-        if track is None:
-            return self._on_arrival(symbol, time, trade, self.trade)
-        self._changed.add(symbol)
-        if self._waits(symbol, time, trade, track):
-            return None
-        return self._build(symbol, time, trade, self.tracks[symbol])
-
-    def signal(self, symbol: str, time: int, signal: Signal) -> bool:
-        if symbol not in self.tracks:
-            saved = self._shelved(symbol)
-            if not (saved and saved.snapshots and time == saved.track.time):
-                raise SignalError(f"the signal for {symbol!r:.80} is refused: it has no live bars")
-            self._admit(symbol, saved)
-        track = self.tracks[symbol]
-        self._changed.add(symbol)
-        if track.held_bar and track.held_bar.time == time:
-            self._release(symbol, track)
-        elif track.held_bar and time == track.time:
-            raise LookAheadError(f"the signal for {symbol!r} is look-ahead: a later bar is held")
-        if opened := self.labelers.signal(symbol, time, signal, track):
-            track.reported, track.heard = False, max(track.heard, self.clock)
-        return opened
-
-    def close(self, symbol: str, time: int | None, close: Close) -> bool:
-        track = self.find(symbol)
-        if track is None or (time is not None and track.latest > time):
-            return False
-        if held := track.held:
-            is_covered = time is None or int(held.time) <= time
-            if symbol in self.tracks and is_covered and not close.forget:
-                self._release(symbol, track)
+    def apply(self, item: Item, sender: str) -> Verdict:
+        """Judge one item, act on the verdict, and note it in the tally."""
+        try:
+            if item.symbol not in self._table.states:
+                check_symbol(item.symbol)
+            if isinstance(item, Close):
+                verdict = self._close(item)
+            elif isinstance(item, Signal):
+                verdict = self._signal(item)
             else:
-                self._complain(_dropped(symbol, int(held.time), "the symbol was closed"))
-        if symbol in self.tracks:
-            self._remove(symbol, close.reason)
-        self._shelf[symbol] = None if close.forget else Saved(track.gravestone(), live=False)
-        return True
+                verdict = self._bar_or_trade(item, sender)
+        except InputError as error:
+            self.tally.refuse(error)
+            return Verdict.REFUSED
+        if verdict is Verdict.ACCEPTED:
+            self.tally.accept(item)
+        elif verdict is Verdict.DUPLICATE:
+            self.tally.skipped += 1
+        return verdict
+
+    def apply_bars(self, bars: Iterable[Bar], sender: str) -> None:
+        """As `apply` on each in turn. Runs of plain bars go through the engines as columns."""
+        states = self._table.states
+        max_jump = self._max_jump
+        run: list[Bar] = []
+        reached: dict[str, int] = {}
+        for bar in bars:
+            symbol = bar.symbol
+            time: int = bar.time  # type: ignore[assignment]
+            before = reached.get(symbol)
+            if before is None:
+                state = states.get(symbol)
+                if state and state.is_plain:
+                    before = state.time
+            if before is not None and 0 < time - before <= max_jump and bar.features is None:
+                reached[symbol] = time
+                run.append(bar)
+                continue
+            self._apply_run(run, sender)
+            run = []
+            reached.clear()
+            self.apply(bar, sender)
+        self._apply_run(run, sender)
 
     def held_for(self, sender: str) -> list[str]:
-        return sorted(name for name in self.holding if self.tracks[name].held_for == sender)
+        states = self._table.states
+        return sorted(name for name in self._table.holding if states[name].held[0].sender == sender)
 
-    def confirm(self) -> None:
-        """The sender has no more to send, and so nothing that contradicts what is held for it."""
-        for symbol in self.held_for(self.sender):
-            self._changed.add(symbol)
-            self._release(symbol, self.tracks[symbol])
+    def confirm(self, sender: str) -> None:
+        """The sender has no more to send, and so nothing to set against what is held for it."""
+        for symbol in self.held_for(sender):
+            self._release(symbol)
 
-    def find(self, symbol: str) -> Track | None:
-        """The symbol's track, even if it is closed or idle."""
-        if symbol in self.tracks:
-            return self.tracks[symbol]
-        saved = self._shelved(symbol)
-        return saved.track if saved else None
-
-    def shelve_idle(self) -> None:
-        if self._max_idle is None:
+    def evict_idle(self) -> None:
+        table = self._table
+        if table.max_idle is None:
             return
-        since = self.clock - self._max_idle
-        for symbol in self._idle.pop_silent(since):
-            track = self.tracks[symbol]
-            if track.held and int(track.held.time) <= self.clock:  # the market has borne it out
-                self._changed.add(symbol)
-                self._release(symbol, track)
-            if track.heard >= since:
-                self._watch(symbol)
-                continue
-            self._shelf[symbol] = self._save(symbol, live=False)
-            self._remove(symbol, "idle")
-            track.reported = True
+        since = table.clock - table.max_idle
+        for symbol in table.idle_watch.pop_silent(since):
+            state = table.states[symbol]
+            if state.held and state.held[0].time <= table.clock:  # the market has borne it out
+                self._release(symbol)
+            if state.heard < since:
+                table.set_idle(symbol)
+            else:
+                table.idle_watch.add(symbol)
 
-    def retire(self, name: str) -> None:
-        for symbol, track in self.tracks.items():
-            self.labelers.close_under(name, symbol, "closed", track)
-        self._changed.update(self.tracks)
+    def _apply_run(self, run: list[Bar], sender: str) -> None:
+        table = self._table
+        if (
+            len(run) >= MIN_COLUMN_BARS
+            and not table.labelers.with_windows(self._max_open - len(run))
+            and table.count_together(run, sender)
+        ):
+            self.tally.accept(run[0], len(run))
+            return
+        for bar in run:
+            self.apply(bar, sender)
 
-    def changes(self) -> dict[str, Saved | None]:
-        """Each symbol that has changed since `forget_changes`."""
-        live = {name: self._save(name, live=True) for name in self._changed if name in self.tracks}
-        return self._shelf | live
+    def _bar_or_trade(self, item: Bar | Trade, sender: str) -> Verdict:
+        table = self._table
+        symbol = item.symbol
+        _check_size(item)
+        if isinstance(item, Trade) and table.builder is None:
+            raise BarError("the service builds no bars from trades: set trade_bars")
+        state = table.find(symbol)
+        if symbol not in table.states and _follows(item, state):
+            self._check_room(symbol)
+            if state.phase is Phase.IDLE:
+                self._check_values(item)
+                state = table.wake(symbol)
+        if symbol in table.holding:
+            self._check_values(item)
+            if any(astuple(held.item) == astuple(item) for held in state.held):
+                table.hold(symbol, [Held.of(h.item, sender or h.sender) for h in state.held])
+                return Verdict.HELD
+            self._settle(item, state)
+            state = table.find(symbol)
+        if state.phase is Phase.LIVE and self._is_doubtful(item, state):
+            self._check_values(item)
+            table.hold(symbol, [Held.of(item, sender)])
+            return Verdict.HELD
+        return self._count(item, state, sender)
 
-    def forget_changes(self) -> None:
-        self._shelf.clear()
-        self._changed.clear()
-
-    def restore(self, symbol: str, saved: Saved) -> None:
-        self.tracks[symbol] = track = replace(saved.track)
-        self.labelers.restore(symbol, saved.snapshots)
-        if self._builder and saved.trades:
-            self._builder.restore_symbol(symbol, saved.trades)
-        if track.held:
-            self.holding.add(symbol)
-        self._watch(symbol)
-
-    def _label(self, symbol: str, time: int, bar: Bar, track: Track) -> bool:
-        last = track.time
-        is_next = time > last or track.precedes(time, bar)
-        try:
-            if not is_next and (time <= track.floor or (time == last and bar.nth < track.nth)):
-                raise _stale(symbol, time, "it is older than the symbol's last bar")
-            fault = self.labelers.update(symbol, time, bar, track)
-        except StaleBarError as error:
-            raise self._judge(error, time, bar, track) from None
-        if fault:
-            self._complain(self._judge(fault, time, bar, track))
-        if not is_next:
+    def _is_doubtful(self, item: Bar | Trade, state: SymbolState) -> bool:
+        time = cast(int, item.time)
+        if isinstance(item, Trade) and state.has_had(item):
             return False
-        if time > last:
-            track.previous = last
-        if last == NEVER:
-            track.first = time
-        if track.bars:
-            if time - last > track.widest * DAY:
-                track.note_step(time - last)
-            # A stamp moves the clock only once a neighbour vouches for it.
-            vouched = time if time - last <= self._small_step else last
-            if vouched > self.clock:
-                self.clock = vouched
-        track.time, track.seq, track.nth, track.close = time, bar.seq, bar.nth, bar.close
-        track.bars += 1
-        track.heard = time if time > self.clock else self.clock
-        track.reported, track.sender = False, self.sender
-        return True
+        if time < state.latest:
+            return state.is_contradicted_by(item)
+        return time - state.time > self._max_jump and state.leaps(
+            time, self._table.clock, self._max_jump
+        )
 
-    def _build(self, symbol: str, time: int, trade: Trade, track: Track) -> bool:
-        assert self._builder is not None
-        if track.repeats(trade):
-            return False
-        try:
-            built = self._builder.update(symbol, time, trade.price, trade.size, trade.seq)
-        except StaleBarError as error:
-            raise self._judge(error, time, trade, track) from None
-        if track.trade_time != NEVER:
-            track.note_step(time - track.trade_time)
-        track.trade_time, track.trade_seq = time, trade.seq
-        track.heard, track.sender = max(time, self.clock), self.sender
-        if built is not None:
-            prices = {name: getattr(built, name) for name in ("open", "high", "low", "close")}
-            bar = Bar(time=built.time, volume=built.volume, seq=built.seq, **prices)
+    def _settle(self, following: Bar | Trade, state: SymbolState) -> None:
+        """Decide on what is held by the item that follows it: the table at the top."""
+        symbol = following.symbol
+        time = int(following.time)
+        held = state.held
+        if held[0].time > state.latest:
+            if time >= held[0].time:
+                self._release(symbol)
+            elif _follows(following, state):
+                self._table.hold(symbol, [])
+                self._drop(held, _FAR_AHEAD)
+        elif held[-1].time < time < state.latest:
+            self.tally.refuse(_fault(symbol, state.latest, "dropped", _FAR_AHEAD))
+            self._table.close(Closed(symbol, "gap", back_to=held[0].time))
+            self._count_held(held)
+        else:
+            self._release(symbol)
+
+    def _release(self, symbol: str) -> None:
+        held = self._table.states[symbol].held
+        self._table.hold(symbol, [])
+        self._count_held(held)
+
+    def _count_held(self, held: list[Held]) -> None:
+        """Each counts if it follows the symbol's last, and is refused if not."""
+        for one in held:
+            item = one.item
             try:
-                self._label(symbol, built.time, bar, track)
+                verdict = self._count(item, self._table.find(item.symbol), one.sender)
             except InputError as error:
-                self._complain(error)
-        return True
+                self.tally.refuse(error)
+                continue
+            if verdict is Verdict.ACCEPTED:
+                self.tally.accept(item)
+            else:
+                self.tally.skipped += 1
 
-    def _judge(self, error: InputError, time: int, item: Bar | Trade, track: Track) -> InputError:
-        """Tell a sender that resumes from one whose input is out of order, or conflicts."""
-        resumes = isinstance(error, StaleBarError) and self.sender not in ("", track.sender)
-        if resumes and (isinstance(item, Trade) or track.may_have_had(time, item)):
-            return OldGroundError(error)
-        return error
+    def _drop(self, held: list[Held], cause: str) -> None:
+        for one in held:
+            self.tally.refuse(_fault(one.item.symbol, one.time, "dropped", cause))
 
-    def _check(self, symbol: str, time: int, item: Bar | Trade) -> None:
+    def _count(self, item: Bar | Trade, state: SymbolState, sender: str) -> Verdict:
+        if state.restored:
+            state = self._after_restore(item, state)
+        if not _follows(item, state):
+            return _judge_stale(item, state, sender)
+        if isinstance(item, Bar):
+            self._count_bar(item, state, sender)
+        elif built := self._table.count_trade(item, state, sender):
+            try:
+                self._count(built, state, sender)
+            except InputError as error:
+                self.tally.refuse(error)
+        return Verdict.ACCEPTED
+
+    def _after_restore(self, item: Bar | Trade, state: SymbolState) -> SymbolState:
+        """New input follows a hole, unless its `seq` follows on or the last has come again."""
+        symbol = item.symbol
+        if symbol not in self._table.states:
+            return state
+        is_new = _follows(item, state)
+        if is_new and not state.is_next_in_seq(item):
+            self._check_values(item)
+            self._table.close(Closed(symbol, "gap"))
+        elif is_new or item.time == state.latest:
+            self._table.resume(symbol)
+        return self._table.find(symbol)
+
+    def _count_bar(self, bar: Bar, state: SymbolState, sender: str) -> None:
+        full = self._table.labelers.with_windows(self._max_open)
+        if fault := self._table.count_bar(bar, state, sender, full):
+            self.tally.refuse(fault)
+        elif full:
+            self.tally.refuse(f"the bar of {bar.symbol!r} opens no window: {self._full(full[0])}")
+
+    def _signal(self, signal: Signal) -> Verdict:
+        table = self._table
+        symbol = signal.symbol
+        _check_size(signal)
+        state = table.find(symbol)
+        if state.phase is Phase.IDLE and signal.time == state.time:
+            self._check_room(symbol)
+            state = table.wake(symbol)
+        if symbol not in table.states:
+            raise SignalError(f"the signal for {symbol!r:.80} is refused: it has no live bars")
+        takers = table.labelers.takers_of(signal)
+        if state.held and state.held[0].time > state.latest:
+            if signal.time == state.held[0].time:
+                self._release(symbol)
+            elif signal.time == state.time:
+                cause = "a later bar is held"
+                raise LookAheadError(f"the signal for {symbol!r} is look-ahead: {cause}")
+        full = table.labelers.with_windows(self._max_open)
+        verdict = Verdict.DUPLICATE
+        fault: InputError | None = None
+        for name in takers:
+            try:
+                if name in full:
+                    raise SignalError(f"the signal for {symbol!r} is refused: {self._full(name)}")
+                if table.count_signal(signal, name):
+                    verdict = Verdict.ACCEPTED
+            except InputError as error:
+                fault = error
+        if fault:
+            raise fault
+        return verdict
+
+    def _close(self, order: Close) -> Verdict:
+        symbol = order.symbol
+        state = self._table.find(symbol)
+        until = cast(int | None, order.time)
+        if state.phase is Phase.NEW or (until is not None and state.latest > until):
+            return Verdict.DUPLICATE
+        if state.phase is Phase.HOLDING and not order.forget:
+            is_covered = until is None or state.held[-1].time <= until
+            if is_covered:
+                self._release(symbol)
+        self._drop(state.held, "the symbol was closed")
+        self._table.close(Closed(symbol, order.reason, order.forget))
+        return Verdict.ACCEPTED
+
+    def _check_values(self, item: Bar | Trade) -> None:
         """Raise InputError if the item is unfit in itself, so that it has no say about others."""
         if isinstance(item, Bar):
-            self.labelers.check(symbol, time, item)
-        elif self._builder:
-            self._builder.update("", time, item.price, item.size)
-            self._builder.forget("")
-        try:
-            msgspec.msgpack.encode(replace(item, time=time))
-        except (ValueError, OverflowError):
-            raise BarError(f"the input for {symbol!r} has broken text or a huge number") from None
+            self._table.labelers.check(item)
+        elif builder := self._table.builder:
+            builder.check(item.symbol, item.price, item.size)
 
-    def _on_arrival(
-        self, symbol: str, time: int, item: Bar | Trade, take: Callable[..., bool | None]
-    ) -> bool | None:
-        """Bring a symbol into memory, unless its item is refused."""
-        check_symbol(symbol)
-        saved = self._shelved(symbol)
-        if saved is not None:
-            track = saved.track
-            if isinstance(item, Bar):
-                is_new = track.precedes(time, item)
-            else:
-                is_later = time > track.trade_time or (
-                    item.seq is not None and time == track.latest
-                )
-                is_new = is_later and not track.repeats(item)
-            if not is_new and time == track.latest:
-                return False
-            if not is_new:
-                cause = "it is older than the last before the symbol was closed"
-                raise self._judge(_stale(symbol, time, cause), time, item, track)
-            self._check(symbol, time, item)
-        was_forgotten = symbol in self._shelf
-        self._admit(symbol, saved or Saved(Track(), live=False))
-        try:
-            return take(symbol, time, item)
-        except InputError:
-            if saved is None:
-                self._remove(symbol, "closed")
-                if was_forgotten:
-                    self._shelf[symbol] = None
-            raise
-
-    def _admit(self, symbol: str, saved: Saved) -> None:
-        if len(self.tracks) >= self._max_symbols:
+    def _check_room(self, symbol: str) -> None:
+        if len(self._table.states) >= self._max_symbols:
             raise BarError(f"{symbol!r} is refused: max_symbols ({self._max_symbols:,}) is reached")
-        self.restore(symbol, saved)
-        self._shelf.pop(symbol, None)
-        self._changed.add(symbol)
 
-    def _waits(self, symbol: str, time: int, item: Bar | Trade, track: Track) -> bool:
-        """Hold a stamp that leaps ahead until the next one confirms it or shows it to be wrong."""
-        following = "it is stamped far ahead of the one that followed it"
-        if held := track.held:
-            self._check(symbol, time, item)
-            if replace(item, time=time) == held:
-                track.held_for = self.sender or track.held_for
-                return True
-            if time >= int(held.time):
-                self._release(symbol, track)
-            elif time > track.latest:
-                self._unhold(symbol, track)
-                self._complain(_dropped(symbol, int(held.time), following))
-        if track.bars <= 1 and not track.widest and track.floor < time:
-            if track.latest - time > self._max_jump:
-                self._check(symbol, time, item)
-                self._complain(_dropped(symbol, track.latest, following))
-                self._remove(symbol, "gap")
-                fresh = Track(floor=track.floor, featured=track.featured)
-                self.restore(symbol, Saved(fresh, live=False))
-                self._changed.add(symbol)
-                return False
-            if not track.bars and track.floor == track.latest:
-                return False
-        if not track.leaps(time, self.clock, self._max_jump):
-            return False
-        self._check(symbol, time, item)
-        if isinstance(item, Bar):
-            track.held_bar = replace(item, time=time)
-        else:
-            track.held_trade = replace(item, time=time)
-        track.held_for = self.sender
-        self.holding.add(symbol)
-        return True
-
-    def _release(self, symbol: str, track: Track) -> None:
-        held = track.held
-        assert held is not None
-        self._unhold(symbol, track)
-        try:
-            if isinstance(held, Bar):
-                self.released += self._label(symbol, int(held.time), held, track)
-            else:
-                self.released += self._build(symbol, int(held.time), held, track)
-        except InputError as error:
-            self._complain(error)
-
-    def _unhold(self, symbol: str, track: Track) -> None:
-        track.held_bar = track.held_trade = None
-        self.holding.discard(symbol)
-
-    def _remove(self, symbol: str, reason: CensorReason) -> None:
-        self.labelers.close(symbol, reason, self.tracks.pop(symbol))
-        self.holding.discard(symbol)
-        self._changed.discard(symbol)
-        if self._builder and symbol in self._builder.symbols:
-            self._builder.forget(symbol)
-
-    def _save(self, symbol: str, live: bool) -> Saved:
-        saved = Saved(self.tracks[symbol], live, self.labelers.snapshots(symbol))
-        if self._builder and symbol in self._builder.symbols:
-            saved.trades = self._builder.snapshot_symbol(symbol)
-        return saved
-
-    def _shelved(self, symbol: str) -> Saved | None:
-        return self._shelf[symbol] if symbol in self._shelf else self._look_up(symbol)
-
-    def _watch(self, symbol: str) -> None:
-        if self._max_idle is not None:
-            self._idle.add(symbol)
+    def _full(self, name: str) -> str:
+        return f"{name!r} has reached max_open_windows ({self._max_open:,})"
 
 
-def _stale(symbol: str, time: int, cause: str) -> StaleBarError:
-    return StaleBarError(f"the input for {symbol!r} at {stamp_text(time)} is refused: {cause}")
+def _check_size(item: Bar | Trade | Signal) -> None:
+    if not isinstance(item, Trade) and item.features is not None:
+        check_features(item.features)
+    if not is_storable(item):
+        raise InputError(
+            f"the input for {item.symbol!r} is refused: "
+            "its values must be numbers within 64 bits, and have no broken text"
+        )
 
 
-def _dropped(symbol: str, time: int, cause: str) -> BarError:
-    return BarError(f"the input for {symbol!r} at {stamp_text(time)} is dropped: {cause}")
+def _follows(item: Bar | Trade, state: SymbolState) -> bool:
+    if isinstance(item, Bar):
+        return state.precedes(item)
+    if state.has_had(item):
+        return False
+    if item.time == state.trade_time:
+        # Trades may share a stamp, but one without a seq cannot bring a closed symbol back.
+        return item.seq is not None or state.has_windows
+    return int(item.time) > state.trade_time
+
+
+def _judge_stale(item: Bar | Trade, state: SymbolState, sender: str) -> Verdict:
+    """Tell a repeat, or a sender that goes back to resume, from input that is out of order."""
+    resumes = sender not in ("", state.sender)
+    cause = _OLDER
+    if isinstance(item, Trade):
+        if resumes or state.has_had(item) or item.time == state.trade_time:
+            return Verdict.DUPLICATE
+    elif state.is_in_place_of_last(item):
+        if state.has_values_of_last(item):
+            return Verdict.DUPLICATE
+        cause = (
+            "it has the stamp of the symbol's last bar but differs from it "
+            "(bars that share a stamp need a rising seq)"
+        )
+    elif resumes and state.may_have_had(item):
+        return Verdict.DUPLICATE
+    if cause == _OLDER and state.phase is Phase.CLOSED:
+        cause = "it is older than the last before the symbol was closed"
+    raise StaleBarError(_fault(item.symbol, int(item.time), "refused", cause))
+
+
+def _fault(symbol: str, time: int, fate: str, cause: str) -> str:
+    return f"the input for {symbol!r} at {stamp_text(time)} is {fate}: {cause}"

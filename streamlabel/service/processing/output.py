@@ -1,14 +1,28 @@
 """Collects what the labelers produce between two commits, and numbers it."""
 
-from collections.abc import Iterable, Mapping
-from operator import attrgetter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
+from streamlabel.engine.columns import LabelColumns
 from streamlabel.schema import Label, Window
+from streamlabel.service.processing.label_lines import lines_from_columns
+from streamlabel.service.storage.sealing import seal, unseal
 from streamlabel.wire import entries
 
 #: `windows` repeats the other two among opened windows and marks, for symbols that have features.
 STREAMS = ("labels", "censored", "windows")
 _SUFFIXES = {"labels": "", "censored": ".c", "windows": ".w"}
+_ROW_BYTES = 2**17
+#: Beyond this many lines a batch keeps them compressed only, and labels wait no longer for theirs.
+_MAX_LINES = 100_000
+_MAX_WAITING = 5000
+
+
+class Row(NamedTuple):
+    """Consecutive entries of a log, as the state file holds them."""
+
+    entries: int
+    sealed: bytes
 
 
 class Batch:
@@ -16,63 +30,93 @@ class Batch:
 
     def __init__(self, log: str, end: int) -> None:
         self.log = log
-        #: The offset of the next entry.
+        #: The offsets of the first entry and of the next.
+        self.start = end
         self.end = end
+        #: The latest entries, and the name and symbol of each.
         self.lines: list[bytes] = []
-        #: The name and symbol of each line.
         self.addresses: list[tuple[str, str]] = []
+        self._older: list[Row] = []
 
-    def add(self, line: bytes, name: str, symbol: str) -> None:
-        self.lines.append(line)
-        self.addresses.append((name, symbol))
-        self.end += 1
+    def __len__(self) -> int:
+        return self.end - self.start
+
+    def add(self, lines: list[bytes], addresses: Iterable[tuple[str, str]]) -> None:
+        if len(self.lines) >= _MAX_LINES:
+            self._older = self.rows()
+            self.lines = []
+            self.addresses = []
+        self.lines += lines
+        self.addresses += addresses
+        self.end += len(lines)
 
     def add_labels(self, labels: list[Label], names: list[str], mixed: bool) -> None:
-        self.lines += entries.label_lines(labels, names, self.end, self.log, mixed)
-        self.addresses += zip(names, map(attrgetter("symbol"), labels), strict=True)
-        self.end += len(labels)
+        lines = entries.label_lines(labels, names, self.end, self.log, mixed)
+        self.add(lines, zip(names, [label.symbol for label in labels], strict=True))
 
-    def clear(self) -> None:
-        self.lines, self.addresses = [], []
+    def rows(self) -> list[Row]:
+        runs = entries.runs(self.lines, _ROW_BYTES)
+        return self._older + [Row(len(run), seal(b"\n".join(run))) for run in runs]
+
+    def all_lines(self) -> Iterator[bytes]:
+        for row in self._older:
+            yield from unseal(row.sealed).split(b"\n")
+        yield from self.lines
+
+    def clear(self, end: int) -> None:
+        self.start = end
+        self.end = end
+        self.lines = []
+        self.addresses = []
+        self._older = []
 
 
 class Output:
     def __init__(self, log: str, ends: Mapping[str, int]) -> None:
-        self.batches = {name: Batch(log + _SUFFIXES[name], ends.get(name, 0)) for name in STREAMS}
-        self._labels, self._censored, self._mixed = self.batches.values()
-        self._fresh: list[Label] = []
-        self._fresh_names: list[str] = []
+        self._batches = {name: Batch(log + _SUFFIXES[name], ends.get(name, 0)) for name in STREAMS}
+        self._labels = self._batches["labels"]
+        self._censored = self._batches["censored"]
+        self._mixed = self._batches["windows"]
+        # Labels wait for their lines, since many are encoded faster at once.
+        self._waiting: list[Label] = []
+        self._waiting_names: list[str] = []
         self._marks: dict[tuple[str, str], int] = {}
 
     @property
-    def ends(self) -> dict[str, int]:
-        return {name: batch.end for name, batch in self.batches.items()}
+    def batches(self) -> dict[str, Batch]:
+        self._encode_waiting()
+        return self._batches
 
     def labelled(self, name: str, labels: list[Label], featured: bool) -> None:
-        self._fresh += labels
-        self._fresh_names += [name] * len(labels)
+        names = [name] * len(labels)
+        self._waiting += labels
+        self._waiting_names += names
+        if len(self._waiting) >= _MAX_WAITING:
+            self._encode_waiting()
         if featured:
-            self._mixed.add_labels(labels, [name] * len(labels), mixed=True)
+            self._mixed.add_labels(labels, names, mixed=True)
 
-    def encode(self) -> None:
-        """Labels wait for this, since many are encoded faster at once."""
-        if self._fresh:
-            self._labels.add_labels(self._fresh, self._fresh_names, mixed=False)
-            self._fresh, self._fresh_names = [], []
+    def labelled_columns(self, name: str, labels: LabelColumns) -> None:
+        """Labels of symbols that have no features."""
+        self._encode_waiting()
+        batch = self._labels
+        addresses = [(name, symbol) for symbol in labels.symbols]
+        lines = lines_from_columns(labels, name, batch.end, batch.log)
+        batch.add(lines, map(addresses.__getitem__, labels.codes.tolist()))
 
     def censored(self, name: str, windows: Iterable[Window], featured: bool) -> None:
         for window in windows:
-            self._add_window(self._censored, name, window)
+            _add_window(self._censored, name, window)
             if featured:
-                self._add_window(self._mixed, name, window)
+                _add_window(self._mixed, name, window)
 
-    def opened(self, name: str, window: Window) -> None:
-        self._marks.pop((name, window.symbol), None)
-        self._add_window(self._mixed, name, window)
-
-    def reached(self, name: str, symbol: str, time: int) -> None:
-        """Only the last of a symbol's marks in one message is logged, by `end_message`."""
-        self._marks[name, symbol] = time
+    def reached(self, name: str, symbol: str, time: int, opened: list[Window]) -> None:
+        """Log the windows or, if none has opened, a mark. Only a message's last mark is kept."""
+        if not opened:
+            self._marks[name, symbol] = time
+        for window in opened:
+            self._marks.pop((name, symbol), None)
+            _add_window(self._mixed, name, window)
 
     def closed(self, name: str, symbol: str, time: int) -> None:
         self._marks.pop((name, symbol), None)
@@ -85,14 +129,20 @@ class Output:
             self._marks.clear()
 
     def clear(self) -> None:
-        self._labels.end += len(self._fresh)
-        self._fresh, self._fresh_names = [], []
         for batch in self.batches.values():
-            batch.clear()
+            batch.clear(batch.end)
 
-    def _add_window(self, batch: Batch, name: str, window: Window) -> None:
-        batch.add(entries.window_line(window, name, batch.end, batch.log), name, window.symbol)
+    def _encode_waiting(self) -> None:
+        if self._waiting:
+            self._labels.add_labels(self._waiting, self._waiting_names, mixed=False)
+            self._waiting = []
+            self._waiting_names = []
 
     def _add_mark(self, name: str, symbol: str, time: int, closed: bool) -> None:
         mixed = self._mixed
-        mixed.add(entries.mark_line(symbol, time, closed, name, mixed.end, mixed.log), name, symbol)
+        line = entries.mark_line(symbol, time, closed, name, mixed.end, mixed.log)
+        mixed.add([line], [(name, symbol)])
+
+
+def _add_window(batch: Batch, name: str, window: Window) -> None:
+    batch.add([entries.window_line(window, name, batch.end, batch.log)], [(name, window.symbol)])

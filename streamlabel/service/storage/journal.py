@@ -1,98 +1,50 @@
 """Keeps the intake and the state file in step.
 
-A commit writes the messages that were taken together with the labels that they resolved, so its
-cost does not depend on how many symbols or windows there are. Now and then a checkpoint writes the
-symbols that have changed in place of that journal. Recovery loads the checkpoint and takes the
-journal's messages again; the intake is deterministic, so it arrives at the same state.
+A commit writes the changes that admitted input has made, together with the labels that they
+resolved, so its cost does not depend on how many symbols or windows there are. Now and then a
+checkpoint writes the symbols that have changed in place of that journal.
 """
 
 import secrets
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from streamlabel.config import Config
-from streamlabel.errors import ConfigError, StateError
-from streamlabel.service.processing.intake import Intake, Memory
-from streamlabel.service.processing.output import STREAMS, Output
-from streamlabel.service.settings import IntakeSettings, ServiceSettings
+from streamlabel.errors import ConfigError
+from streamlabel.service.processing.changes import Closed
+from streamlabel.service.processing.intake import Deliveries, Intake, Memory
+from streamlabel.service.processing.output import STREAMS
+from streamlabel.service.settings import ServiceSettings
+from streamlabel.service.storage import bar_log
+from streamlabel.service.storage.checkpoint import (
+    Checkpoint,
+    Header,
+    check_settings,
+    load_checkpoint,
+)
 from streamlabel.service.storage.log import Log
+from streamlabel.service.storage.recovery import recover
 from streamlabel.service.storage.store import Store
-from streamlabel.wire.protocol import Counts
 from streamlabel.wire.transport import Message
 
 #: A checkpoint is due when the journal is larger than this, and than twice the last checkpoint.
-JOURNAL_BYTES = 2**24
+JOURNAL_BYTES = 2**23
 
 
-class Header(Struct):
-    """The settings under which the checkpoint and the journal were written."""
-
-    log: str
-    rules: list[dict[str, Any]]
-    intake: dict[str, Any]
-    retired: list[str] = []
-
-    @property
-    def configs(self) -> list[Config]:
-        return [Config(**rules) for rules in self.rules]
-
-
-class Checkpoint(Struct):
-    header: Header
-    memory: Memory
-    ends: dict[str, int]
-
-
-class Commit(Struct):
-    #: Each message with the time at which it was taken.
-    messages: list[tuple[Message, int]]
-
-
-def load_checkpoint(store: Store) -> Checkpoint:
-    checkpoint = store.get("checkpoint", Checkpoint)
-    if checkpoint is None:
-        raise store.damaged("it has no settings")
-    return checkpoint
-
-
-def recover(store: Store, checkpoint: Checkpoint) -> tuple[Intake, Output]:
-    """The intake as it was at the last commit."""
-    header = checkpoint.header
-    output = Output(header.log, checkpoint.ends)
-    settings = IntakeSettings(**header.intake)
-    intake = Intake(header.configs, settings, output, checkpoint.memory, store.shelved_symbol)
-    for symbol, saved in store.live_symbols():
-        intake.market.restore(symbol, saved)
-    for commit in store.journal(Commit):
-        for message, now in commit.messages:
-            intake.take(message, now)
-        output.clear()
-        intake.refusals.clear()
-    intake.heard_from.clear()
-    intake.counts = Counts()
-    return intake, output
-
-
-class Ledger:
+class Journal:
     def __init__(self, store: Store, settings: ServiceSettings, configs: Sequence[Config]) -> None:
         self.store = store
-        self._retention = int(settings.retention_mb * 2**20)
-        self._max_message = settings.max_message_bytes
-        self._taken: list[tuple[Message, int]] = []
-        self._journal_bytes = self._checkpoint_bytes = 0
+        self._settings = settings
+        self.is_committed = True
+        self._journal_bytes = 0
+        self._checkpoint_bytes = 0
         #: How far the broker had confirmed each log when that was last recorded.
         self.published = store.get("published", dict[str, int]) or dict.fromkeys(STREAMS, 0)
-        self._open(settings, configs)
+        self._open(configs)
 
     @property
-    def is_committed(self) -> bool:
-        return not self._taken
-
-    @property
-    def has_journal(self) -> bool:
+    def has_entries(self) -> bool:
         return self._journal_bytes > 0
 
     @property
@@ -101,30 +53,43 @@ class Ledger:
 
     def take(self, message: Message, now: int) -> None:
         if self.intake.take(message, now):
-            if len(message.payload) > self._max_message:
-                message = replace(message, payload=b"")  # refused either way
-            self._taken.append((message, now))
+            self.is_committed = False
 
     def commit(self) -> None:
         """Raises StorageError, after which it can be tried again."""
-        if self._taken:
+        if not self.is_committed:
             with self.store.transaction():
-                written = self.store.append_journal(Commit(self._taken))
+                written = self._write_changes()
                 self._write_logs()
             self._journal_bytes += written
             self._committed()
 
     def checkpoint(self) -> None:
-        """A commit that also replaces the journal by the state of the symbols that changed."""
-        market = self.intake.market
-        with self.store.transaction():
-            written = self.store.save_symbols(market.changes())
+        """A commit that also, all or nothing:
+
+        1. moves the journal's bars to the log of bars;
+        2. writes the symbols that have changed in place of the journal;
+        3. notes the settings, the receipts and where the logs end.
+        """
+        store = self.store
+        table = self.intake.table
+        with store.transaction():
+            self._write_changes()
             self._write_logs()
-            state = Checkpoint(self._header, self.intake.memory, self._output.ends)
-            self.store.put("checkpoint", state)
-        market.forget_changes()
-        self._journal_bytes, self._checkpoint_bytes = 0, written
+            # 1.
+            self._bars.write(bar_log.journal_rows(store))
+            # 2.
+            written = store.save_symbols(table.unsaved())
+            store.write("DELETE FROM journal")
+            # 3.
+            self._write_checkpoint()
+            store.write("DELETE FROM meta WHERE key = 'restored'")
+        table.mark_saved()
+        self._journal_bytes = 0
+        self._checkpoint_bytes = written
         self._committed()
+        self._bars.committed()
+        self._bars.trim(_bytes(self._settings.bar_retention_mb), keep_from=self._bars.end)
 
     def note_published(self, published: dict[str, int]) -> None:
         """Record how far the broker has confirmed each log, and let older entries expire."""
@@ -133,7 +98,9 @@ class Ledger:
                 self.store.put("published", published)
             self.published = published
         for stream, log in self.logs.items():
-            limit = self._retention // 8 if stream == "censored" else self._retention
+            limit = _bytes(self._settings.retention_mb)
+            if stream == "censored":
+                limit //= 8
             log.trim(limit, keep_from=published[stream])
 
     @property
@@ -146,78 +113,98 @@ class Ledger:
             with self.store.transaction():
                 self.store.put("filters", filters)
 
+    def _write_changes(self) -> int:
+        """Write what recovery reads as a `Commit`, and return its size."""
+        packed = self.intake.table.recorder.packed()
+        return self.store.append_journal({"changes": packed, "deliveries": self.intake.deliveries})
+
     def _write_logs(self) -> None:
-        self._output.encode()
         for stream, batch in self._output.batches.items():
-            if batch.lines:
-                self.logs[stream].write(batch)
+            if batch:
+                self.logs[stream].write(batch.rows())
+
+    def _write_checkpoint(self) -> None:
+        ends = {stream: batch.end for stream, batch in self._output.batches.items()}
+        self.store.put("checkpoint", Checkpoint(self._header, self.intake.memory, ends))
 
     def _committed(self) -> None:
-        counts, batches = self.intake.counts, self._output.batches
+        counts = self.intake.counts
+        batches = self._output.batches
         counts.commits += 1
-        counts.labels += len(batches["labels"].lines)
-        counts.censored += len(batches["censored"].lines)
+        counts.labels += len(batches["labels"])
+        counts.censored += len(batches["censored"])
         for stream, batch in batches.items():
-            self.logs[stream].committed(batch)
-        self._output.clear()
-        self._taken = []
+            if batch:
+                self.logs[stream].committed(batch.lines, batch.addresses)
+                batch.clear(batch.end)
+        self.intake.table.recorder.clear()
+        self.intake.deliveries = Deliveries()
+        self.is_committed = True
 
-    def _open(self, settings: ServiceSettings, configs: Sequence[Config]) -> None:
+    def _open(self, configs: Sequence[Config]) -> None:
+        store = self.store
+        settings = self._settings
         if not configs or len({config.name for config in configs}) < len(configs):
             raise ConfigError("name: the service needs rules, and each set a name of its own")
-        rules = [config.model_dump(mode="json") for config in configs]
-        log = f"{settings.instance_name}.{secrets.token_hex(4)}"
-        wanted = Header(log, rules, settings.intake.model_dump(mode="json"))
+        wanted = Header(
+            log=f"{settings.instance_name}.{secrets.token_hex(4)}",
+            rules=[config.model_dump(mode="json") for config in configs],
+            intake=settings.intake.model_dump(mode="json"),
+        )
         # A file that has seen no input has nothing to mix with other settings.
         tables = ("symbols", "journal", *STREAMS)
-        if not any(list(self.store.rows(f"SELECT 1 FROM {table} LIMIT 1")) for table in tables):
-            with self.store.transaction():
-                self.store.put("checkpoint", Checkpoint(wanted, Memory(), {}))
-        checkpoint = load_checkpoint(self.store)
+        if not any(list(store.rows(f"SELECT 1 FROM {table} LIMIT 1")) for table in tables):
+            with store.transaction():
+                store.put("checkpoint", Checkpoint(wanted, Memory(), {}))
+        checkpoint = load_checkpoint(store)
         stored = checkpoint.header
-        leaving = self._check_against(stored, wanted, settings.retire)
-        self._header = replace(wanted, log=stored.log, retired=stored.retired + leaving)
-        self.intake, self._output = recover(self.store, checkpoint)
-        batches = self._output.batches
-        self.logs = {stream: Log(self.store, stream, batches[stream].log) for stream in STREAMS}
-        if any(self.logs[stream].end != batches[stream].end for stream in STREAMS):
-            raise self.store.damaged("its journal does not lead to the labels in its log")
+        leaving = check_settings(store.path, stored, wanted, settings.retire)
+
+        self._recover(checkpoint)
+        if store.format == 1:
+            self._migrate()
+        self._bars = Log(store, "bars", "")
+        table = self.intake.table
         for name in leaving:
-            self.intake.market.retire(name)
+            table.retire(name)
+        for symbol in [symbol for symbol in table.states if not self.intake.owns(symbol)]:
+            table.close(Closed(symbol, "closed"))
+        self._header = replace(
+            stored, rules=wanted.rules, intake=wanted.intake, retired=stored.retired + leaving
+        )
+        if store.get("restored", bool):
+            self._start_new_logs(wanted.log)
+            table.mark_restored()
         self.checkpoint()
         if self._header != stored:
-            self.intake, self._output = recover(self.store, load_checkpoint(self.store))
+            self._recover(load_checkpoint(store))
 
-    def _check_against(self, stored: Header, wanted: Header, retire: Collection[str]) -> list[str]:
-        """Refuse what would mix old windows with new rules. Returns the names to retire."""
-        path, afresh = self.store.path, "or start afresh with another --state"
-        was, now = (header.log.partition(".")[0] for header in (stored, wanted))
-        if was != now:
-            raise StateError(f"{path} belongs to the instance {was!r}: use that name, {afresh}")
-        configs = {config.name: config for config in wanted.configs}
-        for name in configs:
-            if name in stored.retired or name in retire:
-                raise StateError(f"the name {name!r} is retired in {path}: use another, {afresh}")
-        leaving = []
-        for old in stored.configs:
-            if old.name not in configs and old.name not in retire:
-                raise StateError(
-                    f"{path} has windows under the name {old.name!r}, which is not configured: "
-                    f"configure it again, censor them with --retire {old.name}, {afresh}"
-                )
-            if old.name not in configs:
-                leaving.append(old.name)
-            elif differences := old.differences(configs[old.name]):
-                listed = ", ".join(
-                    f"{k} was {a!r} and is now {b!r}" for k, (a, b) in differences.items()
-                )
-                raise StateError(
-                    f"{path} was made under other rules for {old.name!r}: {listed}. Go back to "
-                    f"those, give the new rules their own --name and --retire {old.name}, {afresh}"
-                )
-        was, now = stored.intake["trade_bars"], wanted.intake["trade_bars"]
-        if was not in (None, now):
-            raise StateError(
-                f"{path} was made with trade_bars = {was!r}, not {now!r}: go back to that, {afresh}"
-            )
-        return leaving
+    def _recover(self, checkpoint: Checkpoint) -> None:
+        table, self._output, memory = recover(self.store, checkpoint)
+        self._header = checkpoint.header
+        self.intake = Intake(table, self._settings.intake, self._output, memory)
+        batches = self._output.batches
+        self.logs = {stream: Log(self.store, stream, batches[stream].log) for stream in STREAMS}
+        for stream, ancestors in self._header.ancestors.items():
+            self.logs[stream].ancestors = ancestors
+
+    def _start_new_logs(self, name: str) -> None:
+        """A restored backup uses its later offsets again, so they get a name of their own."""
+        self._header.log = name
+        self._header.ancestors = {
+            stream: log.ancestors | {log.name: log.end} for stream, log in self.logs.items()
+        }
+
+    def _migrate(self) -> None:
+        """In one transaction, so that a crash leaves the whole file in one format or the other."""
+        table = self.intake.table
+        with self.store.upgrading():
+            self.store.save_symbols(table.unsaved())
+            self._write_logs()
+            self._write_checkpoint()
+        table.mark_saved()
+        self._committed()
+
+
+def _bytes(megabytes: float) -> int:
+    return int(megabytes * 2**20)

@@ -1,13 +1,24 @@
-"""A numbered sequence of JSON lines in the state file, which forgets its oldest."""
+"""A numbered sequence of entries in the state file, which forgets its oldest."""
 
 import secrets
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from streamlabel.service.processing.output import Batch
-from streamlabel.service.storage.store import Store, seal
+from streamlabel.service.processing.output import Row
+from streamlabel.service.storage.store import Store
 from streamlabel.wire import entries
 from streamlabel.wire.protocol import Origin
 
-_ROW_BYTES = 2**17
+_CHUNK_BYTES = 2**23
+#: About this many of the latest entries stay at hand, since they are the next to be published.
+_RECENT_ENTRIES = 100_000
+
+
+class _Recent(NamedTuple):
+    first: int
+    lines: list[bytes]
+    addresses: list[tuple[str, str]]
 
 
 class Log:
@@ -15,32 +26,39 @@ class Log:
 
     def __init__(self, store: Store, stream: str, name: str) -> None:
         self.name = name
-        self._store, self._table = store, stream
+        #: Its earlier names, oldest first, each with the offset up to which it is the same log.
+        self.ancestors: dict[str, int] = {}
+        self._store = store
+        self._table = stream
         query = f"SELECT min(first), max(first + count), total(length(value)) FROM {stream}"
         ((first, end, size),) = store.rows(query)
         self.first: int = first or 0
         self.end: int = end or 0
         self.origin = Origin(secrets.token_hex(4), self.end)
         self._bytes = int(size)
-        self._written = 0
-        # The last commit's entries stay at hand, since they are the next to be published.
-        self._latest: tuple[list[bytes], list[tuple[str, str]]] = [], []
+        self._written: list[Row] = []
+        self._recent: deque[_Recent] = deque()
 
-    def write(self, batch: Batch) -> None:
+    def write(self, rows: list[Row]) -> None:
         """Within a transaction. Call `committed` if that succeeds."""
-        offset, self._written = self.end, 0
-        for lines in entries.runs(batch.lines, _ROW_BYTES):
-            value = seal(b"\n".join(lines))
-            statement = f"INSERT INTO {self._table} VALUES (?, ?, ?)"
-            self._store.write(statement, offset, len(lines), value)
-            offset += len(lines)
-            self._written += len(value)
+        offset = self.end
+        for row in rows:
+            self._store.write(f"INSERT INTO {self._table} VALUES (?, ?, ?)", offset, *row)
+            offset += row.entries
+        self._written = rows
 
-    def committed(self, batch: Batch) -> None:
-        if batch.lines:
-            self.end = batch.end
-            self._bytes += self._written
-            self._latest = batch.lines, batch.addresses
+    def committed(
+        self, lines: list[bytes] | None = None, addresses: list[tuple[str, str]] | None = None
+    ) -> None:
+        """`lines` are the last of what was written, and `addresses` their names and symbols."""
+        for row in self._written:
+            self.end += row.entries
+            self._bytes += len(row.sealed)
+        self._written = []
+        while self._recent and self._recent[0].first < self.end - _RECENT_ENTRIES:
+            self._recent.popleft()
+        if lines and addresses:
+            self._recent.append(_Recent(self.end - len(lines), lines, addresses))
 
     def read(self, offset: int, size: int) -> list[bytes]:
         """About `size` bytes of lines, from `offset` on, which must be in the log."""
@@ -54,30 +72,46 @@ class Log:
                 break
             text = self._store.unseal(value)
             lines += text.split(b"\n")[max(offset - first, 0) :]
-            if (size := size - len(text)) <= 0:
+            size -= len(text)
+            if size <= 0:
                 break
         if not lines and offset < self.end:
             raise self._store.damaged(f"offset {offset} is missing from its log")
         return lines
 
+    def chunks(self, offset: int) -> Iterator[list[bytes]]:
+        """All lines from `offset` on."""
+        while offset < self.end:
+            lines = self.read(offset, _CHUNK_BYTES)
+            offset += len(lines)
+            yield lines
+
     def read_addressed(self, offset: int, size: int) -> tuple[list[bytes], list[tuple[str, str]]]:
-        """The same, with each line's name and symbol."""
-        if offset == self.end - len(self._latest[0]):
-            return self._latest
+        """As `read`, with each line's name and symbol. For the one reader that publishes."""
+        while self._recent and self._recent[0].first < offset:
+            self._recent.popleft()
+        if self._recent and self._recent[0].first == offset:
+            recent = self._recent.popleft()
+            return recent.lines, recent.addresses
         lines = self.read(offset, size)
+        if self._recent:
+            del lines[self._recent[0].first - offset :]
         return lines, [(to.name, to.symbol) for to in map(entries.read_address, lines)]
 
     def trim(self, limit: int, keep_from: int) -> None:
         """Drop the oldest entries beyond `limit` bytes; never the newest, nor from `keep_from`."""
         if self._bytes <= limit:
             return
-        first, size = self.first, self._bytes
+        first = self.first
+        size = self._bytes
         query = f"SELECT first + count, length(value) FROM {self._table} ORDER BY first"
         for stop, length in self._store.rows(query):
             if size <= limit or stop > keep_from or stop == self.end:
                 break
-            first, size = stop, size - length
+            first = stop
+            size -= length
         if first > self.first:
             with self._store.transaction():
                 self._store.write(f"DELETE FROM {self._table} WHERE first < ?", first)
-            self.first, self._bytes = first, size
+            self.first = first
+            self._bytes = size

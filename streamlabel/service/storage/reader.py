@@ -1,16 +1,27 @@
 """Reads a state file, also while its service runs, and never writes to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
 
 from streamlabel.errors import ConfigError, StateError
-from streamlabel.schema import EXTRA_COLUMNS, LABEL_COLUMNS, WEIGHT_COLUMNS, Window
-from streamlabel.service.processing.intake import Intake
-from streamlabel.service.storage.journal import load_checkpoint, recover
+from streamlabel.schema import (
+    BAR,
+    EXTRA_COLUMNS,
+    LABEL,
+    LABEL_COLUMNS,
+    WEIGHT_COLUMNS,
+    Bar,
+    Window,
+)
+from streamlabel.service.storage import bar_log
+from streamlabel.service.storage.checkpoint import load_checkpoint
 from streamlabel.service.storage.log import Log
+from streamlabel.service.storage.recovery import Recovered, recover
 from streamlabel.service.storage.store import APPLICATION_ID, Store
 from streamlabel.wire import entries
 from streamlabel.wire.entries import LoggedLabel, LoggedWindow
@@ -19,14 +30,13 @@ from streamlabel.wire.protocol import check_offset
 if TYPE_CHECKING:
     import pandas as pd
 
-_CHUNK_BYTES = 2**23
-_INTEGERS = ("bars", "label", "side", "meta", "nth", "offset")
-_TYPES = {
-    **dict.fromkeys(_INTEGERS, "int64"),
-    **dict.fromkeys(["ambiguous", "gapped"], "bool"),
-    **dict.fromkeys(["symbol", "outcome", "id", "name", "features"], "string"),
-    **dict.fromkeys(["start", "end"], "int64"),
-}
+_CHUNK_BARS = 100_000
+#: The type of a column, by the kind of its field. Any other is text, and an object is JSON.
+_LABEL_TYPES = {"count": "int64", "sign": "int64", "number": "float64", "flag": "bool"}
+#: A bar may lack any value.
+_BAR_TYPES = {"count": "Int64", "sign": "Int64", "number": "float64", "flag": "boolean"}
+_LABEL_KINDS = {name: field.kind for name, field in LABEL.items()} | {"offset": "count"}
+_BAR_KINDS = {name: field.kind for name, field in BAR.items()} | {"nth": "count"}
 
 
 def is_state_file(path: str | PathLike[str]) -> bool:
@@ -68,8 +78,9 @@ class StateReader:
         self._check_name(name)
         start = self.log.first if offset is None else offset
         check_offset(start, self.log.name, self.log.first, self.log.end)
-        for array in _arrays(self.log, start):
-            yield [label for label in entries.read_labels(array) if name in (None, label.name)]
+        for lines in self.log.chunks(start):
+            labels = entries.read_labels(entries.as_array(lines))
+            yield [label for label in labels if name in (None, label.name)]
 
     def frames(
         self, offset: int | None = None, name: str | None = None
@@ -77,16 +88,44 @@ class StateReader:
         """The same as one or more DataFrames with equal columns. Features are JSON text."""
         weights = any(config.weights for config in self.configs) or self._checkpoint.header.retired
         extras = [column for column in EXTRA_COLUMNS if weights or column not in WEIGHT_COLUMNS]
-        columns = [*LABEL_COLUMNS, *extras, "features", "name", "id", "offset"]
-        frame = None
+        columns = [*LABEL_COLUMNS, *extras, "features", "name", "id", "offset", "log"]
+        is_empty = True
         for labels in self.labels(offset, name):
-            yield (frame := _as_frame(labels, columns))
-        if frame is None:
-            yield _as_frame([], columns)
+            is_empty = False
+            values = {column: [getattr(label, column) for label in labels] for column in columns}
+            yield _as_frame(values, _LABEL_KINDS, _LABEL_TYPES)
+        if is_empty:
+            yield _as_frame({column: [] for column in columns}, _LABEL_KINDS, _LABEL_TYPES)
+
+    @property
+    def expired_bars(self) -> int:
+        """How many of the oldest bars are no longer kept, because of `bar_retention_mb`."""
+        if self._store.format == 1:
+            return 0
+        return Log(self._store, "bars", "").first
+
+    def bars(self) -> Iterator[list[Bar]]:
+        """The bars that counted and are still kept, in that order, with times in nanoseconds."""
+        for runs in bar_log.in_chunks(bar_log.retained(self._store), _CHUNK_BARS):
+            yield [bar for run in runs for bar in run.bars()]
+
+    def bar_frames(self) -> Iterator["pd.DataFrame"]:
+        """The same as one or more DataFrames, with a column for each field that any bar has."""
+        present = {"symbol", "time", "close"}
+        for run in bar_log.retained(self._store):
+            present.update(run.columns)
+        columns = [name for name in BAR if name in present]
+        is_empty = True
+        for runs in bar_log.in_chunks(bar_log.retained(self._store), _CHUNK_BARS):
+            is_empty = False
+            values = {name: [x for run in runs for x in run.column(name)] for name in columns}
+            yield _as_frame(values, _BAR_KINDS, _BAR_TYPES)
+        if is_empty:
+            yield _as_frame({column: [] for column in columns}, _BAR_KINDS, _BAR_TYPES)
 
     def open_windows(self, name: str | None = None) -> list[Window]:
         self._check_name(name)
-        engines = self._intake.market.labelers.engines
+        engines = self._recovered.table.labelers.engines
         return [w for own, e in engines.items() if name in (None, own) for w in e.windows()]
 
     def censored(self, name: str | None = None) -> list[LoggedWindow]:
@@ -94,14 +133,14 @@ class StateReader:
         log = Log(self._store, "censored", "")
         return [
             window
-            for array in _arrays(log, log.first)
-            for window in entries.read_mixed(array)
+            for lines in log.chunks(log.first)
+            for window in entries.read_mixed(entries.as_array(lines))
             if isinstance(window, LoggedWindow) and name in (None, window.name)
         ]
 
     @cached_property
-    def _intake(self) -> Intake:
-        return recover(self._store, self._checkpoint)[0]
+    def _recovered(self) -> Recovered:
+        return recover(self._store, self._checkpoint)
 
     def _check_name(self, name: str | None) -> None:
         names = [config.name for config in self.configs] + self._checkpoint.header.retired
@@ -109,25 +148,24 @@ class StateReader:
             raise ConfigError(f"name: {self._store.path} has {', '.join(names)}, but no {name!r}")
 
 
-def _arrays(log: Log, offset: int) -> Iterator[bytes]:
-    while offset < log.end:
-        lines = log.read(offset, _CHUNK_BYTES)
-        offset += len(lines)
-        yield entries.as_array(lines)
-
-
-def _as_frame(labels: list[LoggedLabel], columns: list[str]) -> "pd.DataFrame":
-    import msgspec
+def _as_frame(
+    values: dict[str, list[Any]], kinds: Mapping[str, str], types: dict[str, str]
+) -> "pd.DataFrame":
     import pandas as pd
 
-    values = {column: [getattr(label, column) for label in labels] for column in columns}
-    values["features"] = [
-        None if given is None else msgspec.json.encode(given).decode()
-        for given in values["features"]
-    ]
-    frame = pd.DataFrame(
-        {name: pd.Series(values[name], dtype=_TYPES.get(name, "float64")) for name in columns}
-    )
-    for column in ("start", "end"):
-        frame[column] = pd.to_datetime(frame[column], unit="ns", utc=True)
-    return frame
+    columns: dict[str, Any] = {}
+    for name, column in values.items():
+        kind = kinds.get(name, "other")
+        if kind == "time":
+            columns[name] = pd.Series(column, dtype="datetime64[ns]").dt.tz_localize("UTC")
+        elif kind in types:
+            columns[name] = pd.Series(column, dtype=types[kind])
+        else:
+            columns[name] = pd.Series([_as_text(value) for value in column], dtype="string")
+    return pd.DataFrame(columns)
+
+
+def _as_text(value: object) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return msgspec.json.encode(value).decode()

@@ -1,11 +1,11 @@
 """The state file: one SQLite database, in which every value carries a checksum.
 
-`symbols` and `meta` hold a checkpoint, `journal` the input since then, and three tables the logs.
+`symbols` and `meta` hold a checkpoint, and `journal` the changes since then. Four tables hold the
+logs: of labels, of censored windows, the learners', and of bars. Values are MessagePack maps, so a
+field with a default can be added without a new format.
 """
 
 import sqlite3
-import sys
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -15,47 +15,35 @@ import msgspec
 
 from streamlabel.errors import StateError
 from streamlabel.service.processing.output import STREAMS
-from streamlabel.service.processing.symbol_state import Saved
+from streamlabel.service.processing.symbol_state import StoredSymbol
+from streamlabel.service.storage import format1
+from streamlabel.service.storage.sealing import seal, unseal
 from streamlabel.wire.errors import StorageError
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"slbl")
 #: The file remembers where this many closed or idle symbols stopped.
-MAX_SHELVED = 1_000_000
+MAX_REMEMBERED = 1_000_000
 
+_LOG_TABLE = "CREATE TABLE {} (first INTEGER PRIMARY KEY, count INTEGER, value BLOB NOT NULL)"
 _SCHEMA = [
     "CREATE TABLE meta (key TEXT PRIMARY KEY, value BLOB NOT NULL)",
     "CREATE TABLE symbols (symbol TEXT NOT NULL UNIQUE, live INTEGER, value BLOB NOT NULL)",
     "CREATE INDEX symbols_by_life ON symbols (live)",
     "CREATE TABLE journal (id INTEGER PRIMARY KEY, value BLOB NOT NULL)",
-    *(
-        f"CREATE TABLE {stream} (first INTEGER PRIMARY KEY, count INTEGER, value BLOB NOT NULL)"
-        for stream in STREAMS
-    ),
+    *map(_LOG_TABLE.format, (*STREAMS, "bars")),
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 ]
-_PLAIN, _COMPRESSED = b"\0", b"\1"
-_SMALL = 2**13
 _pack = msgspec.msgpack.Encoder().encode
 T = TypeVar("T")
-
-
-def seal(data: bytes) -> bytes:
-    """The data, compressed if it is large, then a byte that says which, then a checksum."""
-    body = zstd.compress(data, 1) + _COMPRESSED if len(data) > _SMALL else data + _PLAIN
-    return body + zlib.crc32(body).to_bytes(4)
 
 
 class Store:
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         """Raises StateError, and leaves the file as it is, if it is not ours to use."""
         self.path = path
+        self.format = FORMAT
         if path.is_dir():
             raise StateError(f"cannot use the state file {path}: it is a folder; name a file in it")
         self._connections: list[sqlite3.Connection] = []
@@ -94,6 +82,21 @@ class Store:
                 raise self.damaged(error) from None
             raise
 
+    @contextmanager
+    def upgrading(self) -> Iterator[None]:
+        """A transaction that starts by bringing format 1 up to date, and dropping its journal."""
+        with self.transaction():
+            for (rowid,) in list(self.rows("SELECT rowid FROM symbols")):
+                query = "SELECT symbol, value FROM symbols WHERE rowid = ?"
+                ((symbol, value),) = self.rows(query, rowid)
+                upgraded = seal(_pack(self._decode_symbol(symbol, value)))
+                self.write("UPDATE symbols SET value = ? WHERE rowid = ?", upgraded, rowid)
+            self.write("DELETE FROM journal")
+            self.write(_LOG_TABLE.format("bars"))
+            self.write(f"PRAGMA user_version = {FORMAT}")
+            yield
+        self.format = FORMAT
+
     def rows(self, query: str, *values: Any) -> Iterator[Any]:
         with self._explaining(), closing(self._db.execute(query, values)) as cursor:
             yield from cursor
@@ -108,7 +111,7 @@ class Store:
 
     def get(self, key: str, kind: type[T]) -> T | None:
         for (value,) in list(self.rows("SELECT value FROM meta WHERE key = ?", key)):
-            return self._unpack(value, kind)
+            return self.unpack(value, kind)
         return None
 
     def put(self, key: str, value: object) -> None:
@@ -116,7 +119,7 @@ class Store:
 
     def journal(self, kind: type[T]) -> Iterator[T]:
         for (value,) in self.rows("SELECT value FROM journal ORDER BY id"):
-            yield self._unpack(value, kind)
+            yield self.unpack(value, kind)
 
     def append_journal(self, entry: object) -> int:
         """Returns its size before compression, which is what recovery has to work through."""
@@ -124,39 +127,41 @@ class Store:
         self.write("INSERT INTO journal (value) VALUES (?)", seal(data))
         return len(data)
 
-    def live_symbols(self) -> Iterator[tuple[str, Saved]]:
+    def live_symbols(self) -> Iterator[tuple[str, StoredSymbol]]:
         for symbol, value in self.rows("SELECT symbol, value FROM symbols WHERE live = 1"):
-            yield symbol, self._unpack(value, Saved)
+            yield symbol, self._decode_symbol(symbol, value)
 
-    def shelved_symbol(self, symbol: str) -> Saved | None:
-        try:
-            query = "SELECT value FROM symbols WHERE symbol = ?"
-            row = self._db.execute(query, (symbol,)).fetchone()
-        except UnicodeEncodeError:
+    def stored_symbol(self, symbol: str) -> StoredSymbol | None:
+        # No other symbol is ever admitted, and SQLite cannot take a lone surrogate.
+        if not symbol.isprintable():
             return None
-        except sqlite3.DatabaseError as error:
-            raise self.damaged(error) from None
-        return self._unpack(row[0], Saved) if row else None
+        for (value,) in list(self.rows("SELECT value FROM symbols WHERE symbol = ?", symbol)):
+            return self._decode_symbol(symbol, value)
+        return None
 
-    def save_symbols(self, changes: Mapping[str, Saved | None]) -> int:
-        """Write them in place of the journal, and return how many bytes they took."""
-        kept = [(name, saved.live, seal(_pack(saved))) for name, saved in changes.items() if saved]
-        forgotten = [(name,) for name, saved in changes.items() if saved is None]
+    def save_symbols(self, symbols: Mapping[str, StoredSymbol | None]) -> int:
+        """Write them, or forget those that are None. Returns how many bytes they took."""
+        kept = [
+            (name, stored.is_in_memory, seal(_pack(stored)))
+            for name, stored in symbols.items()
+            if stored is not None
+        ]
+        forgotten = [(name,) for name, stored in symbols.items() if stored is None]
         self._db.executemany("INSERT OR REPLACE INTO symbols VALUES (?, ?, ?)", kept)
         self._db.executemany("DELETE FROM symbols WHERE symbol = ?", forgotten)
         if not all(live for _, live, _ in kept):
             self.write(
                 "DELETE FROM symbols WHERE rowid IN "
                 "(SELECT rowid FROM symbols WHERE live = 0 ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
-                MAX_SHELVED,
+                MAX_REMEMBERED,
             )
-        self.write("DELETE FROM journal")
         return sum(len(value) for *_, value in kept)
 
     def unseal(self, value: object) -> bytes:
-        if not isinstance(value, bytes) or zlib.crc32(value[:-4]).to_bytes(4) != value[-4:]:
-            raise self.damaged("a checksum is wrong")
-        return zstd.decompress(value[:-5]) if value[-5:-4] == _COMPRESSED else value[:-5]
+        try:
+            return unseal(value)
+        except ValueError as error:
+            raise self.damaged(error) from None
 
     def damaged(self, cause: object) -> StateError:
         return StateError(
@@ -164,11 +169,16 @@ class Store:
             "restore a copy, or start afresh with another --state"
         )
 
-    def _unpack(self, value: object, kind: type[T]) -> T:
+    def unpack(self, value: object, kind: type[T]) -> T:
         try:
             return msgspec.msgpack.decode(self.unseal(value), type=kind)
         except msgspec.DecodeError as error:
             raise self.damaged(error) from None
+
+    def _decode_symbol(self, symbol: str, value: object) -> StoredSymbol:
+        if self.format == 1:
+            return self.unpack(value, format1.Symbol).upgraded(symbol)
+        return self.unpack(value, StoredSymbol)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -203,10 +213,11 @@ class Store:
             return
         if self._pragma("application_id") != APPLICATION_ID:
             raise StateError(f"{self.path} is not a streamlabel state file; it was left as it is")
-        if (version := self._pragma("user_version")) != FORMAT:
+        self.format = self._pragma("user_version")
+        if not 1 <= self.format <= FORMAT:
             raise StateError(
-                f"the state file {self.path} has format {version}, but this streamlabel reads "
-                f"format {FORMAT}: upgrade streamlabel, or use another --state"
+                f"the state file {self.path} has format {self.format}, but this streamlabel reads "
+                f"up to format {FORMAT}: upgrade streamlabel, or use another --state"
             )
         if thoroughly and (verdict := self._pragma("quick_check(1)")) != "ok":
             raise self.damaged(" ".join(verdict.split()))

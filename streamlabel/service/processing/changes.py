@@ -1,0 +1,138 @@
+"""What the journal holds: each change that admitted input has made to a symbol.
+
+These are decisions already taken, so recovery applies them without judging anything. They are
+stored by tag and field name: a release may add a kind of change, or a field with a default.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import astuple, fields
+
+from streamlabel.schema import Bar, CensorReason
+from streamlabel.service.processing.symbol_state import Held
+from streamlabel.wire.items import Signal, Trade
+
+#: Bars wait as objects until there are this many, and are then packed.
+_RUN_BARS = 1000
+_BAR_DEFAULTS = {field.name: field.default for field in fields(Bar)}
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class BarsCounted(Struct, tag="bars", omit_defaults=True):
+    count: int
+    #: For each field that any of them has, an array of its values. Times are in nanoseconds.
+    columns: dict[str, Raw]
+    sender: str = ""
+    #: The rules under which they opened no window, because of `max_open_windows`.
+    full: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, bars: Sequence[Bar], sender: str, full: tuple[str, ...]) -> "BarsCounted":
+        transposed = zip(*map(astuple, bars), strict=True)
+        columns = {
+            name: Raw(_pack(values))
+            for (name, default), values in zip(_BAR_DEFAULTS.items(), transposed, strict=True)
+            if values[0] != default or values.count(default) < len(values)
+        }
+        return cls(len(bars), columns, sender, full)
+
+    def column(self, name: str) -> list[Any]:
+        if name not in self.columns:
+            return [_BAR_DEFAULTS[name]] * self.count
+        return msgspec.msgpack.decode(self.columns[name], type=list)
+
+    def bars(self) -> Iterator[Bar]:
+        names = [name for name in self.columns if name in _BAR_DEFAULTS]
+        for values in zip(*map(self.column, names), strict=True):
+            yield Bar(**dict(zip(names, values, strict=True)))
+
+
+class TradeCounted(Struct, tag="trade", omit_defaults=True):
+    """A bar that it finishes is a change of its own."""
+
+    symbol: str
+    trade: Trade
+    sender: str = ""
+
+
+class SignalCounted(Struct, tag="signal"):
+    symbol: str
+    signal: Signal
+    #: The rules that took it.
+    name: str
+
+
+class HeldChanged(Struct, tag="held"):
+    symbol: str
+    #: All that is held from now on.
+    held: list[Held]
+
+
+class FellIdle(Struct, tag="idle"):
+    symbol: str
+
+
+class Woke(Struct, tag="woke"):
+    symbol: str
+
+
+class Resumed(Struct, tag="resumed"):
+    """Since the file was restored, the symbol's feed has shown that it carries on from there."""
+
+    symbol: str
+
+
+class Closed(Struct, tag="closed", omit_defaults=True):
+    symbol: str
+    reason: CensorReason
+    #: Where it stopped is forgotten too.
+    forget: bool = False
+    #: Its last stamp was a stray one, and it goes on from this time.
+    back_to: int | None = None
+
+
+SymbolChange = TradeCounted | SignalCounted | HeldChanged | FellIdle | Woke | Resumed | Closed
+Change = BarsCounted | SymbolChange
+
+
+class Recorder:
+    """The changes since the last commit, packed. Bars that follow one another become one."""
+
+    def __init__(self) -> None:
+        self._packed: list[Raw] = []
+        self._bars: list[Bar] = []
+        self._terms: tuple[str, tuple[str, ...]] = ("", ())
+
+    def add(self, change: Change) -> None:
+        self._pack_bars()
+        self._packed.append(Raw(_pack(change)))
+
+    def add_bars(self, bars: Sequence[Bar], sender: str, full: tuple[str, ...]) -> None:
+        if (sender, full) != self._terms or len(self._bars) >= _RUN_BARS:
+            self._pack_bars()
+            self._terms = (sender, full)
+        self._bars += bars
+
+    def packed(self) -> list[Raw]:
+        self._pack_bars()
+        return self._packed
+
+    def clear(self) -> None:
+        self._packed = []
+        self._bars = []
+
+    def _pack_bars(self) -> None:
+        if self._bars:
+            self._packed.append(Raw(_pack(BarsCounted.of(self._bars, *self._terms))))
+            self._bars = []
+
+
+def is_storable(item: object) -> bool:
+    try:
+        _pack(item)
+    except (ValueError, OverflowError):
+        return False
+    return True

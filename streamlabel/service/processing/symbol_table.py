@@ -1,0 +1,304 @@
+"""Every symbol's state, and each change that can be made to it.
+
+Nothing is judged here. Each method makes one change and records it for the journal, and `replay`
+makes a recorded change again by the same method. None reads a clock or a limit.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import assert_never
+
+from msgspec.structs import asdict
+
+from streamlabel.bars.builder import BarBuilder
+from streamlabel.config import Config
+from streamlabel.errors import InputError
+from streamlabel.schema import Bar, CensorReason, Window
+from streamlabel.service.processing import changes
+from streamlabel.service.processing.idle import IdleWatch
+from streamlabel.service.processing.labelers import Labelers
+from streamlabel.service.processing.output import Output
+from streamlabel.service.processing.symbol_state import (
+    EARLIEST,
+    Event,
+    Held,
+    StoredSymbol,
+    SymbolState,
+)
+from streamlabel.times import DAY, duration_nanoseconds
+from streamlabel.wire.items import Signal, Trade
+
+
+class SymbolTable:
+    """Items come with their symbol filled in, and their time in nanoseconds."""
+
+    def __init__(
+        self,
+        configs: Sequence[Config],
+        trade_bars: str | None,
+        output: Output,
+        look_up: Callable[[str], StoredSymbol | None],
+    ) -> None:
+        self.labelers = Labelers(configs, output)
+        self.builder = BarBuilder(trade_bars) if trade_bars else None
+        self.recorder = changes.Recorder()
+        #: The symbols that are in memory: LIVE or HOLDING.
+        self.states: dict[str, SymbolState] = {}
+        self.holding: set[str] = set()
+        #: The market's event time. It serves only to notice idle symbols and to excuse pauses.
+        self.clock = EARLIEST
+        spans = [duration_nanoseconds(config.max_idle) for config in configs if config.max_idle]
+        #: None unless every set of rules has one.
+        self.max_idle = max(spans) if len(spans) == len(configs) else None
+        self.idle_watch = IdleWatch(self.states)
+        self._small_step = (self.max_idle or 2 * DAY) // 2
+        self._look_up = look_up
+        # Since the last checkpoint: those in memory that have changed, and those that have left
+        # it. None means forgotten.
+        self._changed: set[str] = set()
+        self._evicted: dict[str, StoredSymbol | None] = {}
+
+    def find(self, symbol: str) -> SymbolState:
+        """The symbol's state, in whatever phase."""
+        if symbol in self.states:
+            return self.states[symbol]
+        stored = self._stored(symbol)
+        return stored.state if stored else SymbolState()
+
+    def count_bar(
+        self, bar: Bar, state: SymbolState, sender: str, full: tuple[str, ...]
+    ) -> InputError | None:
+        """As `Labelers.update`. The symbol must not be IDLE."""
+        fault = self.labelers.update(bar, state, full)
+        if bar.symbol not in self.states:
+            self._enter(bar.symbol, state)
+        self._advance((bar,), sender, full)
+        return fault
+
+    def count_together(self, bars: list[Bar], sender: str) -> bool:
+        """As `Labelers.update_together`. The symbols must be LIVE."""
+        if not self.labelers.update_together(bars):
+            return False
+        self._advance(bars, sender, ())
+        return True
+
+    def count_trade(self, trade: Trade, state: SymbolState, sender: str) -> Bar | None:
+        """Returns the bar that it finished, which has yet to count. Raises InputError."""
+        assert self.builder is not None
+        symbol = trade.symbol
+        time = int(trade.time)
+        built = self.builder.update(symbol, time, trade.price, trade.size, trade.seq)
+        if symbol not in self.states:
+            self._enter(symbol, state)
+        if state.trade_time != EARLIEST:
+            state.note_step(time - state.trade_time)
+        if time > state.trade_time:
+            state.trade_previous = state.trade_time
+        state.trade_time = time
+        state.trade_seq = trade.seq
+        state.heard = max(state.heard, time, self.clock)
+        state.sender = sender
+        self._record(changes.TradeCounted(symbol, trade, sender))
+        return None if built is None else Bar(**asdict(built))
+
+    def count_signal(self, signal: Signal, name: str) -> bool:
+        """Whether it opened a window under these rules. Raises InputError."""
+        state = self.states[signal.symbol]
+        has_opened = self.labelers.signal(name, signal, state)
+        if has_opened:
+            state.reported = False
+            state.heard = max(state.heard, self.clock)
+        self._record(changes.SignalCounted(signal.symbol, signal, name))
+        return has_opened
+
+    def hold(self, symbol: str, held: list[Held]) -> None:
+        """Replace what is held for the symbol."""
+        self._set_held(symbol, held)
+        self._record(changes.HeldChanged(symbol, held))
+
+    def set_idle(self, symbol: str) -> None:
+        state = self.states[symbol]
+        stored = self._save(symbol)
+        self._free(symbol, "idle", state)
+        state.move(Event.FALL_SILENT)
+        state.reported = True
+        self._evicted[symbol] = stored
+        self._record(changes.FellIdle(symbol))
+
+    def wake(self, symbol: str) -> SymbolState:
+        """Bring an IDLE symbol back into memory."""
+        stored = self._stored(symbol)
+        assert stored is not None
+        stored.state.move(Event.ARRIVE)
+        self.restore(symbol, stored)
+        self._evicted.pop(symbol, None)
+        self._record(changes.Woke(symbol))
+        return stored.state
+
+    def resume(self, symbol: str) -> None:
+        self.states[symbol].restored = False
+        self._record(changes.Resumed(symbol))
+
+    def close(self, order: changes.Closed) -> None:
+        state = self.find(order.symbol)
+        self._free(order.symbol, order.reason, state)
+        state.close()
+        if order.back_to is not None:
+            state.step_back(order.back_to)
+        self._evicted[order.symbol] = None if order.forget else StoredSymbol(state)
+        self._record(order)
+
+    def replay(self, change: changes.Change) -> set[str]:
+        """Make a recorded change again. Returns the symbols for which that has failed."""
+        if isinstance(change, changes.BarsCounted):
+            return {bar.symbol for bar in change.bars() if not self._replay_bar(bar, change)}
+        try:
+            match change:
+                case changes.TradeCounted():
+                    self.count_trade(change.trade, self.find(change.symbol), change.sender)
+                case changes.SignalCounted():
+                    self.count_signal(change.signal, change.name)
+                case changes.HeldChanged():
+                    self.hold(change.symbol, change.held)
+                case changes.FellIdle():
+                    self.set_idle(change.symbol)
+                case changes.Woke():
+                    self.wake(change.symbol)
+                case changes.Resumed():
+                    self.resume(change.symbol)
+                case changes.Closed():
+                    self.close(change)
+                case _:
+                    assert_never(change)
+        except Exception:  # whatever the cause, one symbol must not strand the file
+            return {change.symbol}
+        return set()
+
+    def abandon(
+        self, symbol: str, reached: Bar | None, is_unsettled: Callable[[str, Window], bool]
+    ) -> None:
+        """Close a symbol whose state is in doubt. Its logged labels have come up to `reached`."""
+        state = self.find(symbol)
+        self.labelers.close(symbol, "gap", state, is_unsettled=is_unsettled)
+        self._free(symbol, "gap", state)
+        state.close()
+        if reached is not None and int(reached.time) > state.time:
+            state.previous = state.time
+            state.last = reached
+            state.time = state.close_only = int(reached.time)
+        self._evicted[symbol] = StoredSymbol(state)
+
+    def retire(self, name: str) -> None:
+        for symbol, state in self.states.items():
+            self.labelers.close(symbol, "closed", state, [name])
+        self._changed.update(self.states)
+
+    def mark_restored(self) -> None:
+        for state in self.states.values():
+            state.restored = True
+        self._changed.update(self.states)
+
+    def restore(self, symbol: str, stored: StoredSymbol) -> None:
+        self.labelers.restore(symbol, stored.snapshots)
+        if self.builder and stored.trades:
+            self.builder.restore_symbol(symbol, stored.trades)
+        self.states[symbol] = stored.state
+        if stored.state.held:
+            self._set_held(symbol, stored.state.held)
+        self._watch(symbol)
+
+    def unsaved(self) -> dict[str, StoredSymbol | None]:
+        """Each symbol that has changed since `mark_saved`. None means forgotten."""
+        in_memory = {name: self._save(name) for name in self._changed if name in self.states}
+        return self._evicted | in_memory
+
+    def mark_saved(self) -> None:
+        self._evicted.clear()
+        self._changed.clear()
+
+    def _advance(self, bars: Sequence[Bar], sender: str, full: tuple[str, ...]) -> None:
+        """Note that the engines have taken these bars. Every bar passes through this loop."""
+        states = self.states
+        changed = self._changed
+        clock = self.clock
+        small_step = self._small_step
+        for bar in bars:
+            state = states[bar.symbol]
+            time: int = bar.time  # type: ignore[assignment]
+            before = state.time
+            step = time - before
+            if state.bars:
+                if step > DAY or not state.widest:
+                    state.note_step(step)
+                # A stamp moves the clock only once a neighbour vouches for it.
+                vouched = time if step <= small_step else before
+                if vouched > clock:
+                    clock = vouched
+            elif state.first == EARLIEST:
+                state.first = time
+            if step:
+                state.previous = before
+            state.time = time
+            state.last = bar
+            state.bars += 1
+            heard = time if time > clock else clock
+            if heard > state.heard:
+                state.heard = heard
+            state.reported = False
+            state.sender = sender
+            changed.add(bar.symbol)
+        self.clock = clock
+        self.recorder.add_bars(bars, sender, full)
+
+    def _replay_bar(self, bar: Bar, change: changes.BarsCounted) -> bool:
+        state = self.find(bar.symbol)
+        try:
+            self.count_bar(bar, state, change.sender, change.full)
+        except Exception:  # as in `replay`
+            # It did count, so it must never count again.
+            if bar.symbol not in self.states:
+                self._enter(bar.symbol, state)
+            self._advance((bar,), change.sender, change.full)
+            return False
+        return True
+
+    def _record(self, change: changes.SymbolChange) -> None:
+        self._changed.add(change.symbol)
+        self.recorder.add(change)
+
+    def _enter(self, symbol: str, state: SymbolState) -> None:
+        state.move(Event.ARRIVE)
+        self.states[symbol] = state
+        self._evicted.pop(symbol, None)
+        self._watch(symbol)
+
+    def _set_held(self, symbol: str, held: list[Held]) -> None:
+        state = self.states[symbol]
+        state.held = held
+        if held:
+            state.move(Event.HOLD)
+            self.holding.add(symbol)
+        else:
+            state.move(Event.SETTLE)
+            self.holding.discard(symbol)
+
+    def _free(self, symbol: str, reason: CensorReason, state: SymbolState) -> None:
+        self.labelers.close(symbol, reason, state)
+        self.states.pop(symbol, None)
+        self.holding.discard(symbol)
+        if self.builder:
+            self.builder.forget(symbol)
+
+    def _save(self, symbol: str) -> StoredSymbol:
+        stored = StoredSymbol(self.states[symbol], self.labelers.snapshots(symbol))
+        if self.builder and symbol in self.builder.symbols:
+            stored.trades = self.builder.snapshot_symbol(symbol)
+        return stored
+
+    def _stored(self, symbol: str) -> StoredSymbol | None:
+        if symbol in self._evicted:
+            return self._evicted[symbol]
+        return self._look_up(symbol)
+
+    def _watch(self, symbol: str) -> None:
+        if self.max_idle is not None:
+            self.idle_watch.add(symbol)

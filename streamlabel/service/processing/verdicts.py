@@ -1,0 +1,51 @@
+"""What can become of an item of input, and the count of that for one message."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+from streamlabel.schema import Bar
+from streamlabel.wire.items import Signal, Trade
+
+MAX_REASONS = 5
+
+
+class Verdict(Enum):
+    ACCEPTED = "accepted"
+    #: It changes nothing and is no fault: a repeat, or an order that is out of date.
+    DUPLICATE = "duplicate"
+    #: It waits for what follows, and then gets one of the other verdicts.
+    HELD = "held"
+    REFUSED = "refused"
+
+
+class Tally(Struct):
+    """The verdicts that one message has led to, those on input that was held before included."""
+
+    accepted: int = 0
+    #: Those of them that were bars, trades and signals.
+    bars: int = 0
+    trades: int = 0
+    signals: int = 0
+    skipped: int = 0
+    #: Items of symbols that belong to other instances.
+    unowned: int = 0
+    refused: int = 0
+    #: The first few.
+    reasons: list[str] = []
+
+    def accept(self, item: object, count: int = 1) -> None:
+        """Note this many of the item's kind."""
+        self.accepted += count
+        if isinstance(item, Bar):
+            self.bars += count
+        elif isinstance(item, Trade):
+            self.trades += count
+        elif isinstance(item, Signal):
+            self.signals += count
+
+    def refuse(self, reason: object) -> None:
+        self.refused += 1
+        if len(self.reasons) < MAX_REASONS:
+            # A reason may quote input that no encoder would take.
+            self.reasons.append(str(reason)[:400].encode(errors="backslashreplace").decode())

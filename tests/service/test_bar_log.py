@@ -1,0 +1,123 @@
+"""The bars that counted come back, and arrays of them are labelled as single ones are."""
+
+import json
+import tracemalloc
+
+import pandas as pd
+import pytest
+
+import streamlabel as sl
+from streamlabel.cli.main import main
+from streamlabel.engine.streaming import Engine
+from streamlabel.service.processing import intake, output
+from streamlabel.service.storage.reader import StateReader
+from tests.markets import random_bars, random_config
+from tests.service.helpers import FIXED, assert_right, bar, expected_labels, minute
+from tests.service.offline import records
+
+
+def kept_bars(service):
+    with StateReader(service.path) as state:
+        return [bar for bars in state.bars() for bar in bars]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_exported_bars_give_the_labels_of_the_log(offline, tmp_path, suffix):
+    config = sl.Config(min_periods=3)
+    service = offline(config)
+    sent = records(random_bars(4).drop(columns="side"))
+    sent[250]["split"] = 1.01
+    service.send("bars", [*sent[:300], sent[299], sent[3], sent[300] | {"close": -1}])
+    service.restart()
+    service.send("bars", [sent[300] | {"closed": False, "close": 5}, *sent[300:]])
+    path = tmp_path / f"bars.{suffix}"
+    assert main(["export", "--bars", "--state", str(service.path), "-o", str(path)]) == 0
+    exported = sl.read_bars(path)
+    assert len(exported) == 600
+    assert_right(service.labels, expected_labels(exported, config))
+
+
+def test_every_field_of_a_bar_comes_back(offline):
+    service = offline(FIXED.replace(events="signal"), trade_bars="tick:2")
+    full = {"open": 99.0, "high": 101.0, "low": 98.0, "volume": 0.0, "seq": 0, "split": 2.0}
+    full |= {"dividend": 0.5, "side": -1, "profit": 3.0, "stop": 1.0, "horizon": "2h"}
+    full |= {"features": {"rsi": [1, None]}}
+    service.send("bars/A", [bar(0), bar(0, 101, nth=1), bar(1, **full)])
+    service.send("trades/T", [{"time": minute(1), "price": p, "size": 1} for p in (5, 6, 7)])
+    service.journal.checkpoint()
+    zero, one = (pd.Timestamp(minute(n)).value for n in (0, 1))
+    assert kept_bars(service) == [
+        sl.Bar(symbol="A", time=zero, close=100),
+        sl.Bar(symbol="A", time=zero, close=101, nth=1),
+        sl.Bar(symbol="A", time=one, close=100, **full),
+        sl.Bar(symbol="T", time=one, open=5, high=6, low=5, close=6, volume=2, seq=0),
+    ]
+
+
+def test_the_oldest_bars_expire_by_size(offline):
+    service = offline(bar_retention_mb=0.02)
+    for start in range(0, 12_000, 2000):
+        service.send("bars/A", [bar(n, 100 + n % 89 / 97) for n in range(start, start + 2000)])
+    service.journal.checkpoint()
+    ((size,),) = service.store.rows("SELECT total(length(value)) FROM bars")
+    kept = kept_bars(service)
+    with StateReader(service.path) as state:
+        assert 0 < state.expired_bars == 12_000 - len(kept)
+    assert size <= 0.02 * 2**20
+    assert kept[-1].time == pd.Timestamp(minute(11_999)).value
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_array_gives_the_very_lines_of_single_bars(offline, monkeypatch, seed):
+    config = random_config(seed).replace(weights=bool(seed % 2), max_idle="14h")
+    sent = records(random_bars(seed, 150, ["A", 'B"\\', "Ç"]))
+    together = offline(config)
+    singly = offline(config)
+    calls = []
+    update_columns = Engine.update_columns
+
+    def noting(engine, *args, **options):
+        calls.append(engine)
+        return update_columns(engine, *args, **options)
+
+    monkeypatch.setattr(Engine, "update_columns", noting)
+    assert not together.send("bars", sent)
+    assert calls
+    monkeypatch.setattr(intake, "MIN_COLUMN_BARS", 10**6)
+    assert not singly.send("bars", sent)
+    assert len(calls) == 1
+
+    def lines(service):
+        log = service.journal.logs["labels"]
+        return [line.replace(log.name.encode(), b"") for line in log.read(0, 2**30)]
+
+    assert lines(together) == lines(singly)
+    assert sorted(w.id for w in together.censored) == sorted(w.id for w in singly.censored)
+    assert together.table.states == singly.table.states
+
+
+def test_a_bad_bar_in_a_long_array_costs_only_itself(offline):
+    bars = random_bars(5)
+    sent = records(bars)
+    for place, fault in ((500, {"side": 2**70}), (300, {"horizon": "x"}), (100, {"close": 0})):
+        sent.insert(place, sent[place] | fault)
+    service = offline()
+    assert len(service.send("bars", sent[:200]) + service.send("bars", sent[200:])) == 3
+    assert_right(service.labels, expected_labels(bars, FIXED))
+
+
+def test_a_large_message_does_not_keep_all_of_its_labels_in_memory(offline, monkeypatch):
+    monkeypatch.setattr(output, "_MAX_LINES", 500)
+    monkeypatch.setattr(intake, "SLICE_ITEMS", 500)
+    service = offline()
+    service.send("bars/warm", [bar(n) for n in range(100)])
+    bars = [{"time": 1_600_000_000 + n, "close": 100} for n in range(20_000)]
+    payload = json.dumps(bars).encode()
+    tracemalloc.start()
+    service.send("bars/A", payload)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    log = service.journal.logs["labels"]
+    lines = [line for lines in log.chunks(0) for line in lines]
+    assert [json.loads(line)["offset"] for line in lines] == list(range(98 + 19_998))
+    assert peak < sum(map(len, lines))
