@@ -227,14 +227,21 @@ async def _follow(url, path):
     }
 
 
+def relocate(folder, old, new):
+    """Spark's list of the files that it has read names them by their absolute paths."""
+    listing = folder / "checkpoint/sources/0/0"
+    listing.write_text(listing.read_text().replace(str(old), str(new)))
+    listing.with_name(".0.crc").unlink(missing_ok=True)
+
+
 def spark_query(spark, folder, following):
-    """One more micro-batch, from folders other than those that the checkpoint has seen."""
+    """One more micro-batch."""
     from streamlabel.spark import label
 
-    source = folder / f"bars-{following['batch']}"
+    source = folder / "bars"
     sink = folder / f"labels-{following['batch']}"
-    source.mkdir()
-    frame(following["bars"]).to_parquet(source / "bars.parquet")
+    source.mkdir(exist_ok=True)
+    frame(following["bars"]).to_parquet(source / f"{following['batch']}.parquet")
     arriving = spark.readStream.schema(spark.read.parquet(str(source)).schema).parquet(str(source))
     labels = label(arriving, features=["volume"], **following["settings"])
     writer = labels.writeStream.option("checkpointLocation", str(folder / "checkpoint"))

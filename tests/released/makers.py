@@ -280,9 +280,10 @@ def spark():
     following = {"batch": 1, "settings": settings, "bars": rows[150:]}
     with scratch() as folder, scratch() as other, session(other, workers=0) as started:
         carry_on.spark_query(started, folder, {**following, "batch": 0, "bars": rows[:150]})
-        shutil.rmtree(folder / "bars-0")
+        carry_on.relocate(folder, folder, "/FOLDER")
         shutil.rmtree(folder / "labels-0")
         shutil.copytree(folder, other / "copy")
+        carry_on.relocate(other / "copy", "/FOLDER", other / "copy")
         expected = carry_on.spark_query(started, other / "copy", following)
         labels = sl.label(carry_on.frame(rows), **settings)
         assert len(expected["labels"]) == (labels["end"] >= stamp(50)).sum()

@@ -63,6 +63,16 @@ async def test_a_state_file(name, tmp_path):
         assert_same(await carry_on.service(broker.url, tmp_path, following), expected)
 
 
+@pytest.mark.slow
+def test_a_spark_checkpoint(tmp_path):
+    from tests.spark.cluster import session
+
+    following, expected = archive.unpack("spark-stream", tmp_path)
+    carry_on.relocate(tmp_path, "/FOLDER", tmp_path)
+    with session(tmp_path, workers=0) as spark:
+        assert_same(carry_on.spark_query(spark, tmp_path, following), expected)
+
+
 @pytest.mark.parametrize("first", range(0, 300, 50))
 def test_tidy_bars_get_the_released_labels(first):
     digests = json.loads((archive.FOLDER / "digests.json").read_text())
