@@ -8,6 +8,7 @@ from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple, fields
 
 Outcome = Literal["profit", "stop", "timeout"]
 CensorReason = Literal["gap", "idle", "closed"]
@@ -129,6 +130,14 @@ class Bar(Struct, kw_only=True, omit_defaults=True, gc=False):
     horizon: Annotated[int | str | None, Field("horizon", "its window's own horizon")] = None
     features: Annotated[Features | None, Field("other", "come back with its label")] = None
     closed: Annotated[bool, Field("other", "false marks an unfinished bar")] = True
+
+    def _asdict(self) -> dict[str, Any]:
+        """The fields that are set, as in `labeler.update(**bar._asdict())`."""
+        values = zip(self.__struct_fields__, astuple(self), _BAR_DEFAULTS, strict=True)
+        return {name: value for name, value, default in values if value != default}
+
+
+_BAR_DEFAULTS = tuple(field.default for field in fields(Bar))
 
 
 class Label(Struct, gc=False):

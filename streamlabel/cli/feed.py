@@ -107,7 +107,8 @@ async def _print_labels(feed: "Feed", config: Config) -> None:
     from streamlabel.schema import label_id
     from streamlabel.wire.entries import LoggedLabel
 
-    engine, show = Engine(config), label_printer()
+    engine = Engine(config)
+    show = label_printer()
     async with aclosing(aiter(feed)) as bars:
         async for bar in bars:
             try:
@@ -117,5 +118,6 @@ async def _print_labels(feed: "Feed", config: Config) -> None:
                 continue
             for label in labels:
                 logged = LoggedLabel(*astuple(label))
-                logged.id, logged.name = label_id(config.name, label), config.name
+                logged.id = label_id(config.name, label)
+                logged.name = config.name
                 show(logged)

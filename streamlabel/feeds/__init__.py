@@ -4,13 +4,12 @@ from streamlabel.feeds.alpaca import Alpaca
 from streamlabel.feeds.clock import Clock
 from streamlabel.feeds.exchange import Exchange
 from streamlabel.feeds.feed import Feed
-from streamlabel.feeds.records import Bar, Counts
+from streamlabel.feeds.records import Counts
 from streamlabel.feeds.source import Action, Candle, FeedError, Source, VendorDownError
 
 __all__ = [
     "Action",
     "Alpaca",
-    "Bar",
     "Candle",
     "Clock",
     "Counts",

@@ -54,8 +54,10 @@ class Adjustments:
         split, dividend, fault = _NONE
         for action in sorted([*listed, *stated], key=in_order_of_effect):
             # A bar's dividend is per share after its split.
-            split, dividend = split * action.split, dividend / action.split + action.dividend
-            fault = f"there was a {action.unpriced}" if action.unpriced else fault
+            split *= action.split
+            dividend = dividend / action.split + action.dividend
+            if action.unpriced:
+                fault = f"there was a {action.unpriced}"
         recent = self.listed_at is not None and self.listed_at - candle.time < LATENESS
         if self.missed:
             fault = "the vendor listed an earlier corporate action"

@@ -32,15 +32,27 @@ _MINUTE = 60 * SECOND
 _TIMEOUT_SECONDS = 30
 _TICKER = re.compile(r"[A-Z][A-Z0-9.-]{0,14}")
 # Alpaca files an action under the day it processes it, which for a dividend is the day it is paid.
-_PROCESSED_BEFORE, _PROCESSED_AFTER = 30 * DAY, 180 * DAY
-_UNPRICED = {"spin_offs": "spin-off", "rights_distributions": "rights issue"}
+_PROCESSED_BEFORE = 30 * DAY
+_PROCESSED_AFTER = 180 * DAY
+_UNPRICED = {
+    "spin_offs": "spin-off",
+    "rights_distributions": "rights issue",
+    "reorganizations": "reorganization",
+}
 #: Stream errors that pass: a late login, another connection, a slow client, a fault of Alpaca's.
 _PASSING_CODES = (404, 406, 407, 500)
 _TOO_MANY_SYMBOLS = 405
 
 
 class Alpaca(Source):
-    """`Alpaca("1m")`. Minute bars are streamed, and longer ones polled."""
+    """US equities' bars: `Alpaca("1m")`. Minute bars are streamed, and longer ones polled.
+
+    Args:
+        interval: Minutes that divide an hour, "1h" or "1D".
+        tape: Whose trades the bars hold. "sip" needs a paid plan.
+        rest_url: A proxy or test server in place of the host that serves history.
+        stream_url: The same for the stream.
+    """
 
     #: Corrections come just after the half minute.
     grace = 35 * SECOND
@@ -59,7 +71,8 @@ class Alpaca(Source):
         super().__init__(interval)
         if tape not in ("iex", "sip"):
             raise ConfigError("tape: must be 'iex' or 'sip'")
-        self._tape, self._timeframe = tape, _timeframe(self.interval)
+        self._tape = tape
+        self._timeframe = _timeframe(self.interval)
         self.streams = self.interval == _MINUTE
         try:
             from alpaca.data.historical import StockHistoricalDataClient
@@ -153,16 +166,15 @@ class Alpaca(Source):
         cause = f"HTTP {reply.status_code} {' '.join(reply.text.split()):.200}"
         if reply.status_code == 429:
             reset = reply.headers.get("X-RateLimit-Reset", "")
-            known = reset.isdecimal() and self.vendor_time
-            wait = int(reset) * SECOND - (self.vendor_time or 0) if known else _MINUTE
+            wait = _MINUTE
+            if reset.isdecimal() and self.vendor_time:
+                wait = int(reset) * SECOND - self.vendor_time
             return VendorDownError("Alpaca asks us to slow down", min(max(wait, SECOND), _MINUTE))
         if reply.status_code >= 500 or reply.status_code == 408:
             return VendorDownError(f"Alpaca failed: {cause}")
-        return (
-            self._refusal(cause)
-            if reply.status_code in (401, 403)
-            else FeedError(f"Alpaca refused a request: {cause}")
-        )
+        if reply.status_code in (401, 403):
+            return self._refusal(cause)
+        return FeedError(f"Alpaca refused a request: {cause}")
 
     def _refusal(self, cause: str) -> FeedError:
         return FeedError(
@@ -271,7 +283,8 @@ def _read(kind: str, record: dict[str, Any]) -> Iterator[Action]:
 
 def _shares_after_dividend(record: dict[str, Any]) -> float | None:
     """Per share held. `rate` counts that share too, unless it is below 1 and so cannot."""
-    extra, rate = record.get("additional_rate") or 0.0, record.get("rate") or 0.0
+    extra = record.get("additional_rate") or 0.0
+    rate = record.get("rate") or 0.0
     if extra > 0:
         return 1.0 + extra
     if rate <= 0 or rate == 1:

@@ -5,8 +5,8 @@ follows the last bar and is known to be complete: the next one began on time on 
 or the vendor streams nothing unfinished. All else is settled by the vendor's history.
 
 History is always asked for from the last bar that went out. A reply that reaches back to that bar
-vouches for the silence after it. One that does not is empty by mistake or has forgotten that time:
-the question is repeated a few times, and then the hole is marked by a jump in `seq`.
+shows that no bar is missing after it. One that does not is empty by mistake or has forgotten that
+time: the question is repeated a few times, and then the hole is marked by a jump in `seq`.
 
 Reaching back over a long silence takes many pages, so then only the new time is probed. Once a
 probe finds a bar, the whole silence is asked for, once.
@@ -15,12 +15,12 @@ probe finds a bar, the whole silence is asked for, once.
 import logging
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from streamlabel.feeds.adjustments import Adjustment, Adjustments
-from streamlabel.feeds.records import Bar, Counts
+from streamlabel.feeds.records import Counts
 from streamlabel.feeds.resume import Resumable, last_bar_differs
 from streamlabel.feeds.source import Candle, FeedError, Source
+from streamlabel.schema import Bar
 from streamlabel.times import SECOND, format_stamp
 
 log = logging.getLogger("streamlabel.feeds")
@@ -37,7 +37,7 @@ _MISSING = "the vendor cannot supply the bars"
 _CHANGED = "a bar was corrected, or the interval or source changed,"
 
 
-class Track:
+class CandleFinisher:
     def __init__(
         self, symbol: str, source: Source, counts: Counts, start: int, resume: Resumable | None
     ) -> None:
@@ -51,8 +51,9 @@ class Track:
         #: When to ask again after a doubtful reply.
         self.retry_at: int | None = None
         #: Traded bars in a row that history had and a live stream did not.
-        self.unheard = 0
-        self._source, self._counts = source, counts
+        self.missed_by_stream = 0
+        self._source = source
+        self._counts = counts
         self._begun = resume is not None
         self._seq = resume.seq if resume else None
         self._close = resume.close if resume else math.nan
@@ -63,7 +64,7 @@ class Track:
         self._held: dict[int, Candle] = {}
         self._followed: set[int] = set()
         # Stamps at which a bar is known to exist, though we hold no usable version of it.
-        self._owed: set[int] = set()
+        self._lacking: set[int] = set()
         self._sent: dict[int, Candle] = {}
         self._asked_through = self.last
         self._doubt: tuple[str, int] | None = None
@@ -92,18 +93,19 @@ class Track:
         return self._begun and self._first < time <= self.last
 
     def connect(self, now: int) -> None:
-        self._live_since, self.unheard = now, 0
+        self._live_since = now
+        self.missed_by_stream = 0
 
     def disconnect(self) -> None:
         """What is held may have missed its last update or a correction."""
-        self._owed.update(self._held)
+        self._lacking.update(self._held)
         self._held.clear()
         self._followed.clear()
         self._live_since = None
 
-    def hear(self, candle: Candle, on_time: bool) -> None:
+    def take_update(self, candle: Candle, on_time: bool) -> None:
         """Take an update from the stream. It is on time if its interval has only just begun."""
-        self.unheard = 0
+        self.missed_by_stream = 0
         if on_time:
             self._followed.add(candle.time - self._source.interval)
         if candle.time <= self.last:
@@ -112,7 +114,7 @@ class Track:
             pass  # Whether an untraded interval has a bar is for history to say.
         elif not candle.is_sound:
             self._held.pop(candle.time, None)
-            self._owed.add(candle.time)
+            self._lacking.add(candle.time)
         elif not self._is_stale(candle, self._held.get(candle.time)):
             self._held[candle.time] = candle
             if len(self._held) > MAX_HELD:
@@ -140,9 +142,11 @@ class Track:
             for candle in candles
         ]
 
-    def take_silence(self, end: int) -> None:
+    def note_no_bars(self, end: int) -> None:
         """History has no further bar up to `end`."""
-        self._asked_through, self._doubt, self.retry_at = end, None, None
+        self._asked_through = end
+        self._doubt = None
+        self.retry_at = None
 
     def needs_history(self, end: int, now: int) -> bool:
         """Whether history must be asked about the bars stamped up to `end`."""
@@ -164,26 +168,31 @@ class Track:
             self._note_correction(candle)
         interval = self._source.interval
         differs = self._resumed is not None and last_bar_differs(self._resumed, reply, interval)
-        vouched = bool(known if self._begun else reply)
+        reaches_back = bool(known if self._begun else reply)
         bars: list[Bar] = []
         believed = False
         for candle in self._best_versions(reply, end):
             if self._holds_for_actions(candle):
                 return bars
-            hole = self._follows_hole(candle, vouched)
-            if (hole or not (vouched or self._begun)) and not believed:
+            hole = self._follows_hole(candle, reaches_back)
+            if (hole or not (reaches_back or self._begun)) and not believed:
                 if self._wait_for_better("hole", now):
                     return bars
                 believed = True
-            fault = _CHANGED if differs else _MISSING if hole else None
+            fault = None
+            if differs:
+                fault = _CHANGED
+            elif hole:
+                fault = _MISSING
             bars.append(self._release(candle, fault))
-            vouched, differs = True, False
+            reaches_back = True
+            differs = False
         self._forget_past()
         overdue = self._source.dense and self.last + interval <= end
         lagging = self._knows_of_bar(end) or (self._begun and (overdue or not reply))
         if lagging and all(c.time <= end for c in reply) and self._wait_for_better("lag", now):
             return bars
-        self.take_silence(end)
+        self.note_no_bars(end)
         return bars
 
     def _best_versions(self, reply: Sequence[Candle], end: int) -> list[Candle]:
@@ -194,32 +203,39 @@ class Track:
             if candle.is_sound:
                 best[candle.time] = candle
             else:
-                self._owed.add(candle.time)
+                self._lacking.add(candle.time)
         if self._live_since is not None and not self._held:
             since = self._live_since
-            self.unheard += sum(c.time >= since and c.volume != 0 for c in best.values())
+            self.missed_by_stream += sum(c.time >= since and c.volume != 0 for c in best.values())
         for time, held in self._held.items():
             if time in best:
                 # Volume only grows within a bar, so the version with more of it is the later one.
-                best[time] = held if held.volume > best[time].volume else best[time]
+                if held.volume > best[time].volume:
+                    best[time] = held
             elif self.last < time <= end and self._is_complete(held):
                 best[time] = held
             elif time <= end:
-                self._owed.add(time)
+                self._lacking.add(time)
         return [best[time] for time in sorted(best)]
 
-    def _follows_hole(self, candle: Candle, vouched: bool) -> bool:
+    def _follows_hole(self, candle: Candle, reaches_back: bool) -> bool:
         if not self._begun or candle.time - self.last <= self._source.interval:
             return False
-        owed = any(self.last < time < candle.time for time in self._owed)
-        return owed or self._source.dense or not vouched
+        lacking = any(self.last < time < candle.time for time in self._lacking)
+        return lacking or self._source.dense or not reaches_back
 
     def _wait_for_better(self, doubt: str, now: int) -> bool:
         """Set `retry_at`, unless this same doubt has used up our patience."""
-        self._tries = self._tries + 1 if self._doubt == (doubt, self.last) else 0
-        self._doubt = doubt, self.last
-        self.retry_at = now + PATIENCE[self._tries] if self._tries < len(PATIENCE) else None
-        return self.retry_at is not None
+        if self._doubt == (doubt, self.last):
+            self._tries += 1
+        else:
+            self._doubt = (doubt, self.last)
+            self._tries = 0
+        if self._tries >= len(PATIENCE):
+            self.retry_at = None
+            return False
+        self.retry_at = now + PATIENCE[self._tries]
+        return True
 
     def _holds_for_actions(self, candle: Candle) -> bool:
         self.wants_actions = self._begun and self.adjustments.may_lack_split(
@@ -231,21 +247,27 @@ class Track:
         if self._begun:
             change = self.adjustments.before(candle, self.last, self._close)
         else:
-            change, self._first = Adjustment(), candle.time
+            change = Adjustment()
+            self._first = candle.time
         fault = change.fault or fault
         if fault:
             self._report_hole(fault, candle.time)
-        self._seq = 0 if self._seq is None else self._seq + (2 if fault else 1)
-        self.last, self._begun, self._resumed = candle.time, True, None
-        self._close, self.adjustments.missed = candle.close, False
+        if self._seq is None:
+            self._seq = 0
+        elif fault:
+            self._seq += 2  # the jump censors the open windows
+        else:
+            self._seq += 1
+        self.last = candle.time
+        self._begun = True
+        self._resumed = None
+        self._close = candle.close
+        self.adjustments.missed = False
         self._sent[candle.time] = candle
         if len(self._sent) > REMEMBERED:
             del self._sent[next(iter(self._sent))]
         self._counts.bars += 1
-        values: Sequence[Any] = candle
-        if math.isnan(candle.open + candle.high + candle.low + candle.volume):
-            values = [*candle[:2], *(None if math.isnan(value) else value for value in candle[2:])]
-        return Bar._make((*values, self._seq, change.split, change.dividend))
+        return candle.as_bar(self._seq, change.split, change.dividend)
 
     def _report_hole(self, fault: str, until: int) -> None:
         where = (
@@ -270,12 +292,15 @@ class Track:
         if not changed:
             return
         self._sent[candle.time] = candle
-        count = self._counts.late_corrections = self._counts.late_corrections + 1
+        self._counts.late_corrections += 1
+        count = self._counts.late_corrections
         if count <= 10 or count % 100 == 0:
             log.warning(
                 "%s: the bar of %s was corrected after the grace period; no label is revised "
                 "(%d so far)",
-                *(self.symbol, format_stamp(candle.time), count),
+                self.symbol,
+                format_stamp(candle.time),
+                count,
             )
 
     def _is_stale(self, candle: Candle, known: Candle | None) -> bool:
@@ -287,9 +312,9 @@ class Track:
         return self._source.streams_finished_bars or candle.time in self._followed
 
     def _knows_of_bar(self, end: int) -> bool:
-        return any(self.last < time <= end for time in (*self._held, *self._owed))
+        return any(self.last < time <= end for time in (*self._held, *self._lacking))
 
     def _forget_past(self) -> None:
         self._held = {time: held for time, held in self._held.items() if time > self.last}
         self._followed = {time for time in self._followed if time > self.last}
-        self._owed = {time for time in self._owed if time > self.last}
+        self._lacking = {time for time in self._lacking if time > self.last}

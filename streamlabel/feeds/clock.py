@@ -4,16 +4,16 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import TypeVar
 
+from streamlabel.backoff import Backoff
 from streamlabel.feeds.source import VendorDownError
 from streamlabel.times import SECOND
 
 log = logging.getLogger("streamlabel.feeds")
 
 MAX_BACKOFF = 60 * SECOND
-_LONGEST_NAP = 10 * SECOND
+_LONGEST_SLEEP = 10 * SECOND
 
 T = TypeVar("T")
 
@@ -25,39 +25,35 @@ class Clock:
         return time.time_ns()
 
     async def sleep_until(self, moment: int) -> None:
-        # In short naps, since the event loop's own clock stands still while a machine is suspended.
+        # In steps, since the event loop's own clock stands still while a machine is suspended.
         while (left := moment - self.now()) > 0:
-            await asyncio.sleep(min(left, _LONGEST_NAP) / SECOND)
+            await asyncio.sleep(min(left, _LONGEST_SLEEP) / SECOND)
 
 
-def backoff(failures: int, error: VendorDownError) -> int:
-    """Report the latest of so many failures in a row, and say how long to wait."""
-    wait = max(error.wait, min(SECOND << min(failures - 1, 10), MAX_BACKOFF))
-    log.warning("%s; trying again in %d s", error, wait // SECOND)
-    return wait
-
-
-@dataclass
-class Pause:
+class Retry:
     """The failures in a row of one kind of request, and when it may be made again."""
 
-    failures: int = 0
-    until: int = 0
+    def __init__(self, failures: int = 0) -> None:
+        self.backoff = Backoff(SECOND, MAX_BACKOFF)
+        self.backoff.failures = failures
+        self.until = 0
 
-    def extend(self, error: VendorDownError, now: int) -> None:
-        self.failures += 1
-        self.until = now + backoff(self.failures, error)
+    def fail(self, error: VendorDownError, now: int) -> None:
+        wait = max(error.wait, int(self.backoff.fail()))
+        log.warning("%s; trying again in %d s", error, wait // SECOND)
+        self.until = now + wait
 
     def reset(self) -> None:
-        self.failures = self.until = 0
+        self.backoff.reset()
+        self.until = 0
 
 
-async def insist(clock: Clock, request: Callable[[], Awaitable[T]]) -> T:
+async def retried(clock: Clock, request: Callable[[], Awaitable[T]]) -> T:
     """Repeat a request until the vendor is up."""
-    failures = 0
+    retry = Retry()
     while True:
         try:
             return await request()
         except VendorDownError as error:
-            failures += 1
-            await clock.sleep_until(clock.now() + backoff(failures, error))
+            retry.fail(error, clock.now())
+            await clock.sleep_until(retry.until)

@@ -13,6 +13,7 @@ from typing import Any
 
 from streamlabel.errors import ConfigError, MissingExtraError
 from streamlabel.feeds.source import (
+    HOUR,
     Candle,
     FeedError,
     Source,
@@ -28,14 +29,33 @@ _MILLISECOND = 10**6
 _ORIGIN = re.compile(r"^(http|ws)s?://[^/]+")
 #: Exchanges that publish a bar for an interval without trades.
 _DENSE = ("binance", "kraken")
-_STREAMS_ONLY = {"coinbase": "5m"}
+#: Exchanges that stream only some of the intervals of their history.
+_STREAMED = {
+    "bitget": ("1m", "3m", "5m", "15m", "30m", "1h", "4h"),
+    "coinbase": ("5m",),
+}
+#: OKX and Bitget stream bars that start at Hong Kong's midnight, while ccxt fetches those that
+#: start at UTC's. Only intervals that divide this offset are one series either way.
+_HONG_KONG = 8 * HOUR
+#: The most of a Bitget contract's history that ccxt asks for at once, whatever the limit.
+_BITGET_SPAN = 90 * DAY
+_BITGET_BARS = 100
+#: What a refusal by HTTP 403 says if its cause is our location, and not our rate of requests.
+_LOCATION = re.compile("your (country|region)|restricted location", re.IGNORECASE)
 _CACHED_CANDLES = 16
 #: The pause after "too many requests" when the exchange names none.
 _PENALTY = 10 * SECOND
 
 
 class Exchange(Source):
-    """`Exchange("binance", "1m")`. The URLs replace the hosts of the exchange's own addresses."""
+    """A crypto exchange's bars: `Exchange("binance", "1m")`.
+
+    Args:
+        name: The exchange, as ccxt names it.
+        interval: The length of a bar, which the exchange must offer.
+        rest_url: A proxy or test server in place of the hosts that serve history.
+        stream_url: The same for the stream.
+    """
 
     def __init__(
         self,
@@ -56,11 +76,12 @@ class Exchange(Source):
                 f"ccxt has no exchange {name[:40]!r}" + _suggest(name, ccxt.async_support.exchanges)
             )
         self._ccxt = ccxt
-        maker = getattr(ccxt.pro if name in ccxt.pro.exchanges else ccxt.async_support, name)
+        library = ccxt.pro if name in ccxt.pro.exchanges else ccxt.async_support
         # With `newUpdates`, ccxt returns the newest row even when an older one has changed.
-        self._client = client = maker(
-            {"newUpdates": False, "options": {"OHLCVLimit": _CACHED_CANDLES}}
-        )
+        options = {"newUpdates": False, "options": {"OHLCVLimit": _CACHED_CANDLES}}
+        client = getattr(library, name)(options)
+        client.handle_errors = functools.partial(_check_location, client)
+        self._client = client
         origins = {
             "http": rest_url and checked_url("rest_url", rest_url, "http", "https"),
             "ws": stream_url and checked_url("stream_url", stream_url, "ws", "wss"),
@@ -68,9 +89,12 @@ class Exchange(Source):
         client.urls["api"] = _redirected(client.urls["api"], origins)
         self._timeframe = self._pick_timeframe()
         self.dense = name in _DENSE
-        streamed = _STREAMS_ONLY.get(name, self._timeframe)
-        self.streams = bool(client.has.get("watchOHLCV")) and streamed == self._timeframe
-        # Polled bars have no second witness, and some exchanges' history trails their trading.
+        self.streams = (
+            bool(client.has.get("watchOHLCV"))
+            and self._timeframe in _STREAMED.get(name, [self._timeframe])
+            and _HONG_KONG % self.interval == 0
+        )
+        # No stream checks a polled bar, and some exchanges' history trails their trading.
         self.grace = (3 if self.streams else 15) * SECOND
         kinds = [client.safe_dict(client.features, "spot"), *_contract_features(client)]
         limits = [((kind or {}).get("fetchOHLCV") or {}).get("limit") for kind in kinds]
@@ -100,6 +124,9 @@ class Exchange(Source):
                     f"{self._client.id} has no market {symbol[:40]!r}"
                     + _suggest(symbol.upper(), markets)
                 )
+        if self._client.id == "bitget" and any(markets[s]["contract"] for s in symbols):
+            # With a longer page, what ccxt leaves out would pass for time without trades.
+            self.page = min(_BITGET_BARS, _BITGET_SPAN // self.interval) - 1
 
     async def close(self) -> None:
         await self._client.close()
@@ -107,7 +134,8 @@ class Exchange(Source):
     async def history(self, symbols: Sequence[str], start: int, end: int) -> list[Candle]:
         candles = []
         for symbol in symbols:
-            since, overlaps = start, False
+            since = start
+            overlaps = False
             while since <= end:
                 # Pages overlap by a bar, so that one that is wrongly empty gives itself away.
                 page = await self._page(symbol, since) or await self._page(symbol, since)
@@ -119,7 +147,10 @@ class Exchange(Source):
                     break
                 # Some exchanges answer for a fixed span of time, which may hold no trade.
                 overlaps = newest > since
-                since = newest if overlaps else since + (self.page - 1) * self.interval
+                if overlaps:
+                    since = newest
+                else:
+                    since += (self.page - 1) * self.interval
         return candles
 
     async def _page(self, symbol: str, since: int) -> list[Candle]:
@@ -158,7 +189,8 @@ class Exchange(Source):
             try:
                 while True:
                     rows = await client.watch_ohlcv(symbol, self._timeframe)
-                    before, seen = seen, set(map(tuple, rows))
+                    before = seen
+                    seen = set(map(tuple, rows))
                     updates.put_nowait([_candle(symbol, row) for row in seen - before])
             except Exception as error:
                 updates.put_nowait(error)
@@ -183,7 +215,8 @@ class Exchange(Source):
 
     @contextmanager
     def _translated_errors(self) -> Iterator[None]:
-        ccxt, name = self._ccxt, self._client.id
+        ccxt = self._ccxt
+        name = self._client.id
         try:
             yield
         except (ccxt.RateLimitExceeded, ccxt.DDoSProtection):
@@ -199,6 +232,25 @@ class Exchange(Source):
             raise FeedError(f"{name} refused: {error!s:.300}") from None
         except ccxt.BaseError as error:
             raise VendorDownError(f"{name} failed: {error!s:.300}") from None
+
+
+def _check_location(
+    client: Any,
+    status: int,
+    reason: str,
+    url: str,
+    method: str,
+    headers: Any,
+    body: str,
+    *rest: Any,
+) -> Any:
+    """Goes before ccxt's own check, which takes a geographic block for an outage or a limit."""
+    if status == 451 or (status == 403 and _LOCATION.search(body)):
+        raise FeedError(
+            f"{client.id} does not serve this machine's location (HTTP {status}): "
+            "use an exchange that does"
+        )
+    return type(client).handle_errors(client, status, reason, url, method, headers, body, *rest)
 
 
 def _candle(symbol: str, row: Sequence[Any]) -> Candle:

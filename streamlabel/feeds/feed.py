@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from streamlabel.errors import ConfigError
 from streamlabel.feeds import table, warm
-from streamlabel.feeds.actions import Calendar
+from streamlabel.feeds.actions import ActionCalendar
 from streamlabel.feeds.adjustments import Adjustments
-from streamlabel.feeds.candle_finisher import Track
-from streamlabel.feeds.clock import Clock, Pause, insist
+from streamlabel.feeds.candle_finisher import CandleFinisher
+from streamlabel.feeds.clock import Clock, Retry, retried
 from streamlabel.feeds.listener import Listener
 from streamlabel.feeds.planner import Planner, Request
-from streamlabel.feeds.records import Bar, Counts
+from streamlabel.feeds.records import Counts
 from streamlabel.feeds.resume import Resumable
 from streamlabel.feeds.slices import Slice
 from streamlabel.feeds.source import HOUR, Candle, Source, VendorDownError, length_of
+from streamlabel.schema import Bar
 from streamlabel.times import DAY, SECOND, to_nanoseconds
 
 if TYPE_CHECKING:
@@ -37,8 +38,19 @@ SLICE_BARS = 200_000
 class Feed:
     """`async for bar in Feed(source, symbols)` yields finished bars until it is left.
 
-    A symbol in `resume` goes on after that position. Otherwise it starts with its rows of the
-    table `history`, or at `since`, or `warm` bars ago. A feed runs once, and closes its source.
+    Each is a `streamlabel.Bar` with a `seq`, and a `time` in integer nanoseconds. A feed runs
+    once, and closes its source. Of `resume`, `history`, `since` and `warm`, the first that covers
+    a symbol says where it starts.
+
+    Args:
+        source: An `Exchange`, `Alpaca`, or a `Source` of your own.
+        symbols: As the vendor names them.
+        warm: Start so many bars ago.
+        since: Start at this time.
+        history: Start with these bars, from `read_bars(..., adjust=False)`.
+        resume: Go on after each symbol's position, such as `labeler.position(symbol)`.
+        grace: How long a bar is held for corrections after its end.
+        clock: In place of the wall clock.
     """
 
     def __init__(
@@ -57,7 +69,8 @@ class Feed:
         self.symbols = list(dict.fromkeys([symbols] if isinstance(symbols, str) else symbols))
         self.resume = resume or {}
         self.counts = Counts()
-        self._warm, self._history = warm, history
+        self._warm = warm
+        self._history = history
         self._since = None if since is None else to_nanoseconds(since)
         self._grace = source.grace if grace is None else length_of("grace", grace)
         self._clock = clock or Clock()
@@ -81,24 +94,26 @@ class Feed:
 
     async def batches(self) -> AsyncGenerator[list[Bar], None]:
         """The same bars, in lists of those that became ready together."""
-        source, clock = self.source, self._clock
+        source = self.source
+        clock = self._clock
         listening = None
         try:
-            await insist(clock, lambda: source.open(self.symbols))
+            await retried(clock, lambda: source.open(self.symbols))
             whole = {} if self._history is None else table.by_symbol(self._history, self.symbols)
             given = await table.unsent(source, clock, whole, self.resume)
-            tracks = await self._make_tracks(given)
+            finishers = await self._make_finishers(given)
             for symbol, rows in whole.items():
-                tracks[symbol].adjustments = Adjustments(rows.actions(symbol, source.dense))
-            calendar = Calendar(source, list(tracks.values()), self.counts)
-            await insist(clock, lambda: calendar.refresh(clock.now()))
+                finishers[symbol].adjustments = Adjustments(rows.actions(symbol, source.dense))
+            calendar = ActionCalendar(source, list(finishers.values()), self.counts)
+            await retried(clock, lambda: calendar.refresh(clock.now()))
             for part in table.in_time_order(given, SLICE_BARS):
-                yield _by_time([bar for s, rows in part for bar in tracks[s].take_given(rows)])
-            listener = Listener(source, tracks, self.counts, clock, self._grace)
-            listening = asyncio.create_task(listener.run()) if source.streams else None
-            async with aclosing(self._rounds(tracks, calendar, listening)) as rounds:
+                yield _by_time([bar for s, rows in part for bar in finishers[s].take_given(rows)])
+            listener = Listener(source, finishers, self.counts, clock, self._grace)
+            if source.streams:
+                listening = asyncio.create_task(listener.run())
+            async with aclosing(self._rounds(finishers, calendar, listening)) as rounds:
                 async for bars in rounds:
-                    listener.drop_if_mute()
+                    listener.drop_if_stalled()
                     if bars:
                         yield _by_time(bars)
         finally:
@@ -107,7 +122,7 @@ class Feed:
                 await asyncio.gather(listening, return_exceptions=True)
             await source.close()
 
-    async def _make_tracks(self, given: Mapping[str, table.Rows]) -> dict[str, Track]:
+    async def _make_finishers(self, given: Mapping[str, table.Rows]) -> dict[str, CandleFinisher]:
         starts = {symbol: rows.first for symbol, rows in given.items()}
         fresh = [s for s in self.symbols if s not in given and not self.resume.get(s)]
         if self._since is None:
@@ -116,33 +131,38 @@ class Feed:
         else:
             starts |= dict.fromkeys(fresh, self._since)
         return {
-            s: Track(s, self.source, self.counts, starts.get(s, 0), self.resume.get(s))
+            s: CandleFinisher(s, self.source, self.counts, starts.get(s, 0), self.resume.get(s))
             for s in self.symbols
         }
 
     async def _rounds(
         self,
-        by_symbol: Mapping[str, Track],
-        calendar: Calendar,
+        by_symbol: Mapping[str, CandleFinisher],
+        calendar: ActionCalendar,
         listening: asyncio.Task[None] | None,
     ) -> AsyncGenerator[list[Bar], None]:
         """Move all symbols through time together: in slices while behind, then bar by bar."""
-        interval, tracks = self.source.interval, list(by_symbol.values())
-        usual = max(1, min(self.source.page - 1, SLICE_BARS // len(tracks))) * interval
-        current, planner = Slice(tracks, usual), Planner(self.source, tracks)
-        calendar_pause = Pause()
+        interval = self.source.interval
+        finishers = list(by_symbol.values())
+        usual = max(1, min(self.source.page - 1, SLICE_BARS // len(finishers))) * interval
+        current = Slice(finishers, usual)
+        planner = Planner(self.source, finishers)
+        calendar_retry = Retry()
         while True:
-            now, bars = self._clock.now(), []
+            now = self._clock.now()
+            bars = []
             end = min(self._finished_by(now), current.start + current.span)
-            await self._refresh(calendar, calendar_pause, planner.rate_limit, now)
+            await self._refresh(calendar, calendar_retry, planner.rate_limit, now)
             if fresh := calendar.is_fresh(now):
-                bars = [bar for track in tracks for bar in track.take_streamed(end)]
+                bars = [bar for finisher in finishers for bar in finisher.take_streamed(end)]
             if end - current.start <= interval:
                 yield bars  # They are the earliest, and need not wait for others' history.
                 bars = []
             if not fresh or now < planner.rate_limit.until:
                 yield bars
-                until = max(planner.rate_limit.until, 0 if fresh else calendar_pause.until)
+                until = planner.rate_limit.until
+                if not fresh:
+                    until = max(until, calendar_retry.until)
                 await self._sleep_until(min(until, self._next_bar(now)), listening)
                 continue
 
@@ -158,11 +178,13 @@ class Feed:
                 if answered or now < planner.rate_limit.until:
                     continue
             wanted = calendar.is_wanted(now)
-            if any(r.end < end for r in requests) or (wanted and now >= calendar_pause.until):
+            if any(r.end < end for r in requests) or (wanted and now >= calendar_retry.until):
                 continue  # A symbol is catching up, or its bar awaits the list of actions.
 
             waiting = planner.waiting()
-            wakes = [*waiting.values(), *([calendar_pause.until] if wanted else [])]
+            wakes = list(waiting.values())
+            if wanted:
+                wakes.append(calendar_retry.until)
             if stall := current.stalled_until(waiting, now):
                 wakes.append(stall)
             else:
@@ -171,14 +193,19 @@ class Feed:
                     continue
             await self._sleep_until(min([self._next_bar(now), *wakes]), listening)
 
-    async def _refresh(self, calendar: Calendar, pause: Pause, rate_limit: Pause, now: int) -> None:
-        if now < max(pause.until, rate_limit.until):
+    async def _refresh(
+        self, calendar: ActionCalendar, retry: Retry, rate_limit: Retry, now: int
+    ) -> None:
+        if now < max(retry.until, rate_limit.until):
             return
         try:
             await calendar.refresh(now)
-            pause.reset()
+            retry.reset()
         except VendorDownError as error:
-            (rate_limit if error.wait else pause).extend(error, self._clock.now())
+            if error.wait:
+                rate_limit.fail(error, self._clock.now())
+            else:
+                retry.fail(error, self._clock.now())
 
     async def _fetch_all(
         self, planner: Planner, requests: list[Request], bars: list[Bar], asked_at: int
@@ -194,25 +221,27 @@ class Feed:
         return True
 
     async def _fetch(self, request: Request, asked_at: int) -> list[Bar]:
-        tracks, start, end, is_probe = request
+        finishers, start, end, is_probe = request
         replies: dict[str, list[Candle]] = defaultdict(list)
-        for candle in await self.source.history([track.symbol for track in tracks], start, end):
+        for candle in await self.source.history(
+            [finisher.symbol for finisher in finishers], start, end
+        ):
             replies[candle.symbol].append(candle)
         now = self._clock.now()
         if self.source.vendor_time is not None:
             self._clock_ahead = max(0, now - self.source.vendor_time - SECOND)
         end = min(end, self._finished_by(asked_at))
         if not is_probe:
-            return [bar for t in tracks for bar in t.take_fetched(replies[t.symbol], end, now)]
+            return [bar for t in finishers for bar in t.take_fetched(replies[t.symbol], end, now)]
         trading = []
-        for track in tracks:
-            if any(track.last < candle.time <= end for candle in replies[track.symbol]):
-                trading.append(track)
+        for finisher in finishers:
+            if any(finisher.last < candle.time <= end for candle in replies[finisher.symbol]):
+                trading.append(finisher)
             else:
-                track.take_silence(end)
+                finisher.note_no_bars(end)
         if not trading:
             return []
-        start = min(track.anchor for track in trading)
+        start = min(finisher.anchor for finisher in trading)
         return await self._fetch(Request(trading, start, end, is_probe=False), asked_at)
 
     def _next_bar(self, now: int) -> int:

@@ -1,25 +1,6 @@
-"""What a feed hands out."""
+"""What a feed counts."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
-
-
-class Bar(NamedTuple):
-    """A finished bar. `labeler.update(**bar._asdict())` takes one, `pd.DataFrame(bars)` a list.
-
-    What its source did not give, as in a history of closes only, is None.
-    """
-
-    symbol: str
-    time: int
-    open: float | None
-    high: float | None
-    low: float | None
-    close: float
-    volume: float | None
-    seq: int
-    split: float
-    dividend: float
 
 
 @dataclass

@@ -8,6 +8,7 @@ from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 from streamlabel.errors import ConfigError, StreamlabelError
+from streamlabel.schema import Bar
 from streamlabel.times import (
     SECOND,
     duration_nanoseconds,
@@ -49,6 +50,24 @@ class Candle(NamedTuple):
     def is_sound(self) -> bool:
         prices = self.open + self.high + self.low + self.close
         return math.isfinite(prices) and self.low <= self.high
+
+    def as_bar(self, seq: int, split: float, dividend: float) -> Bar:
+        return Bar(
+            symbol=self.symbol,
+            time=self.time,
+            open=_given(self.open),
+            high=_given(self.high),
+            low=_given(self.low),
+            close=self.close,
+            volume=_given(self.volume),
+            seq=seq,
+            split=None if split == 1 else split,
+            dividend=dividend or None,
+        )
+
+
+def _given(value: float) -> float | None:
+    return None if math.isnan(value) else value
 
 
 class Action(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamlabel.errors import InputError
-from streamlabel.feeds.clock import Clock, insist
+from streamlabel.feeds.clock import Clock, retried
 from streamlabel.feeds.resume import Resumable
 from streamlabel.feeds.source import Action, Candle, Source, describe, is_same_price
 from streamlabel.times import format_stamp
@@ -22,7 +22,9 @@ log = logging.getLogger("streamlabel.feeds")
 #: How many of a table's bars are compared with the vendor's, at each end.
 COMPARED = 20
 _COLUMNS = [*Candle._fields, "split", "dividend", "seq"]
-_CLOSE, _OHLCV = 3, 5
+#: In a row of `Rows.values`: the place of the close, and the number of prices and volume.
+_CLOSE = 3
+_OHLCV = 5
 
 
 class Rows(NamedTuple):
@@ -50,7 +52,10 @@ class Rows(NamedTuple):
         jumps = (np.abs(np.diff(seq, prepend=np.nan) - 1) > 0) & (not dense)
         return [
             Action(
-                *(symbol, int(self.times[at]), float(split[at]), float(dividend[at])),
+                symbol=symbol,
+                time=int(self.times[at]),
+                split=float(split[at]),
+                dividend=float(dividend[at]),
                 unpriced="jump in the history's seq" if jumps[at] else None,
             )
             for at in np.flatnonzero((split != 1) | (dividend != 0) | jumps)
@@ -63,7 +68,8 @@ async def unsent(
     """The rows that have yet to go out, once they are known to be the vendor's own bars."""
     given = {}
     for symbol, whole in table.items():
-        rows, at = whole.cut(0, -1), 0  # The last may have been saved before it was finished.
+        rows = whole.cut(0, -1)  # The last may have been saved before it was finished.
+        at = 0
         if position := resume.get(symbol):
             at = int(rows.times.searchsorted(position.time))
             if at >= len(rows.times) - 1:
@@ -86,12 +92,14 @@ async def _filled(source: Source, clock: Clock, symbol: str, rows: Rows) -> Rows
     """With the bars that the vendor has for its holes. Holes within a page share a request."""
     import numpy as np
 
-    times, interval = rows.times, source.interval
-    parts, asked = [rows], 0
+    times = rows.times
+    interval = source.interval
+    parts = [rows]
+    asked = 0
     for at in np.flatnonzero(np.diff(times) > interval):
         while (start := max(int(times[at]) + interval, asked + 1)) < times[at + 1]:
             end = min(start + max(1, source.page - 1) * interval, int(times[-1]))
-            reply = await insist(clock, functools.partial(source.history, [symbol], start, end))
+            reply = await retried(clock, functools.partial(source.history, [symbol], start, end))
             found = [c for c in reply if start <= c.time <= end and c.is_sound]
             if found:
                 values = np.array([(*c[2:], 1.0, 0.0, math.nan) for c in found])
@@ -125,13 +133,16 @@ def in_time_order(given: Mapping[str, Rows], size: int) -> Iterator[list[tuple[s
 def by_symbol(table: "pd.DataFrame", symbols: Sequence[str]) -> dict[str, Rows]:
     import pandas as pd
 
+    from streamlabel.tables.clock import read_times
+
     if not isinstance(table, pd.DataFrame) or not {"symbol", "time", "close"} <= set(table):
         raise InputError("history: needs the columns symbol, time and close, as read_bars gives")
     bars = table.reindex(columns=_COLUMNS).dropna(subset="close")
     bars = bars.astype(dict.fromkeys(_COLUMNS[2:], float)).fillna({"split": 1.0, "dividend": 0.0})
     if not bars["split"].between(0, math.inf, inclusive="neither").all():
         raise InputError("history: a split must be above 0, in new shares per old; 1 is none")
-    bars["time"] = pd.DatetimeIndex(pd.to_datetime(bars["time"], utc=True)).as_unit("ns").asi8
+    counts, clock = read_times(bars["time"])
+    bars["time"] = clock.to_nanoseconds(counts)
     groups = {str(name): rows for name, rows in bars.groupby("symbol", observed=True)}
     names = {_bare(name): name for name in groups}
     if len(groups) == len(symbols) == 1:
@@ -165,8 +176,10 @@ def _check_spacing(symbol: str, rows: Rows, interval: int) -> None:
 
 
 async def _compare(source: Source, clock: Clock, ours: list[Candle], which: str) -> None:
-    symbol, start, end = ours[0].symbol, ours[0].time, ours[-1].time
-    reply = await insist(clock, lambda: source.history([symbol], start, end))
+    symbol = ours[0].symbol
+    start = ours[0].time
+    end = ours[-1].time
+    reply = await retried(clock, lambda: source.history([symbol], start, end))
     theirs = {candle.time: candle for candle in reply if start <= candle.time <= end}
     unfit = f"{symbol}: the history cannot be joined to the feed:"
     if not theirs:
@@ -180,7 +193,8 @@ async def _compare(source: Source, clock: Clock, ours: list[Candle], which: str)
         if (other := theirs.pop(candle.time, None)) is None:
             raise InputError(f"{unfit} the vendor has no bar at {format_stamp(candle.time)}")
         for field in ("close", "high", "low"):
-            price, true = getattr(candle, field), getattr(other, field)
+            price = getattr(candle, field)
+            true = getattr(other, field)
             if not (math.isnan(price) or is_same_price(price, true)):
                 raise InputError(
                     f"{unfit} its {field} at {format_stamp(candle.time)} is {price}, the vendor's "

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
-from streamlabel.feeds.clock import Clock, Pause
+from streamlabel.feeds.clock import Clock, Retry
 from streamlabel.feeds.source import Source, VendorDownError
 from streamlabel.times import DAY
 
@@ -47,16 +47,21 @@ async def _latest_stamps(
 ) -> dict[str, tuple[int, int]]:
     """The number and first stamp of each symbol's last `bars`, unless its requests keep failing."""
     groups = [symbols[at : at + source.batch] for at in range(0, len(symbols), source.batch)]
-    queue, rate_limit, found = deque((group, Pause()) for group in groups), Pause(), {}
+    queue = deque((group, Retry()) for group in groups)
+    rate_limit = Retry()
+    found = {}
     while queue:
-        group, pause = queue.popleft()
-        await clock.sleep_until(max(pause.until, rate_limit.until))
+        group, retry = queue.popleft()
+        await clock.sleep_until(max(retry.until, rate_limit.until))
         try:
             reply = await source.history(group, start, end)
         except VendorDownError as error:
-            (rate_limit if error.wait else pause).extend(error, clock.now())
-            if pause.failures < _TRIES:
-                queue.append((group, pause))
+            if error.wait:
+                rate_limit.fail(error, clock.now())
+            else:
+                retry.fail(error, clock.now())
+            if retry.backoff.failures < _TRIES:
+                queue.append((group, retry))
             continue
         rate_limit.reset()
         stamps = defaultdict(set)

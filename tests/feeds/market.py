@@ -42,7 +42,7 @@ def corrected(candle):
 
 
 def candles_of(bars):
-    return [Candle(*bar[:7]) for bar in bars]
+    return [Candle(*(getattr(bar, name) for name in Candle._fields)) for bar in bars]
 
 
 def jumps(bars):

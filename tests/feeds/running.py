@@ -19,6 +19,7 @@ def source_for(vendor, throttled=False):
     assert hosts == {"127.0.0.1"}
     source._client.enableRateLimit, source._client.timeout_on_exit = throttled, 0
     source._client.ws_dial_delay = lambda url: 0  # It would wait by the real clock.
+    vendor.prepare(source._client)
     return source
 
 

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 
 import streamlabel as sl
 from streamlabel.times import DAY, SECOND, to_nanoseconds
@@ -28,7 +29,7 @@ def market(factor=1.0, start=TODAY_OPENS - 2 * MINUTE, times=TIMES, ex_date=TODA
 
 
 def marked(bars):
-    return [(b.time, b.split, b.dividend) for b in bars if (b.split, b.dividend) != (1, 0)]
+    return [(b.time, b.split or 1, b.dividend or 0) for b in bars if b.split or b.dividend]
 
 
 def split(vendor, new_rate=4, old_rate=1, day=TODAY):
@@ -45,12 +46,12 @@ async def test_a_live_split_labels_as_adjusted_prices_do(new_rate, old_rate):
     assert marked(run.bars) == [(TODAY_OPENS, new_rate / old_rate, 0)]
 
     def outcomes(bars):
-        frame = pd.DataFrame(bars).astype({"time": "datetime64[ns]"})
+        frame = pd.DataFrame(bar._asdict() for bar in bars).astype({"time": "datetime64[ns]"})
         return sl.label(frame)[["start", "end", "outcome"]].to_numpy().tolist()
 
     adjusted = list(walk("AAPL", TIMES).values())[: len(run.bars)]
     assert outcomes(run.bars) == outcomes(adjusted)
-    assert outcomes([bar._replace(split=1.0) for bar in run.bars]) != outcomes(adjusted)
+    assert outcomes([replace(bar, split=None) for bar in run.bars]) != outcomes(adjusted)
 
 
 @pytest.mark.parametrize("stop", [minute(-850), minute(-5), minute(1, 40), minute(3)])
@@ -102,6 +103,16 @@ async def test_actions_during_a_halt_are_joined_on_the_next_bar():
 async def test_an_action_that_cannot_be_priced_censors(kind, fields):
     vendor = market(1.2, start=minute(5))
     vendor.list_action(kind, TODAY, **fields)
+    async with vendor, running(vendor) as run:
+        assert (jumps(run.bars), marked(run.bars)) == ([TODAY_OPENS], [])
+
+
+async def test_a_reorganization_censors_from_its_effective_date():
+    vendor = market(1.2, start=minute(5))
+    shares = [{"symbol": "AAPL", "source_rate": 10, "new_rate": 9}]
+    record = {"id": "1", "symbol": "AAPL", "cash_rate": 5.0, "stock_movements": shares}
+    dates = {"effective_date": TODAY, "process_date": "2024-06-07"}
+    vendor.actions.append(("reorganizations", record | dates))
     async with vendor, running(vendor) as run:
         assert (jumps(run.bars), marked(run.bars)) == ([TODAY_OPENS], [])
 

@@ -95,6 +95,7 @@ async def reached(labels, symbols, time, process):
     await eventually(done)
 
 
+@pytest.mark.slow
 async def test_labels_equal_one_batch_through_restarts_and_a_cut_stream(tmp_path):
     labels, clock = [], Clock()
     with Mosquitto(tmp_path) as broker:

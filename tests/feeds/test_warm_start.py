@@ -15,7 +15,7 @@ from tests.feeds.vendors import AlpacaServer, Binance, Coinbase, Kraken
 
 
 def table(candles):
-    frame = pd.DataFrame(candles)
+    frame = pd.DataFrame(candle._asdict() for candle in candles)
     return frame.assign(time=pd.to_datetime(frame.time, utc=True))
 
 

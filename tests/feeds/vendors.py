@@ -48,6 +48,9 @@ class Vendor:
         await self.cut()
         await self._runner.cleanup()
 
+    def prepare(self, client):
+        """Whatever else a ccxt client needs to use this server."""
+
     def now(self):
         return self.clock.now() - self.behind
 
