@@ -8,12 +8,23 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from streamlabel.service.embedded import embedded_broker, free_port
 
-__all__ = ["TUNED", "Mosquitto", "Nats", "embedded_broker", "eventually", "free_port", "wait_for"]
+__all__ = [
+    "TUNED",
+    "Mosquitto",
+    "Nats",
+    "RabbitMq",
+    "embedded_broker",
+    "eventually",
+    "free_port",
+    "wait_for",
+]
 
 PATIENCE = float(os.environ.get("STREAMLABEL_TEST_PATIENCE", 120))
 TUNED = ("max_queued_messages 0", "max_inflight_messages 0", "set_tcp_nodelay true")
@@ -55,13 +66,16 @@ class Broker:
         self.port = free_port()
         self.url = f"mqtt://127.0.0.1:{self.port}"
         self.process = None
+        self.environment = {}
         folder.mkdir(parents=True, exist_ok=True)
         self.config = folder / f"broker-{self.port}.conf"
         self.log = self.config.with_suffix(".log")
 
     def start(self):
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                self.command(), stdout=log, stderr=log, env=os.environ | self.environment
+            )
         wait_for(lambda: self.process.poll() is not None or is_listening(self.port))
         assert self.process.poll() is None, self.log.read_text()
         return self
@@ -115,3 +129,49 @@ class Nats(Broker):
 
     def command(self):
         return [program("nats-server"), "-c", str(self.config)]
+
+
+class RabbitMq(Broker):
+    """RabbitMQ with its MQTT plugin. It takes seconds to start, so its tests are slow ones."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.config.write_text(
+            f"listeners.tcp = none\nmqtt.listeners.tcp.1 = 127.0.0.1:{self.port}\n"
+            "distribution.listener.interface = 127.0.0.1\n"
+        )
+        (folder / "plugins").write_text("[rabbitmq_mqtt].")
+        self._mapper = None
+        self.environment = {
+            "HOME": str(folder),
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "ERL_EPMD_PORT": str(free_port()),
+            "RABBITMQ_NODENAME": f"test{self.port}@localhost",
+            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_CONFIG_FILE": str(self.config),
+            "RABBITMQ_CONF_ENV_FILE": str(folder / "absent"),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
+            "RABBITMQ_MNESIA_BASE": str(folder / "data"),
+            "RABBITMQ_LOG_BASE": str(folder / "logs"),
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none",
+        }
+
+    def command(self):
+        # Debian's own wrapper would change the user, and write under /var.
+        debian = "/usr/lib/rabbitmq/bin/rabbitmq-server"
+        return [debian if os.path.exists(debian) else program("rabbitmq-server")]
+
+    def start(self):
+        # Left to itself, Erlang starts a port mapper that outlives the test.
+        self._mapper = subprocess.Popen([program("epmd")], env=os.environ | self.environment)
+        wait_for(lambda: is_listening(int(self.environment["ERL_EPMD_PORT"])))
+        return super().start()
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process is not None and self.process.poll() is None:
+            for child in psutil.Process(self.process.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    child.send_signal(how)
+        super().stop(how)
+        self._mapper.kill()
+        self._mapper.wait()

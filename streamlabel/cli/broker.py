@@ -4,7 +4,7 @@ import argparse
 import logging
 import sys
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from streamlabel.cli import options
 from streamlabel.service.settings import ServiceSettings
@@ -21,6 +21,20 @@ def add_broker(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_state(parser: argparse.ArgumentParser) -> None:
+    """What says where the state file is."""
+    options.add_flags(parser, ServiceSettings, "service", {"state", "instance"})
+    options.add_config_file(parser)
+
+
+def offset(text: str) -> int | dict[str, int] | Literal["earliest"]:
+    """Reads N, LOG:N or earliest."""
+    if text == "earliest":
+        return "earliest"
+    log, _, number = text.rpartition(":")
+    return {log: int(number)} if log else int(number)
+
+
 def load_broker(args: argparse.Namespace) -> BrokerSettings:
     """A client's share of the `[service]` table, the environment and the flags."""
     service_only = ServiceSettings.model_fields.keys() - BrokerSettings.model_fields.keys()
@@ -32,7 +46,10 @@ def load_service(args: argparse.Namespace) -> ServiceSettings:
 
 
 def _load(model: type[S], args: argparse.Namespace, ignored: set[str]) -> S:
-    table = options.read_config_file(args).get("service", {})
+    document = options.read_config_file(args)
+    table = document.get("service", {})
+    if "inputs" in document:
+        table["inputs"] = document["inputs"]
     environment, flags = options.overrides(model, args)
     given = {name: value for name, value in table.items() if name not in ignored}
     return model(**{**given, **environment, **flags})

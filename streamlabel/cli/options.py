@@ -1,7 +1,7 @@
 """Settings from a TOML file, the environment and flags. A later source wins.
 
 In the file, labelling rules are top-level keys, `[labels.NAME]` tables are named variations on
-them, and `[service]` holds the service's own settings.
+them, `[service]` holds the service's own settings, and `[[inputs]]` others' formats of message.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from streamlabel.config import Config, Settings
 from streamlabel.errors import ConfigError
 
 ENVIRONMENT_PREFIX = "STREAMLABEL_"
+_NOT_RULES = ("service", "labels", "inputs")
 
 
 def add_flags(
@@ -83,7 +84,7 @@ def overrides(model: type[Settings], args: argparse.Namespace) -> tuple[dict[str
 def load_configs(args: argparse.Namespace) -> list[Config]:
     """Every named set of rules. Where the file has several, `--name` picks one."""
     document = read_config_file(args)
-    shared = {key: value for key, value in document.items() if key not in ("service", "labels")}
+    shared = {key: value for key, value in document.items() if key not in _NOT_RULES}
     environment, flags = overrides(Config, args)
     tables = document.get("labels", {})
     if tables and (chosen := {**environment, **flags}.get("name")):

@@ -9,6 +9,7 @@ from streamlabel.cli.files import add_file_arguments, open_history, progress_bar
 from streamlabel.cli.options import add_rules, load_config, overrides
 from streamlabel.config import Config
 from streamlabel.errors import ConfigError, InputError
+from streamlabel.saving import replace_file
 
 if TYPE_CHECKING:
     from streamlabel.report.labelled_prices import Study
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         study = _study_files(args)
     several = len(study.prices.symbols) > 1 and len(paths) == 1 and paths[0].exists()
     page = render(study, args.title or (paths[0].resolve().name if several else None), args.focus)
-    output.write_bytes(page)
+    replace_file(output, page)
     labels = len(study.labels["ret"])
     print(f"wrote {output}: {labels:,} labels, {len(page) / 1e6:.1f} MB", file=sys.stderr)
     return 0

@@ -14,7 +14,7 @@ from streamlabel.wire.broker import BrokerSettings
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     own = ServiceSettings.model_fields.keys() - BrokerSettings.model_fields.keys()
     broker.add_broker(parser)
-    options.add_flags(parser, ServiceSettings, "service", own)
+    options.add_flags(parser, ServiceSettings, "service", own - {"inputs"})
     options.add_rules(parser)
 
 
@@ -23,6 +23,9 @@ def run(args: argparse.Namespace) -> int:
     broker.log_to_stderr()
     # Until the service can drain, there is nothing to drain: every write is a transaction.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if sys.platform != "win32":
+        # A closed terminal or a log rotation sends it, and neither is a reason to stop.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     broker.run_async(_serve(settings, configs))
     return 0
 

@@ -3,7 +3,6 @@ import json
 import signal
 from contextlib import aclosing
 from pathlib import Path
-from typing import Literal
 
 from streamlabel.cli import broker, options
 from streamlabel.errors import InputError
@@ -13,13 +12,12 @@ from streamlabel.wire.broker import BrokerSettings
 _SAVE_SECONDS = 0.2
 
 
-def offset(text: str) -> int | Literal["earliest"]:
-    return "earliest" if text == "earliest" else int(text)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--offset", type=offset, metavar="N|earliest", help="where to start (default: now)"
+        "--offset",
+        type=broker.offset,
+        metavar="[LOG:]N|earliest",
+        help="where to start (default: now)",
     )
     parser.add_argument(
         "--offset-file",
@@ -47,27 +45,9 @@ def run(args: argparse.Namespace) -> int:
 async def _tail(settings: BrokerSettings, args: argparse.Namespace) -> None:
     import asyncio
 
-    from streamlabel.cli.table import label_printer
-    from streamlabel.client.subscriber import subscribe
-
-    show, offsets = label_printer(json=args.json), _OffsetFile(args.offset_file)
-    start = dict(offsets.next) or args.offset
-    if start is None and args.offset_file:
-        start = "earliest"  # "now" could not be saved until a label came
-    labels = subscribe(
-        settings, offset=start, symbols=args.symbol, name=args.name, reached=offsets.next
-    )
-
-    async def follow() -> None:
-        shown = 0
-        async with aclosing(labels):
-            async for label in labels:
-                show(label)
-                offsets.next[label.log] = label.offset + 1
-                if (shown := shown + 1) == args.count:
-                    return
-
-    task, loop = asyncio.create_task(follow()), asyncio.get_running_loop()
+    offsets = _OffsetFile(args.offset_file)
+    task = asyncio.create_task(_follow(settings, args, offsets))
+    loop = asyncio.get_running_loop()
     signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(task.cancel))
     try:
         while not task.done():
@@ -80,12 +60,45 @@ async def _tail(settings: BrokerSettings, args: argparse.Namespace) -> None:
         offsets.save()
 
 
+async def _follow(
+    settings: BrokerSettings, args: argparse.Namespace, offsets: "_OffsetFile"
+) -> None:
+    from streamlabel.cli import pipe
+    from streamlabel.cli.table import label_printer
+    from streamlabel.client.subscriber import subscribe
+
+    show = label_printer(json=args.json)
+    start = dict(offsets.next) or args.offset
+    if start is None and args.offset_file:
+        start = "earliest"  # "now" could not be saved until a label came
+    # What lies in a pipe, or in its reader's buffer, dies with the reader. So the reader gets one
+    # label at a time, and has dealt with it when it takes the next.
+    in_step = args.offset_file is not None and pipe.can_watch()
+    labels = subscribe(
+        settings, offset=start, symbols=args.symbol, name=args.name, reached=offsets.next
+    )
+    shown = 0
+    async with aclosing(labels):
+        async for label in labels:
+            show(label)
+            if in_step:
+                await pipe.until_read()
+                offsets.before = offsets.next | {label.log: label.offset}
+            offsets.next[label.log] = label.offset + 1
+            shown += 1
+            if shown == args.count:
+                offsets.before = None
+                return
+
+
 class _OffsetFile:
     """The next offset of each log, as a JSON object."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self.next: dict[str, int] = {}
+        #: Saved instead, while the reader may still be working on the latest label.
+        self.before: dict[str, int] | None = None
         if path is not None and path.exists():
             try:
                 self.next = {log: int(n) for log, n in json.loads(path.read_bytes()).items()}
@@ -94,7 +107,8 @@ class _OffsetFile:
         self._saved = dict(self.next)
 
     def save(self) -> None:
-        if self._path is None or self.next == self._saved:
+        offsets = dict(self.before or self.next)
+        if self._path is None or offsets == self._saved:
             return
-        replace_file(self._path, json.dumps(self.next).encode())
-        self._saved = dict(self.next)
+        replace_file(self._path, json.dumps(offsets).encode())
+        self._saved = offsets

@@ -3,15 +3,16 @@
 from collections import deque
 from collections.abc import Iterable
 
+from streamlabel.backoff import Backoff
 from streamlabel.wire.entries import Entry
 from streamlabel.wire.errors import OffsetError
-from streamlabel.wire.protocol import Extent, Origin, Span, check_offset
+from streamlabel.wire.offsets import check_offset
+from streamlabel.wire.protocol import Extent, Origin, Span
 
 #: How many entries are kept while earlier ones are missing. The rest are fetched in their turn.
 MAX_EARLY = 50_000
 #: A commit's labels go out by topic, so a hole usually fills itself within this many seconds.
 GRACE = 0.1
-FIRST_RETRY, LONGEST_RETRY = 1.0, 16.0
 
 
 class Follower:
@@ -32,7 +33,12 @@ class Follower:
         self._end = 0
         self._origin: Origin | None = None
         self._ask_at: float | None = 0.0
-        self._asked, self._retry = False, FIRST_RETRY
+        self._backoff = Backoff(first=1.0, longest=16.0)
+
+    @property
+    def unanswered(self) -> int:
+        """How often in a row we have asked in vain."""
+        return self._backoff.failures
 
     @property
     def deadline(self) -> float | None:
@@ -46,18 +52,17 @@ class Follower:
     def should_ask(self, now: float) -> bool:
         if self._ask_at is None or now < self._ask_at:
             return False
-        if self.next is None and self._early and self._asked:
+        if self.next is None and self._early and self.unanswered:
             # No answer, as for a login that may only read: start with what has come.
             self.next = min(self._early)
             self._advance(now)
             return False
-        self._ask_at, self._asked = now + self._retry, True
-        self._retry = min(2 * self._retry, LONGEST_RETRY)
+        self._ask_at = now + self._backoff.fail()
         return True
 
     def on_extent(self, extent: Extent, now: float) -> None:
         """A heartbeat shows a hole even when no later label follows it."""
-        self._meet(extent.origin)
+        self._check_origin(extent.origin)
         self._end = max(self._end, extent.end)
         self._advance(now)
 
@@ -74,7 +79,7 @@ class Follower:
 
     def on_span(self, span: Span, entries: Iterable[Entry], now: float) -> None:
         """Raises OffsetError if what we need is not in the log."""
-        self._meet(span.origin)
+        self._check_origin(span.origin)
         if self.first_end is None:
             self.first_end = span.end
         if self.next is None:
@@ -87,17 +92,18 @@ class Follower:
         is_awaited = span.start <= self.next < span.stop or span.start == self.next
         if span.start <= self.next < span.stop:
             self._ready.extend(entry for entry in entries if entry.offset >= self.next)
-            self.next, self.has_delivered = span.stop, True
+            self.next = span.stop
+            self.has_delivered = True
             self._early = {n: entry for n, entry in self._early.items() if n >= span.stop}
         self._advance(now)
         if span.last and is_awaited:
-            self._asked, self._retry = False, FIRST_RETRY
+            self._backoff.reset()
             self._ask_at = now if self.next < self._end else None
-        elif self._asked:
+        elif self.unanswered:
             # Answers are still arriving. Asking again now would only crowd a slow link.
-            self._ask_at = now + self._retry
+            self._ask_at = now + self._backoff.delay
 
-    def _meet(self, origin: Origin) -> None:
+    def _check_origin(self, origin: Origin) -> None:
         """A service that has restarted must still have all that we have read."""
         if self._origin not in (None, origin):
             if (self.next or 0) > origin.end:
@@ -120,6 +126,7 @@ class Follower:
         if self.needs_answer and self.first_end is None:
             return
         if self.next == self._end and moved:
-            self._ask_at, self._asked, self._retry = None, False, FIRST_RETRY
-        elif self.next < self._end and not self._asked and (moved or self._ask_at is None):
+            self._ask_at = None
+            self._backoff.reset()
+        elif self.next < self._end and not self.unanswered and (moved or self._ask_at is None):
             self._ask_at = now + self._grace

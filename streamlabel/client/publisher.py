@@ -11,18 +11,16 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import count, islice
-from typing import Any, Literal, Self
+from typing import Literal, NamedTuple, Self
 
-import msgspec
-from msgspec.structs import replace
-
-from streamlabel.errors import ConfigError, InputError
+from streamlabel.backoff import Backoff
+from streamlabel.client.packing import pack
+from streamlabel.client.services import Services
 from streamlabel.schema import Bar
-from streamlabel.times import to_nanoseconds
-from streamlabel.wire import entries, mqtt, presence, topics
+from streamlabel.wire import mqtt, presence, topics
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings, as_broker
-from streamlabel.wire.errors import BrokerError, DeniedError, ServiceError
-from streamlabel.wire.items import Close, Signal, Trade
+from streamlabel.wire.errors import DeniedError, ServiceError
+from streamlabel.wire.items import Close, Item, Signal, Trade
 from streamlabel.wire.protocol import (
     CONFIRM,
     MAX_ASKED,
@@ -30,75 +28,71 @@ from streamlabel.wire.protocol import (
     Located,
     Progress,
     Reached,
+    ReplyReader,
     Status,
     encode,
-    read_reply,
 )
-from streamlabel.wire.stamps import stamp_text
-from streamlabel.wire.transport import Backoff, Link, Message
+from streamlabel.wire.reconnect import Reconnector
+from streamlabel.wire.transport import Link, Message
 
 logger = logging.getLogger("streamlabel")
 
+#: How many messages may wait for the service's commit.
 WINDOW = 16
-FIRST_RETRY, LONGEST_RETRY = 1.0, 8.0
 _TICK = 0.25
-_ITEMS_AT_ONCE = 5000
-
-Item = Bar | Trade | Signal | Close
 
 
-def _unwrap(value: Any) -> Any:
-    if not hasattr(value, "tolist"):  # as NumPy's numbers and arrays have
-        raise TypeError(f"it holds a {type(value).__name__}")
-    return value.tolist()
+class _Outgoing(NamedTuple):
+    kind: str
+    payload: bytes
+    symbols: set[str]
 
 
-_encode = msgspec.json.Encoder(enc_hook=_unwrap).encode
-
-
-def _with_wire_time(item: Item) -> Item:
-    if item.time is None or isinstance(item.time, str | float):
-        return item
-    stamp = item.time if type(item.time) is int else to_nanoseconds(item.time)
-    return replace(item, time=stamp_text(stamp))
-
-
-def pack(items: Iterable[Item], limit: int) -> Iterable[bytes]:
-    """JSON arrays of at most `limit` bytes. An integer time is taken as nanoseconds."""
-    remaining = iter(items)
-    while some := list(islice(remaining, _ITEMS_AT_ONCE)):
-        try:
-            lines = [_encode(_with_wire_time(item)) for item in some]
-        except (TypeError, UnicodeEncodeError) as error:
-            raise InputError(f"an item cannot be sent as JSON: {error}") from None
-        yield from map(entries.as_array, entries.runs(lines, limit))
+class _Question(NamedTuple):
+    request: Locate
+    symbols: set[str]
+    #: By instance.
+    answers: dict[str, Located]
 
 
 class Publisher:
-    """Paced by every service on the broker, or by the one that the settings name as `instance`.
+    """Sends bars, trades and signals to the service, at its pace, and loses none.
 
-    It waits for a broker or service that is down: for ever, or `patience` seconds without progress,
-    after which it raises ServiceError. Leaving the block waits until everything is committed.
+    Use it in `async with`. Leaving the block waits until everything is committed. It waits for a
+    broker that is down, and for a stopped service unless that owns none of the symbols.
+
+    Args:
+        broker: A URL, or `BrokerSettings`, which may name the one `instance` to deal with.
+        patience: Raise ServiceError after so many seconds without progress; by default, never.
     """
 
     def __init__(
         self, broker: str | BrokerSettings = DEFAULT_BROKER, *, patience: float | None = None
     ) -> None:
-        self._broker, self._patience = as_broker(broker), patience
+        self._broker = as_broker(broker)
+        self._patience = patience
         self._name = presence.new_name()
         self._link: Link | None = None
-        self._services: dict[str, Status] = {}
-        self._progress: dict[str, Progress] = {}
-        #: The kind and payload of each message from number `_oldest` on.
-        self._unconfirmed: deque[tuple[str, bytes]] = deque()
-        self._oldest, self._sent, self._items = 1, 0, 0
+        self._reconnector = Reconnector()
+        self._services = Services()
+        self._replies = ReplyReader()
+        #: Each message from number `_oldest` on.
+        self._unconfirmed: deque[_Outgoing] = deque()
+        self._oldest = 1
+        self._sent = 0
+        self._items = 0
         #: What the broker has not confirmed yet. On a slow link, it is not lost but under way.
         self._on_the_wire: set[int] = set()
         self._tickets = count()
-        self._questions: dict[int, tuple[Locate, dict[str, Located]]] = {}
-        self._retry, self._retry_at = FIRST_RETRY, 0.0
-        self._changed, self._turn = asyncio.Event(), asyncio.Lock()
-        self._obstacle = f"cannot connect to {self._broker.address}"
+        self._questions: dict[int, _Question] = {}
+        self._backoff = Backoff(first=1.0, longest=8.0)
+        self._retry_at = 0.0
+        self._changed = asyncio.Event()
+        self._turn = asyncio.Lock()
+
+    def __repr__(self) -> str:
+        waiting = len(self._unconfirmed)
+        return f"<Publisher to {self._broker.address}: {self._items} items, {waiting} in flight>"
 
     async def __aenter__(self) -> Self:
         self._task = asyncio.create_task(self._keep_connected())
@@ -118,9 +112,11 @@ class Publisher:
         await self._send("bars", bars)
 
     async def send_trades(self, trades: Iterable[Trade]) -> None:
+        """For a service that builds its bars from trades, by `trade_bars`."""
         await self._send("trades", trades)
 
     async def signal(self, signal: Signal) -> None:
+        """Open a window under the rules that have `events="signal"`."""
         await self._send("signals", [signal])
 
     async def close_symbol(self, symbol: str, reason: Literal["closed", "gap"] = "closed") -> None:
@@ -133,10 +129,10 @@ class Publisher:
         This also confirms any bar that the service holds because its stamp leapt ahead.
         """
         await self._until(lambda: not self._unconfirmed)
-        if any(answer.held for answer in self._progress.values()):
-            await self._enqueue("bars", CONFIRM)
+        if any(answer.held for answer in self._services.progress.values()):
+            await self._enqueue(_Outgoing("bars", CONFIRM, set()))
             await self._until(lambda: not self._unconfirmed)
-        return Progress.total(list(self._progress.values()), self._items)
+        return Progress.total(list(self._services.progress.values()), self._items)
 
     async def positions(self, symbols: Iterable[str]) -> dict[str, Reached]:
         """Each symbol's last bar in the service, if it has one; of several, the earliest."""
@@ -151,42 +147,44 @@ class Publisher:
         return found
 
     async def _locate(self, symbols: list[str]) -> Iterable[Located]:
-        await self._until(lambda: bool(self._services))
         ticket = next(self._tickets)
-        answers: dict[str, Located] = {}
-        self._questions[ticket] = Locate(self._name, ticket, symbols), answers
+        question = _Question(Locate(self._name, ticket, symbols), set(symbols), {})
+        self._questions[ticket] = question
         self._retry_now()
         try:
-            await self._until(lambda: answers.keys() >= self._services.keys() != set())
+            await self._until(lambda: bool(question.answers) and not self._yet_to_answer(question))
         finally:
             del self._questions[ticket]
-        return answers.values()
+        return question.answers.values()
+
+    def _yet_to_answer(self, question: _Question) -> list[Status]:
+        awaited = self._services.awaited(question.symbols)
+        return [status for status in awaited if status.instance not in question.answers]
 
     async def _send(self, kind: str, items: Iterable[Item]) -> None:
         async with self._turn:
-            await self._until(lambda: bool(self._services))
-            for payload in pack(self._counting(items), (self._link or self._broker).packet_bytes):
-                await self._enqueue(kind, payload)
+            await self._until(lambda: bool(self._services.statuses))
+            for payload, some in pack(items, (self._link or self._broker).packet_bytes):
+                self._items += len(some)
+                await self._enqueue(_Outgoing(kind, payload, {str(item.symbol) for item in some}))
 
-    def _counting(self, items: Iterable[Item]) -> Iterable[Item]:
-        for item in items:
-            self._items += 1
-            yield item
-
-    async def _enqueue(self, kind: str, payload: bytes) -> None:
+    async def _enqueue(self, message: _Outgoing) -> None:
         await self._until(lambda: len(self._unconfirmed) < WINDOW)
         if not self._unconfirmed:
-            self._retry_at = time.monotonic() + self._retry
-        self._unconfirmed.append((kind, payload))
+            self._retry_at = time.monotonic() + self._backoff.delay
+        self._unconfirmed.append(message)
         self._transmit()
 
     async def _until(self, condition: Callable[[], bool]) -> None:
-        oldest, since, warned = self._oldest, time.monotonic(), False
+        oldest = self._oldest
+        since = time.monotonic()
+        warned = False
         while not condition():
             if self._task.done():
                 self._task.result()
             if self._oldest != oldest:
-                oldest, since = self._oldest, time.monotonic()
+                oldest = self._oldest
+                since = time.monotonic()
             waited = time.monotonic() - since
             if self._patience is not None and waited > self._patience:
                 raise ServiceError(f"gave up after {self._patience:g} s: {self._why_waiting()}")
@@ -199,52 +197,46 @@ class Publisher:
                     await self._changed.wait()
 
     def _why_waiting(self) -> str:
-        if self._link is None:
-            return self._obstacle
-        if not self._services:
+        address = self._broker.address
+        if self._link is None and self._reconnector.cause:
+            return self._reconnector.cause
+        if not self._services.statuses:
             named = f" as {self._broker.instance!r}" if self._broker.instance else ""
-            return (
-                f"no service is running{named} on {self._broker.address}; see `streamlabel serve`"
-            )
-        for name, status in self._services.items():
-            if not status.online:
-                return (
-                    f"the service {name!r} is offline; start it, name another with --instance, "
-                    f"or drop it with `streamlabel status --forget {name}`"
-                )
-        problems = (status.problem for status in self._services.values())
-        return next(filter(None, problems), "the service does not answer")
+            return f"no service is running{named} on {address}; see `streamlabel serve`"
+        symbols = set[str]().union(*(question.symbols for question in self._questions.values()))
+        if self._unconfirmed:
+            symbols |= self._unconfirmed[0].symbols
+        return self._services.obstacle(symbols)
 
     async def _keep_connected(self) -> None:
-        backoff, has_connected = Backoff(), False
-        while True:
-            try:
-                async with mqtt.connect(self._broker) as link:
-                    await link.subscribe([topics.reply(self._broker.instance, self._name)], qos=0)
-                    known = await presence.retained_statuses(link, self._broker.instance)
-                    for status in known.values():
-                        self._on_status(status)
-                    backoff.reset()
-                    has_connected, self._link = True, link
-                    self._on_the_wire.clear()
-                    self._go_back(link)
-                    await self._listen(link)
-            except BrokerError as error:
-                if isinstance(error, DeniedError) and (self._link or not has_connected):
-                    raise
-                self._link, self._obstacle = None, str(error)
-                await backoff.pause(error)
+        refusal = None
+        while refusal is None:
+            async with self._reconnector, mqtt.connect(self._broker) as link:
+                await link.subscribe([topics.reply(self._broker.instance, self._name)], qos=0)
+                for status in (await presence.discover(link, self._broker.instance)).values():
+                    self._on_status(status)
+                self._reconnector.connected()
+                self._on_the_wire.clear()
+                self._link = link
+                try:
+                    refusal = await self._listen(link)
+                finally:
+                    self._link = None
+        raise DeniedError(f"{self._broker.address} refused our publish: {refusal}")
 
-    async def _listen(self, link: Link) -> None:
+    async def _listen(self, link: Link) -> str:
+        """Until the broker refuses a publish; returns why."""
+        self._go_back(link)
         while True:
             self._changed.set()
             await link.wait(_TICK)
             for packet, refusal in link.take_answers():
                 self._on_the_wire.discard(packet)
                 if refusal:
-                    raise DeniedError(f"{self._broker.address} refused our publish: {refusal}")
+                    return refusal
             for message in link.take():
                 self._on_message(message)
+            self._drop_committed()
             is_due = time.monotonic() >= self._retry_at and not self._on_the_wire
             if is_due and (self._unconfirmed or self._questions):
                 self._go_back(link)
@@ -254,56 +246,55 @@ class Publisher:
         if status := presence.status_in(message):
             self._on_status(status)
         elif purpose == "status" and not message.payload:
-            self._services.pop(instance, None)
-        elif isinstance(reply := read_reply(message.payload), Progress):
-            self._progress[instance] = reply
+            self._services.statuses.pop(instance, None)
+        elif isinstance(reply := self._replies.read(instance, message.payload), Progress):
+            self._services.progress[instance] = reply
         elif isinstance(reply, Located) and reply.ticket in self._questions:
-            self._questions[reply.ticket][1][instance] = reply
-        numbers = (self._progress.get(name, Progress()).number for name in self._services)
-        confirmed = min(numbers, default=0)
-        while self._unconfirmed and self._oldest <= confirmed:
+            self._questions[reply.ticket].answers[instance] = reply
+
+    def _drop_committed(self) -> None:
+        while self._unconfirmed:
+            if not self._services.have_committed(self._oldest, self._unconfirmed[0].symbols):
+                return
             self._unconfirmed.popleft()
             self._oldest += 1
-            self._retry = max(0.9 * self._retry, FIRST_RETRY)
-            self._retry_at = time.monotonic() + self._retry
+            # A slow link keeps its longer wait for as long as messages are in flight.
+            if not self._unconfirmed:
+                self._backoff.reset()
+            self._retry_at = time.monotonic() + self._backoff.delay
 
     def _on_status(self, status: Status) -> None:
-        before = self._services.get(status.instance)
-        if any(other.prefix != status.prefix for other in self._services.values()):
-            if before is None and self._oldest + len(self._unconfirmed) > 1:
-                return  # a newcomer with another feed
-            if before is None or len(self._services) > 1:
-                names = ", ".join(sorted({*self._services, status.instance}))
-                raise ConfigError(f"instance: {names} take different topics; name one of them")
-        self._services[status.instance] = status
-        if status.online and (before is None or not before.online or before.run != status.run):
+        has_sent = self._oldest > 1 or bool(self._unconfirmed)
+        if self._services.note(status, has_sent):
             self._retry_now()
 
     def _retry_now(self) -> None:
-        self._retry, self._retry_at = FIRST_RETRY, 0.0
+        self._backoff.reset()
+        self._retry_at = 0.0
         if self._link is not None:
             self._link.wake()
 
     def _go_back(self, link: Link) -> None:
-        self._retry_at = time.monotonic() + self._retry
-        self._retry = min(2 * self._retry, LONGEST_RETRY)
-        # Copies would only pile up in the queue of a service that is away.
-        if not all(status.online for status in self._services.values()):
+        """Send again whatever has had no answer."""
+        self._retry_at = time.monotonic() + self._backoff.fail()
+        for question in self._questions.values():
+            for status in self._yet_to_answer(question):
+                if status.online:
+                    link.publish(topics.request(status.instance), encode(question.request))
+        if not self._unconfirmed:
             return
-        self._sent = 0
-        self._transmit()
-        for request, answers in self._questions.values():
-            for instance in self._services.keys() - answers.keys():
-                link.publish(topics.request(instance), encode(request))
+        # Copies would only pile up in the queue of a service that is away.
+        if all(status.online for status in self._services.awaited(self._unconfirmed[0].symbols)):
+            self._sent = 0
+            self._transmit()
 
     def _transmit(self) -> None:
-        if self._link is None or not self._services:
+        if self._link is None or not self._services.statuses:
             return
-        prefix = next(iter(self._services.values())).prefix
-        for number, (kind, payload) in enumerate(self._unconfirmed, self._oldest):
+        for number, message in enumerate(self._unconfirmed, self._oldest):
             if number > self._sent:
                 place = topics.Numbering(self._name, number, self._oldest)
-                topic = topics.numbered(prefix, kind, place)
-                self._on_the_wire.add(self._link.publish(topic, payload))
+                topic = topics.numbered(self._services.prefix, message.kind, place)
+                self._on_the_wire.add(self._link.publish(topic, message.payload))
                 self._sent = number
         self._link.flush()

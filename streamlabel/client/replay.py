@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from streamlabel.client.publisher import WINDOW, Publisher, pack
+from streamlabel.client.packing import pack
+from streamlabel.client.publisher import WINDOW, Publisher
 from streamlabel.errors import ConfigError
 from streamlabel.schema import Bar
 from streamlabel.times import SECOND
@@ -50,7 +51,7 @@ async def replay_unpaced(
     settings, prefix = as_broker(broker), ""
     async with mqtt.connect(settings) as link:
         if name := settings.instance:
-            known = await presence.retained_statuses(link, name)
+            known = await presence.discover(link, name)
             if name not in known:
                 raise ServiceError(f"no service has run as {name!r}, so its topics are unknown")
             prefix = known[name].prefix
@@ -66,7 +67,7 @@ async def replay_unpaced(
 
         async for some in _when_due(bars, speed):
             for symbol, run in groupby(some, attrgetter("symbol")):
-                for payload in pack(run, link.packet_bytes):
+                for payload, _ in pack(run, link.packet_bytes):
                     unconfirmed.add(link.publish(f"{prefix}bars/{topics.escape(symbol)}", payload))
                     await settle(WINDOW)
             sent += len(some)

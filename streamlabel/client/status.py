@@ -12,7 +12,7 @@ async def statuses(broker: str | BrokerSettings = DEFAULT_BROKER) -> list[Status
     """A fresh status from each live service, and the last word of each other."""
     settings = as_broker(broker)
     async with mqtt.connect(settings) as link:
-        known = await presence.retained_statuses(link, settings.instance)
+        known = await presence.discover(link, settings.instance)
         fresh = await presence.heartbeats(link, known)
     for name, status in known.items():
         if status.online and name not in fresh:
@@ -22,9 +22,11 @@ async def statuses(broker: str | BrokerSettings = DEFAULT_BROKER) -> list[Status
 
 async def forget(broker: BrokerSettings, instance: str) -> None:
     """Clear the retained status of a service that is gone for good, so that nobody waits for it."""
-    found = await statuses(BrokerSettings(**{**dict(broker), "instance": instance}))
-    if not found or found[0].online:
-        raise ServiceError(f"{instance!r} is {'still running' if found else 'not on this broker'}")
+    found = await statuses(as_broker(broker, instance))
+    if not found:
+        raise ServiceError(f"{instance!r} is not on this broker")
+    if found[0].online:
+        raise ServiceError(f"{instance!r} is still running")
     async with mqtt.connect(broker) as link:
         link.publish(topics.status(instance), b"", retain=True)
         while not (answers := link.take_answers()):

@@ -11,11 +11,15 @@ from streamlabel.errors import ConfigError
 from streamlabel.wire import mqtt, presence, topics
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.wire.entries import Address, Entry, LoggedLabel, read_labels, read_mixed
-from streamlabel.wire.errors import BrokerError, DeniedError, OffsetError
-from streamlabel.wire.protocol import MAX_ASKED, Extent, Fetch, Span, Status, encode, read_reply
-from streamlabel.wire.transport import Backoff, Link, Message
+from streamlabel.wire.errors import OffsetError
+from streamlabel.wire.offsets import instance_of, resume_at
+from streamlabel.wire.protocol import MAX_ASKED, Extent, Fetch, ReplyReader, Span, Status, encode
+from streamlabel.wire.reconnect import Reconnector
+from streamlabel.wire.transport import Link, Message
 
 logger = logging.getLogger("streamlabel")
+
+_ASKS_BEFORE_WARNING = 3
 
 Offset = int | Literal["earliest"] | Mapping[str, int] | None
 
@@ -61,23 +65,33 @@ def subscribe(
 ) -> AsyncGenerator[Entry, None]:
     """The labels of every service on the broker, or of one `instance`; each once, in order.
 
-    `offset` is where to start: None for now, "earliest", the first offset wanted, or
-    `{label.log: label.offset + 1}` to resume, which also notices a replaced state file.
-    A dict given as `reached` is kept at such an offset, past labels that a filter left out too.
-    With `follow=False` it ends once it has reached the labels that were there at its start.
-    With `windows=True`, opened and censored windows come too, for symbols that have features.
-    It waits for a broker or service that is down. Raises OffsetError if labels have expired.
+    It waits for a broker or service that is down.
+
+    Args:
+        broker: A URL, or `BrokerSettings` for TLS files and passwords.
+        offset: Where to start: None for now, "earliest", the first offset wanted, or
+            `{label.log: label.offset + 1}` to resume, which also notices a replaced state file.
+        symbols: Only the labels of these symbols.
+        name: Only the labels of this set of rules.
+        instance: Only the labels of this service.
+        follow: With False, it ends at the labels that were there at its start.
+        reached: A dict that is kept at the `offset` to resume from, past filtered labels too.
+        windows: With True, opened and censored windows come too, for symbols that have features.
+
+    Raises:
+        OffsetError: The labels have expired, or the log was replaced or restored beneath `offset`.
+        DeniedError: The broker refuses the first login.
     """
-    settings = as_broker(broker)
-    if instance is not None:
-        settings = BrokerSettings(**{**dict(settings), "instance": instance})
+    settings = as_broker(broker, instance)
     starts = offset.values() if isinstance(offset, Mapping) else [offset]
     if offset not in (None, "earliest") and not all(_is_offset(start) for start in starts):
         raise ConfigError("offset: must be a number from 0, 'earliest', or {log: number}")
-    listed = None if symbols is None else [symbols] if isinstance(symbols, str) else list(symbols)
-    return _Subscription(settings, offset, listed, name, windows).entries(
-        follow, {} if reached is None else reached
-    )
+    if isinstance(symbols, str):
+        symbols = [symbols]
+    listed = None if symbols is None else list(symbols)
+    if reached is None:
+        reached = {}
+    return _Subscription(settings, offset, listed, name, windows, follow).entries(reached)
 
 
 def _is_offset(value: object) -> bool:
@@ -92,8 +106,13 @@ class _Subscription:
         symbols: list[str] | None,
         name: str | None,
         windows: bool,
+        follow: bool,
     ) -> None:
-        self._broker, self._offset, self._name, self._windows = broker, offset, name, windows
+        self._broker = broker
+        self._offset = offset
+        self._name = name
+        self._windows = windows
+        self._ends = not follow
         self._symbols = None if symbols is None else set(symbols)
         # A longer list would not fit a request, so we take everything and filter it here.
         self._asked_symbols = symbols if symbols and len(symbols) <= MAX_ASKED else None
@@ -104,43 +123,41 @@ class _Subscription:
         self._statuses: dict[str, Status] = {}
         self._subscribed: set[str] = set()
         self._warned: set[str] = set()
-        #: We have waited for the broker, so any service that we meet may be newer than we are.
-        self._has_waited = False
+        self._replies = ReplyReader()
+        self._reconnector = Reconnector()
+        #: How long after connecting we have heard of every service.
+        self._discovery = presence.SETTLE if broker.instance else presence.DISCOVERY
 
-    async def entries(self, follow: bool, reached: dict[str, int]) -> AsyncGenerator[Entry, None]:
-        self._ends, self._began = not follow, time.monotonic()
-        backoff, has_connected = Backoff(), False
+    async def entries(self, reached: dict[str, int]) -> AsyncGenerator[Entry, None]:
+        self._began = time.monotonic()
         while True:
-            try:
-                async with mqtt.connect(self._broker) as link:
-                    self._subscribed.clear()
-                    instance = self._broker.instance
-                    filters = [topics.reply(instance, self._client), topics.status(instance)]
-                    await link.subscribe(filters, qos=0)
-                    backoff.reset()
-                    has_connected, self._connected_at = True, time.monotonic()
-                    while True:
-                        await self._turn(link)
-                        while self._ready:
-                            if self._wants(entry := self._ready.popleft()):
-                                yield entry
-                            reached[entry.log] = entry.offset + 1
-                        for follower in self._followers.values():
-                            if follower.has_delivered and follower.next is not None:
-                                reached[follower.log] = follower.next
-                        if self._ends and self._has_caught_up():
-                            return
-            except BrokerError as error:
-                if isinstance(error, DeniedError) and not has_connected:
-                    raise
-                self._has_waited = True
-                await backoff.pause(error)
+            async with self._reconnector, mqtt.connect(self._broker) as link:
+                await self._on_connected(link)
+                while True:
+                    await self._turn(link)
+                    while self._ready:
+                        entry = self._ready.popleft()
+                        if self._wants(entry):
+                            yield entry
+                        reached[entry.log] = entry.offset + 1
+                    for follower in self._followers.values():
+                        if follower.has_delivered and follower.next is not None:
+                            reached[follower.log] = follower.next
+                    if self._ends and self._has_caught_up():
+                        return
+
+    async def _on_connected(self, link: Link) -> None:
+        self._subscribed.clear()
+        instance = self._broker.instance
+        await link.subscribe([topics.reply(instance, self._client), topics.status(instance)], qos=0)
+        self._reconnector.connected()
+        self._connected_at = time.monotonic()
 
     def _wants(self, entry: Entry) -> bool:
         return Address(entry.name, entry.symbol).matches(self._name, self._symbols)
 
     def _has_caught_up(self) -> bool:
-        has_met_all = time.monotonic() - self._connected_at > presence.SETTLE
+        has_met_all = time.monotonic() - self._connected_at > self._discovery
         done = {name for name, follower in self._followers.items() if follower.has_caught_up}
         return has_met_all and bool(done) and done == self._statuses.keys()
 
@@ -160,8 +177,14 @@ class _Subscription:
                 self._warn(f"cannot ask the service for missed labels: {refusal}")
         for instance, follower in self._online_followers().items():
             if follower.should_ask(time.monotonic()):
-                what = self._name, self._asked_symbols, self._windows
-                request = Fetch(self._client, follower.next, *what)
+                if follower.unanswered > _ASKS_BEFORE_WARNING:
+                    self._warn(
+                        f"{instance!r} does not answer: if the broker limits the size of a "
+                        "message, set the service's --packet-bytes below that"
+                    )
+                request = Fetch(
+                    self._client, follower.next, self._name, self._asked_symbols, self._windows
+                )
                 link.publish(topics.request(instance), encode(request))
         link.flush()
         if now - self._connected_at > presence.SILENCE and not self._statuses:
@@ -180,6 +203,8 @@ class _Subscription:
         self._subscribed |= filters
 
     def _on_status(self, status: Status, retained: bool) -> None:
+        if retained:
+            self._discovery = presence.SETTLE
         seen_before = status.instance in self._statuses
         self._statuses[status.instance] = status
         if not status.online:
@@ -191,58 +216,63 @@ class _Subscription:
         extent = status.windows if self._windows else status.labels
         follower = self._followers.get(status.instance)
         if follower is None or follower.log != extent.log:
-            if follower is not None and follower.has_delivered:
-                raise _replaced(follower.log, extent.log)
-            was_running = retained and not seen_before and not self._has_waited
-            follower = self._followers[status.instance] = self._follow(status, extent, was_running)
+            offset = self._offset
+            if follower is not None and follower.has_delivered and follower.next is not None:
+                offset = {follower.log: follower.next}
+            # After a wait for the broker, any service may be newer than we are.
+            is_first_word = not seen_before and not self._reconnector.cause
+            is_older = retained or status.connected > time.monotonic() - self._began
+            follower = self._follow(status, extent, offset, is_first_word and is_older)
+            self._followers[status.instance] = follower
         follower.on_extent(extent, time.monotonic())
 
-    def _follow(self, status: Status, extent: Extent, was_running: bool) -> Follower:
-        is_newer = status.uptime < time.monotonic() - self._began
-        start = None if was_running else extent.started if is_newer else extent.resumed
-        offset = self._offset
-        if isinstance(offset, Mapping):
-            for log in offset:
-                if log != extent.log and log.partition(".")[0] == status.instance:
-                    raise _replaced(log, extent.log)
-            offset = offset.get(extent.log, "earliest")
-        elif offset not in (None, 0, "earliest") and self._followers.keys() - {status.instance}:
+    def _follow(
+        self, status: Status, extent: Extent, offset: Offset, was_running: bool
+    ) -> Follower:
+        is_bare = not isinstance(offset, Mapping) and offset not in (None, 0, "earliest")
+        if is_bare and self._followers.keys() - {status.instance}:
             raise OffsetError(
                 "several services share this broker, each with its own offsets: "
                 "name an instance, or give the offset as {log: number}"
             )
+        start = None
+        if offset is not None and not isinstance(offset, str):
+            start = resume_at(offset, extent.log, extent.ancestors)
+        from_earliest = offset is not None and start is None
         if offset is not None:
-            start = 0 if offset == "earliest" else int(offset)
+            start = int(start or 0)
+        elif not was_running:
+            is_newer = status.uptime < time.monotonic() - self._began
+            start = extent.started if is_newer else extent.resumed
         by_name = self._name is not None and status.names != [self._name]
         follower = Follower(extent.log, start, self._ready, by_name or bool(self._asked_symbols))
-        follower.from_earliest, follower.needs_answer = offset == "earliest", self._ends
+        follower.from_earliest = from_earliest
+        follower.needs_answer = self._ends
         return follower
 
     def _on_entries(self, message: Message) -> None:
-        _, purpose = topics.control(message.topic)
-        span = read_reply(message.payload) if purpose == "reply" else None
+        instance, purpose = topics.control(message.topic)
+        if purpose == "reply":
+            span = self._replies.read(instance, message.payload)
+            if isinstance(span, Span) and (follower := self._follower_of(span.log)):
+                follower.on_span(span, self._read(span.entries), time.monotonic())
+            return
         try:
-            entries = self._read(span.entries if isinstance(span, Span) else message.payload)
+            entries = self._read(message.payload)
         except (ValueError, RecursionError):
             self._warn("ignoring messages on the labels' topics that hold no labels")
             return
-        log = span.log if isinstance(span, Span) else entries[0].log if entries else ""
-        follower = self._followers.get(log.partition(".")[0])
-        if follower is None or follower.log != log:
-            return
-        if isinstance(span, Span):
-            follower.on_span(span, entries, time.monotonic())
-        elif self._statuses[log.partition(".")[0]].online:
+        follower = self._follower_of(entries[0].log) if entries else None
+        if follower is not None and self._statuses[instance_of(follower.log)].online:
             follower.on_live(entries, time.monotonic())
+
+    def _follower_of(self, log: str) -> Follower | None:
+        follower = self._followers.get(instance_of(log))
+        if follower is None or follower.log != log:
+            return None
+        return follower
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
             logger.warning("%s", text)
-
-
-def _replaced(old: str, new: str) -> OffsetError:
-    return OffsetError(
-        f"the log {old} has been replaced by {new}, so its offsets mean nothing now: "
-        "the service has a new state file. Start again from 'earliest'"
-    )

@@ -15,6 +15,7 @@ from streamlabel.errors import InputError, MissingExtraError
 from streamlabel.report.content import page_content
 from streamlabel.report.labelled_prices import Study, study_bars
 from streamlabel.report.packing import pack_text
+from streamlabel.saving import replace_file
 
 _SCRIPTS = ("unpack", "text", "charts", "series", "price", "picker", "panels", "tables", "main")
 
@@ -34,7 +35,7 @@ def write_report(
     The page opens at the time `focus`, and keeps every bar near it however long the history is.
     """
     page = render(study_bars(bars, resolve(config, settings), symbol), title, focus)
-    Path(path).write_bytes(page)
+    replace_file(Path(path), page)
     return Path(path)
 
 

@@ -9,7 +9,7 @@ from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage.journal import Journal
 from streamlabel.service.storage.outbox import Outbox
 from streamlabel.wire import topics
-from streamlabel.wire.protocol import Fetch, encode, read_request
+from streamlabel.wire.protocol import Fetch, read_request, reply_payloads
 from streamlabel.wire.transport import Link, Message
 
 #: More readers than this in one round must ask again, so that they cannot starve the bars.
@@ -85,7 +85,7 @@ class CommitLoop:
 
         def needs_order(message: Message) -> bool:
             route = topics.route(message.topic, self._prefix)
-            return route is not None and route.numbering is None
+            return message.topic != self._request_topic and not (route and route.numbering)
 
         self._reorderer = Reorderer(self._clock.monotonic() + seconds, needs_order)
 
@@ -129,4 +129,5 @@ class CommitLoop:
 
     def _reply(self, client: str, answer: object) -> None:
         # A client that misses an answer asks again.
-        self._link.publish(topics.reply(self._instance, client), encode(answer), qos=0)
+        for payload in reply_payloads(answer, self._link.packet_bytes):
+            self._link.publish(topics.reply(self._instance, client), payload, qos=0)

@@ -1,74 +1,157 @@
 """What the service takes: one JSON object, or an array of them, on each input topic."""
 
-import json
-import re
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
 from types import NoneType
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
+from streamlabel import names
 from streamlabel.errors import InputError
 from streamlabel.schema import Bar
+from streamlabel.service import keys
+from streamlabel.service.settings import IntakeSettings
+from streamlabel.service.sources import Source
+from streamlabel.wire import json_text, topics
 from streamlabel.wire.items import Close, Signal, Trade
 
 MAX_SYMBOL_LENGTH = 200
 MAX_FEATURE_BYTES = 20_000
-MAX_ITEMS = 500_000
-MAX_DEPTH = 32
+#: Further faults of one message are counted, but not described.
+_DESCRIBED_FAULTS = 10
 
-_SQUARE = bytes.maketrans(b"{}", b"[]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_ESCAPE, _STRING = re.compile(rb"\\."), re.compile(rb'"[^"]*"')
+Decoded = tuple[list[Any], list[str]]
 
 
-Item = TypeVar("Item", Bar, Trade, Signal, Close)
+class Inputs:
+    """Our own input topics and those of the `[[inputs]]` tables, and how to read each."""
+
+    def __init__(self, settings: IntakeSettings) -> None:
+        self._prefix = settings.prefix
+        self._sources = settings.inputs
+        self._decoders = {
+            "bars": Decoder(Bar),
+            "trades": Decoder(Trade),
+            "signals": Decoder(Signal),
+            "close": Decoder(Close),
+        }
+
+    def route(self, topic: str) -> topics.Route | None:
+        """What a topic carries, or None if it is no input topic."""
+        if route := topics.route(topic, self._prefix):
+            return route
+        for index, source in enumerate(self._sources):
+            if topics.overlap(source.filter, topic):
+                return topics.Route(source.kind, source.symbol_in(topic), None, index)
+        return None
+
+    def decode(self, route: topics.Route, payload: bytes) -> Decoded:
+        source = None if route.source is None else self._sources[route.source]
+        return self._decoders[route.kind].decode(payload, bool(route.symbol), source)
 
 
-class Decoder(Generic[Item]):
-    def __init__(self, kind: type[Item]) -> None:
-        self._kind: type[Item] = kind
-        self._whole = msgspec.json.Decoder(kind | list[kind], strict=False)  # type: ignore[valid-type]
+class Decoder:
+    """A message with our own keys takes one pass of msgspec. Any other is read item by item."""
 
-    def decode(self, payload: bytes) -> tuple[list[Item], list[str]]:
+    def __init__(self, kind: type[Bar | Trade | Signal | Close]) -> None:
+        self._kind = kind
+        exact = msgspec.defstruct(kind.__name__, [], bases=(kind,), forbid_unknown_fields=True)
+        self._decode_exact = _one_or_many(exact).decode
+        self._decode_lenient = _one_or_many(kind).decode
+        #: The latest keys that were our own beside some that mean nothing to us.
+        self._harmless: tuple[str, ...] = ()
+
+    def decode(
+        self, payload: bytes, topic_has_symbol: bool = False, source: Source | None = None
+    ) -> Decoded:
         """The good items, and the reason for each bad one. Raises InputError if it is not JSON."""
-        check_depth(payload)
-        try:
-            items = self._whole.decode(payload)
-        except ValueError:
-            return self._one_by_one(payload)
-        return (items if type(items) is list else [items]), []
+        json_text.check_nesting(payload)
+        items = self._at_once(payload) if source is None else None
+        if items is None:
+            return self._one_by_one(payload, topic_has_symbol, source)
+        if type(items) is not list:
+            return [items], []
+        json_text.check_count(len(items))
+        return items, []
 
-    def _one_by_one(self, payload: bytes) -> tuple[list[Item], list[str]]:
+    def _at_once(self, payload: bytes) -> Any:
         try:
-            # Unlike msgspec, this reads the NaN that Python's own json module writes.
-            document = json.loads(payload.decode("utf-8-sig"))
-        except ValueError as error:
-            raise InputError(f"the message is not JSON: {error}") from None
-        listed = document if isinstance(document, list) else [document]
-        if len(listed) > MAX_ITEMS:
-            raise InputError(f"the message has more than {MAX_ITEMS:,} items")
-        items, faults = [], []
-        for index, item in enumerate(listed):
-            if isinstance(item, dict) and type(symbol := item.get("symbol", "")) in (int, NoneType):
-                item["symbol"] = "" if symbol is None else str(symbol)
+            return self._decode_exact(payload)
+        except ValueError:
+            pass
+        if self._harmless:
+            with suppress(ValueError):
+                _having(self._harmless).decode(payload)
+                return self._decode_lenient(payload)
+        return None
+
+    def _one_by_one(self, payload: bytes, topic_has_symbol: bool, source: Source | None) -> Decoded:
+        given = json_text.elements(payload)
+        if source is not None:
+            given = (item for element in given for item in source.unwrap(element))
+        items: list[Any] = []
+        faults: list[str] = []
+        item = None
+        for index, item in enumerate(given):
+            json_text.check_count(index + 1)
             try:
-                items.append(msgspec.convert(item, self._kind, strict=False))
+                if source is None or source.wants(item):
+                    items.append(self._convert(item, topic_has_symbol, source))
             except (ValueError, OverflowError) as error:
-                faults.append(f"item {index}: {error!s:.200}")
+                is_described = len(faults) < _DESCRIBED_FAULTS
+                faults.append(_describe(index, item, error) if is_described else "")
+        if source is None and items and not faults:
+            self._note_keys(item)
         return items, faults
 
+    def _convert(self, item: Any, topic_has_symbol: bool, source: Source | None) -> Any:
+        if source is not None and source.fields:
+            fields = source.pick(item)
+        elif isinstance(item, dict):
+            fields = keys.renamed(self._kind, item, topic_has_symbol)
+        else:
+            return msgspec.convert(item, self._kind)  # which refuses it
+        if source is not None and source.features:
+            fields["features"] = source.pick_features(item)
+        symbol = fields.get("symbol", "")
+        if type(symbol) in (int, NoneType):
+            fields["symbol"] = "" if symbol is None else str(symbol)
+        return msgspec.convert(fields, self._kind, strict=False)
 
-def check_depth(payload: bytes) -> None:
-    """A parser's own limit moves with the call stack, and so would differ in recovery."""
-    if len(payload) < 1000 and payload.count(b"[") + payload.count(b"{") <= MAX_DEPTH:
-        return
-    unescaped = _ESCAPE.sub(b"", payload) if b"\\" in payload else payload
-    marks = unescaped.translate(_SQUARE, _NOT_STRUCTURE).replace(b'""', b"")
-    brackets = _STRING.sub(b"", marks)
-    for _ in range(MAX_DEPTH):
-        brackets = brackets.replace(b"[]", b"")
-    if b"[]" in brackets or brackets.count(b"[") > MAX_DEPTH:
-        raise InputError(f"the message is nested too deeply: the limit is {MAX_DEPTH} levels")
+    def _note_keys(self, item: Any) -> None:
+        """The next message is likely to have the same keys."""
+        given = tuple(item)
+        if len(given) > keys.MAX_KEYS or not all(key.isidentifier() for key in given):
+            return
+        with suppress(InputError):
+            found = keys.resolve(self._kind, given, False)
+            is_plain = all(field == key for field, key in found.items())
+            # A date beside the time may complete it.
+            if is_plain and "date" not in map(names.plain, given):
+                self._harmless = given
+
+
+def _one_or_many(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind | list[kind], strict=False)
+
+
+@lru_cache(maxsize=16)
+def _having(given: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    """A decoder that fails unless every item has just these keys."""
+    rename = {f"key{place}": key for place, key in enumerate(given)}
+    fields = [(name, msgspec.Raw) for name in rename]
+    return _one_or_many(
+        msgspec.defstruct("Keys", fields, rename=rename, forbid_unknown_fields=True, gc=False)
+    )
+
+
+def _describe(index: int, item: Any, error: Exception) -> str:
+    reason = f"item {index}: {error!s:.200}"
+    if isinstance(item, dict):
+        reason += f"; its keys are {names.listed([*islice(json_text.key_paths(item), 31)])}"
+    return reason
 
 
 def check_symbol(symbol: str) -> None:
@@ -81,7 +164,7 @@ def check_symbol(symbol: str) -> None:
 
 
 def check_features(features: Any) -> None:
-    """A label must fit one message, with the features of both a bar and a signal."""
+    """A label should fit one message, with the features of both a bar and a signal."""
     try:
         size = len(msgspec.json.encode(features))
     except ValueError:

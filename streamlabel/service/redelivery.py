@@ -16,7 +16,8 @@ class Reorderer:
     """Until a deadline it holds messages back, and then hands out the resent ones first."""
 
     def __init__(self, deadline: float, needs_order: Callable[[Message], bool]) -> None:
-        self._deadline, self._needs_order = deadline, needs_order
+        self._deadline = deadline
+        self._needs_order = needs_order
         self._held: list[Message] = []
         self._seen: set[tuple[int, bytes]] = set()
         self._bytes = 0

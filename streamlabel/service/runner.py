@@ -1,4 +1,4 @@
-"""The service from start to stop: it connects, reconnects, keeps house and says how it is doing."""
+"""The service from start to stop: it connects, reconnects, and says how it is doing."""
 
 import asyncio
 import logging
@@ -16,9 +16,10 @@ from streamlabel.service.storage.journal import Journal
 from streamlabel.service.storage.store import Store
 from streamlabel.times import SECOND, format_stamp
 from streamlabel.wire import mqtt, presence, topics
-from streamlabel.wire.errors import BrokerError, DeniedError, ServiceError, StorageError
+from streamlabel.wire.errors import BrokerError, ServiceError, StorageError
 from streamlabel.wire.protocol import HEARTBEAT, Extent, Status, encode
-from streamlabel.wire.transport import Backoff, Link, Session
+from streamlabel.wire.reconnect import Reconnector
+from streamlabel.wire.transport import Link, Session
 
 logger = logging.getLogger("streamlabel")
 
@@ -27,6 +28,10 @@ DRAIN_SECONDS = 8.0
 #: In a pause of the input, a journal that is this many seconds old is folded into a checkpoint.
 CHECKPOINT_SECONDS = 60.0
 _TICK = 0.25
+#: How long the first heartbeat waits for the broker to confirm our subscriptions.
+_SUBSCRIBE_SECONDS = 1.0
+#: A last will holds 64 kB at most.
+_MAX_LISTED_BYTES = 60_000
 _DISCONNECTED = "not connected to the broker"
 
 Connector = Callable[[ServiceSettings, Session | None], AbstractAsyncContextManager[Link]]
@@ -47,21 +52,26 @@ class Service:
         #: Set once the service has subscribed for the first time.
         self.ready = asyncio.Event()
         self._journal = Journal(store, settings, configs)
-        self._connect, self._clock = connect, clock
-        self._instance, self._run = settings.instance_name, presence.new_name()
+        self._connect = connect
+        self._clock = clock
+        self._reconnector = Reconnector()
+        self._instance = settings.instance_name
+        self._run = presence.new_name()
+        self._owns: frozenset[str] | None = None
         self._refusals = RefusalReporter(topics.refused(self._instance))
         #: How far the broker had confirmed each log before this process, and this connection.
-        self._started, self._published = (
-            dict(self._journal.published),
-            dict(self._journal.published),
-        )
+        self._started = dict(self._journal.published)
+        self._published = dict(self._journal.published)
         self._link: Link | None = None
         self._loop: CommitLoop | None = None
         self._task: asyncio.Task[None] | None = None
         self._stopping = False
         self._storage_fault: str | None = None
         self._logged_problem: str | None = None
-        self._began = self._next_heartbeat = self._checkpointed = clock.monotonic()
+        self._began = clock.monotonic()
+        self._connected_at = self._began
+        self._next_heartbeat = self._began
+        self._checkpointed = self._began
 
     async def run(self) -> None:
         """Until `stop`. Raises what retrying cannot mend, such as a wrong password at the start."""
@@ -90,9 +100,11 @@ class Service:
             run=self._run,
             time=format_stamp(self._clock.time_ns() // SECOND * SECOND),
             uptime=round(self._clock.monotonic() - self._began, 3),
+            connected=round(self._clock.monotonic() - self._connected_at, 3),
             problem=self._problem(),
             names=list(table.labelers.engines),
             prefix=self.settings.prefix,
+            owns=self._owns,
             labels_topic=self.settings.labels_topic,
             labels=self._extent("labels"),
             windows=self._extent("windows"),
@@ -103,10 +115,20 @@ class Service:
         )
 
     def _extent(self, stream: str) -> Extent:
-        log, published = self._journal.logs[stream], self._published[stream]
-        confirmed = self._loop.outboxes[stream].published if self._loop else published
-        progress = confirmed, self._started[stream], published
-        return Extent(log.name, log.first, log.end, *progress, log.origin)
+        log = self._journal.logs[stream]
+        published = self._published[stream]
+        if self._loop is not None:
+            published = self._loop.outboxes[stream].published
+        return Extent(
+            log=log.name,
+            first=log.first,
+            end=log.end,
+            published=published,
+            started=self._started[stream],
+            resumed=self._published[stream],
+            origin=log.origin,
+            ancestors=log.ancestors,
+        )
 
     def _problem(self) -> str | None:
         if self._loop is None:
@@ -115,26 +137,31 @@ class Service:
         return self._storage_fault or next(filter(None, denials), None)
 
     async def _keep_connected(self) -> None:
-        backoff = Backoff()
         while not self._stopping:
-            began = self._clock.monotonic()
+            async with self._reconnector:
+                await self._connect_once()
+
+    async def _connect_once(self) -> None:
+        async with self._connect(self.settings, None) as probe:
+            await self._refuse_same_name(probe)
+        symbols = self.settings.symbols
+        if symbols and len(encode(symbols)) <= min(probe.packet_bytes // 2, _MAX_LISTED_BYTES):
+            self._owns = frozenset(symbols)
+        will = encode(replace(self.status(), problem="the connection to the broker was lost"))
+        client_id = f"streamlabel-{self._instance}"
+        session = Session(client_id, topics.status(self._instance), will, probe.version5)
+        resends_first = probe.version5 or await self._broker_has_version5()
+        async with self._connect(self.settings, session) as link:
+            # The broker confirms only after it has sent its backlog, which we must take meanwhile.
+            subscribing = asyncio.create_task(self._subscribe(link, resends_first))
             try:
-                async with self._connect(self.settings, None) as probe:
-                    await self._refuse_twin(probe)
-                will = replace(self.status(), problem="the connection to the broker was lost")
-                client_id, topic = f"streamlabel-{self._instance}", topics.status(self._instance)
-                session = Session(client_id, topic, encode(will), probe.version5)
-                resends_first = probe.version5 or await self._broker_has_version5()
-                async with self._connect(self.settings, session) as link:
-                    await self._subscribe(link, resends_first)
-                    await self._serve(link, resends_first)
-            except (BrokerError, StorageError) as error:
-                if isinstance(error, DeniedError) and not self.ready.is_set():
-                    raise
-                if self._clock.monotonic() - began > 2 * presence.SILENCE:
-                    backoff.reset()
-                if not self._stopping:
-                    await backoff.pause(error)
+                await asyncio.wait([subscribing], timeout=_SUBSCRIBE_SECONDS)
+                if subscribing.done():
+                    subscribing.result()
+                await self._serve(link, resends_first, subscribing)
+            finally:
+                subscribing.cancel()
+                await asyncio.gather(subscribing, return_exceptions=True)
 
     async def _broker_has_version5(self) -> bool:
         if self.settings.protocol == "3.1.1":
@@ -143,9 +170,9 @@ class Service:
                     return True
         return False
 
-    async def _refuse_twin(self, link: Link) -> None:
-        """Two services of one name would snatch one session, and each miss half the bars."""
-        known = await presence.retained_statuses(link, self._instance)
+    async def _refuse_same_name(self, link: Link) -> None:
+        """Two services of one name would share one session, and each miss half the bars."""
+        known = await presence.discover(link, self._instance)
         others = {name: status for name, status in known.items() if status.run != self._run}
         if any(status.online for status in (await presence.heartbeats(link, others)).values()):
             raise ServiceError(
@@ -154,36 +181,50 @@ class Service:
             )
 
     async def _subscribe(self, link: Link, has_version5: bool) -> None:
-        journal, settings = self._journal, self.settings
+        journal = self._journal
+        settings = self.settings
         filters = topics.input_filters(settings.prefix, settings.symbols, any_text=has_version5)
+        filters += [source.filter for source in settings.inputs]
+        numbered = topics.numbered_filters(settings.prefix) if settings.symbols else []
         before = journal.filters
-        await link.unsubscribe(sorted(set(before) - set(filters)))
+        await link.unsubscribe(sorted(set(before) - {*filters, *numbered}))
         await link.subscribe(filters, qos=1)
+        # Publishers resend these. Queued while we are away, others' bars would crowd out our own.
+        await link.subscribe(numbered, qos=0)
         await link.subscribe([topics.request(self._instance)], qos=0)
-        journal.note_filters(filters)
+        journal.note_filters(filters + numbered)
+        self._reconnector.connected()
         journal.intake.counts.connections += 1
         logger.info("connected to %s as %r", settings.address, self._instance)
         if before and not link.resumed:
             journal.intake.counts.sessions_lost += 1
             logger.warning("the broker has forgotten our session, and any bars that it held for us")
 
-    async def _serve(self, link: Link, resends_first: bool) -> None:
-        journal, clock = self._journal, self._clock
-        loop = CommitLoop(link, journal, self.settings, self._published, self._refusals, clock)
+    async def _serve(
+        self, link: Link, resends_first: bool, subscribing: asyncio.Task[None]
+    ) -> None:
+        self._connected_at = self._clock.monotonic()
+        loop = CommitLoop(
+            link, self._journal, self.settings, self._published, self._refusals, self._clock
+        )
         if link.resumed and not resends_first and (seconds := self.settings.redelivery_wait):
             logger.info("bars from plain publishers wait %g s for any that are resent", seconds)
             loop.await_redelivery(seconds)
-        self._link, self._loop = link, loop
+        self._link = link
+        self._loop = loop
         try:
-            self._beat(link)  # before any label, so that subscribers know whose they are
+            self._publish_status(link)  # before any label, so that subscribers know whose they are
             while not self._stopping:
                 await self._round(link, loop)
-                self.ready.set()
+                if subscribing.done():
+                    subscribing.result()
+                    self.ready.set()
                 await link.wait(_TICK)
             await self._drain(link, loop)
         finally:
             self._published = {name: box.published for name, box in loop.outboxes.items()}
-            self._link = self._loop = None
+            self._link = None
+            self._loop = None
 
     async def _round(self, link: Link, loop: CommitLoop) -> None:
         try:
@@ -191,16 +232,16 @@ class Service:
             if self._journal.checkpoint_is_due:
                 self._checkpoint()
             if self._clock.monotonic() >= self._next_heartbeat:
-                self._keep_house(link, loop, busy)
+                self._maintain(link, loop, busy)
                 self._storage_fault = None
-                self._beat(link)
+                self._publish_status(link)
         except StorageError as error:
             # Nothing is acknowledged meanwhile, so the broker keeps the bars.
             self._storage_fault = str(error)
-            self._beat(link)
+            self._publish_status(link)
             await asyncio.sleep(HEARTBEAT)
 
-    def _keep_house(self, link: Link, loop: CommitLoop, busy: bool) -> None:
+    def _maintain(self, link: Link, loop: CommitLoop, busy: bool) -> None:
         now = self._clock.monotonic()
         self._refusals.sum_up(link, now)
         self._journal.note_published({name: box.published for name, box in loop.outboxes.items()})
@@ -211,7 +252,7 @@ class Service:
         self._journal.checkpoint()
         self._checkpointed = self._clock.monotonic()
 
-    def _beat(self, link: Link) -> None:
+    def _publish_status(self, link: Link) -> None:
         status = self.status()
         if status.problem != self._logged_problem:
             self._logged_problem = status.problem
@@ -227,8 +268,8 @@ class Service:
             while not loop.is_drained and self._clock.monotonic() < deadline:
                 await link.wait(_TICK)
                 loop.work(take_input=False)
-        farewell = replace(self.status(), online=False, problem="stopped")
-        packet = link.publish(topics.status(self._instance), encode(farewell), retain=True)
+        last = replace(self.status(), online=False, problem="stopped")
+        packet = link.publish(topics.status(self._instance), encode(last), retain=True)
         link.flush()
         # Its answer also shows that the broker has read our acknowledgements.
         deadline = self._clock.monotonic() + HEARTBEAT
@@ -242,7 +283,8 @@ async def running(settings: ServiceSettings, configs: Sequence[Config]) -> Async
     """A service in the background of this event loop, from when it is ready to the block's end."""
     with closing(Store(settings.state_file)) as store:
         service = Service(settings, configs, store)
-        task, ready = asyncio.create_task(service.run()), asyncio.create_task(service.ready.wait())
+        task = asyncio.create_task(service.run())
+        ready = asyncio.create_task(service.ready.wait())
         try:
             await asyncio.wait([task, ready], return_when=asyncio.FIRST_COMPLETED)
             if task.done():

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from streamlabel.bars.spec import BarSpec
 from streamlabel.config import Duration, Settings
+from streamlabel.service.sources import Source
 from streamlabel.wire import topics
 from streamlabel.wire.broker import DEFAULT_INSTANCE, BrokerSettings
 
@@ -24,6 +25,7 @@ class IntakeSettings(Settings):
     symbols: tuple[str, ...] = Field(
         default=(), description="take only these symbols, such as AAPL,MSFT"
     )
+    inputs: tuple[Source, ...] = ()
     trade_bars: str | None = Field(
         default=None, description="build bars from trades, such as time:1min or dollar:1e6"
     )
@@ -90,6 +92,18 @@ class ServiceSettings(IntakeSettings, BrokerSettings):
     @model_validator(mode="after")
     def _check_labels_topic(self) -> Self:
         topics.check_template(self.labels_topic, self.prefix)
+        return self
+
+    @model_validator(mode="after")
+    def _check_input_topics(self) -> Self:
+        """A broker may deliver a message once for each filter that matches it."""
+        taken = topics.input_filters(self.prefix, (), any_text=True)
+        taken += [f"{topics.ROOT}/#", topics.labels(self.labels_topic, None, None)]
+        for source in self.inputs:
+            for other in taken:
+                if topics.overlap(source.filter, other):
+                    raise ValueError(f"inputs: the topic {source.topic} overlaps {other}")
+            taken.append(source.filter)
         return self
 
     @property

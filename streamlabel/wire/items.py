@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from streamlabel.schema import Count, Features, Time
+from streamlabel.schema import Bar, Count, Features, Time
 
 
 class Trade(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
@@ -41,3 +41,8 @@ class Close(Struct, kw_only=True, omit_defaults=True, gc=False, forbid_unknown_f
     reason: Literal["closed", "gap"] = "closed"
     #: Also forget where the symbol stopped, so that older bars count again.
     forget: bool = False
+
+
+Item = Bar | Trade | Signal | Close
+#: What each input topic carries.
+KINDS: dict[str, type[Item]] = {"bars": Bar, "trades": Trade, "signals": Signal, "close": Close}

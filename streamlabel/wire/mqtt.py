@@ -7,9 +7,11 @@ which still does all of the protocol. The tests check each protected name that i
 
 import asyncio
 import io
+import logging
+import secrets
 import socket
 import ssl
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,6 +25,9 @@ from paho.mqtt.properties import Properties
 from streamlabel.wire.broker import BrokerSettings
 from streamlabel.wire.errors import BrokerError, DeniedError
 from streamlabel.wire.transport import Link, Message, Session
+from streamlabel.wire.watcher import watcher_for
+
+logger = logging.getLogger("streamlabel")
 
 KEEPALIVE = 30
 SESSION_SECONDS = 30 * 86_400
@@ -33,7 +38,16 @@ _MESSAGE_OVERHEAD = 200
 _READ_BYTES = 2**18
 _BYTES_PER_WAKE = 2**20
 _TOPIC_ROOM = 2000
-_FILTERS_PER_PACKET = 100
+_SMALLEST_LIMIT = 2000
+#: AWS IoT takes no more.
+_FILTERS_PER_PACKET = 8
+_CALLS_AT_ONCE = 8
+#: The answer to a subscription lies behind all that the broker has queued for the session.
+_BACKLOG_SECONDS = 86_400
+#: Reason codes of MQTT 5. These say: bad login, not authorized, banned, bad method of login.
+_LOGIN_REFUSED = (134, 135, 138, 140)
+_FAILURE = 128
+_TOO_LARGE = 149
 
 
 class _HandshakeError(BrokerError):
@@ -58,20 +72,34 @@ class _Client(aiomqtt.Client):
             max_inflight_messages=0,
             **options,
         )
-        self.resumed, self.version5, self.packet_bytes = False, version5, broker.packet_bytes
+        self.resumed = False
+        self.version5 = version5
+        self.packet_bytes = broker.packet_bytes
         self._durable = session is not None
         self._inbox: list[Message] = []
         self._inbox_bytes = 0
         self._answers: list[tuple[int, str | None]] = []
+        #: Why the publish whose answer is being read was refused, if paho cannot say.
+        self._refusal: str | None = None
+        self._watcher = watcher_for(self._loop)
         self._waiter: asyncio.Future[None] | None = None
-        self._woken = self._reading = self._writing = self._flushing = self._over = False
+        self._woken = False
+        self._reading = False
+        self._writing = False
+        self._flushing = False
+        self._over = False
         self._fd = -1
         self._unread = io.BytesIO()
-        self._unread_size = self._allowance = 0
+        self._unread_size = 0
+        self._allowance = 0
         self._unsent: list[bytes] = []
         paho: Any = self._client
-        self._paho, self._receive, self._enqueue = paho, paho._sock_recv, paho._packet_queue
+        self._paho = paho
+        self._receive = paho._sock_recv
+        self._enqueue = paho._packet_queue
+        self._read_answer = paho._handle_pubackcomp
         paho._sock_recv = self._receive_buffered
+        paho._handle_pubackcomp = self._check_answer
         paho.manual_ack_set(True)
         paho.disable_logger()
         self._disconnected.add_done_callback(self._on_ended)
@@ -81,13 +109,18 @@ class _Client(aiomqtt.Client):
         try:
             await self.__aenter__()
         except MqttConnectError as error:
-            kind = DeniedError if error.rc in (134, 135, 138, 140) else _HandshakeError
+            kind = DeniedError if error.rc in _LOGIN_REFUSED else _HandshakeError
             raise kind(f"{self._address} refused the connection: {error.rc}") from None
         except aiomqtt.MqttError as error:
-            untrusted = isinstance(error.__context__, ssl.SSLCertVerificationError)
-            kind = DeniedError if untrusted else _HandshakeError if self._over else BrokerError
+            kind = BrokerError
+            if isinstance(error.__context__, ssl.SSLCertVerificationError):
+                kind = DeniedError
+            elif self._over:
+                kind = _HandshakeError
             raise kind(f"cannot connect to {self._address}: {error}") from None
         self._paho._packet_queue = self._gather
+        if self._durable:
+            self.timeout = _BACKLOG_SECONDS
 
     async def close(self, cleanly: bool) -> None:
         """Without a clean end, the broker publishes the last will."""
@@ -103,25 +136,31 @@ class _Client(aiomqtt.Client):
             self._paho._sock_close()
 
     async def subscribe(self, filters: Sequence[str], qos: int) -> None:  # type: ignore[override]
-        for start in range(0, len(filters), _FILTERS_PER_PACKET):
-            some = filters[start : start + _FILTERS_PER_PACKET]
-            codes = await self._call(super().subscribe([(name, qos) for name in some]))
-            for name, code in zip(some, codes, strict=True):
-                if code.value >= 128 or code.value < qos:
-                    raise DeniedError(f"{self._address} refused a subscription to {name}: {code}")
+        subscribe = super().subscribe
+        answers = await self._call(lambda some: subscribe([(f, qos) for f in some]), filters)
+        codes = [code for answer in answers for code in answer]
+        for name, code in zip(filters, codes, strict=True):
+            if code.value >= _FAILURE or code.value < qos:
+                raise DeniedError(f"{self._address} refused a subscription to {name}: {code}")
 
     async def unsubscribe(self, filters: Sequence[str]) -> None:  # type: ignore[override]
-        for start in range(0, len(filters), _FILTERS_PER_PACKET):
-            await self._call(super().unsubscribe([*filters[start : start + _FILTERS_PER_PACKET]]))
+        await self._call(super().unsubscribe, filters)
 
-    async def _call(self, call: Any) -> Any:
-        self._paho._packet_queue = self._enqueue
-        try:
-            return await call
-        except aiomqtt.MqttError as error:
-            raise BrokerError(f"{self._address} did not answer: {error}") from None
-        finally:
-            self._paho._packet_queue = self._gather
+    async def _call(
+        self, call: Callable[[list[str]], Awaitable[Any]], filters: Sequence[str]
+    ) -> list[Any]:
+        """The answers to calls that each name a few of the filters."""
+        starts = range(0, len(filters), _FILTERS_PER_PACKET)
+        packets = [list(filters[start : start + _FILTERS_PER_PACKET]) for start in starts]
+        answers: list[Any] = []
+        for start in range(0, len(packets), _CALLS_AT_ONCE):
+            if self._over:
+                raise BrokerError(f"the connection to {self._address} was lost")
+            try:
+                answers += await asyncio.gather(*map(call, packets[start : start + _CALLS_AT_ONCE]))
+            except aiomqtt.MqttError as error:
+                raise BrokerError(f"{self._address} did not answer: {error}") from None
+        return answers
 
     async def wait(self, timeout: float) -> None:
         if self._over and not (self._inbox or self._answers):
@@ -134,7 +173,8 @@ class _Client(aiomqtt.Client):
             await self._waiter
         finally:
             timer.cancel()
-            self._waiter, self._woken = None, False
+            self._waiter = None
+            self._woken = False
 
     def wake(self) -> None:
         self._woken = True
@@ -142,13 +182,16 @@ class _Client(aiomqtt.Client):
             self._waiter.set_result(None)
 
     def take(self) -> list[Message]:
-        messages, self._inbox, self._inbox_bytes = self._inbox, [], 0
+        messages = self._inbox
+        self._inbox = []
+        self._inbox_bytes = 0
         if not self._reading and not self._over:
             self._start_reading()
         return messages
 
     def take_answers(self) -> list[tuple[int, str | None]]:
-        answers, self._answers = self._answers, []
+        answers = self._answers
+        self._answers = []
         return answers
 
     def publish(self, topic: str, payload: bytes, qos: int = 1, retain: bool = False) -> int:  # type: ignore[override]
@@ -173,9 +216,9 @@ class _Client(aiomqtt.Client):
         if not self._over and self._writing != self._paho.want_write():
             self._writing = not self._writing
             if self._writing:
-                self._loop.add_writer(self._fd, self.flush)
+                self._watcher.add_writer(self._fd, self.flush)
             else:
-                self._loop.remove_writer(self._fd)
+                self._watcher.remove_writer(self._fd)
 
     def _gather(self, command: int, packet: bytes, *_: Any, **__: Any) -> int:
         """Stands in for paho's queue, so that many small packets leave in one system call."""
@@ -193,12 +236,25 @@ class _Client(aiomqtt.Client):
             raise BlockingIOError
         block = self._receive(_READ_BYTES)
         self._allowance -= len(block)
-        self._unread, self._unread_size = io.BytesIO(block), len(block)
+        self._unread = io.BytesIO(block)
+        self._unread_size = len(block)
         return self._unread.read(size)
+
+    def _check_answer(self, command: str) -> Any:
+        """Mosquitto answers "too large" beyond its `message_size_limit`, which paho cannot read."""
+        packet = self._paho._in_packet["packet"]
+        if len(packet) > 2 and packet[2] == _TOO_LARGE:
+            self._paho._in_packet["packet"] = packet[:2]
+            size = len(self._paho._out_messages[int.from_bytes(packet[:2])].payload)
+            self._refusal = f"{size:,} bytes are too many: set --packet-bytes below its limit"
+            if _SMALLEST_LIMIT < size <= self.packet_bytes:
+                self.packet_bytes = max(size // 2, _SMALLEST_LIMIT)
+                logger.warning("%s refused a message: %s", self._address, self._refusal)
+        return self._read_answer(command)
 
     def _start_reading(self) -> None:
         self._reading = True
-        self._loop.add_reader(self._fd, self._read)
+        self._watcher.add_reader(self._fd, self._read)
 
     def _read(self) -> None:
         self._allowance = _BYTES_PER_WAKE
@@ -210,7 +266,7 @@ class _Client(aiomqtt.Client):
             self._paho._sock_close()
         if self._durable and self._inbox_bytes > INBOX_BYTES and not self._over:
             self._reading = False
-            self._loop.remove_reader(self._fd)
+            self._watcher.remove_reader(self._fd)
         if self._inbox or self._answers:
             self.wake()
         self._loop.call_soon(self._hasten_ack)  # after whoever was woken
@@ -246,8 +302,8 @@ class _Client(aiomqtt.Client):
     def _on_socket_close(self, client: Any, userdata: Any, sock: Any) -> None:
         self._over = True
         if self._fd >= 0:
-            self._loop.remove_reader(self._fd)
-            self._loop.remove_writer(self._fd)
+            self._watcher.remove_reader(self._fd)
+            self._watcher.remove_writer(self._fd)
             self._fd = -1
             self._loop.call_soon(self._on_closed)
 
@@ -283,7 +339,8 @@ class _Client(aiomqtt.Client):
 
     def _on_message(self, client: Any, userdata: Any, message: Any) -> None:
         if self._durable or self._inbox_bytes <= INBOX_BYTES:
-            topic, payload = message._topic.decode(errors="replace"), bytes(message.payload)
+            topic = message._topic.decode(errors="replace")
+            payload = bytes(message.payload)
             self._inbox_bytes += len(topic) + len(payload) + _MESSAGE_OVERHEAD
             packet = message.mid if message.qos else 0
             self._inbox.append(Message(topic, payload, packet, message.dup, message.retain))
@@ -291,12 +348,16 @@ class _Client(aiomqtt.Client):
     def _on_publish(
         self, client: Any, userdata: Any, mid: int, reason_code: Any, properties: Any
     ) -> None:
-        self._answers.append((mid, str(reason_code) if reason_code.value >= 128 else None))
+        if reason_code.value >= _FAILURE:
+            self._refusal = str(reason_code)
+        self._answers.append((mid, self._refusal))
+        self._refusal = None
 
 
 def _session_options(session: Session | None, version5: bool) -> dict[str, Any]:
     if session is None:
-        return {}
+        # A broker need not take an empty id, nor one of over 23 characters.
+        return {"identifier": f"sl{secrets.token_hex(10)}"}
     will = aiomqtt.Will(session.will_topic, session.will, qos=1, retain=True)
     options = {"identifier": session.client_id, "will": will}
     if not version5:
@@ -310,7 +371,8 @@ def _session_options(session: Session | None, version5: bool) -> dict[str, Any]:
 @asynccontextmanager
 async def connect(broker: BrokerSettings, session: Session | None = None) -> AsyncIterator[Link]:
     """A connection to the broker. Raises BrokerError, or DeniedError where retrying is no use."""
-    client = _Client(broker, session, session.version5 if session else broker.protocol != "3.1.1")
+    version5 = session.version5 if session else broker.protocol != "3.1.1"
+    client = _Client(broker, session, version5)
     cleanly = False
     try:
         try:

@@ -4,11 +4,15 @@ import asyncio
 import secrets
 
 from streamlabel.wire import topics
+from streamlabel.wire.broker import DEFAULT_INSTANCE
 from streamlabel.wire.protocol import HEARTBEAT, Status, read_status
 from streamlabel.wire.transport import Link, Message
 
 #: Retained messages follow a subscription at once; this is how long we wait for one more.
 SETTLE = 0.15
+#: In this many seconds every live service sends a heartbeat. RabbitMQ shows no retained message
+#: to a wildcard, so there only heartbeats tell who is running.
+DISCOVERY = 2 * HEARTBEAT
 #: A service that has missed this many seconds of heartbeats is taken for dead.
 SILENCE = 4 * HEARTBEAT
 
@@ -19,23 +23,40 @@ def new_name() -> str:
 
 def status_in(message: Message) -> Status | None:
     instance, purpose = topics.control(message.topic)
-    status = read_status(message.payload) if purpose == "status" else None
-    return status if status and status.instance == instance else None
+    if purpose != "status":
+        return None
+    status = read_status(message.payload)
+    if status is None or status.instance != instance:
+        return None
+    return status
 
 
-async def retained_statuses(link: Link, instance: str | None) -> dict[str, Status]:
+async def discover(link: Link, instance: str | None) -> dict[str, Status]:
     """Subscribes to the status of one instance or all, and returns the last word of each."""
     await link.subscribe([topics.status(instance)], qos=0)
-    clock = asyncio.get_running_loop().time
     found: dict[str, Status] = {}
-    deadline = clock() + SETTLE
-    while (left := deadline - clock()) > 0 and instance not in found:
-        await link.wait(left)
-        for status in filter(None, map(status_in, link.take())):
-            if status.instance not in found:
-                deadline = clock() + SETTLE
-            found[status.instance] = status
+    saw_retained = await _collect(link, found, SETTLE, instance)
+    if instance is None and not saw_retained:
+        # A stopped service can then be seen only by its name, and we know the usual one.
+        await link.subscribe([topics.status(DEFAULT_INSTANCE)], qos=0)
+        await _collect(link, found, DISCOVERY, None)
     return found
+
+
+async def _collect(link: Link, found: dict[str, Status], seconds: float, only: str | None) -> bool:
+    """Notes statuses for so long, or until `only` is found. Says whether any was retained."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + seconds
+    saw_retained = False
+    while (left := deadline - clock()) > 0 and only not in found:
+        await link.wait(left)
+        for message in link.take():
+            if status := status_in(message):
+                if status.instance not in found:
+                    deadline = max(deadline, clock() + SETTLE)
+                found[status.instance] = status
+                saw_retained |= message.retained
+    return saw_retained
 
 
 async def heartbeats(link: Link, statuses: dict[str, Status]) -> dict[str, Status]:

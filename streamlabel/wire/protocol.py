@@ -1,12 +1,13 @@
 """What the service and its clients tell each other, beside bars and labels."""
 
+from collections.abc import Iterator
+from itertools import count
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
 from streamlabel.schema import Count
-from streamlabel.wire.errors import OffsetError
 
 #: The service publishes its status at least this often, in seconds.
 HEARTBEAT = 1.0
@@ -39,7 +40,7 @@ class Counts(Struct):
 
 
 class Origin(Struct, frozen=True):
-    """A process, and where it found the log to end. Whoever had read further, read another past."""
+    """A process, and the log's end at its start. An offset beyond it shows an older state file."""
 
     run: str
     end: int
@@ -57,6 +58,8 @@ class Extent(Struct):
     started: int
     resumed: int
     origin: Origin
+    #: Its names before it was restored from backups, each with the offset at which they part.
+    ancestors: dict[str, int] = {}
 
 
 class Status(Struct, kw_only=True):
@@ -69,10 +72,14 @@ class Status(Struct, kw_only=True):
     time: str
     #: Seconds since the process started.
     uptime: float
+    #: Seconds since it connected to the broker.
+    connected: float = 0.0
     #: Why the service is not healthy, if it is not.
     problem: str | None = None
     names: list[str]
     prefix: str
+    #: The symbols that it takes. None for all, or for more than fit a status.
+    owns: frozenset[str] | None = None
     labels_topic: str
     labels: Extent
     #: The log that `subscribe(windows=True)` follows.
@@ -90,8 +97,9 @@ class Status(Struct, kw_only=True):
 
 
 class Reached(Struct, frozen=True):
-    """A symbol's last bar that counted."""
+    """A symbol's last bar that counted in the service."""
 
+    #: Nanoseconds since 1970, UTC.
     time: int
     seq: int | None
     close: float
@@ -140,6 +148,7 @@ class Progress(Struct, tag="progress"):
 
     #: The last message that was taken.
     number: int = 0
+    #: Items that the labeler took.
     counted: int = 0
     #: Items from a stretch of time that the service already had.
     skipped: int = 0
@@ -153,14 +162,29 @@ class Progress(Struct, tag="progress"):
 
     @classmethod
     def total(cls, answers: "list[Progress]", items: int) -> "Progress":
-        """Over all instances, each of which was sent the same `items`."""
-        sums = ("counted", "skipped", "refused", "held")
-        return cls(
-            number=min((answer.number for answer in answers), default=0),
-            unowned=max(items - sum(items - answer.unowned for answer in answers), 0),
-            reason=next((answer.reason for answer in answers if answer.reason), None),
-            **{name: sum(getattr(answer, name) for answer in answers) for name in sums},
-        )
+        """Over all instances, of a sender that has sent so many `items`."""
+        total = cls()
+        for answer in answers:
+            total.number = max(total.number, answer.number)
+            total.counted += answer.counted
+            total.skipped += answer.skipped
+            total.refused += answer.refused
+            total.held += answer.held
+            total.unowned = max(total.unowned, answer.unowned)
+            total.reason = total.reason or answer.reason
+        unclaimed = items - total.counted - total.skipped - total.refused - total.held
+        total.unowned = min(total.unowned, max(unclaimed, 0))
+        return total
+
+
+class Part(Struct, tag="part"):
+    """A piece of a reply that is too large for one message."""
+
+    #: The same for all pieces of one reply.
+    reply: int
+    place: int
+    last: bool
+    content: bytes
 
 
 class Refusal(Struct):
@@ -174,7 +198,9 @@ class Refusal(Struct):
 encode = msgspec.json.Encoder().encode
 _statuses = msgspec.json.Decoder(Status)
 _requests = msgspec.json.Decoder(Fetch | Locate)
-_replies = msgspec.json.Decoder(Span | Located | Progress)
+_replies = msgspec.json.Decoder(Span | Located | Progress | Part)
+_reply_numbers = count()
+_PART_OVERHEAD = 100
 
 
 def _read(decoder: msgspec.json.Decoder[Any], payload: bytes) -> Any:
@@ -192,18 +218,35 @@ def read_request(payload: bytes) -> Fetch | Locate | None:
     return _read(_requests, payload)  # type: ignore[no-any-return]
 
 
-def read_reply(payload: bytes) -> Span | Located | Progress | None:
-    return _read(_replies, payload)  # type: ignore[no-any-return]
+def reply_payloads(answer: object, limit: int) -> Iterator[bytes]:
+    """The answer as messages of at most `limit` bytes: usually one."""
+    whole = encode(answer)
+    if len(whole) <= limit:
+        yield whole
+        return
+    size = (limit - _PART_OVERHEAD) // 4 * 3  # JSON holds bytes in base 64
+    number = next(_reply_numbers)
+    for place, start in enumerate(range(0, len(whole), size)):
+        yield encode(Part(number, place, start + size >= len(whole), whole[start : start + size]))
 
 
-def check_offset(offset: int, log: str, first: int, end: int) -> None:
-    if offset < first:
-        raise OffsetError(
-            f"offset {offset} has expired: the log {log} now starts at {first}. "
-            "Resume from there or from 'earliest', and consider raising retention_mb"
-        )
-    if offset > end:
-        raise OffsetError(
-            f"offset {offset} is beyond the log {log}, which ends at {end}: "
-            "it was saved from another state file, or this one was restored from an older copy"
-        )
+class ReplyReader:
+    """Reads replies, and joins those that come in parts. Of a lost one, the client asks again."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, list[Part]] = {}
+
+    def read(self, instance: str, payload: bytes) -> Span | Located | Progress | None:
+        reply: Span | Located | Progress | Part | None = _read(_replies, payload)
+        if not isinstance(reply, Part):
+            return reply
+        parts = self._parts.pop(instance, [])
+        if not parts or parts[0].reply != reply.reply:
+            parts = []
+        if reply.place != len(parts):
+            return None
+        parts.append(reply)
+        if reply.last:
+            return self.read(instance, b"".join(part.content for part in parts))
+        self._parts[instance] = parts
+        return None

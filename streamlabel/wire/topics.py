@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from functools import lru_cache, partial
+from itertools import zip_longest
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -26,6 +27,8 @@ class Route(NamedTuple):
     kind: str
     symbol: str
     numbering: Numbering | None
+    #: Which of the `[[inputs]]` tables describes the message, if it is not in our own format.
+    source: int | None = None
 
 
 def escape(text: str) -> str:
@@ -48,15 +51,31 @@ def numbered(prefix: str, kind: str, place: Numbering) -> str:
 
 
 def input_filters(prefix: str, symbols: Collection[str], any_text: bool) -> list[str]:
-    """For listed symbols: the bare topic, numbered messages, and each symbol in both spellings.
+    """For listed symbols: the bare topic, and each symbol in both spellings.
 
     NATS, which does not take `any_text`, refuses a filter with some characters that MQTT allows.
     """
+    if not symbols:
+        return [f"{prefix}{kind}/#" for kind in INPUTS]
     unfit = set("+#" if any_text else "+#. *>")
     plain = [symbol for symbol in symbols if not unfit & set(symbol) and symbol.isprintable()]
-    names = dict.fromkeys([f"{NUMBERED}/#", *map(escape, symbols), *plain])
-    tails = ["", *(f"/{name}" for name in names)] if symbols else ["/#"]
+    names = dict.fromkeys([*map(escape, symbols), *plain])
+    tails = ["", *(f"/{name}" for name in names)]
     return [f"{prefix}{kind}{tail}" for kind in INPUTS for tail in tails]
+
+
+def numbered_filters(prefix: str) -> list[str]:
+    return [f"{prefix}{kind}/{NUMBERED}/#" for kind in INPUTS]
+
+
+def overlap(one: str, other: str) -> bool:
+    """Whether some topic matches both MQTT filters. A topic is a filter that matches itself."""
+    for ours, theirs in zip_longest(one.split("/"), other.split("/")):
+        if "#" in (ours, theirs):
+            return True
+        if None in (ours, theirs) or (ours != theirs and "+" not in (ours, theirs)):
+            return False
+    return True
 
 
 def check_template(template: str, prefix: str) -> None:

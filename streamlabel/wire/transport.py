@@ -1,14 +1,9 @@
-"""What the service and its clients need from a connection to a broker, and how they retry one."""
+"""What the service and its clients need from a connection to a broker."""
 
-import asyncio
-import logging
-import random
 from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec import Struct
-
-logger = logging.getLogger("streamlabel")
 
 
 class Message(Struct, gc=False):
@@ -63,21 +58,3 @@ class Link(Protocol):
 
     def flush(self) -> None:
         """Send what is queued."""
-
-
-class Backoff:
-    """Waits longer after each failure in a row, and logs a cause only when it changes."""
-
-    def __init__(self, longest: float = 5.0) -> None:
-        self._longest = longest
-        self.reset()
-
-    def reset(self) -> None:
-        self._delay, self._cause = 0.05, ""
-
-    async def pause(self, error: Exception) -> None:
-        if str(error) != self._cause:
-            self._cause = str(error)
-            logger.warning("%s; trying again", error)
-        await asyncio.sleep(self._delay * random.uniform(0.5, 1))
-        self._delay = min(2 * self._delay, self._longest)

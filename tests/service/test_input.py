@@ -181,7 +181,7 @@ def test_stamps_cross_the_wire_exactly(stamp):
 def test_any_symbol_is_one_topic_level(symbol):
     level = topics.escape(symbol)
     assert not set(level) & set("/+#$.*> \0")
-    assert topics.route(f"bars/{level}", "") == ("bars", symbol, None)
+    assert topics.route(f"bars/{level}", "") == topics.Route("bars", symbol, None)
 
 
 @given(st.lists(st.binary(min_size=1, max_size=30)), st.integers(20, 100))

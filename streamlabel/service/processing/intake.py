@@ -7,8 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from streamlabel.errors import InputError
-from streamlabel.schema import Bar
-from streamlabel.service.inputs import Close, Decoder, Signal, Trade
+from streamlabel.service.inputs import Inputs
 from streamlabel.service.processing.lifecycle import MIN_COLUMN_BARS, Symbols
 from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.symbol_state import EARLIEST
@@ -26,13 +25,6 @@ MAX_SENDERS = 1000
 RECEIPTS = 20_000
 #: A message is worked through this many items at a time, which bounds what it needs of memory.
 SLICE_ITEMS = 5000
-
-_DECODERS: dict[str, Decoder[Any]] = {
-    "bars": Decoder(Bar),
-    "trades": Decoder(Trade),
-    "signals": Decoder(Signal),
-    "close": Decoder(Close),
-}
 
 
 class Deliveries(Struct, omit_defaults=True):
@@ -85,6 +77,7 @@ class Intake:
         self._memory = memory
         self._output = output
         self._settings = settings
+        self._inputs = Inputs(settings)
         self._own_symbols = frozenset(settings.symbols)
         self._max_ahead = duration_nanoseconds(settings.max_ahead)
 
@@ -104,7 +97,7 @@ class Intake:
     def take(self, message: Message, now: int) -> bool:
         """Apply a message that arrived at `now`. False if it has changed nothing at all."""
         self.counts.messages += 1
-        route = topics.route(message.topic, self._settings.prefix)
+        route = self._inputs.route(message.topic)
         # A retained message is an old one, shown again at every subscription.
         if route is None or message.retained or not self._is_new(message, route):
             self.counts.skipped += 1
@@ -157,7 +150,7 @@ class Intake:
         try:
             if len(message.payload) > limit:
                 raise InputError(f"the message is larger than max_message_bytes ({limit:,})")
-            items, faults = _DECODERS[route.kind].decode(message.payload)
+            items, faults = self._inputs.decode(route, message.payload)
         except InputError as error:
             tally.refuse(error)
             return

@@ -1,18 +1,22 @@
 """Publishes a log over one connection, and knows how far the broker has confirmed it."""
 
+import logging
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import starmap
 
+from streamlabel.backoff import Backoff
 from streamlabel.service.storage.log import Log
 from streamlabel.wire import entries
 from streamlabel.wire.transport import Link
 
+logger = logging.getLogger("streamlabel")
+
 #: How many messages, and about how many entries, may wait for the broker's confirmation.
-MAX_UNCONFIRMED, MAX_UNDER_WAY = 1000, 20_000
+MAX_UNCONFIRMED = 1000
+MAX_UNDER_WAY = 20_000
 _READ_BYTES = 2**21
-_LONGEST_PAUSE = 10.0
 
 
 @dataclass(slots=True)
@@ -31,12 +35,16 @@ class Outbox:
         self.published = published
         #: Why the broker refuses our messages, for as long as it does.
         self.denial: str | None = None
-        self._link, self._log, self._topic_of = link, log, topic_of
+        self._link = link
+        self._log = log
+        self._topic_of = topic_of
         self._next = published
         self._stretches: deque[_Stretch] = deque()
         self._unsent: deque[tuple[str, bytes]] = deque()
         self._sent: dict[int, tuple[_Stretch, str]] = {}
-        self._pause, self._paused_until = 0.25, 0.0
+        self._backoff = Backoff(first=0.25, longest=10.0)
+        self._paused_until = 0.0
+        self._has_left_out = False
 
     @property
     def is_empty(self) -> bool:
@@ -66,22 +74,40 @@ class Outbox:
             self._go_back(now)
             return
         stretch.unconfirmed -= 1
+        self._advance()
+
+    def _advance(self) -> None:
         while self._stretches and not self._stretches[0].unconfirmed:
             self.published = self._stretches.popleft().stop
-            self.denial, self._pause = None, 0.25
+            self.denial = None
+            self._backoff.reset()
 
     def _pack(self) -> None:
         lines, addresses = self._log.read_addressed(self._next, _READ_BYTES)
         by_topic: dict[str, list[bytes]] = defaultdict(list)
         for line, topic in zip(lines, starmap(self._topic_of, addresses), strict=True):
             by_topic[topic].append(line)
-        self._unsent.extend(
-            (topic, entries.as_array(run))
-            for topic, group in by_topic.items()
-            for run in entries.runs(group, self._link.packet_bytes)
-        )
+        limit = self._link.packet_bytes
+        for topic, group in by_topic.items():
+            for run in entries.runs(group, limit):
+                payload = entries.as_array(run)
+                if len(payload) <= limit:
+                    self._unsent.append((topic, payload))
+                else:
+                    self._leave_out(topic, len(payload))
         self._next += len(lines)
         self._stretches.append(_Stretch(self._next, len(self._unsent)))
+        self._advance()
+
+    def _leave_out(self, topic: str, size: int) -> None:
+        """The broker would end the connection over it. Our subscribers fetch it in parts."""
+        if not self._has_left_out:
+            self._has_left_out = True
+            logger.warning(
+                "an entry of %d bytes on %s is over the limit of %d that the broker or "
+                "--packet-bytes sets: such entries reach only sl.subscribe, tail and export",
+                *(size, topic, self._link.packet_bytes),
+            )
 
     def _go_back(self, now: float) -> None:
         """After a pause, start again from the first unconfirmed entry, so that order is kept."""
@@ -89,5 +115,4 @@ class Outbox:
         self._stretches.clear()
         self._unsent.clear()
         self._sent.clear()
-        self._paused_until = now + self._pause
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        self._paused_until = now + self._backoff.fail()

@@ -25,7 +25,7 @@ from streamlabel.service.storage.recovery import Recovered, recover
 from streamlabel.service.storage.store import APPLICATION_ID, Store
 from streamlabel.wire import entries
 from streamlabel.wire.entries import LoggedLabel, LoggedWindow
-from streamlabel.wire.protocol import check_offset
+from streamlabel.wire.offsets import check_offset
 
 if TYPE_CHECKING:
     import pandas as pd
