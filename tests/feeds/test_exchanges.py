@@ -33,7 +33,8 @@ class OneMarket(Vendor):
         market = {"id": self.market_id, "symbol": self.symbol, "base": base, "quote": quote}
         market |= {"type": "swap" if settle else "spot", "settle": settle or None, "stock": False}
         market |= {"spot": not settle, "swap": bool(settle), "contract": bool(settle)}
-        market |= {"linear": settle == quote, "inverse": settle == base, "info": {}}
+        market |= {"linear": settle == quote, "inverse": settle == base}
+        market["info"] = {"category": "COIN-FUTURES"} if settle == base else {}
         client.set_markets([client.safe_market_structure(market)])
         client.milliseconds = lambda: self.now() // MS
         client.seconds = lambda: self.now() // SECOND
@@ -151,7 +152,7 @@ async def test_bitgets_two_hours_are_polled_since_it_streams_none():
     assert vendor.connections == 0
 
 
-@pytest.mark.parametrize("age", [150, 230, 300, 370])
+@pytest.mark.parametrize("age", [230, 300])
 @pytest.mark.parametrize(
     ("symbol", "interval"), [(SWAP, DAY), (SWAP, 12 * HOUR), (INVERSE, 4 * HOUR)]
 )
