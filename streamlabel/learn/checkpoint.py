@@ -1,14 +1,14 @@
 """A learner in one file, replaced whole, so that its model and its offsets always agree.
 
-The envelope holds a line with the learner's id, a line of JSON with its state by name, and a pickle
-of what is the user's own: the model, the inputs that it has yet to learn, and any value in the
-state that JSON has no type for, such as a class that is a NumPy integer.
+The envelope holds the learner's id, its state by name in MessagePack, and a pickle of what is the
+user's own: the model, and the features and classes, which may be of any type.
 """
 
-import json
 import pickle
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct, msgpack
 
 from streamlabel.envelope import Envelope
 from streamlabel.errors import StateError
@@ -17,26 +17,32 @@ from streamlabel.learn.stored import Pickled, State
 from streamlabel.saving import replace_file
 
 _ENVELOPE = Envelope(b"SLLC", 2, "learner's checkpoint")
-#: Stands in the JSON for a value that is in the pickle.
-_PICKLED = "\0pickled"
+#: The MessagePack extension type that stands for a value in the pickle, by its index.
+_IN_PICKLE = 1
 #: The id lies within so many bytes of the start, in every format.
 _HEAD = 200
+
+
+class _Body(Struct):
+    id: str
+    state: bytes
+    pickled: bytes
 
 
 def write(path: Path, learner_id: str, state: State) -> None:
     users_own: list[Any] = []
 
-    def set_aside(value: Any) -> State:
+    def set_aside(value: Any) -> msgpack.Ext:
+        index = len(users_own)
         users_own.append(value.value if isinstance(value, Pickled) else value)
-        return {_PICKLED: len(users_own) - 1}
+        return msgpack.Ext(_IN_PICKLE, index.to_bytes(4))
 
-    # Unlike msgspec, the standard library keeps NaN and infinity.
-    text = json.dumps(state, default=set_aside, separators=(",", ":"))
+    packed = msgpack.encode(state, enc_hook=set_aside)
     try:
         pickled = pickle.dumps(users_own, pickle.HIGHEST_PROTOCOL)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise StateError(f"the model cannot be saved, since pickle refuses it: {error}") from error
-    replace_file(path, _ENVELOPE.seal(b"\n".join([learner_id.encode(), text.encode(), pickled])))
+    replace_file(path, _ENVELOPE.seal(msgpack.encode(_Body(learner_id, packed, pickled))))
 
 
 def read(path: Path) -> tuple[str, State]:
@@ -45,17 +51,13 @@ def read(path: Path) -> tuple[str, State]:
     try:
         if data.startswith(format_1.MAGIC):
             return format_1.read(data)
-        learner_id, text, pickled = bytes(_ENVELOPE.unseal(data)).split(b"\n", 2)
-        users_own = pickle.loads(pickled)
+        body = msgpack.decode(_ENVELOPE.unseal(data), type=_Body)
+        users_own = pickle.loads(body.pickled)
     except (ImportError, AttributeError) as error:
         raise StateError(f"{path} holds a model whose code is not here: {error}") from error
     except StateError as error:
         raise StateError(f"{path}: {error}") from None
-
-    def put_back(fields: State) -> Any:
-        return users_own[fields[_PICKLED]] if _PICKLED in fields else fields
-
-    return learner_id.decode(), json.loads(text, object_hook=put_back)
+    return body.id, msgpack.decode(body.state, ext_hook=lambda _, at: users_own[int.from_bytes(at)])
 
 
 def refuse_to_overwrite_another(path: Path, learner_id: str) -> None:

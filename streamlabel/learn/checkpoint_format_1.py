@@ -64,18 +64,24 @@ def read(data: bytes) -> tuple[str, State]:
     }
 
 
+def _table(rows: list[State]) -> State:
+    return {"rows": rows, "columns": {}}
+
+
 def _trainer(old: Any) -> State:
     return {
         "adapter": {"fitted": getattr(old.adapter, "_fitted", True)},
         "known_until": old._known_until,
         "ends": old.ends,
         "latest_end": old._latest_end,
-        "to_learn": old._lessons,
-        "class_counts": list(old._seen.items()),
+        "to_learn": _table(old._lessons),
+        "baselines": {
+            "class_counts": old._seen,
+            "majority": old._majority,
+            "last": old._last,
+            "last_of": old._last_of,
+        },
         "known": old._known,
-        "majority": old._majority,
-        "last": old._last,
-        "last_of": old._last_of,
         "totals": old._totals,
         "scored": old._scored,
         "unscored": old._unscored + len(old._unmarked),
@@ -89,7 +95,7 @@ def _follower(old: Any) -> State:
         "offsets": old.offsets,
         "name": old._name,
         "history": old._history,
-        "pending": list(old._pending.values()),
+        "pending": _table(list(old._pending.values())),
         "unsent": list(old._unsent),
         "buffer": _buffer(old.sequencer),
     }
@@ -98,21 +104,20 @@ def _follower(old: Any) -> State:
 def _buffer(old: Any) -> State:
     intervals = old._intervals
     return {
-        "held": [
-            {"moment": moment, "arrival": arrival, "is_label": "end" in record, "record": record}
-            for moment, *_, arrival, record in old._held
-        ],
+        "held": _table([held[-1] for held in old._held]),
+        "held_moments": [str(held[0]) for held in old._held],
+        "held_arrivals": [held[-2] for held in old._held],
         "arrivals": old._arrivals,
-        "reached": old._reached,
+        "reached": {symbol: str(moment) for symbol, moment in old._reached.items()},
         "last_entry": old._last_entry,
         "intervals": {
             "intervals": intervals._intervals,
             "counts": intervals._counts,
             "shortest": intervals._shortest,
         },
-        "newest": old._newest,
-        "overdue": old._overdue,
+        "newest": str(old._newest),
+        "overdue": str(old._overdue),
         "clock": old._clock,
-        "waits": list(old._waits),
+        "waits": [(clock, str(moment)) for clock, moment in old._waits],
         "last_new_symbol": old._gathering,
     }

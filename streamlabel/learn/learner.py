@@ -140,7 +140,7 @@ class Learner:
             "features": self._task.features,
             "target": self._task.target,
             "weight": self._task.weight,
-            "classes": self._trainer.adapter.classes,
+            "classes": Pickled(self._trainer.adapter.classes),
             "batch": self._trainer.batch,
         }
         state = {

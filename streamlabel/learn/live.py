@@ -8,15 +8,13 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
-from msgspec.structs import asdict
-
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.learn import stored
 from streamlabel.learn.records import Prediction
 from streamlabel.learn.reorder_buffer import ReorderBuffer
 from streamlabel.learn.stored import State
 from streamlabel.learn.task import AT_ENTRY, Task
-from streamlabel.learn.trainer import Sample, Trainer
+from streamlabel.learn.trainer import Sample, Trainer, restore_samples, store_samples
 from streamlabel.schema import Features, Label, Window
 from streamlabel.times import format_stamp
 from streamlabel.wire.entries import Entry
@@ -59,14 +57,14 @@ class Follower:
     def state(self) -> State:
         return {
             **stored.attributes(self, _STORED),
-            "pending": [sample.state() for sample in self._pending.values()],
-            "unsent": [asdict(prediction) for prediction in self._unsent],
+            "pending": store_samples(list(self._pending.values())),
+            "unsent": list(self._unsent),
             "buffer": self.buffer.state(),
         }
 
     def restore(self, state: State) -> None:
         stored.set_attributes(self, _STORED, state)
-        for sample in map(Sample.restored, state["pending"]):
+        for sample in restore_samples(state["pending"]):
             self._pending[_key(sample.prediction)] = sample
         self._unsent.extend(stored.record(Prediction, fields) for fields in state["unsent"])
         self.buffer.restore(state["buffer"])

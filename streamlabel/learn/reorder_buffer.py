@@ -13,8 +13,6 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
-from msgspec.structs import asdict
-
 from streamlabel.learn import stored
 from streamlabel.learn.intervals import Intervals
 from streamlabel.learn.stored import State
@@ -27,10 +25,7 @@ MAX_HELD = 250_000
 
 #: Its moment, symbol, start, nth and number of arrival put a record in order.
 _Held = tuple[int, str, int, int, int, Label | Window]
-_STORED = (
-    *("_arrivals", "_reached", "_last_entry", "_newest", "_overdue", "_clock"),
-    "_last_new_symbol",
-)
+_STORED = ("_arrivals", "_last_entry", "_clock", "_last_new_symbol")
 
 
 class ReorderBuffer:
@@ -52,34 +47,35 @@ class ReorderBuffer:
         self._last_new_symbol: float | None = 0.0
 
     def state(self) -> State:
-        held = [
-            {
-                "moment": moment,
-                "arrival": arrival,
-                "is_label": isinstance(record, Label),
-                "record": asdict(record),
-            }
-            for moment, *_, arrival, record in self._held
-        ]
+        """Moments are stored as text, since they can outgrow 64 bits."""
         return {
             **stored.attributes(self, _STORED),
-            "held": held,
-            "waits": list(self._waits),
+            "held": stored.table([held[-1] for held in self._held], users_own=["features"]),
+            "held_moments": [str(held[0]) for held in self._held],
+            "held_arrivals": [held[-2] for held in self._held],
+            "reached": {symbol: str(moment) for symbol, moment in self._reached.items()},
+            "newest": str(self._newest),
+            "overdue": str(self._overdue),
+            "waits": [(clock, str(moment)) for clock, moment in self._waits],
             "intervals": stored.attributes(self._intervals, Intervals.STORED),
         }
 
     def restore(self, state: State) -> None:
         stored.set_attributes(self, _STORED, state)
         stored.set_attributes(self._intervals, Intervals.STORED, state["intervals"])
-        self._waits = deque(map(tuple, state["waits"]))
+        self._reached = {symbol: _moment(text) for symbol, text in state["reached"].items()}
+        self._newest = _moment(state["newest"])
+        self._overdue = _moment(state["overdue"])
+        self._waits = deque((clock, _moment(text)) for clock, text in state["waits"])
         self._sort_symbols()
-        for held in state["held"]:
-            record: Label | Window
-            if held["is_label"]:
-                record = stored.record(LoggedLabel, held["record"])
+        rows = stored.rows(state["held"])
+        for row, moment, arrival in zip(
+            rows, state["held_moments"], state["held_arrivals"], strict=True
+        ):
+            if "outcome" in row:
+                self._insert(int(moment), arrival, stored.record(LoggedLabel, row))
             else:
-                record = stored.record(LoggedWindow, held["record"])
-            self._insert(held["moment"], held["arrival"], record)
+                self._insert(int(moment), arrival, stored.record(LoggedWindow, row))
 
     def expect(self, symbols: Iterable[str]) -> None:
         """These are all the symbols, whether or not they have appeared."""
@@ -198,3 +194,7 @@ class ReorderBuffer:
             else:
                 return moment
         return math.inf
+
+
+def _moment(text: str) -> float:
+    return float(text) if text.endswith("inf") else int(text)

@@ -4,21 +4,21 @@ A name that an older checkpoint lacks keeps its initial value. The names are the
 to change one, add a step to `checkpoint.read`.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 State = dict[str, Any]
 Record = TypeVar("Record", bound=Struct)
 
 
-@dataclass
 class Pickled:
-    """Marks a value of the user's own, for which JSON will not do."""
+    """Marks what is the user's own, and so may be of any type."""
 
-    value: Any
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
 def attributes(owner: object, names: Iterable[str]) -> State:
@@ -30,6 +30,22 @@ def set_attributes(owner: object, names: Iterable[str], state: State) -> None:
     for name in names:
         if name.lstrip("_") in state:
             setattr(owner, name, state[name.lstrip("_")])
+
+
+def table(records: Sequence[Struct], users_own: Sequence[str]) -> State:
+    """The records, with the fields that hold the user's own values set apart as columns."""
+    blank = dict.fromkeys(users_own)
+    columns = {name: [getattr(one, name) for one in records] for name in users_own}
+    return {"rows": [replace(one, **blank) for one in records], "columns": Pickled(columns)}
+
+
+def rows(state: State) -> list[State]:
+    """The fields of each record of a stored `table`."""
+    found: list[State] = state["rows"]
+    for name, values in state["columns"].items():
+        for row, value in zip(found, values, strict=True):
+            row[name] = value
+    return found
 
 
 def record(kind: type[Record], state: State) -> Record:

@@ -6,10 +6,9 @@ which open between two updates of the model cost one call.
 """
 
 import math
-from typing import Any, Self
+from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from streamlabel.learn import stored
 from streamlabel.learn.models import RiverModel, ScikitModel
@@ -23,9 +22,18 @@ RESOLUTION, ENTRY, LATER_RESOLUTION = range(3)
 PHASES = 3
 
 _STORED = (
-    *("_known_until", "ends", "_latest_end", "_known", "_majority", "_last", "_last_of"),
-    *("_totals", "_scored", "_unscored", "_late", "_skipped"),
+    "_known_until",
+    "ends",
+    "_latest_end",
+    "_known",
+    "_totals",
+    "_scored",
+    "_unscored",
+    "_late",
+    "_skipped",
 )
+#: These hold values of the user's target.
+_BASELINES = ("_class_counts", "_majority", "_last", "_last_of")
 
 
 class Sample(Struct, gc=False):
@@ -38,13 +46,16 @@ class Sample(Struct, gc=False):
     y: Any = None
     weight: float = 1.0
 
-    def state(self) -> State:
-        return {**asdict(self), "prediction": asdict(self.prediction), "x": stored.Pickled(self.x)}
 
-    @classmethod
-    def restored(cls, state: State) -> Self:
-        prediction = stored.record(Prediction, state["prediction"])
-        return stored.record(cls, {**state, "prediction": prediction})
+def store_samples(samples: list[Sample]) -> State:
+    return stored.table(samples, users_own=("x", "y"))
+
+
+def restore_samples(state: State) -> list[Sample]:
+    rows = stored.rows(state)
+    for row in rows:
+        row["prediction"] = stored.record(Prediction, row["prediction"])
+    return [stored.record(Sample, row) for row in rows]
 
 
 class Trainer:
@@ -79,15 +90,15 @@ class Trainer:
         return {
             **stored.attributes(self, _STORED),
             "adapter": stored.attributes(self.adapter, self.adapter.STORED),
-            "to_learn": [sample.state() for sample in self._to_learn],
-            "class_counts": list(self._class_counts.items()),
+            "to_learn": store_samples(self._to_learn),
+            "baselines": stored.Pickled(stored.attributes(self, _BASELINES)),
         }
 
     def restore(self, state: State) -> None:
         stored.set_attributes(self, _STORED, state)
         stored.set_attributes(self.adapter, self.adapter.STORED, state["adapter"])
-        self._to_learn = list(map(Sample.restored, state["to_learn"]))
-        self._class_counts = dict(state["class_counts"])
+        self._to_learn = restore_samples(state["to_learn"])
+        stored.set_attributes(self, _BASELINES, state["baselines"])
 
     def enter(self, prediction: Prediction, features: Features) -> Sample:
         """A window opens. `prediction` is complete after the next `predict_and_score`."""

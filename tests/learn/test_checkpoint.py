@@ -1,14 +1,15 @@
 """A checkpoint holds none of our classes, so they may move and gain fields."""
 
-import json
 import pickletools
 
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec import msgpack
 
 import streamlabel as sl
 from streamlabel.learn import Learner, checkpoint, task
+from streamlabel.wire.entries import LoggedMark, LoggedWindow
 from tests.released import archive
 
 
@@ -25,8 +26,8 @@ class Recorder:
         return self.learned[-1][1] if self.learned else None
 
 
-def parts(path):
-    return bytes(checkpoint._ENVELOPE.unseal(path.read_bytes())).split(b"\n", 2)
+def body_of(path):
+    return msgpack.decode(checkpoint._ENVELOPE.unseal(path.read_bytes()))
 
 
 @pytest.fixture
@@ -39,26 +40,45 @@ def live(tmp_path):
 
 
 def test_the_pickle_names_none_of_our_modules(live):
-    texts = [text for _, text, _ in pickletools.genops(parts(live)[2]) if isinstance(text, str)]
+    texts = [
+        text for _, text, _ in pickletools.genops(body_of(live)["pickled"]) if isinstance(text, str)
+    ]
     assert any(text.startswith("river.") for text in texts)
     assert not any("streamlabel" in text for text in texts)
 
 
 def test_absent_names_take_their_defaults_and_unknown_ones_are_ignored(live):
-    learner_id, text, pickled = parts(live)
-    state = json.loads(text)
-    assert state["follower"]["pending"] and state["follower"]["buffer"]["held"]
+    body = body_of(live)
+    state = msgpack.decode(body["state"])
+    pending = state["follower"]["pending"]["rows"]
+    held = state["follower"]["buffer"]["held"]["rows"]
+    assert pending and held
     assert state["trainer"].pop("late") == 0
     state["trainer"]["dropped_since"] = 1
-    for held in state["follower"]["buffer"]["held"]:
-        assert held["record"].pop("nth") == 0
-        held["record"]["dropped_since"] = 1
-    for sample in state["follower"]["pending"]:
+    for record in held:
+        assert record.pop("nth") == 0
+        record["dropped_since"] = 1
+    for sample in pending:
         assert sample["prediction"].pop("late") is False
-    body = b"\n".join([learner_id, json.dumps(state).encode(), pickled])
-    live.write_bytes(checkpoint._ENVELOPE.seal(body))
+    changed = {**body, "state": msgpack.encode(state)}
+    live.write_bytes(checkpoint._ENVELOPE.seal(msgpack.encode(changed)))
     Learner.load(live).save(live)
-    assert json.loads(parts(live)[1]) == json.loads(text)
+    assert body_of(live)["state"] == body["state"]
+
+
+@pytest.mark.parametrize("year", [1700, 2250])
+def test_held_records_of_any_date_and_with_any_features_are_kept(year, tmp_path):
+    start = pd.Timestamp(year, 1, 1).value
+    terms = {"bars": 0, "side": 1, "entry": 9.0, "upper": np.inf, "lower": 8.0, "volatility": 0.1}
+    window = LoggedWindow(symbol="A", start=start, features={"wei": 10**30}, **terms)
+    learner = Learner(Recorder())
+    learner._follower.buffer.expect(["A", "B"])
+    learner._follower.buffer.push(window)
+    learner.save(tmp_path / "file")
+    buffer = Learner.load(tmp_path / "file")._follower.buffer
+    assert buffer.pop() == []
+    buffer.push(LoggedMark("B", start))
+    assert buffer.pop() == [window]
 
 
 def test_a_feature_whose_name_a_later_release_reserves_does_not_strand_it(live, monkeypatch):
