@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import repeat
-from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
+from msgspec import structs
+from msgspec.structs import astuple
 
 from streamlabel.config import Config, parse_horizon
 from streamlabel.engine.features import freeze
@@ -29,6 +30,7 @@ Column = np.ndarray[Any, Any]
 #: Gives the features of the bars at these rows, None where a bar has none.
 FeatureSource = Callable[[Column], list[Features | None]]
 
+BAR_DEFAULTS = {field.name: field.default for field in structs.fields(Bar)}
 #: The fields of a label that the kernel writes.
 LABEL_FIELDS = tuple(name for name, field in LABEL.items() if field.kind != "other")
 
@@ -56,15 +58,28 @@ class BarColumns:
         numbers = {symbol: code for code, symbol in enumerate(dict.fromkeys(symbols))}
         codes = np.fromiter(map(numbers.__getitem__, symbols), np.int64, len(bars))
         fields = {"time": np.array(times, np.int64)}
+        given = by_field(bars)
         for name in BAR_COLUMNS[1:]:
-            values = list(map(attrgetter(name), bars))
-            if name == "close" or values.count(None) < len(values):
-                fields[name] = _column(name, values)
-        given = [bar.features for bar in bars]
-        if given.count(None) == len(given):
+            if name == "close" or name in given:
+                fields[name] = _column(name, given.get(name, []))
+        if "features" not in given:
             return cls(list(numbers), codes, fields)
-        frozen = [None if features is None else freeze(features) for features in given]
+        frozen = [None if features is None else freeze(features) for features in given["features"]]
         return cls(list(numbers), codes, fields, 1, lambda rows: [frozen[r] for r in rows.tolist()])
+
+
+def by_field(bars: Sequence[Bar]) -> dict[str, list[Any]]:
+    """The bars' values, for each field in which any of them differs from the default."""
+    # Slicing one flat list is four times as fast as getting each attribute.
+    flat: list[Any] = []
+    for values in map(astuple, bars):
+        flat += values
+    columns = {}
+    for place, (name, default) in enumerate(BAR_DEFAULTS.items()):
+        column = flat[place :: len(BAR_DEFAULTS)]
+        if column and (column[0] != default or column.count(default) < len(column)):
+            columns[name] = column
+    return columns
 
 
 def _column(name: str, values: list[Any]) -> Column:

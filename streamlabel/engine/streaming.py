@@ -67,12 +67,12 @@ class Engine(SingleBars):
     ) -> Any:
         """Take a chunk of bars, and return the labels that it resolved, in order of resolution.
 
-        `fields` are a label's or `row`; by default, all. A bad bar raises `BarError` and nothing
-        has changed, unless `refused` is a list to take the errors. Without `sort`, rows are taken
-        as they stand. An adapter builds its result in `convert`, so that the labels are kept for
-        the next call if that is interrupted.
+        `fields` are a label's, `row` or `end_row`; by default, all. A bad bar raises `BarError`
+        and nothing has changed, unless `refused` is a list to take the errors. Without `sort`, rows
+        are taken as they stand. An adapter builds its result in `convert`, so that the labels are
+        kept for the next call if that is interrupted.
         """
-        available = [*fields_under(self._config), "row"]
+        available = [*fields_under(self._config), "row", "end_row"]
         fields = available if fields is None else list(fields)
         for name in set(fields).difference(available):
             raise ConfigError(f"columns: {name} needs a Labeler made with {LABEL[name].needs}=True")
@@ -188,7 +188,7 @@ class _Run:
         """The labels, and the censored windows."""
         if not self._written.censored:
             return self.resolved(fields), []
-        every = self.resolved([*self._written.columns, "row"])
+        every = self.resolved([*self._written.columns, "row", "end_row"])
         is_label = every.fields["outcome"] < len(OUTCOMES)
         censored = every.take(~is_label)
         censored.symbols = self.keys
@@ -205,6 +205,8 @@ class _Run:
         if "row" in fields:
             entered = chunk.rows(np.where(earlier, 0, found["position"]))
             found["row"] = np.where(earlier, -1, entered)
+        if "end_row" in fields:
+            found["end_row"] = chunk.rows(found["end_position"])
         labels = LabelColumns(self.bars.symbols, codes, {name: found[name] for name in fields})
         if any(state.features for state in self.states.values()):
             labels.held = np.full(len(codes), None)
@@ -254,7 +256,7 @@ def _with_earlier(kept: list[Label], labels: LabelColumns) -> LabelColumns:
             symbols.append(label.symbol)
 
     def column(name: str) -> Column:
-        if name == "row":
+        if name in ("row", "end_row"):
             return np.full(len(earlier), -1)
         values = [getattr(label, name) for label in earlier]
         values = list(map(ENDINGS.index, values)) if name == "outcome" else values

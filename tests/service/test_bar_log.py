@@ -9,11 +9,11 @@ import pytest
 import streamlabel as sl
 from streamlabel.cli.main import main
 from streamlabel.engine.streaming import Engine
-from streamlabel.service.processing import intake, output
+from streamlabel.service.processing import intake, lifecycle, output
 from streamlabel.service.storage.reader import StateReader
 from tests.markets import random_bars, random_config
 from tests.service.helpers import FIXED, assert_right, bar, expected_labels, minute
-from tests.service.offline import records
+from tests.service.offline import NOW, message, records
 
 
 def kept_bars(service):
@@ -71,8 +71,9 @@ def test_the_oldest_bars_expire_by_size(offline):
 def test_an_array_gives_the_very_lines_of_single_bars(offline, monkeypatch, seed):
     config = random_config(seed).replace(weights=bool(seed % 2), max_idle="14h")
     sent = records(random_bars(seed, 150, ["A", 'B"\\', "Ç"]))
-    together = offline(config)
-    singly = offline(config)
+    other = random_config(seed + 8).replace(name="other")
+    together = offline(config, other)
+    singly = offline(config, other)
     calls = []
     update_columns = Engine.update_columns
 
@@ -82,10 +83,10 @@ def test_an_array_gives_the_very_lines_of_single_bars(offline, monkeypatch, seed
 
     monkeypatch.setattr(Engine, "update_columns", noting)
     assert not together.send("bars", sent)
-    assert calls
-    monkeypatch.setattr(intake, "MIN_COLUMN_BARS", 10**6)
+    assert len(calls) == 2
+    monkeypatch.setattr(lifecycle, "MIN_COLUMN_BARS", 10**6)
     assert not singly.send("bars", sent)
-    assert len(calls) == 1
+    assert len(calls) == 2
 
     def lines(service):
         log = service.journal.logs["labels"]
@@ -94,6 +95,25 @@ def test_an_array_gives_the_very_lines_of_single_bars(offline, monkeypatch, seed
     assert lines(together) == lines(singly)
     assert sorted(w.id for w in together.censored) == sorted(w.id for w in singly.censored)
     assert together.table.states == singly.table.states
+
+
+@pytest.mark.parametrize("has_fault", [False, True])
+def test_messages_that_are_labelled_together_keep_their_own_verdicts(offline, has_fault):
+    service = offline()
+    service.send("bars/A", bar(0))
+    for n in range(1, 200):
+        sender = "first" if n < 100 else "second"
+        close = -1 if has_fault and n == 150 else 100
+        topic = f"bars/$n/{sender}/{n}/{n}"
+        service.journal.take(message(topic, bar(n, close, symbol="A")), NOW)
+    service.journal.take(message("close/A", {}), NOW)
+    service.journal.commit()
+    refusals = service.journal.intake.refusals
+    assert [refusal.topic for refusal in refusals] == ["bars/$n/second/150/150"] * has_fault
+    service.restart()
+    counted = [service.journal.intake.progress(sender).counted for sender in ("first", "second")]
+    assert counted == [99, 100 - has_fault]
+    assert (len(service.labels), len(service.censored)) == (198 - has_fault, 2)
 
 
 def test_a_bad_bar_in_a_long_array_costs_only_itself(offline):

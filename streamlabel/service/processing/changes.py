@@ -9,15 +9,14 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import astuple, fields
 
+from streamlabel.engine.columns import BAR_DEFAULTS, by_field
 from streamlabel.schema import Bar, CensorReason
 from streamlabel.service.processing.symbol_state import Held
 from streamlabel.wire.items import Signal, Trade
 
 #: Bars wait as objects until there are this many, and are then packed.
 _RUN_BARS = 1000
-_BAR_DEFAULTS = {field.name: field.default for field in fields(Bar)}
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -31,21 +30,16 @@ class BarsCounted(Struct, tag="bars", omit_defaults=True):
 
     @classmethod
     def of(cls, bars: Sequence[Bar], sender: str, full: tuple[str, ...]) -> "BarsCounted":
-        transposed = zip(*map(astuple, bars), strict=True)
-        columns = {
-            name: Raw(_pack(values))
-            for (name, default), values in zip(_BAR_DEFAULTS.items(), transposed, strict=True)
-            if values[0] != default or values.count(default) < len(values)
-        }
+        columns = {name: Raw(_pack(values)) for name, values in by_field(bars).items()}
         return cls(len(bars), columns, sender, full)
 
     def column(self, name: str) -> list[Any]:
         if name not in self.columns:
-            return [_BAR_DEFAULTS[name]] * self.count
+            return [BAR_DEFAULTS[name]] * self.count
         return msgspec.msgpack.decode(self.columns[name], type=list)
 
     def bars(self) -> Iterator[Bar]:
-        names = [name for name in self.columns if name in _BAR_DEFAULTS]
+        names = [name for name in self.columns if name in BAR_DEFAULTS]
         for values in zip(*map(self.column, names), strict=True):
             yield Bar(**dict(zip(names, values, strict=True)))
 

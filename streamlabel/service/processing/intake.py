@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from streamlabel.errors import InputError
 from streamlabel.service.inputs import Inputs
-from streamlabel.service.processing.lifecycle import MIN_COLUMN_BARS, Symbols
+from streamlabel.service.processing.lifecycle import Symbols
 from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.symbol_state import EARLIEST
 from streamlabel.service.processing.symbol_table import SymbolTable
@@ -74,6 +74,7 @@ class Intake:
         self.heard_from: set[str] = set()
         self.deliveries = Deliveries()
         self._symbols = Symbols(table, settings)
+        self._unsettled: list[tuple[Tally, str, Progress | None]] = []
         self._memory = memory
         self._output = output
         self._settings = settings
@@ -95,7 +96,10 @@ class Intake:
         return progress
 
     def take(self, message: Message, now: int) -> bool:
-        """Apply a message that arrived at `now`. False if it has changed nothing at all."""
+        """Apply a message that arrived at `now`. False if it has changed nothing at all.
+
+        Its effects are complete after `settle`.
+        """
         self.counts.messages += 1
         route = self._inputs.route(message.topic)
         # A retained message is an old one, shown again at every subscription.
@@ -103,21 +107,37 @@ class Intake:
             self.counts.skipped += 1
             return False
         symbols = self._symbols
-        symbols.tally = tally = Tally()
         sender = route.numbering.sender if route.numbering else ""
-        if sender and message.payload == CONFIRM:
+        confirms = bool(sender) and message.payload == CONFIRM
+        is_bars = route.kind == "bars"
+        if confirms or not is_bars:
+            self.settle()
+        symbols.tally = tally = Tally()
+        progress = self._memory.senders[sender] if sender else None
+        self._unsettled.append((tally, message.topic, progress))
+        if confirms:
             symbols.confirm(sender)
         for decoded in self._decode(message, route, tally):
             items = self._prepare(decoded, route, now, tally)
-            if route.kind == "bars" and len(items) >= MIN_COLUMN_BARS:
+            if is_bars:
                 symbols.apply_bars(items, sender)
             else:
                 for item in items:
                     symbols.apply(item, sender)
-        symbols.evict_idle()
-        self._output.end_message()
-        self._count(tally, message.topic, sender)
+        if not symbols.has_waiting_bars:
+            self.settle()
         return True
+
+    def settle(self) -> None:
+        """Finish the messages whose bars have waited to be labelled together."""
+        if not self._unsettled:
+            return
+        self._symbols.flush()
+        self._symbols.evict_idle()
+        self._output.end_message()
+        for tally, topic, progress in self._unsettled:
+            self._count(tally, topic, progress)
+        self._unsettled.clear()
 
     def _is_new(self, message: Message, route: topics.Route) -> bool:
         if route.numbering:
@@ -193,7 +213,7 @@ class Intake:
             prepared.append(item)
         return prepared
 
-    def _count(self, tally: Tally, topic: str, sender: str) -> None:
+    def _count(self, tally: Tally, topic: str, progress: Progress | None) -> None:
         counts = self.counts
         counts.bars += tally.bars
         counts.trades += tally.trades
@@ -202,8 +222,7 @@ class Intake:
         if tally.refused:
             counts.refused += tally.refused
             self.refusals.append(Refusal(topic[:300], tally.refused, tally.reasons))
-        if sender:
-            progress = self._memory.senders[sender]
+        if progress is not None:
             progress.counted += tally.accepted
             progress.skipped += tally.skipped
             progress.unowned += tally.unowned

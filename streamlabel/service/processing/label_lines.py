@@ -1,7 +1,7 @@
 """The log's lines for labels that come as columns, without a `Label` for each."""
 
-from collections.abc import Iterable
-from itertools import count, repeat
+from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,30 @@ from streamlabel.wire.stamps import stamp_text
 _OUTCOMES = np.array(OUTCOMES, object)
 
 
-def lines_from_columns(labels: LabelColumns, name: str, offset: int, log: str) -> list[bytes]:
-    """What `entries.label_lines` gives for the same labels. Their times are in nanoseconds."""
-    if not len(labels.codes):
-        return []
+def lines_from_columns(
+    labels: Mapping[str, LabelColumns], offset: int, log: str
+) -> tuple[list[bytes], list[tuple[str, str]]]:
+    """The lines that single bars would have given, in their order, and each one's name and symbol.
+
+    `labels` are by the name of the rules. They came of the same bars, and have `end_row`.
+    """
+    order = np.argsort(np.concatenate([x.fields["end_row"] for x in labels.values()]), stable=True)
+    offsets = np.empty_like(order)
+    offsets[order] = np.arange(offset, offset + len(order))
+    lines: list[bytes] = []
+    addresses: list[tuple[str, str]] = []
+    for name, own in labels.items():
+        if len(own):
+            lines += _lines(own, name, offsets[len(lines) : len(lines) + len(own)].tolist(), log)
+            distinct = [(name, symbol) for symbol in own.symbols]
+            addresses += map(distinct.__getitem__, own.codes.tolist())
+    if (np.diff(order) == 1).all():
+        return lines, addresses
+    places = order.tolist()
+    return [lines[place] for place in places], [addresses[place] for place in places]
+
+
+def _lines(labels: LabelColumns, name: str, offsets: list[int], log: str) -> list[bytes]:
     fields = {field: column for field, column in labels.fields.items() if field in LABEL}
     times = {field: column for field, column in fields.items() if LABEL[field].kind == "time"}
     values: dict[str, Iterable[Any]] = dict(_as_text(times))
@@ -30,7 +50,7 @@ def lines_from_columns(labels: LabelColumns, name: str, offset: int, log: str) -
     places = zip(symbols, fields["start"].tolist(), values["nth"], strict=True)
     # As `label_id`, which needs a record.
     values["id"] = [f"{name}:{symbol}:{start}:{nth}" for symbol, start, nth in places]
-    values.update(symbol=symbols, offset=count(offset), name=repeat(name), log=repeat(log))
+    values.update(symbol=symbols, offset=offsets, name=repeat(name), log=repeat(log))
     return entries.column_lines(values)
 
 

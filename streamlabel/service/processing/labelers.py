@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 from streamlabel.config import Config
-from streamlabel.engine.columns import BarColumns
+from streamlabel.engine.columns import BarColumns, LabelColumns
 from streamlabel.engine.streaming import Engine
 from streamlabel.errors import InputError, SignalError
 from streamlabel.kernel.rules.admission import ACCEPTED
@@ -85,11 +85,12 @@ class Labelers:
             if any((engine.check(columns) != ACCEPTED).any() for engine in others):
                 return False
             # The first needs no check, since it takes all of the bars or none.
-            self._update_columns(first, columns)
+            labels = {first.config.name: self._update_columns(first, columns)}
         except (InputError, OverflowError):
             return False
         for engine in others:
-            self._update_columns(engine, columns)
+            labels[engine.config.name] = self._update_columns(engine, columns)
+        self._output.labelled_columns(labels)
         return True
 
     def takers_of(self, signal: Signal) -> list[str]:
@@ -143,12 +144,11 @@ class Labelers:
             if name in snapshots:
                 engine.restore_symbol(symbol, snapshots[name])
 
-    def _update_columns(self, engine: Engine, columns: BarColumns) -> None:
-        name = engine.config.name
+    def _update_columns(self, engine: Engine, columns: BarColumns) -> LabelColumns:
         labels = engine.update_columns(columns, repeated_stamps="never", sort=False)
-        self._output.labelled_columns(name, labels)
-        self._output.censored(name, self._censored, featured=False)
+        self._output.censored(engine.config.name, self._censored, featured=False)
         self._censored.clear()
+        return labels
 
     def _report(self, name: str, windows: list[Window], state: SymbolState) -> None:
         if not state.reported:

@@ -21,6 +21,7 @@ from streamlabel.errors import BarError, InputError, LookAheadError, SignalError
 from streamlabel.schema import Bar
 from streamlabel.service.inputs import check_features, check_symbol
 from streamlabel.service.processing.changes import Closed, is_storable
+from streamlabel.service.processing.runs import MAX_RUN_BARS, Run
 from streamlabel.service.processing.symbol_state import Held, Phase, SymbolState
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.processing.verdicts import Tally, Verdict
@@ -49,6 +50,11 @@ class Symbols:
         self._max_symbols = settings.max_symbols
         self._max_open = settings.max_open_windows
         self._max_jump = duration_nanoseconds(settings.max_jump)
+        self._run = Run(table.states, self._max_jump, sender="")
+
+    @property
+    def has_waiting_bars(self) -> bool:
+        return bool(self._run.bars)
 
     def apply(self, item: Item, sender: str) -> Verdict:
         """Judge one item, act on the verdict, and note it in the tally."""
@@ -71,28 +77,40 @@ class Symbols:
         return verdict
 
     def apply_bars(self, bars: Iterable[Bar], sender: str) -> None:
-        """As `apply` on each in turn. Runs of plain bars go through the engines as columns."""
-        states = self._table.states
-        max_jump = self._max_jump
-        run: list[Bar] = []
-        reached: dict[str, int] = {}
-        for bar in bars:
-            symbol = bar.symbol
-            time: int = bar.time  # type: ignore[assignment]
-            before = reached.get(symbol)
-            if before is None:
-                state = states.get(symbol)
-                if state and state.is_plain:
-                    before = state.time
-            if before is not None and 0 < time - before <= max_jump and bar.features is None:
-                reached[symbol] = time
-                run.append(bar)
-                continue
-            self._apply_run(run, sender)
-            run = []
-            reached.clear()
-            self.apply(bar, sender)
-        self._apply_run(run, sender)
+        """As `apply` on each in turn, but plain bars wait, and are noted in the tally at `flush`.
+
+        Call that before any other method.
+        """
+        run = self._run
+        if sender != run.sender or len(run.bars) >= MAX_RUN_BARS:
+            self.flush()
+            run.sender = sender
+        rest = iter(bars)
+        while other := run.gather(rest, self.tally):
+            self.flush()
+            self.apply(other, sender)
+
+    def flush(self) -> None:
+        """Label the bars that wait: as columns if they are many and all fit, else one by one."""
+        table = self._table
+        run = self._run
+        if not run.bars:
+            return
+        has_counted = (
+            len(run.bars) >= MIN_COLUMN_BARS
+            and not table.labelers.with_windows(self._max_open - len(run.bars))
+            and table.count_together(run.bars, run.sender)
+        )
+        current = self.tally
+        for tally, start, stop in run.parts:
+            self.tally = tally
+            if has_counted:
+                self.tally.accept(run.bars[start], stop - start)
+            else:
+                for bar in run.bars[start:stop]:
+                    self.apply(bar, run.sender)
+        self.tally = current
+        run.clear()
 
     def held_for(self, sender: str) -> list[str]:
         states = self._table.states
@@ -116,18 +134,6 @@ class Symbols:
                 table.set_idle(symbol)
             else:
                 table.idle_watch.add(symbol)
-
-    def _apply_run(self, run: list[Bar], sender: str) -> None:
-        table = self._table
-        if (
-            len(run) >= MIN_COLUMN_BARS
-            and not table.labelers.with_windows(self._max_open - len(run))
-            and table.count_together(run, sender)
-        ):
-            self.tally.accept(run[0], len(run))
-            return
-        for bar in run:
-            self.apply(bar, sender)
 
     def _bar_or_trade(self, item: Bar | Trade, sender: str) -> Verdict:
         table = self._table

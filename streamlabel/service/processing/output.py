@@ -96,13 +96,11 @@ class Output:
         if featured:
             self._mixed.add_labels(labels, names, mixed=True)
 
-    def labelled_columns(self, name: str, labels: LabelColumns) -> None:
-        """Labels of symbols that have no features."""
+    def labelled_columns(self, labels: Mapping[str, LabelColumns]) -> None:
+        """What one run of bars without features has resolved, by the name of the rules."""
         self._encode_waiting()
         batch = self._labels
-        addresses = [(name, symbol) for symbol in labels.symbols]
-        lines = lines_from_columns(labels, name, batch.end, batch.log)
-        batch.add(lines, map(addresses.__getitem__, labels.codes.tolist()))
+        batch.add(*lines_from_columns(labels, batch.end, batch.log))
 
     def censored(self, name: str, windows: Iterable[Window], featured: bool) -> None:
         for window in windows:

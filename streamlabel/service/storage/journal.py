@@ -58,6 +58,7 @@ class Journal:
     def commit(self) -> None:
         """Raises StorageError, after which it can be tried again."""
         if not self.is_committed:
+            self.intake.settle()
             with self.store.transaction():
                 written = self._write_changes()
                 self._write_logs()
@@ -73,6 +74,7 @@ class Journal:
         """
         store = self.store
         table = self.intake.table
+        self.intake.settle()
         with store.transaction():
             self._write_changes()
             self._write_logs()

@@ -135,6 +135,7 @@ def _replay_messages(
     for commit in store.journal(format1.Commit):
         for raw, now in commit.messages:
             intake.take(Message(raw.topic, raw.payload, raw.packet, raw.redelivered), now)
+            intake.settle()
             intake.refusals.clear()
             yield set()
 
