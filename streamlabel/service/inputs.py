@@ -1,5 +1,6 @@
 """What the service takes: one JSON object, or an array of them, on each input topic."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -21,6 +22,10 @@ MAX_SYMBOL_LENGTH = 200
 MAX_FEATURE_BYTES = 20_000
 #: Further faults of one message are counted, but not described.
 _DESCRIBED_FAULTS = 10
+#: A message is handed out this many items at a time. Beyond this size it is also read so.
+SLICE_ITEMS = 5000
+SLICE_BYTES = 2**20
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 Decoded = tuple[list[Any], list[str]]
 
@@ -47,9 +52,30 @@ class Inputs:
                 return topics.Route(source.kind, source.symbol_in(topic), None, index)
         return None
 
-    def decode(self, route: topics.Route, payload: bytes) -> Decoded:
+    def decode(self, route: topics.Route, payload: bytes, first: int = 0) -> Decoded:
         source = None if route.source is None else self._sources[route.source]
-        return self._decoders[route.kind].decode(payload, bool(route.symbol), source)
+        return self._decoders[route.kind].decode(payload, bool(route.symbol), source, first)
+
+    def slices(self, route: topics.Route, payload: bytes) -> Iterable[Decoded]:
+        """What `decode` gives, in parts, so that a large message needs little memory at once."""
+        if len(payload) > SLICE_BYTES:
+            return self._large(route, payload)
+        return (self.decode(route, payload),)
+
+    def _large(self, route: topics.Route, payload: bytes) -> Iterator[Decoded]:
+        json_text.check_nesting(payload)
+        try:
+            elements = _split(payload)
+        except ValueError:  # no array, or not strict JSON
+            items, faults = self.decode(route, payload)
+            yield [], faults
+            for start in range(0, len(items), SLICE_ITEMS):
+                yield items[start : start + SLICE_ITEMS], []
+            return
+        json_text.check_count(len(elements))
+        for start in range(0, len(elements), SLICE_ITEMS):
+            array = b"[%b]" % b",".join(elements[start : start + SLICE_ITEMS])
+            yield self.decode(route, array, start)
 
 
 class Decoder:
@@ -64,13 +90,20 @@ class Decoder:
         self._harmless: tuple[str, ...] = ()
 
     def decode(
-        self, payload: bytes, topic_has_symbol: bool = False, source: Source | None = None
+        self,
+        payload: bytes,
+        topic_has_symbol: bool = False,
+        source: Source | None = None,
+        first: int = 0,
     ) -> Decoded:
-        """The good items, and the reason for each bad one. Raises InputError if it is not JSON."""
+        """The good items, and the reason for each bad one. Raises InputError if it is not JSON.
+
+        `first` is the index of its first item, where it is a slice of a larger array.
+        """
         json_text.check_nesting(payload)
         items = self._at_once(payload) if source is None else None
         if items is None:
-            return self._one_by_one(payload, topic_has_symbol, source)
+            return self._one_by_one(payload, topic_has_symbol, source, first)
         if type(items) is not list:
             return [items], []
         json_text.check_count(len(items))
@@ -87,14 +120,16 @@ class Decoder:
                 return self._decode_lenient(payload)
         return None
 
-    def _one_by_one(self, payload: bytes, topic_has_symbol: bool, source: Source | None) -> Decoded:
+    def _one_by_one(
+        self, payload: bytes, topic_has_symbol: bool, source: Source | None, first: int
+    ) -> Decoded:
         given = json_text.elements(payload)
         if source is not None:
             given = (item for element in given for item in source.unwrap(element))
         items: list[Any] = []
         faults: list[str] = []
         item = None
-        for index, item in enumerate(given):
+        for index, item in enumerate(given, first):
             json_text.check_count(index + 1)
             try:
                 if source is None or source.wants(item):

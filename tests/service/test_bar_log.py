@@ -9,7 +9,8 @@ import pytest
 import streamlabel as sl
 from streamlabel.cli.main import main
 from streamlabel.engine.streaming import Engine
-from streamlabel.service.processing import intake, lifecycle, output
+from streamlabel.service import inputs
+from streamlabel.service.processing import lifecycle, output
 from streamlabel.service.storage.reader import StateReader
 from tests.markets import random_bars, random_config
 from tests.service.helpers import FIXED, assert_right, bar, expected_labels, minute
@@ -94,7 +95,7 @@ def test_an_array_gives_the_very_lines_of_single_bars(offline, monkeypatch, seed
 
     assert lines(together) == lines(singly)
     assert sorted(w.id for w in together.censored) == sorted(w.id for w in singly.censored)
-    assert together.table.states == singly.table.states
+    assert repr(together.table.states) == repr(singly.table.states)
 
 
 @pytest.mark.parametrize("has_fault", [False, True])
@@ -128,16 +129,20 @@ def test_a_bad_bar_in_a_long_array_costs_only_itself(offline):
 
 def test_a_large_message_does_not_keep_all_of_its_labels_in_memory(offline, monkeypatch):
     monkeypatch.setattr(output, "_MAX_LINES", 500)
-    monkeypatch.setattr(intake, "SLICE_ITEMS", 500)
+    monkeypatch.setattr(lifecycle, "MAX_RUN_BARS", 500)
+    monkeypatch.setattr(inputs, "SLICE_ITEMS", 500)
+    monkeypatch.setattr(inputs, "SLICE_BYTES", 10_000)
     service = offline()
     service.send("bars/warm", [bar(n) for n in range(100)])
     bars = [{"time": 1_600_000_000 + n, "close": 100} for n in range(20_000)]
+    bars.insert(12_345, {"time": 1})
     payload = json.dumps(bars).encode()
     tracemalloc.start()
-    service.send("bars/A", payload)
+    (refused,) = service.send("bars/A", payload)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     log = service.journal.logs["labels"]
     lines = [line for lines in log.chunks(0) for line in lines]
     assert [json.loads(line)["offset"] for line in lines] == list(range(98 + 19_998))
+    assert refused.startswith("item 12345: ")
     assert peak < sum(map(len, lines))

@@ -64,11 +64,11 @@ def test_hourly_bars_from_trades_are_not_idle_in_recovery(offline, checkpoint_at
 def test_recovery_judges_nothing_again(offline, monkeypatch):
     service = offline(SLOW)
     service.send("bars/A", [bar(0), bar(-5, -1), bar(1), bar(200_000)])
-    before = dict(service.table.states)
+    before = repr(service.table.states)
     monkeypatch.delattr(Intake, "take")
     service.settings = service.settings.model_copy(update={"max_open_windows": 1})
     service.restart()
-    assert service.table.states == before
+    assert repr(service.table.states) == before
     assert (service.table.holding, service.table.labelers.open_count) == ({"A"}, 2)
 
 

@@ -23,8 +23,6 @@ from streamlabel.wire.transport import Message
 MAX_SENDERS = 1000
 #: A redelivery is recognised among at least this many of the latest messages.
 RECEIPTS = 20_000
-#: A message is worked through this many items at a time, which bounds what it needs of memory.
-SLICE_ITEMS = 5000
 
 
 class Deliveries(Struct, omit_defaults=True):
@@ -170,14 +168,12 @@ class Intake:
         try:
             if len(message.payload) > limit:
                 raise InputError(f"the message is larger than max_message_bytes ({limit:,})")
-            items, faults = self._inputs.decode(route, message.payload)
+            for items, faults in self._inputs.slices(route, message.payload):
+                for fault in faults:
+                    tally.refuse(fault)
+                yield items
         except InputError as error:
             tally.refuse(error)
-            return
-        for fault in faults:
-            tally.refuse(fault)
-        for start in range(0, len(items), SLICE_ITEMS):
-            yield items[start : start + SLICE_ITEMS]
 
     def _prepare(self, items: list[Any], route: topics.Route, now: int, tally: Tally) -> list[Any]:
         """Those that are meant for us, each with its symbol, and its time in nanoseconds."""

@@ -21,7 +21,7 @@ from streamlabel.errors import BarError, InputError, LookAheadError, SignalError
 from streamlabel.schema import Bar
 from streamlabel.service.inputs import check_features, check_symbol
 from streamlabel.service.processing.changes import Closed, is_storable
-from streamlabel.service.processing.runs import MAX_RUN_BARS, Run
+from streamlabel.service.processing.runs import Run
 from streamlabel.service.processing.symbol_state import Held, Phase, SymbolState
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.processing.verdicts import Tally, Verdict
@@ -33,6 +33,8 @@ from streamlabel.wire.stamps import stamp_text
 Item = Bar | Trade | Signal | Close
 #: Fewer bars than this are labelled faster one by one than as columns.
 MIN_COLUMN_BARS = 64
+#: A run is labelled once it has this many, which bounds the memory that it needs.
+MAX_RUN_BARS = 5000
 _OLDER = "it is older than the symbol's last"
 _FAR_AHEAD = "it is stamped far ahead of the one that followed it"
 

@@ -6,9 +6,6 @@ from streamlabel.schema import Bar
 from streamlabel.service.processing.symbol_state import SymbolState
 from streamlabel.service.processing.verdicts import Tally
 
-#: A run is labelled once it has this many bars, which bounds the memory that it needs.
-MAX_RUN_BARS = 10_000
-
 
 class Run:
     """Bars of one sender, of which only the values remain to be checked.
