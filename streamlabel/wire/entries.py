@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from itertools import accumulate, count, repeat
 from math import nan
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any, get_type_hints
 
 import msgspec
@@ -181,7 +181,8 @@ def runs(lines: list[bytes], limit: int) -> Iterator[list[bytes]]:
     if len(lines) == 1:
         yield lines
         return
-    sizes = [0, *accumulate([len(line) + 1 for line in lines])]
+    # Each line brings a comma.
+    sizes = [0, *map(add, accumulate(map(len, lines)), count(1))]
     start = 0
     while start < len(lines):
         stop = max(bisect_left(sizes, sizes[start] + limit) - 1, start + 1)

@@ -8,6 +8,7 @@ log is right, since it has been published: the symbol is censored, and starts af
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 import msgspec
@@ -59,28 +60,49 @@ _read_fate = msgspec.json.Decoder(_Fate).decode
 
 
 class _Audit:
-    """Sets what recovery produces against what one log has held since the checkpoint."""
+    """Sets what recovery produces against what one log has held since the checkpoint.
+
+    It reads the log in step, and keeps only what differs.
+    """
 
     def __init__(self, log: Log, since: int) -> None:
-        self._first = log.first
-        self.logged = {
-            _read_fate(line) for lines in log.chunks(max(since, log.first)) for line in lines
-        }
-        self.unexplained = set(self.logged)
-        #: The lines that recovery has produced, and the log lacks.
-        self.unlogged: list[bytes] = []
+        self._log = log
+        self._start = max(since, log.first)
+        self._unread = self._lines()
+        #: What the log has and recovery has not produced, and the lines of the reverse.
+        self.unexplained: set[_Fate] = set()
+        self.unlogged: dict[_Fate, bytes] = {}
 
     def compare(self, batch: Batch) -> None:
-        for offset, line in enumerate(batch.all_lines(), batch.start):
+        expired = max(self._start - batch.start, 0)
+        for line in islice(batch.all_lines(), expired, None):
+            logged = next(self._unread, None)
+            if logged == line:
+                continue
+            if logged is not None:
+                self._note_logged(logged)
             fate = _read_fate(line)
-            if fate in self.logged:
-                self.unexplained.discard(fate)
-            elif offset >= self._first:  # otherwise it has merely expired
-                self.unlogged.append(line)
+            if fate in self.unexplained:
+                self.unexplained.remove(fate)
+            else:
+                self.unlogged[fate] = line
 
-    @property
-    def symbols_in_doubt(self) -> set[str]:
-        return {fate.symbol for fate in (*self.unexplained, *map(_read_fate, self.unlogged))}
+    def finish(self) -> set[str]:
+        """The symbols on which the two differ."""
+        for logged in self._unread:
+            self._note_logged(logged)
+        return {fate.symbol for fate in (*self.unexplained, *self.unlogged)}
+
+    def logged_ids(self, symbols: set[str]) -> set[str]:
+        return {fate.id for fate in map(_read_fate, self._lines()) if fate.symbol in symbols}
+
+    def _lines(self) -> Iterator[bytes]:
+        return chain.from_iterable(self._log.chunks(self._start))
+
+    def _note_logged(self, line: bytes) -> None:
+        fate = _read_fate(line)
+        if self.unlogged.pop(fate, None) is None:
+            self.unexplained.add(fate)
 
 
 def recover(store: Store, checkpoint: Checkpoint) -> Recovered:
@@ -107,7 +129,7 @@ def recover(store: Store, checkpoint: Checkpoint) -> Recovered:
     for stream, batch in output.batches.items():
         batch.clear(logs[stream].end)
 
-    in_doubt = in_doubt.union(*(audit.symbols_in_doubt for audit in audits.values()))
+    in_doubt = in_doubt.union(*(audit.finish() for audit in audits.values()))
     if in_doubt:
         _censor(in_doubt, audits["labels"], audits["censored"], recovered)
         logger.warning(
@@ -142,11 +164,11 @@ def _replay_messages(
 
 def _censor(symbols: set[str], labels: _Audit, censored: _Audit, recovered: Recovered) -> None:
     """Close these symbols, and censor each of their windows whose end is not in a log."""
-    settled = {fate.id for fate in labels.logged | censored.logged}
+    settled = labels.logged_ids(symbols) | censored.logged_ids(symbols)
     unlogged: dict[str, list[entries.LoggedLabel | entries.LoggedWindow]] = defaultdict(list)
     for entry in (
-        *entries.read_labels(entries.as_array(labels.unlogged)),
-        *entries.read_mixed(entries.as_array(censored.unlogged)),
+        *entries.read_labels(entries.as_array(labels.unlogged.values())),
+        *entries.read_mixed(entries.as_array(censored.unlogged.values())),
     ):
         if not isinstance(entry, entries.LoggedMark) and entry.id not in settled:
             settled.add(entry.id)
