@@ -25,6 +25,7 @@ from streamlabel.wire.errors import (
 if TYPE_CHECKING:
     from streamlabel.bars.frames import build_bars
     from streamlabel.client.publisher import Publisher
+    from streamlabel.client.replay import replay
     from streamlabel.client.subscriber import subscribe
     from streamlabel.config import Config
     from streamlabel.files.bars import read_bars
@@ -62,6 +63,7 @@ _HOMES = {
     "plot": "report",
     "position_size": "learn",
     "read_bars": "files.bars",
+    "replay": "client.replay",
     "subscribe": "client.subscriber",
     "write_report": "report.page",
 }
@@ -102,6 +104,7 @@ __all__ = [
     "plot",
     "position_size",
     "read_bars",
+    "replay",
     "subscribe",
     "write_report",
 ]

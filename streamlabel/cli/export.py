@@ -2,9 +2,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from streamlabel.cli import broker, options
+from streamlabel.cli import broker
 from streamlabel.errors import ConfigError
-from streamlabel.service.settings import ServiceSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,19 +15,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .parquet, .csv or .jsonl file (default: CSV on standard output)",
     )
     parser.add_argument(
-        "--offset", type=int, metavar="N", help="where to start (default: the oldest that is kept)"
+        "--offset",
+        type=broker.offset,
+        metavar="[LOG:]N",
+        help="where to start (default: the oldest that is kept)",
     )
     parser.add_argument("--name", help="only the labels of this set of rules")
     parser.add_argument(
         "--bars", action="store_true", help="the bars that counted, instead of their labels"
     )
-    options.add_flags(parser, ServiceSettings, "service", {"state", "instance"})
-    options.add_config_file(parser)
+    broker.add_state(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from streamlabel.files.writer import TableWriter
     from streamlabel.service.storage.reader import StateReader
+    from streamlabel.wire.offsets import resume_at
 
     if args.bars and (args.offset is not None or args.name):
         raise ConfigError("--offset and --name choose among labels, so they do not go with --bars")
@@ -40,8 +42,15 @@ def run(args: argparse.Namespace) -> int:
             what = "bars"
             expired = state.expired_bars
         else:
-            frames = state.frames(args.offset, args.name)
-            what = f"labels of the log {state.log.name}; its next offset is {state.log.end}"
+            start = None
+            if args.offset not in (None, "earliest"):
+                start = resume_at(args.offset, state.log.name, state.log.ancestors)
+                if start is None:
+                    raise ConfigError(
+                        f"--offset names another instance's log than {state.log.name}"
+                    )
+            frames = state.frames(start, args.name)
+            what = f"labels; to go on from here, give --offset {state.log.name}:{state.log.end}"
             expired = state.log.first
         for frame in frames:
             out.write(frame)

@@ -24,6 +24,8 @@ COMMANDS = {
     "tail": "print labels as the service publishes them",
     "status": "show how the service is doing",
     "export": "write the service's label log to a file",
+    "backup": "copy the service's state file, also while it runs",
+    "restore": "put a backup in the state file's place",
 }
 
 

@@ -17,16 +17,20 @@ def can_watch() -> bool:
     return sys.platform == "linux" and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
 
 
+def has_reader() -> bool:
+    poller = select.poll()
+    poller.register(sys.stdout, select.POLLERR)
+    return not poller.poll(0)
+
+
 async def until_read() -> None:
     """Wait until the pipe is empty. Raises BrokenPipeError if its reader goes away first."""
     for _ in range(_SHORT_NAPS):
         if not _unread():
             return
         time.sleep(_SHORT_NAP)
-    poller = select.poll()
-    poller.register(sys.stdout, select.POLLERR)
     while _unread():
-        if poller.poll(0) and _unread():
+        if not has_reader() and _unread():
             raise BrokenPipeError
         await asyncio.sleep(_LONG_NAP)
 

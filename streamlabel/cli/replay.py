@@ -28,13 +28,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from streamlabel.client.replay import replay, replay_unpaced
 
-    settings, chunks = broker.load_broker(args), files.bar_chunks(args)
+    settings = broker.load_broker(args)
+    chunks = files.bar_chunks(args)
+    features = files.split_names(args.features)
     broker.log_to_stderr()
     if args.unpaced:
-        sent = broker.run_async(replay_unpaced(chunks, settings, speed=args.speed))
+        sent = broker.run_async(
+            replay_unpaced(chunks, settings, features=features, speed=args.speed)
+        )
         print(f"published {sent:,} bars", file=sys.stderr)
         return 0
-    done = broker.run_async(replay(chunks, settings, speed=args.speed, patience=args.patience))
+    done = broker.run_async(
+        replay(chunks, settings, features=features, speed=args.speed, patience=args.patience)
+    )
     summary = f"the service took {done.counted:,} bars"
     if done.skipped:
         summary += f", and skipped {done.skipped:,} from a stretch of time that it already had"

@@ -19,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    settings, configs = broker.load_service(args), options.load_configs(args)
+    settings = broker.load_service(args)
+    configs = options.load_configs(args)
     broker.log_to_stderr()
     # Until the service can drain, there is nothing to drain: every write is a transaction.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

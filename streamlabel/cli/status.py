@@ -40,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
 def _describe(status: "Status") -> list[str]:
     state = "online" if status.online else "offline"
     heading = f"{status.instance}: {state}, {status.problem or 'healthy'} (as of {status.time})"
-    log, counts = status.labels, status.counts
+    log = status.labels
+    counts = status.counts
     kept = f"offsets {log.first} to {log.end - 1}" if log.end else "empty"
     rows = {
         "rules": ", ".join(status.names),

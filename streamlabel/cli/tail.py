@@ -45,6 +45,8 @@ def run(args: argparse.Namespace) -> int:
 async def _tail(settings: BrokerSettings, args: argparse.Namespace) -> None:
     import asyncio
 
+    from streamlabel.cli import pipe
+
     offsets = _OffsetFile(args.offset_file)
     task = asyncio.create_task(_follow(settings, args, offsets))
     loop = asyncio.get_running_loop()
@@ -55,6 +57,9 @@ async def _tail(settings: BrokerSettings, args: argparse.Namespace) -> None:
             offsets.save()
         if not task.cancelled():
             task.result()
+        # Stopped on purpose, and the reader lives to finish what it has taken.
+        if offsets.before and (not task.cancelled() or pipe.has_reader()):
+            offsets.before = None
     finally:
         task.cancel()
         offsets.save()
@@ -87,7 +92,6 @@ async def _follow(
             offsets.next[label.log] = label.offset + 1
             shown += 1
             if shown == args.count:
-                offsets.before = None
                 return
 
 

@@ -10,7 +10,7 @@ from streamlabel.engine import arrange, checks
 from streamlabel.engine.chunk import MAX_THREADS, Chunk, run
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.engine.workspace import encode_rules
-from streamlabel.errors import ConfigError, InputError
+from streamlabel.errors import BarError, ConfigError, InputError
 from streamlabel.schema import LABEL, OUTCOMES
 
 #: Below this many bars a thread, starting it costs more than it saves.
@@ -65,9 +65,14 @@ def computing(config: Config, fields: Iterable[str]) -> Config:
     return config.replace(**missing) if missing else config
 
 
-def admitted(bars: BarColumns, config: Config) -> tuple[Column, Column]:
-    """The rows that count, by symbol then time, and where each symbol's start. Raises BarError."""
-    chunk = arrange.admit(encode_rules(config, bars.tick), bars)
+def admitted(
+    bars: BarColumns, config: Config, refused: list[BarError] | None = None
+) -> tuple[Column, Column]:
+    """The rows that count, by symbol then time, and where each symbol's start.
+
+    A bad bar raises BarError, or is added to `refused`.
+    """
+    chunk = arrange.admit(encode_rules(config, bars.tick), bars, refused=refused)
     return chunk.rows(np.arange(chunk.size)), chunk.bounds
 
 

@@ -20,7 +20,8 @@ class Memo(dict[K, V]):
     """A function's results, by argument. It starts afresh when it is full."""
 
     def __init__(self, function: Callable[[K], V], size: int) -> None:
-        self._function, self._size = function, size
+        self._function = function
+        self._size = size
 
     def __missing__(self, key: K) -> V:
         if len(self) >= self._size:

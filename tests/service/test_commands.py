@@ -3,6 +3,8 @@
 import asyncio
 import io
 import json
+import resource
+import signal
 import subprocess
 import sys
 import urllib.request
@@ -13,9 +15,19 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import streamlabel as sl
-from tests.brokers import eventually, free_port
+from tests.brokers import PATIENCE, eventually, free_port
 from tests.markets import assert_identical, by_start, random_bars
-from tests.service.helpers import COMMAND, Served, expected_labels, plain, streamlabel
+from tests.service.helpers import (
+    COMMAND,
+    FIXED,
+    Served,
+    assert_right,
+    expected_labels,
+    plain,
+    service,
+    streamlabel,
+    whole_log,
+)
 
 SETTINGS = """
 horizon = 5
@@ -119,8 +131,68 @@ async def test_sigterm_ends_a_service_that_has_no_broker(tmp_path):
         assert await served.stop() == 0
 
 
-@pytest.mark.parametrize("command", ["serve", "replay", "tail", "status", "export"])
+@pytest.mark.parametrize(
+    "command", ["serve", "replay", "tail", "status", "export", "backup", "restore"]
+)
 def test_help_imports_nothing_heavy(command):
     words = [sys.executable, "-X", "importtime", *COMMAND[1:], command, "--help"]
     imported = subprocess.run(words, capture_output=True, text=True, check=True).stderr.split()
     assert not {"numpy", "pandas", "numba", "aiomqtt"} & set(imported)
+
+
+async def test_replay_sends_features_and_the_service_outlives_a_hangup(mosquitto, tmp_path):
+    path = tmp_path / "prices.csv"
+    bars = random_bars(5, 60, ["A"]).assign(x=range(60))
+    bars.to_csv(path, index=False)
+    async with Served(mosquitto.url, tmp_path, "--volatility", 0.01) as served:
+        served.process.send_signal(signal.SIGHUP)
+        done = streamlabel("replay", path, "--broker", mosquitto.url, "--features", "x")
+        assert done.returncode == 0, done.stderr
+        labels = sorted(await whole_log(mosquitto.url), key=lambda label: label.start)
+        assert await served.stop() == 0
+    expected = sl.label(bars, volatility=0.01, features=["x"])["x"].tolist()
+    assert [label.features["x"] for label in labels] == expected != []
+
+
+async def test_replay_takes_order_and_repeats_as_label_does(mosquitto, tmp_path):
+    bars = random_bars(6, 80, ["A", "B"]).drop(columns="side")
+    bars["horizon"] = ["3min", 4, None, None] * 40
+    untidy = pd.concat([bars, bars[::7]]).sample(frac=1, random_state=0)
+    async with service(mosquitto.url, tmp_path):
+        done = await sl.replay(untidy, mosquitto.url)
+        assert (done.counted, done.skipped, done.refused) == (160, 0, 0)
+        assert_right(await whole_log(mosquitto.url), expected_labels(bars, FIXED))
+        impossible = bars.assign(symbol=bars["symbol"].astype(str) + "2")
+        impossible.loc[9, ["high", "low"]] = 1, 2
+        done = await sl.replay(impossible, mosquitto.url)
+        assert (done.counted, done.refused) == (159, 1)
+
+
+@pytest.mark.parametrize("reader", ["head -n 100", "python"])
+async def test_tail_saves_no_offset_beyond_a_reader_that_died(mosquitto, tmp_path, reader):
+    offsets = tmp_path / "offsets.json"
+    sink = reader.split()
+    if reader == "python":  # it dies on the label at offset 99, with a buffered input
+        sink = [sys.executable, "-c", "import sys\nfor n, _ in enumerate(sys.stdin): 1 / (99 - n)"]
+    words = [*COMMAND, "tail", "--broker", mosquitto.url, "--offset-file", offsets]
+    async with service(mosquitto.url, tmp_path):
+        await sl.replay(random_bars(7, 400, ["A"]).drop(columns="side"), mosquitto.url)
+        with subprocess.Popen(words, stdout=subprocess.PIPE) as tail:
+            dying = subprocess.Popen(sink, stdin=tail.stdout, stdout=subprocess.DEVNULL)
+            tail.stdout.close()
+            assert await asyncio.to_thread(tail.wait, PATIENCE) == 141
+            dying.wait()
+    assert list(json.loads(offsets.read_text()).values()) == [99]
+
+
+def test_a_failed_write_leaves_the_last_good_report(tmp_path, prices):
+    page = tmp_path / "report.html"
+    page.write_text("good")
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**19, 2**19))
+
+    sl.label(sl.read_bars(prices))  # compiled before the limit applies
+    done = streamlabel("report", prices, "-o", page, preexec_fn=fill_the_disk)
+    assert done.returncode == 1 and "too large" in done.stderr
+    assert page.read_text() == "good" and not list(tmp_path.glob("*.part"))

@@ -61,6 +61,7 @@ class StateReader:
             self._checkpoint = load_checkpoint(self._store)
             self.configs = self._checkpoint.header.configs
             self.log = Log(self._store, "labels", self._checkpoint.header.log)
+            self.log.ancestors = self._checkpoint.header.ancestors.get("labels", {})
         except BaseException:
             self._store.close()
             raise

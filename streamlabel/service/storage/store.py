@@ -7,7 +7,7 @@ field with a default can be added without a new format.
 
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,6 +39,27 @@ _pack = msgspec.msgpack.Encoder().encode
 T = TypeVar("T")
 
 
+def lock(path: Path) -> sqlite3.Connection:
+    """Keeps other writers from a state file until it is closed, or until we die.
+
+    The lock is on a file of its own, to let readers in.
+    """
+    with ExitStack() as unless_locked:
+        try:
+            connection = sqlite3.connect(f"{path.resolve()}.lock", timeout=0, isolation_level=None)
+            unless_locked.callback(connection.close)
+            connection.execute("PRAGMA journal_mode = OFF")
+            connection.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise StateError(f"cannot use the state file {path}: {error}") from None
+            raise StateError(
+                f"another service is using {path}: stop it, or use another --state"
+            ) from None
+        unless_locked.pop_all()
+    return connection
+
+
 class Store:
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         """Raises StateError, and leaves the file as it is, if it is not ours to use."""
@@ -51,7 +72,7 @@ class Store:
             with self._explaining():
                 if not read_only:
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    self._lock()
+                    self._connections.append(lock(path))
                 if read_only or path.exists():
                     # Closing a connection that may write would change even a file that we refuse.
                     self._db = self._connect(path, "ro")
@@ -166,7 +187,7 @@ class Store:
     def damaged(self, cause: object) -> StateError:
         return StateError(
             f"the state file {self.path} is damaged ({cause}) and was left as it is: "
-            "restore a copy, or start afresh with another --state"
+            "use `streamlabel restore`, or start afresh with another --state"
         )
 
     def unpack(self, value: object, kind: type[T]) -> T:
@@ -189,24 +210,11 @@ class Store:
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise self.damaged(error) from None
 
-    def _connect(self, path: Path, mode: str, timeout: float = 5) -> sqlite3.Connection:
+    def _connect(self, path: Path, mode: str) -> sqlite3.Connection:
         uri = f"{path.resolve().as_uri()}?mode={mode}"
-        connection = sqlite3.connect(uri, timeout=timeout, isolation_level=None, uri=True)
+        connection = sqlite3.connect(uri, isolation_level=None, uri=True)
         self._connections.append(connection)
         return connection
-
-    def _lock(self) -> None:
-        """The system drops the lock when we die. It is on a file of its own, to let readers in."""
-        lock = self._connect(Path(f"{self.path.resolve()}.lock"), "rwc", timeout=0)
-        try:
-            lock.execute("PRAGMA journal_mode = OFF")
-            lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise
-            raise StateError(
-                f"another service is using {self.path}: stop it, or give this one another --state"
-            ) from None
 
     def _check(self, thoroughly: bool) -> None:
         if thoroughly and self._is_empty():

@@ -1,0 +1,87 @@
+"""Turns tables of bars into the records that a publisher sends, in time order."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from streamlabel.config import Config
+from streamlabel.engine.arrange import in_nanoseconds
+from streamlabel.engine.batch import admitted
+from streamlabel.engine.columns import BarColumns, Column
+from streamlabel.errors import BarError
+from streamlabel.schema import BAR, MISSING, Bar
+from streamlabel.tables.features import GivenFeatures, bar_columns
+from streamlabel.tables.shapes import read_table
+from streamlabel.times import format_duration
+
+_ROWS_AT_ONCE = 10_000
+#: These take any price. Which are impossible is for the service's rules to say.
+_ANY_PRICES = Config(returns="difference")
+
+History = pd.DataFrame | Iterable[pd.DataFrame]
+
+
+def as_bars(history: History, features: Sequence[str]) -> Iterator[list[Bar]]:
+    """The bars that `label` would count, and those that it would refuse, a few at a time."""
+    chunks = [history] if isinstance(history, pd.DataFrame) else history
+    latest: dict[str, Bar] = {}
+    for chunk in chunks:
+        table = read_table(chunk, features)
+        columns = in_nanoseconds(bar_columns(table, _ANY_PRICES))
+        if given := GivenFeatures(table):
+            columns.features = given
+        # The service hears of these too: it reports them, and they may leave a hole.
+        errors: list[BarError] = []
+        counted, _ = admitted(columns, _ANY_PRICES, refused=errors)
+        refused = {error.row for error in errors if error.row is not None}
+        rows = np.concatenate([counted, np.array(sorted(refused), np.int64)])
+        rows = rows[np.argsort(columns.fields["time"][rows], kind="stable")]
+        symbols = np.array([str(symbol) for symbol in table.symbols], object)[table.symbol_codes()]
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            bars = _records(columns, symbols, some)
+            for row, bar in zip(some.tolist(), bars, strict=True):
+                if row not in refused:
+                    _number(bar, latest)
+            yield bars
+
+
+def _number(bar: Bar, latest: dict[str, Bar]) -> None:
+    """On the wire, only `nth` tells the next bar of a stamp from a conflicting one."""
+    before = latest.get(bar.symbol)
+    if before is not None and before.time == bar.time:
+        bar.nth = before.nth + 1
+    latest[bar.symbol] = bar
+
+
+def _records(bars: BarColumns, symbols: Column, rows: Column) -> list[Bar]:
+    values = {name: _values(name, column[rows]) for name, column in bars.fields.items()}
+    values["symbol"] = symbols[rows].tolist()
+    if bars.features is not None:
+        values["features"] = bars.features(rows)
+    return [
+        Bar(**dict(zip(values, row, strict=True))) for row in zip(*values.values(), strict=True)
+    ]
+
+
+def _values(name: str, column: Column) -> list[Any]:
+    """A column as the values of a `Bar`'s field."""
+    field = BAR[name]
+    if name == "side":  # a blank one opens nothing, whereas a bar with none at all is long
+        return [int(side) for side in np.nan_to_num(column)]
+    if field.kind == "flag":
+        return [bool(flag) for flag in np.nan_to_num(column)]
+    absent = np.isnan(column) if field.is_float else column == MISSING
+    values: list[Any] = np.where(absent, np.array(None), column.astype(object)).tolist()
+    if field.kind == "horizon":
+        return [_horizon(word) for word in values]
+    return values
+
+
+def _horizon(word: int | None) -> int | str | None:
+    if word is None or word >= 0:
+        return word
+    return format_duration(timedelta(microseconds=-word // 1000))
