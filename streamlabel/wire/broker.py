@@ -151,4 +151,5 @@ def as_broker(broker: str | BrokerSettings, instance: str | None = None) -> Brok
     if instance is None:
         return broker
     given = {name: getattr(broker, name) for name in BrokerSettings.model_fields}
-    return BrokerSettings(**given | {"instance": instance})
+    given["instance"] = instance
+    return BrokerSettings(**given)
