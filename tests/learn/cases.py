@@ -32,7 +32,12 @@ def market(seed, bars=300, symbols=3, edge=0.0, common=0.0, missing=0.0):
 
 def share_stamps(bars, seed):
     """Give a fifth of the bars the stamp of their symbol's last, as dollar bars may have."""
-    keep = np.random.default_rng(seed).random(len(bars)) > 0.2
+    rng = np.random.default_rng(seed)
+    keep = rng.random(len(bars)) > 0.2
+    # Such bars keep no regular step. Where bars do, a shared stamp is refused.
+    places, stamps = pd.factorize(bars.time)
+    delays = pd.to_timedelta(rng.integers(0, 50_000, len(stamps)), "ms")
+    bars = bars.assign(time=(stamps + delays)[places])
     time = bars.time.where(keep).groupby(bars.symbol).ffill()
     return bars.assign(time=time.fillna(bars.time))
 

@@ -142,6 +142,7 @@ async def test_bars_that_share_a_stamp(url, tmp_path):
     assert [live.knew(row) for row in rows] == [table.knew(row) for row in rows]
 
 
+@pytest.mark.slow
 async def test_a_signal_is_answered_before_the_next_bar(url, tmp_path):
     bars = market(4, 30, symbols=1)
     learner = Learner(linear_model.LogisticRegression(), target="meta")
@@ -233,6 +234,7 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
+@pytest.mark.slow
 async def test_a_slow_learner_that_is_killed_drops_nothing(url, tmp_path):
     bars, path = with_features(market(9, 1000)), tmp_path / "learner"
     river().save(path)
