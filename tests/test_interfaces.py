@@ -1,71 +1,164 @@
 """The one promise: the same bars give the same bits through every interface.
 
+To hold a new setting to it, add a line to `SETTINGS`. A new field is a line in `untidy_bars`.
 Spark and the feeds are held to `sl.label` in their own folders, beside their servers.
 """
 
+import duckdb
+import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import streamlabel as sl
+from streamlabel.cli.main import main
 from streamlabel.client.replay import replay
+from streamlabel.files.bars import History
+from streamlabel.files.labelling import Labelling
 from streamlabel.service.embedded import embedded_broker
 from tests.brokers import Mosquitto
 from tests.markets import ALL_COLUMNS, as_frame, assert_identical, by_start, feed, random_bars
-from tests.service.helpers import service, streamlabel, whole_log
+from tests.service.helpers import service, whole_log
 
-BARS = random_bars(11, size=400, symbols=["AAPL", "BTC/USDT", "@ES#"])
-BARS["split"] = [2.0 if row % 301 == 300 else 1.0 for row in BARS.index]
+SETTINGS = [
+    {},
+    {"events": "cusum", "returns": "log", "volatility": "afml", "horizon": "20h"},
+    {"events": "signal", "volatility": "atr", "profit": 3, "stop": 0, "cost": 0.002},
+    {"returns": "difference", "touch": "close", "timeout": "sign", "horizon": 3},
+]
+
+
+def untidy_bars():
+    """In time order, as a feed would have sent them."""
+    rng = np.random.default_rng(11)
+    symbols = ["AAPL", "BTC/USDT", "@ES#", "NA", "late", "early", "one bar", "7203"]
+    bars = random_bars(11, size=200, symbols=symbols)
+
+    def sometimes(share, values, otherwise=np.nan):
+        return np.where(rng.random(len(bars)) < share, values, otherwise)
+
+    bars["seq"] = bars.groupby("symbol").cumcount()
+    bars["volume"] = sometimes(0.8, 100.0)
+    bars["split"] = sometimes(0.005, 2.0)
+    bars["dividend"] = sometimes(0.01, 0.05)
+    bars["side"] = sometimes(0.95, bars["side"])
+    bars["stop"] = sometimes(0.2, 1.5)
+    bars["horizon"] = sometimes(0.2, rng.choice(["4", "6h"], len(bars)), None)
+    bars["rsi"] = sometimes(0.9, rng.random(len(bars)))
+    for name in ("open", "high", "low"):
+        bars[name] = sometimes(0.95, bars[name])
+
+    # Symbols that begin late or end early have no bar in some chunks. Lost bars are holes in seq.
+    absent = (bars["symbol"] == "late") & (bars["seq"] < 120)
+    absent |= (bars["symbol"] == "early") & (bars["seq"] > 70)
+    absent |= (bars["symbol"] == "one bar") & (bars["seq"] != 50)
+    absent |= (rng.random(len(bars)) < 0.01) & (bars["seq"] < 190) & (bars["symbol"] != "early")
+    bars = bars[~absent]
+    times_sent = rng.choice([1, 2], len(bars), p=[0.95, 0.05])
+    return bars.loc[bars.index.repeat(times_sent)].reset_index(drop=True)
+
+
+BARS = untidy_bars()
+#: A table may also have rows that are no bars, and any order.
+NO_BARS = BARS[["symbol", "time"]][::40].assign(time=lambda rows: rows["time"] + pd.Timedelta("1s"))
+TABLE = pd.concat([BARS, NO_BARS]).sample(frac=1, random_state=0, ignore_index=True)
+WANTED = {"columns": ALL_COLUMNS, "features": ["rsi"]}
+LIBRARIES = [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas, duckdb.from_df]
+
+
+def as_pandas(labels):
+    return labels if isinstance(labels, pd.DataFrame) else labels.to_pandas()
+
+
+def with_rsi(labels):
+    return as_frame(labels).assign(rsi=[label.features["rsi"] for label in labels])
+
+
+def whole_table(convert):
+    def interface(config, _):
+        return as_pandas(sl.label(convert(TABLE), config, **WANTED))
+
+    return interface
 
 
 def bar_by_bar(config, _):
-    return as_frame(feed(sl.Labeler(config), BARS))
+    bars = BARS.assign(features=[{"rsi": rsi} for rsi in BARS["rsi"]]).drop(columns="rsi")
+    return with_rsi(feed(sl.Labeler(config), bars))
 
 
 def in_chunks_across_snapshots(config, _):
-    labeler, parts = sl.Labeler(config), []
-    for first in range(0, len(BARS), 97):
-        parts.append(labeler.update_many(BARS[first : first + 97], columns=ALL_COLUMNS))
+    """Each chunk comes from another library, and some are empty or a single row."""
+    labeler = sl.Labeler(config)
+    cuts = sorted([*range(0, len(BARS), 97), 97, 195, len(BARS)])
+    parts = []
+    for number in range(len(cuts) - 1):
+        chunk = BARS[cuts[number] : cuts[number + 1]].reset_index(drop=True)
+        convert = LIBRARIES[number % len(LIBRARIES)]
+        labels = as_pandas(labeler.update_many(convert(chunk), **WANTED))
+        parts.append(labels.astype({"symbol": str, "outcome": str}))
         labeler = sl.Labeler.restore(labeler.snapshot())
-    return pd.concat(parts)
+    return pd.concat(filter(len, parts))
 
 
-def from_a_file(config, folder):
-    BARS.to_csv(folder / "bars.csv", index=False)
+def from_the_command(config, folder):
+    TABLE.to_csv(folder / "bars.csv", index=False)
     given = config.model_dump(mode="json", exclude_defaults=True, exclude={"weights"})
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
-    output, columns = folder / "labels.parquet", ",".join(ALL_COLUMNS)
-    streamlabel(
-        "label", folder / "bars.csv", "-o", output, "--columns", columns, *flags, check=True
-    )
+    flags = [f"--columns={','.join(ALL_COLUMNS)}", "--features=rsi"]
+    for name, value in given.items():
+        flag = f"--{name.replace('_', '-')}"
+        if isinstance(value, list):
+            value = ",".join(value)
+        flags.append(flag if value is True else f"{flag}={value}")
+    output = folder / "labels.parquet"
+    assert main(["label", str(folder / "bars.csv"), "-o", str(output), *flags]) == 0
     return pd.read_parquet(output)
+
+
+def from_a_file_in_chunks(config, folder):
+    TABLE.to_parquet(folder / "bars.parquet")
+    with History(folder / "bars.parquet", chunk_rows=150, features=["rsi"]) as history:
+        return pa.concat_tables(Labelling(history, config, ALL_COLUMNS).tables()).to_pandas()
+
+
+def from_read_bars(config, folder):
+    TABLE.to_csv(folder / "bars.csv", index=False)
+    return sl.label(sl.read_bars(folder / "bars.csv", features=["rsi"]), config, **WANTED)
+
+
+INTERFACES = {
+    "pandas": whole_table(pd.DataFrame),
+    "polars": whole_table(pl.from_pandas),
+    "arrow": whole_table(pa.Table.from_pandas),
+    "duckdb": whole_table(duckdb.from_df),
+    "bar by bar": bar_by_bar,
+    "chunks": in_chunks_across_snapshots,
+    "command": from_the_command,
+    "file in chunks": from_a_file_in_chunks,
+    "read_bars": from_read_bars,
+}
 
 
 async def through(url, config, folder):
     async with service(url, folder, config):
         await replay(BARS, url)
-        return as_frame(await whole_log(url))
+        return with_rsi(await whole_log(url))
 
 
-@pytest.fixture(
-    params=[
-        {},
-        {"events": "cusum", "returns": "log", "volatility": "afml", "horizon": "20h"},
-        {"events": "signal", "volatility": "atr", "profit": 3, "stop": 0, "cost": 0.002},
-    ]
-)
+@pytest.fixture(params=SETTINGS, ids=lambda settings: " ".join(settings) or "defaults")
 def config(request):
     return sl.Config(**request.param, weights=True)
 
 
 def assert_agrees(labels, config):
-    expected = sl.label(BARS, config, columns=ALL_COLUMNS)
+    expected = sl.label(BARS.drop_duplicates(), config, **WANTED)
     assert len(expected) > 50
     assert_identical(by_start(labels), expected)
 
 
-@pytest.mark.parametrize("interface", [bar_by_bar, in_chunks_across_snapshots, from_a_file])
+@pytest.mark.parametrize("interface", INTERFACES)
 def test_without_a_broker(interface, config, tmp_path):
-    assert_agrees(interface(config, tmp_path), config)
+    assert_agrees(INTERFACES[interface](config, tmp_path), config)
 
 
 async def test_through_the_embedded_broker(config, tmp_path):
