@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from streamlabel.report.page import write_report
     from streamlabel.schema import Bar, Label, Position, Window
     from streamlabel.service.settings import ServiceSettings
-    from streamlabel.tables import Labeler, label
+    from streamlabel.tables.batch import label
+    from streamlabel.tables.labeler import Labeler
     from streamlabel.wire.broker import BrokerSettings
     from streamlabel.wire.entries import LoggedLabel, LoggedMark, LoggedWindow
     from streamlabel.wire.items import Signal, Trade
@@ -46,7 +47,7 @@ _HOMES = {
     "BrokerSettings": "wire.broker",
     "Config": "config",
     "Label": "schema",
-    "Labeler": "tables",
+    "Labeler": "tables.labeler",
     "LoggedLabel": "wire.entries",
     "LoggedMark": "wire.entries",
     "LoggedWindow": "wire.entries",
@@ -59,7 +60,7 @@ _HOMES = {
     "Trade": "wire.items",
     "Window": "schema",
     "build_bars": "bars.frames",
-    "label": "tables",
+    "label": "tables.batch",
     "plot": "report",
     "position_size": "learn",
     "read_bars": "files.bars",

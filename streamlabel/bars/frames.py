@@ -8,10 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from streamlabel.bars.builder import BarBuilder
+from streamlabel.bars.direction import runs_backward
 from streamlabel.errors import BarError, InputError, StaleBarError
 from streamlabel.tables.shapes import Table, read_table
 
-SAMPLE_ROWS = 10_000
 
 
 def build_bars(
@@ -69,15 +69,3 @@ def _build(builder: BarBuilder, table: Table, times: NDArray[np.int64]) -> dict[
         raise BarError(f"row {row}: {error}") from None
 
 
-def steps_between(symbols: NDArray[Any], stamps: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The time from each of the first rows to the next of its symbol."""
-    for count in (SAMPLE_ROWS, len(stamps)):
-        order = np.argsort(symbols[:count], kind="stable")
-        steps: NDArray[np.int64] = np.diff(stamps[order])[np.diff(symbols[order]) == 0]
-        if steps.any():
-            break
-    return steps
-
-
-def runs_backward(symbols: NDArray[Any], stamps: NDArray[np.int64]) -> bool:
-    return bool(np.sign(steps_between(symbols, stamps)).sum() < 0)

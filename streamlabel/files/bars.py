@@ -4,7 +4,8 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,20 +15,21 @@ from numpy.typing import NDArray
 
 from streamlabel.errors import BarError, ConfigError, InputError
 from streamlabel.files import ordering
-from streamlabel.files.options import ReadOptions
+from streamlabel.files.options import ReadKeywords, ReadOptions
 from streamlabel.files.ordering import LINES_PER_FILE, ORIGIN
 from streamlabel.files.reader import Tally, read_file
+from streamlabel.files.repeats import drop_repeats
 from streamlabel.files.sources import Paths, find_files, name_symbols, open_sources
 from streamlabel.files.spill import sort_on_disk
 from streamlabel.files.threads import map_columns
 from streamlabel.names import OHLCV
+from streamlabel.schema import BAR_COLUMNS
 from streamlabel.times import format_stamp
 
 CHUNK_ROWS = 1 << 17
 
-_ORDER = ("symbol", "time", *OHLCV, "seq", "split", "dividend", "side")
-#: Rows that agree in these are the same bar, whatever their features.
-_IDENTITY = (*_ORDER, "profit", "stop", "horizon")
+#: The columns that every file gives, and then those that some do.
+_ORDER = tuple(dict.fromkeys(("symbol", "time", *OHLCV, *BAR_COLUMNS)))
 _NEVER = np.iinfo(np.int64).min
 
 
@@ -35,12 +37,11 @@ class OutOfOrder(Exception):
     """A chunk reaches back before the end of an earlier one, so the bars must be sorted first."""
 
 
-def read_bars(source: Paths, **options: Any) -> pd.DataFrame:
+def read_bars(source: Paths, **options: Unpack[ReadKeywords]) -> pd.DataFrame:
     """The bars in a file, several files, a folder, or "-" for standard input, in time order.
 
-    The columns are symbol, time (UTC), open, high, low, close and volume, and any of seq, split,
-    dividend, side, profit, stop and horizon that the files have. The options are symbol, columns,
-    timezone, dayfirst, date_format, decimal, encoding, sheet, adjust, bars and features.
+    The columns are symbol, time (UTC), open, high, low, close and volume, and any other fields of
+    a `Bar` that the files have. docs/files.md explains the options.
     """
     with History(source, **options) as history:
         bars = history.frame()
@@ -138,7 +139,8 @@ class History:
 
     def _start(self) -> None:
         self._tally = Tally()
-        self._bars = self._shared = self._shared_stamps = 0
+        self._bars = 0
+        self._shared = 0
         self._seen: set[int] = set()
         self._span: tuple[int, ...] = ()
 
@@ -168,16 +170,26 @@ class History:
             before += source.size
 
     def _as_they_come(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        from streamlabel.engine.arrange import counting_order
+
         latest = np.empty(0, np.int64)
         for table in ordering.in_chunks(tables, self.chunk_rows):
-            table = self._sorted(table)
-            codes, times = table["symbol"].to_numpy(), table["time"].to_numpy()
-            latest = np.append(latest, np.full(max(0, codes.max() + 1 - len(latest)), _NEVER))
+            codes = table["symbol"].to_numpy()
+            symbols = int(codes.max()) + 1
+            latest = np.append(latest, np.full(max(0, symbols - len(latest)), _NEVER))
+            order = counting_order(codes, symbols)
+            codes = codes[order]
+            times = table["time"].to_numpy()[order]
+            starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
+            earliest = np.minimum.reduceat(times, starts)
+            before = latest[codes[starts]]
             # Bars that share a stamp must meet in one chunk, to be checked for repeats.
-            if (times < latest[codes] if self.options.bars else times <= latest[codes]).any():
+            if (earliest < before if self.options.bars else earliest <= before).any():
                 raise OutOfOrder
-            np.maximum.at(latest, codes, times)
-            yield table
+            latest[codes[starts]] = np.maximum.reduceat(times, starts)
+            rises = times[1:] > times[:-1]
+            rises[starts[1:] - 1] = True
+            yield table if rises.all() else self._sorted(table)
 
     def _built(self, trades: Iterable[pa.Table]) -> Iterator[pa.Table]:
         from streamlabel.bars.builder import BarBuilder
@@ -205,49 +217,16 @@ class History:
             self._span = min(ends), max(ends)
             self._seen.update(np.flatnonzero(self.symbols.occurring(codes)).tolist())
             self._bars += len(table)
-            if self._shared > 2 and 2 * self._shared_stamps > self._bars - self._shared:
-                raise InputError(
-                    f"{self._name}: most stamps repeat. If the rows are of several symbols, name "
-                    "the column by --map symbol=COLUMN; if they are trades, build bars by --bars"
-                )
             yield table
         if not self._bars:
             cause = "too few trades for one bar" if self.options.bars else "there are no bars in it"
             raise InputError(f"{self._name}: {cause}; {self._skipped}")
 
     def _without_repeats(self, table: pa.Table) -> pa.Table:
-        times = table["time"].to_numpy()
-        follows = times[1:] == times[:-1]
-        if follows.any():
-            codes = table["symbol"].to_numpy()
-            follows &= codes[1:] == codes[:-1]
-        if not follows.any():
-            return table
-        rows = np.flatnonzero(np.append(follows, False) | np.insert(follows, 0, False))
-        compared = [name for name in _IDENTITY if name in table.column_names]
-        tied = table.select(compared).take(rows).to_pandas()
-        bars = tied.groupby(compared, dropna=False, sort=False).ngroup().to_numpy()
-        repeats = np.append(False, bars[1:] == bars[:-1])
-        files = np.zeros(len(rows), np.int64)
-        if len(self._sources) > 1:
-            # Where files overlap, the first to hold a bar keeps it.
-            files = table[ORIGIN].take(rows).to_numpy() // LINES_PER_FILE
-            repeats |= files != files[np.unique(bars, return_index=True)[1]][bars]
-        self._tally.skipped["repeated rows"] += int(repeats.sum())
-        if "seq" not in compared:
-            kept, files = rows[~repeats], files[~repeats]
-            later = np.flatnonzero(tied[~repeats].duplicated(["symbol", "time"]))
-            self._shared += len(later)
-            self._shared_stamps += int((np.diff(later, prepend=-1) > 1).sum())
-            # Two files with different bars for one stamp are two series, or two revisions of one.
-            if len(clashes := later[files[later] != files[later - 1]]):
-                raise InputError(
-                    f"{self.place(table, kept[clashes[0]])}: it has the symbol and time of "
-                    f"{self.place(table, kept[clashes[0] - 1])}, but a different bar"
-                )
-        keep = np.ones(len(table), bool)
-        keep[rows[repeats]] = False
-        return table.filter(keep)
+        kept = drop_repeats(table, self.symbols.by_code(), partial(self.place, table))
+        self._tally.skipped["repeated rows"] += len(table) - len(kept.table)
+        self._shared += kept.sharing
+        return kept.table
 
 
 def _to_pandas(column: pa.ChunkedArray) -> Any:

@@ -9,39 +9,54 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamlabel.config import Config
+from streamlabel.engine.batch import computing
+from streamlabel.engine.streaming import Engine
 from streamlabel.errors import InputError
 from streamlabel.files.bars import History, OutOfOrder
 from streamlabel.files.spill import sort_on_disk
-from streamlabel.schema import WEIGHT_COLUMNS, Window
-from streamlabel.tables import Labeler
-from streamlabel.tables.results import choose_columns
+from streamlabel.names import OHLCV
+from streamlabel.schema import BAR_COLUMNS, Window
+from streamlabel.tables import results
+from streamlabel.tables.features import ChunkFeatures
+from streamlabel.tables.shapes import Table, read_table
+
+_TIME = pa.timestamp("ns", "UTC")
+
+
+class _NoField(Exception):
+    """A feature that has counted as the field of its name turns out not to be one."""
 
 
 class Labelling:
-    """Labels come out of the labeler as they resolve, and wait on disk to be put in order."""
+    """Labels come out of the engine as they resolve, and wait on disk to be put in order."""
 
     def __init__(self, history: History, config: Config, columns: Sequence[str] | None) -> None:
         self._history = history
-        self._columns = choose_columns(config, columns, list(history.options.features))
-        weighted = any(name in self._columns for name in WEIGHT_COLUMNS)
-        self._config = config.replace(weights=True) if weighted else config
-        self.labels = self.still_open = self.censored = 0
-        self._none = pa.table({})
+        self._features = list(history.options.features)
+        self._columns = results.choose_columns(config, columns, self._features)
+        results.refuse_row(self._columns, "files are read in chunks")
+        self._config = computing(config, self._columns)
+        self.labels = 0
+        self.still_open = 0
+        self.censored = 0
+        #: The fields that no column holds, whatever its name.
+        self._absent = {field for field, name in history.options.fields.items() if name is None}
+        self._empty = pa.table({})
 
     def tables(self, folder: Path | None = None) -> Iterator[pa.Table]:
         """By symbol then start; at least one table. Every bar is checked before the first."""
-        try:
-            tables = self._in_order(sort=False, folder=folder)
-            first = next(tables, None)
-        except OutOfOrder:
-            tables = self._in_order(sort=True, folder=folder)
-            first = next(tables, None)
-        yield self._named(self._none) if first is None else first
-        yield from tables
-
-    def _in_order(self, sort: bool, folder: Path | None) -> Iterator[pa.Table]:
-        rows = self._history.chunk_rows
-        return map(self._named, sort_on_disk(self._resolve(sort), self._keys, rows, folder))
+        sort = False
+        while True:
+            tables = sort_on_disk(self._resolve(sort), self._keys, self._history.chunk_rows, folder)
+            try:
+                first = next(tables, None)
+                break
+            except OutOfOrder:
+                sort = True
+            except _NoField:
+                continue
+        yield self._named(self._empty if first is None else first)
+        yield from map(self._named, tables)
 
     def _keys(self, table: pa.Table) -> tuple[NDArray[Any], NDArray[Any]]:
         ranks = self._history.symbols.ranks(table["symbol"].to_numpy())
@@ -50,33 +65,59 @@ class Labelling:
     def _named(self, table: pa.Table) -> pa.Table:
         if len(table):
             table = _by_nth(table)
-        table = table.select(["symbol", *self._columns, *self._history.options.features])
+        table = table.select(["symbol", *self._columns, *self._features])
         names = pa.array(self._history.symbols.by_code(), pa.string())
         return table.set_column(0, "symbol", names.take(table["symbol"]))
 
     def _resolve(self, sort: bool) -> Iterator[pa.Table]:
-        history, labeler = self._history, Labeler(self._config)
-        self.labels = self.censored = 0
-        labeler.on_censored = self._count_censored
-        features, columns = history.options.features, [*self._columns, "nth"]
-        for bars in history.tables(sort=sort):
+        engine = Engine(self._config)
+        engine.on_censored = self._count_censored
+        self.labels = 0
+        self.censored = 0
+        counted: set[str] = set()
+        for bars in self._history.tables(sort=sort):
             try:
-                if self._config.events == "signal" and "side" not in bars.column_names:
-                    raise InputError('events = "signal" needs a side column of +1, -1 and 0')
-                labels = labeler.update_many(
-                    history.to_frame(bars),
-                    columns=columns,
-                    features=features,
-                    repeated_stamps="across",
-                )
+                table = self._read(bars)
+                self._absent |= table.not_fields
+                if counted & table.not_fields:
+                    raise _NoField
+                counted.update(table.fields)
+                labels = self._label(engine, table)
             except InputError as error:
-                place = history.place(bars, getattr(error, "row", None))
+                place = self._history.place(bars, getattr(error, "row", None))
                 raise type(error)(f"{place}: {error}") from None
-            table = pa.Table.from_pandas(labels, preserve_index=False).replace_schema_metadata()
-            table = table.set_column(0, "symbol", [history.symbols.encode(table["symbol"])])
-            self.labels, self._none = self.labels + len(table), table.schema.empty_table()
-            yield table
-        self.still_open = labeler.open_count
+            self.labels += len(labels)
+            self._empty = labels.schema.empty_table()
+            yield labels
+        self.still_open = engine.open_count
+
+    def _read(self, bars: pa.Table) -> Table:
+        """The reader has settled every field but those that a feature is named after."""
+        chosen = self._history.options.fields
+        fields: dict[str, str | None] = dict.fromkeys(self._absent.intersection(BAR_COLUMNS))
+        for name in ("symbol", *BAR_COLUMNS):
+            settled = name not in self._features or name in OHLCV or chosen.get(name)
+            if settled and name in bars.column_names:
+                fields[name] = name
+        place = bars.column_names.index("time")
+        bars = bars.set_column(place, "time", bars["time"].cast(_TIME))
+        names = pa.array(self._history.symbols.by_code(), pa.string())
+        symbols = pa.DictionaryArray.from_arrays(bars["symbol"].to_numpy(), names, safe=False)
+        bars = bars.set_column(bars.column_names.index("symbol"), "symbol", symbols)
+        return read_table(bars, self._features, fields=fields, adjust=False)
+
+    def _label(self, engine: Engine, table: Table) -> pa.Table:
+        """With the history's codes for symbols, and `nth`."""
+        if self._config.events == "signal" and "side" not in table.fields:
+            raise InputError('events = "signal" needs a side column of +1, -1 and 0')
+        given = ChunkFeatures(table)
+        chunk = table.bar_columns(self._config)
+        chunk.features = given or None
+        shown = list(dict.fromkeys([*self._columns, "nth"]))
+        labels = engine.update_columns(chunk, [*shown, "row"] if given else shown, "across")
+        codes = np.array(list(map(self._history.symbols.code, table.symbols)), np.int32)
+        own = results.arrow_columns(labels, shown, table.clock)
+        return pa.table({"symbol": codes[labels.codes], **own, **given.columns(labels)})
 
     def _count_censored(self, windows: list[Window]) -> None:
         self.censored += len(windows)
@@ -87,6 +128,7 @@ def _by_nth(table: pa.Table) -> pa.Table:
     nth = table["nth"].to_numpy()
     if not nth.any():
         return table
-    symbol, start = table["symbol"].to_numpy(), table["start"].to_numpy()
+    symbol = table["symbol"].to_numpy()
+    start = table["start"].to_numpy()
     group = np.cumsum(np.append(False, (symbol[1:] != symbol[:-1]) | (start[1:] != start[:-1])))
     return table.take(np.lexsort((nth, group)))

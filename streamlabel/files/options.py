@@ -2,8 +2,9 @@
 
 import codecs
 import re
+from collections.abc import Iterable, Mapping
 from datetime import timedelta, timezone, tzinfo
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator, model_validator
@@ -27,6 +28,24 @@ def parse_zone(name: str) -> tzinfo:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise ValueError(f"{name!r:.40} is not a zone such as America/New_York or +02:00") from None
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The options of `read_bars` as keywords, so that an editor can complete them."""
+
+    symbol: str | None
+    fields: Mapping[str, str | int | None] | None
+    #: Another name for `fields`.
+    columns: Mapping[str, str | int | None] | None
+    timezone: str | tzinfo | None
+    dayfirst: bool | None
+    date_format: str | None
+    decimal: Literal[".", ","] | None
+    encoding: str | None
+    sheet: str | None
+    adjust: bool
+    bars: str | None
+    features: Iterable[str] | None
 
 
 class ReadOptions(Settings):

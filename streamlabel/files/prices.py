@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamlabel import names
-from streamlabel.bars.frames import SAMPLE_ROWS, steps_between
+from streamlabel.bars.direction import SAMPLE_ROWS, steps_between
 from streamlabel.bars.spec import BarSpec
 from streamlabel.errors import InputError
 from streamlabel.files.header import Layout

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamlabel.bars.frames import runs_backward
+from streamlabel.bars.direction import runs_backward
 from streamlabel.errors import InputError
 from streamlabel.files import cells, prices
 from streamlabel.files.columns import Columns

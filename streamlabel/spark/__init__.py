@@ -1,11 +1,11 @@
 """The labeler on Apache Spark, for batch and streaming DataFrames."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from streamlabel.config import Config, resolve
+from streamlabel.config import Config, Rules, resolve
 from streamlabel.errors import InputError, MissingExtraError
 
 if TYPE_CHECKING:
@@ -20,14 +20,16 @@ def label(
     *,
     columns: Iterable[str] | None = None,
     features: Iterable[str] | None = None,
+    fields: Mapping[str, Any] | None = None,
+    adjust: bool = True,
     symbol: str | None = None,
     audit: bool = False,
     max_ahead: str | timedelta = "1D",
-    **settings: Any,
+    **settings: Unpack[Rules],
 ) -> "DataFrame":
     """The triple-barrier labels of a Spark DataFrame of bars, which may be in any row order.
 
-    `config`, `columns`, `features`, `symbol` and `settings` are those of `streamlabel.label`.
+    All the arguments but `audit` and `max_ahead` are those of `streamlabel.label`.
 
     A bad bar fails a batch job. A stream leaves it out and counts it, as it does a late bar and
     one stamped more than `max_ahead` after the clock. With `audit`, nothing fails: these bars and
@@ -43,6 +45,6 @@ def label(
     if not isinstance(frame, DataFrame):
         kind = f"{type(frame).__module__}.{type(frame).__name__}"
         raise InputError(f"bars must be a Spark DataFrame, not {kind}: see streamlabel.label")
-    plan = prepare(frame, resolve(config, settings), columns, features, symbol)
+    plan = prepare(frame, resolve(config, settings), columns, features, fields, adjust, symbol)
     rows = stream.label(plan, max_ahead) if frame.isStreaming else batch.label(plan, audit)
     return plan.finish(rows, audit)

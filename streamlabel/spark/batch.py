@@ -10,8 +10,9 @@ from pyspark.sql import DataFrame
 
 from streamlabel.engine.checks import report_unwatched
 from streamlabel.errors import BarError
+from streamlabel.spark.bars import time_counts
 from streamlabel.spark.columns import Plan
-from streamlabel.spark.tables import Job, TableLabeler, time_counts
+from streamlabel.spark.tables import Job, TableLabeler
 
 CHUNK_ROWS = 100_000
 

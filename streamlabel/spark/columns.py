@@ -1,10 +1,10 @@
 """On the driver: the user's columns as the workers take them, and the labels' way back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import nan
+from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
@@ -12,12 +12,13 @@ from pyspark.sql import types as kinds
 from pyspark.sql.pandas.types import from_arrow_type
 
 from streamlabel.config import Config
+from streamlabel.engine.batch import computing
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.schema import WEIGHT_COLUMNS
-from streamlabel.spark.tables import SIGNAL_TERMS, Job, row_schema
-from streamlabel.tables import results
-from streamlabel.tables.roles import find_columns, listed
-from streamlabel.tables.shapes import DEFAULT_SYMBOL
+from streamlabel.names import Chosen, Places, listed
+from streamlabel.schema import BAR, LABEL
+from streamlabel.spark.tables import Job, row_schema
+from streamlabel.tables import resolver, results, shapes
+from streamlabel.tables.frames import ArrowFrame
 from streamlabel.times import DAY
 
 _TICKS: dict[type, int] = {
@@ -27,15 +28,26 @@ _TICKS: dict[type, int] = {
 }
 _DATES = tuple(_TICKS)
 _TEXT = (kinds.StringType, kinds.VarcharType, kinds.CharType)
+_NUMBERS = (kinds.NumericType, kinds.NullType)
 # Text is not parsed here: Spark would turn what it cannot read into nulls, and would read times
 # in the session's zone.
-_NUMBER = (kinds.NumericType, kinds.NullType), "a number"
+#: The types that each kind of field may have, and how to say so. The symbol's kind is "other".
 _ALLOWED: dict[str, tuple[tuple[type, ...], str]] = {
-    "symbol": ((*_TEXT, kinds.IntegralType), "a string or an integer"),
+    "other": ((*_TEXT, kinds.IntegralType), "a string or an integer"),
     "time": ((*_DATES, kinds.IntegralType), "a timestamp, a date or integer nanoseconds"),
-    "seq": ((kinds.IntegralType, kinds.NullType), "an integer"),
-    "horizon": ((*_TEXT, *_NUMBER[0], kinds.DayTimeIntervalType), "a number or a duration"),
+    "count": ((kinds.IntegralType, kinds.NullType), "an integer"),
+    "horizon": ((*_TEXT, *_NUMBERS, kinds.DayTimeIntervalType), "a number or a duration"),
+    "flag": ((*_NUMBERS, kinds.BooleanType), "a boolean"),
+    "number": (_NUMBERS, "a number"),
 }
+#: As much of a Spark type as the resolver needs to know.
+_STAND_INS = (
+    (_DATES, pa.timestamp("us")),
+    (kinds.BooleanType, pa.bool_()),
+    (kinds.IntegralType, pa.int64()),
+    (_NUMBERS, pa.float64()),
+    (kinds.DataType, pa.string()),
+)
 
 
 @dataclass(frozen=True)
@@ -65,74 +77,93 @@ def prepare(
     config: Config,
     columns: Iterable[str] | None,
     features: Iterable[str] | None,
+    fields: Mapping[str, Any] | None,
+    adjust: bool,
     symbol: str | None,
 ) -> Plan:
-    feature_names = list(dict.fromkeys(results.as_names(features)))
-    columns = None if columns is None else results.as_names(columns)
-    shown = results.choose_columns(config, columns, feature_names)
-    if any(name in shown for name in WEIGHT_COLUMNS):
-        config = config.replace(weights=True)
+    features = results.as_names(features)
+    if columns is not None:
+        columns = results.as_names(columns)
+    shown = results.choose_columns(config, columns, features)
+    results.refuse_row(shown, "a Spark frame has no order")
+    config = computing(config, shown)
 
-    names, types = frame.columns, {field.name: field.dataType for field in frame.schema}
-    roles = _find_roles(frame, config)
-    wanted = {name: name for name in feature_names}
-    own = {"features": roles.pop("features")} if "features" in roles else {}
-    if results.wants_feature_dicts(own, columns):
-        wanted.update(own)
-    for name in (*wanted.values(), *roles.values()):
-        if names.count(name) != 1:
-            raise InputError(f"{name!r:.80} must be one column; found {listed(names)}")
+    names = frame.columns
+    types = [column.dataType for column in frame.schema]
+    header = ArrowFrame(pa.table([pa.array([], _stand_in(kind)) for kind in types], names))
+    chosen = shapes.locate_fields(header, fields)
+    carried = shapes.locate_features(header, features)
+    places = _find_fields(header, chosen, carried, adjust)
+    dicts = places.pop("features", None)
+    doubtful = {name for name, place in places.items() if place in carried.values()}
+    doubtful -= {"symbol", "time", "close", *chosen}
+    for name in list(doubtful):
+        if not isinstance(types[places[name]], _allowed(name)[0]):
+            del places[name]
+    if config.events == "signal" and "side" not in places:
+        raise InputError(f"there is no side column among {listed(names)}")
+    if dicts is not None and results.wants_feature_dicts(dicts, columns):
+        carried["features"] = dicts
 
     # By position, since Spark reads dots and backticks in a name as syntax.
     frame = frame.toDF(*(f"_{place}" for place in range(len(names))))
-    given = {name: frame[place] for place, name in enumerate(names)}
-    chosen = {role: _convert(role, name, given[name], types[name]) for role, name in roles.items()}
-    chosen.setdefault("symbol", sql.lit(symbol or DEFAULT_SYMBOL))
-    hashed = [part for role in roles for part in (chosen[role], chosen[role].isNull())]
-    for name in wanted.values():
-        hashed += [_hashable(given[name], types[name]), given[name].isNull()]
+    selected = {name: _convert(name, names[p], frame[p], types[p]) for name, p in places.items()}
+    hashed = [part for column in selected.values() for part in (column, column.isNull())]
+    for place in carried.values():
+        hashed += [_hashable(frame[place], types[place]), frame[place].isNull()]
+    selected.setdefault("symbol", sql.lit(symbol or shapes.DEFAULT_SYMBOL))
     # Rows that share a stamp have no order of their own. This tells repeats from rivals, and puts
     # rivals in the same order on every run.
-    chosen["digest"] = sql.xxhash64(*hashed)
-    if wanted:
-        fields = (given[name].alias(f"_{place}") for place, name in enumerate(wanted.values()))
-        chosen["features"] = sql.struct(*fields)
-    bars = frame.select(*(column.alias(role) for role, column in chosen.items()))
+    selected["digest"] = sql.xxhash64(*hashed)
+    if carried:
+        parts = (frame[place].alias(f"_{n}") for n, place in enumerate(carried.values()))
+        selected["features"] = sql.struct(*parts)
+    bars = frame.select(*(column.alias(name) for name, column in selected.items()))
     bars = bars.where(~sql.isnan("close"))
 
-    described = [f"{name} {types[source].simpleString()}" for name, source in wanted.items()]
-    job = Job(config, shown, described, _TICKS.get(type(types[roles["time"]]), 1))
-    numbered = "symbol" in roles and isinstance(types[roles["symbol"]], kinds.IntegralType)
-    symbol_type = types[roles["symbol"]] if numbered else kinds.StringType()
-    return Plan(bars, job, _row_schema(bars.schema, shown), symbol_type, list(wanted))
+    described = [f"{name} {types[place].simpleString()}" for name, place in carried.items()]
+    tick = _TICKS.get(type(types[places["time"]]), 1)
+    job = Job(config, shown, described, tick, frozenset(chosen), frozenset(doubtful))
+    symbol_type: kinds.DataType = kinds.StringType()
+    if "symbol" in places and isinstance(types[places["symbol"]], kinds.IntegralType):
+        symbol_type = types[places["symbol"]]
+    return Plan(bars, job, _row_schema(bars.schema, shown), symbol_type, list(carried))
 
 
-def _find_roles(frame: DataFrame, config: Config) -> dict[str, str]:
-    """The column that holds each part of a bar."""
-
-    def stand_in(kind: kinds.DataType) -> str:
-        return "M8[us]" if isinstance(kind, _DATES) else "O" if isinstance(kind, _TEXT) else "f8"
-
-    empty = pd.DataFrame({f.name: pd.Series(dtype=stand_in(f.dataType)) for f in frame.schema})
-    roles = find_columns(empty)
-    for role in ("close", "time", *(["side"] if config.events == "signal" else [])):
-        if role not in roles:
-            raise InputError(f"there is no {role} column among {listed(frame.columns)}")
-    unused = () if config.events == "signal" else SIGNAL_TERMS
-    return {role: name for role, name in roles.items() if role not in unused}
+def _stand_in(kind: kinds.DataType) -> pa.DataType:
+    return next(arrow for spark, arrow in _STAND_INS if isinstance(kind, spark))
 
 
-def _convert(role: str, name: str, column: Column, kind: kinds.DataType) -> Column:
-    allowed, in_words = _ALLOWED.get(role, _NUMBER)
+def _find_fields(header: ArrowFrame, chosen: Chosen, features: Places, adjust: bool) -> Places:
+    time = shapes.choose_times(header, None, chosen, features.values()).place
+    if time is None:
+        raise header.refusal("it has no time column")
+    groups = resolver.find_groups(header, [time], chosen, features.values())
+    if None not in groups:
+        raise header.refusal("it has no close column")
+    return {"time": time, **shapes.choose_fields(header, groups[None], adjust, chosen)}
+
+
+def _kind(field: str) -> str:
+    return BAR[field].kind if field in BAR else "number"
+
+
+def _allowed(field: str) -> tuple[tuple[type, ...], str]:
+    return _ALLOWED[_kind(field)]
+
+
+def _convert(field: str, name: str, column: Column, kind: kinds.DataType) -> Column:
+    allowed, in_words = _allowed(field)
     if not isinstance(kind, allowed):
         raise InputError(
-            f"the {role} column {name!r:.80} is {kind.simpleString():.80}: cast it to {in_words}"
+            f"the {field} column {name!r:.80} is {kind.simpleString():.80}: cast it to {in_words}, "
+            "or say by fields={...} which column is which"
         )
-    if role == "symbol" or isinstance(kind, _TEXT):
+    if field == "symbol" or isinstance(kind, _TEXT):
         return column.cast("string")
     if isinstance(kind, (*_DATES, kinds.DayTimeIntervalType)):
         return column
-    if role in ("time", "seq"):
+    if _kind(field) in ("time", "count"):
         return column.cast("long")
     return sql.coalesce(column.cast("double"), sql.lit(nan))
 
@@ -143,8 +174,7 @@ def _hashable(column: Column, kind: kinds.DataType) -> Column:
 
 
 def _row_schema(bars: kinds.StructType, shown: list[str]) -> kinds.StructType:
-    time = bars["time"].dataType
-    given = {"start": time, "end": time}
+    given = {name: bars["time"].dataType for name in shown if LABEL[name].kind == "time"}
     if "features" in bars.names:
         given["features"] = bars["features"].dataType
     stand_ins = row_schema(shown, pa.int64(), pa.int64() if "features" in given else None)

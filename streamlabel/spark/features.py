@@ -8,7 +8,7 @@ from streamlabel.engine.columns import Column
 from streamlabel.engine.streaming import Engine
 from streamlabel.spark import parcels
 
-#: The one feature that the labeler itself holds: the number of the bar's row here.
+#: The one feature that the engine itself holds: the number of the bar's row here.
 ROW = "row"
 
 
@@ -34,13 +34,13 @@ class HeldFeatures:
         assert self._table is not None
         return self._table["features"].take(np.searchsorted(self._table[ROW].to_numpy(), numbers))
 
-    def trim(self, labeler: Engine) -> None:
-        """Drop what the labeler's symbols no longer need, once the table has doubled."""
+    def trim(self, engine: Engine) -> None:
+        """Drop what the engine's symbols no longer need, once the table has doubled."""
         if self._table is None or len(self._table) < 2 * self._trimmed_size:
             return
-        needed = [window.features[ROW] for window in labeler.windows() if window.features]
+        needed = [window.features[ROW] for window in engine.windows() if window.features]
         is_open = pc.is_in(self._table[ROW], pa.array(needed, pa.int64()))
-        known = pc.is_in(self._table["symbol"], pa.array([*labeler.symbols], pa.string()))
+        known = pc.is_in(self._table["symbol"], pa.array([*engine.symbols], pa.string()))
         self._table = self._table.filter(pc.or_(is_open, pc.invert(known)))
         self._trimmed_size = len(self._table)
 

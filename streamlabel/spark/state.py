@@ -1,18 +1,22 @@
-"""What Spark's keyed state holds for a group of symbols: a format byte, then MessagePack."""
+"""What Spark's keyed state holds for a group of symbols: MessagePack, by name, in an envelope."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
+from streamlabel.config import Config
+from streamlabel.envelope import Envelope
 from streamlabel.errors import StateError
 from streamlabel.spark.tables import Job, TableLabeler
 
-FORMAT = 1
+ENVELOPE = Envelope(b"SLSP", 2, "checkpoint")
+#: Format 1 has no envelope: this byte, then the same body.
+_FORMAT_1 = b"\x01"
 
 
 class Group(msgspec.Struct):
-    #: The settings, and the features' names and types, under which the windows opened.
+    #: The settings under which the windows opened and, as "features", their names and types.
     terms: dict[str, Any]
     snapshots: dict[str, bytes] = {}
     features: bytes = b""
@@ -20,16 +24,16 @@ class Group(msgspec.Struct):
     def restore(self, labeler: TableLabeler, symbols: Iterable[str]) -> None:
         """Only these symbols: the others stay as bytes."""
         for symbol in self.snapshots.keys() & symbols:
-            labeler.labeler.restore_symbol(symbol, self.snapshots[symbol])
+            labeler.engine.restore_symbol(symbol, self.snapshots[symbol])
         labeler.features.load(self.features)
 
     def save(self, labeler: TableLabeler) -> None:
-        for symbol in labeler.labeler.symbols:
-            self.snapshots[symbol] = labeler.labeler.snapshot_symbol(symbol)
+        for symbol in labeler.engine.symbols:
+            self.snapshots[symbol] = labeler.engine.snapshot_symbol(symbol)
         self.features = labeler.features.dump()
 
     def dump(self) -> bytes:
-        return bytes([FORMAT]) + msgspec.msgpack.encode(self)
+        return ENVELOPE.seal(msgspec.msgpack.encode(self))
 
 
 def load(data: bytes | None, job: Job) -> Group:
@@ -37,20 +41,28 @@ def load(data: bytes | None, job: Job) -> Group:
     terms = {**job.config.model_dump(mode="json"), "features": job.features}
     if data is None:
         return Group(terms)
-    if data[0] != FORMAT:
-        raise StateError(
-            f"the checkpoint has format {data[0]}, and this streamlabel reads format {FORMAT}: "
-            "run the release that wrote it"
-        )
-    group = msgspec.msgpack.decode(data[1:], type=Group)
-    changes = [
-        f"{name} was {before!r} and is now {terms.get(name)!r}"
-        for name, before in group.terms.items()
-        if before != terms.get(name)
-    ]
+    data = bytes(data)
+    body = data[1:] if data.startswith(_FORMAT_1) else ENVELOPE.unseal(data)
+    try:
+        group = msgspec.msgpack.decode(body, type=Group)
+    except msgspec.DecodeError as error:
+        raise ENVELOPE.damaged(error) from None
+    if group.terms != terms:
+        _refuse_changes(group.terms, job)
+        group.terms = terms
+    return group
+
+
+def _refuse_changes(terms: dict[str, Any], job: Job) -> None:
+    """Terms that an earlier release stored may read differently and mean the same."""
+    settings = dict(terms)
+    features = settings.pop("features")
+    changes = Config.from_stored(settings).differences(job.config)
+    if features != job.features:
+        changes["features"] = (features, job.features)
     if changes:
+        told = (f"{name} was {then!r} and is now {now!r}" for name, (then, now) in changes.items())
         raise StateError(
-            f"the checkpoint was made under other settings: {'; '.join(changes)}. "
+            f"the checkpoint was made under other settings: {'; '.join(told)}. "
             "Restore them, or start with a new checkpoint and a new output"
         )
-    return group

@@ -25,7 +25,7 @@ from streamlabel.spark.columns import Plan
 from streamlabel.spark.tables import Job, TableLabeler
 from streamlabel.times import MAX_STAMP, duration_nanoseconds
 
-#: A change would move symbols away from their state, and so needs a new `state.FORMAT`.
+#: A change would move symbols away from their state, and so needs a new format of it.
 GROUPS = 64
 #: Spark buffers 10,000 parcels at a time, whatever their size.
 PARCEL_ROWS = 512

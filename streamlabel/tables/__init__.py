@@ -1,6 +1,1 @@
-"""DataFrames in and out."""
-
-from streamlabel.tables.batch import label
-from streamlabel.tables.labeler import Labeler
-
-__all__ = ["Labeler", "label"]
+"""Tables of pandas, Polars and Arrow, in and out, and which of their columns is which."""

@@ -1,49 +1,101 @@
-"""`label`: all of a frame's labels at once."""
+"""`label`: all of a table's labels at once."""
 
-from collections.abc import Iterable
-from typing import Any, Unpack
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import pandas as pd
 
 from streamlabel.config import Config, Rules, resolve
 from streamlabel.engine.batch import label_columns
+from streamlabel.errors import BarError
 from streamlabel.tables import results
-from streamlabel.tables.features import bar_columns
+from streamlabel.tables.features import at_entry
 from streamlabel.tables.shapes import read_table
 
+if TYPE_CHECKING:
+    from streamlabel.tables.frames import ArrowLike, Pandas
 
-def label(
-    bars: "pd.DataFrame | pd.Series[Any]",
+
+@overload
+def label(  # type: ignore[overload-overlap]
+    bars: "Pandas",
     config: Config | None = None,
     *,
     columns: Iterable[str] | None = None,
     features: Iterable[str] | None = None,
+    fields: Mapping[str, Any] | None = None,
+    adjust: bool = True,
     symbol: str | None = None,
     threads: int | None = None,
     **settings: Unpack[Rules],
-) -> pd.DataFrame:
+) -> pd.DataFrame: ...
+
+
+@overload
+def label(
+    bars: "ArrowLike",
+    config: Config | None = None,
+    *,
+    columns: Iterable[str] | None = None,
+    features: Iterable[str] | None = None,
+    fields: Mapping[str, Any] | None = None,
+    adjust: bool = True,
+    symbol: str | None = None,
+    threads: int | None = None,
+    **settings: Unpack[Rules],
+) -> Any: ...
+
+
+def label(
+    bars: Any,
+    config: Config | None = None,
+    *,
+    columns: Iterable[str] | None = None,
+    features: Iterable[str] | None = None,
+    fields: Mapping[str, Any] | None = None,
+    adjust: bool = True,
+    symbol: str | None = None,
+    threads: int | None = None,
+    **settings: Unpack[Rules],
+) -> Any:
     """The triple-barrier labels of these bars, by symbol then start.
 
-    `bars` is a Series of closes, a frame of one symbol, a long frame with a symbol column or index
-    level, a wide frame of closes, or yfinance's two-level columns. `settings` are a `Config`'s.
+    A window that the data does not resolve has no row.
 
-    `columns` limits the result to symbol, start and these. `features` names columns of `bars` that
-    come back as they stood at entry. `symbol` names bars that have none. `threads` defaults to the
-    number of cores, for large inputs. A window that the data does not resolve has no row.
+    Args:
+        bars: a Series of closes, a frame of one symbol, a long frame with a symbol column or index
+            level, a wide frame of closes, or yfinance's two-level columns. A pandas or Polars
+            frame gives one of its own kind, and any other Arrow table or stream an Arrow table.
+        config: the rules. `settings` are the same as keywords, and go before it.
+        columns: only symbol, start and these. `row` is the entry bar's position in `bars`.
+        features: columns of `bars` that come back as they stood at entry.
+        fields: the column that holds a field, such as `{"close": "px"}`, or None if none does.
+        adjust: whether to use adjusted prices, if `bars` has them.
+        symbol: names bars that have no symbol.
+        threads: by default the number of cores, for large inputs.
+
+    Example:
+        >>> import pandas as pd, streamlabel as sl
+        >>> closes = pd.Series([100, 103, 100, 100.5], pd.date_range("2024-01-01", periods=4))
+        >>> sl.label(closes, volatility=0.01, horizon=1, columns=["outcome", "label"])
+          symbol      start  outcome  label
+        0  asset 2024-01-01   profit      1
+        1  asset 2024-01-02     stop     -1
+        2  asset 2024-01-03  timeout      0
     """
-    config, feature_names = resolve(config, settings), results.as_names(features)
-    columns = None if columns is None else results.as_names(columns)
-    shown = results.choose_columns(config, columns, feature_names)
-    table = read_table(bars, feature_names, symbol)
+    config = resolve(config, settings)
+    features = results.as_names(features)
+    if columns is not None:
+        columns = results.as_names(columns)
+    shown = results.choose_columns(config, columns, features)
+    table = read_table(bars, features, symbol, fields, adjust)
     with_dicts = results.wants_feature_dicts(table.feature_dicts, columns)
-    fields = [*shown, "row"] if feature_names or with_dicts else shown
-    labels = label_columns(bar_columns(table, config), config, fields, threads)
-    found = labels.fields
-    result = {"symbol": results.symbol_column(table.symbols, labels.codes)}
-    times = table.clock.times if labels.tick == table.clock.tick else table.clock.from_nanoseconds
-    for name in shown:
-        result[name] = times(found[name]) if name in ("start", "end") else found[name]
-    result.update({name: values.take(found["row"]) for name, values in table.features.items()})
-    if with_dicts:
-        result["features"] = results.feature_dicts(table.feature_dicts, found["row"])
-    return results.to_frame(result)
+    has_features = bool(features) or with_dicts
+    wanted = [*shown, "row"] if has_features else shown
+    try:
+        labels = label_columns(table.bar_columns(config), config, wanted, threads)
+    except BarError as error:
+        table.locate(error)
+        raise
+    carried = at_entry(table, labels.fields["row"], with_dicts) if has_features else {}
+    return results.to_table(table, labels, shown, carried)

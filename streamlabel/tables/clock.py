@@ -40,10 +40,12 @@ class Clock:
         return pd.DatetimeIndex(counts, dtype=dtype, copy=False).array
 
     def arrow_times(self, counts: Column) -> pa.Array:
+        missing = counts == MISSING
+        integers = pa.array(counts, mask=missing if missing.any() else None)
         if self.unit is None:
-            return pa.array(counts)
-        times = pa.array(counts).view(pa.timestamp(self.unit, self.zone))
-        if self.dates and not (counts % 86_400).any():
+            return integers
+        times = integers.view(pa.timestamp(self.unit, self.zone))
+        if self.dates and not (counts[~missing] % 86_400).any():
             return times.cast(pa.date32())
         return times
 
@@ -63,6 +65,9 @@ class Clock:
         counts = stamps // self.tick
         if np.array_equal(counts * self.tick, stamps):
             return counts, self
+        missing = stamps == MISSING
+        if np.all((counts * self.tick == stamps) | missing):
+            return np.where(missing, MISSING, counts), self
         return stamps, Clock("ns", self.zone)
 
     def from_nanoseconds(self, stamps: Column) -> Any:

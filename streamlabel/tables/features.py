@@ -1,42 +1,40 @@
-"""Joins a chunk's features to its labels."""
+"""Joins a table's features to its labels."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from streamlabel.config import Config
-from streamlabel.engine import checks
-from streamlabel.engine.columns import BarColumns, Column, LabelColumns
+from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.engine.features import freeze
-from streamlabel.errors import InputError
 from streamlabel.schema import Features
-from streamlabel.tables import results
 from streamlabel.tables.shapes import Table
+from streamlabel.tables.values import kind_of
 
 
-def bar_columns(table: Table, config: Config) -> BarColumns:
-    if table.clock.unit is None and len(table.time) and checks.uses_clock(config):
-        if table.untimed:
-            raise InputError("these settings measure time, but the bars have no time column")
-        checks.check_first_stamp(config, int(table.time[0]))
-    fields = {"time": table.time, **table.fields}
-    return BarColumns(table.symbols, table.codes, fields, table.clock.tick)
+def at_entry(table: Table, rows: Column, with_dicts: bool) -> dict[Any, Any]:
+    """The columns of features for labels that all entered within this table."""
+    columns = {name: values.take(rows) for name, values in table.features.items()}
+    if with_dicts and table.library == "pandas":
+        columns["features"] = _frozen(table.feature_dicts, rows)
+    elif with_dicts:
+        given = table.feature_dicts
+        columns["features"] = pa.nulls(len(rows)) if given is None else given.take(rows)
+    return columns
 
 
-class GivenFeatures:
-    """A chunk's features: its `features` column of dicts, and the columns named as features."""
+class ChunkFeatures:
+    """A chunk's `features` column and the columns named as features, as a `FeatureSource`."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
         # Freezing can refuse a value, which must happen before any state has changed.
         self._dicts: Column | None = None
         if table.feature_dicts is not None:
-            self._dicts = results.feature_dicts(table.feature_dicts, np.arange(len(table.time)))
+            self._dicts = _frozen(table.feature_dicts, np.arange(len(table.time)))
         for name, values in table.features.items():
-            if values.dtype.kind not in "iufb":
-                given = pd.Series(values).dropna()
-                freeze({name: (given if given.dtype == object else given.unique()).tolist()})
+            freeze({name: _doubtful_values(values)})
 
     def __bool__(self) -> bool:
         return bool(self._table.features) or self._dicts is not None
@@ -46,37 +44,87 @@ class GivenFeatures:
         named = self._table.features
         if not named:
             return dicts
-        records = zip(*(_plain(values.take(rows)) for values in named.values()), strict=True)
+        records = zip(*(_as_list(values.take(rows)) for values in named.values()), strict=True)
         return [
             {**(own or {}), **freeze(dict(zip(named, record, strict=True)))}
             for own, record in zip(dicts, records, strict=True)
         ]
 
-    def columns(self, labels: LabelColumns) -> dict[str, Any]:
-        earlier = labels.fields["row"] < 0
-        held = np.full(len(labels), None) if labels.held is None else labels.held
-        columns = {}
-        for name, values in self._table.features.items():
-            column = pd.Series(values.take(labels.fields["row"][~earlier]))
-            if earlier.any():
-                column.index = pd.Index(np.flatnonzero(~earlier))
-                before = pd.Series([(f or {}).get(name) for f in held[earlier]])
-                before.index = pd.Index(np.flatnonzero(earlier))
-                column = pd.concat([column, _like(before, column)]).sort_index()
-            columns[name] = column.array
+    def columns(self, labels: LabelColumns) -> dict[Any, Any]:
+        """The named features: from this chunk, or as the engine has held them since an earlier."""
+        if not self._table.features:
+            return {}
+        rows = labels.fields["row"]
+        earlier = rows < 0
+        columns = at_entry(self._table, rows[~earlier], with_dicts=False)
+        if not earlier.any():
+            return columns
+        held = [None] * int(earlier.sum()) if labels.held is None else labels.held[earlier]
+        # Where each label's value stands, with those from this chunk first.
+        places = np.where(earlier, len(rows) - len(held) + earlier.cumsum(), (~earlier).cumsum()) - 1
+        append = _append_pandas if self._table.library == "pandas" else _append_arrow
+        for name, values in columns.items():
+            before = [(features or {}).get(str(name)) for features in held]
+            columns[name] = append(values, before).take(places)
         return columns
 
+    def dict_column(self, dicts: list[Features | None]) -> Any:
+        if self._table.library == "pandas":
+            return np.fromiter(dicts, object, len(dicts))
+        return pa.array(dicts)
 
-def _plain(values: Any) -> list[Any]:
+
+def _frozen(column: Any, rows: Column) -> Column:
+    """Copies of the `features` column at these rows, None where a bar has none."""
+    dicts = np.full(len(rows), None)
+    if column is not None:
+        given = np.asarray(column, object)[rows]
+        present = ~pd.isna(given)
+        dicts[present] = [freeze(features) for features in given[present]]
+    return dicts
+
+
+def _doubtful_values(values: Any) -> list[Any]:
+    """Enough of a column to show whether a snapshot can hold all of it."""
+    if isinstance(values, pa.ChunkedArray):
+        # One value tells the type. Only nested ones differ in what they hold.
+        given = values.drop_null()
+        return _as_list(given if pa.types.is_nested(values.type) else given[:1])
+    if kind_of(values) in "iufb":
+        return []
+    given = pd.Series(values).dropna()
+    return _as_list(given if given.dtype == object else given.unique())
+
+
+def _as_list(values: Any) -> list[Any]:
+    if isinstance(values, pa.ChunkedArray):
+        return list(values.to_pylist())
     return [None if value is pd.NA else value for value in values.tolist()]
 
 
-def _like(values: "pd.Series[Any]", model: "pd.Series[Any]") -> "pd.Series[Any]":
-    """In the model's type, where that loses nothing."""
+def _append_pandas(values: Any, more: list[Any]) -> Any:
+    """In the type of `values`, where that loses nothing."""
+    first = pd.Series(values)
+    second = pd.Series(more)
+    categorical = isinstance(first.dtype, pd.CategoricalDtype)
     try:
-        cast = values.astype(
-            object if isinstance(model.dtype, pd.CategoricalDtype) else model.dtype
-        )
+        cast = second.astype(object if categorical else first.dtype)
     except (TypeError, ValueError):
-        return values
-    return cast if (cast == values)[values.notna()].all() else values
+        cast = second
+    if not (cast == second)[second.notna()].all():
+        cast = second
+    return pd.concat([first, cast]).array if len(first) else cast.array
+
+
+def _append_arrow(values: pa.ChunkedArray, more: list[Any]) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    # An earlier chunk from pandas has NaN for any missing value.
+    second = pa.array(more, from_pandas=not pa.types.is_floating(values.type))
+    try:
+        if second.cast(values.type).cast(second.type).equals(second):
+            second = second.cast(values.type)
+    except pa.ArrowException:
+        pass
+    tables = [pa.table({"values": part}) for part in (values, second)]
+    return pa.concat_tables(tables, promote_options="permissive")["values"]

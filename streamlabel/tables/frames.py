@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,15 @@ from streamlabel.tables.values import arrow_kind, as_floats
 
 #: Whose table the caller gave, and so gets back.
 Library = Literal["pandas", "polars", "arrow"]
+
+Pandas: TypeAlias = "pd.DataFrame | pd.Series[Any]"
+
+
+class ArrowLike(Protocol):
+    """A Polars frame, an Arrow table, a DuckDB relation and the like."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
 
 _SAMPLE_ROWS = 100
 _ARROW_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -50,7 +59,9 @@ class Frame:
         return self.kind(place) in "iuf"
 
     def holds_flags(self, place: int) -> bool:
-        return self.kind(place) == "b" or bool(np.isin(self._sample(place), (0, 1)).all())
+        if not self.height:
+            return self.kind(place) in "biu"
+        return bool(np.isin(self._sample(place), (0, 1)).all())
 
     def rows(self, places: Sequence[int]) -> list[list[float]]:
         rows = np.column_stack([self._sample(place) for place in places])

@@ -1,69 +1,124 @@
-"""`Labeler`: the streaming engine, with DataFrames in and out."""
+"""`Labeler`: the streaming engine, with tables in and out."""
 
-from collections.abc import Iterable
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pandas as pd
 
-from streamlabel.engine.columns import LabelColumns
+from streamlabel.engine.arrange import Sharing
+from streamlabel.engine.columns import LABEL_FIELDS, LabelColumns
 from streamlabel.engine.streaming import Engine
 from streamlabel.errors import BarError
+from streamlabel.schema import LABEL, Window
 from streamlabel.tables import results
 from streamlabel.tables.clock import Clock
-from streamlabel.tables.features import GivenFeatures, bar_columns
+from streamlabel.tables.features import ChunkFeatures
 from streamlabel.tables.shapes import read_table
 
-_TERMS = ("side", "entry", "upper", "lower", "volatility")
+if TYPE_CHECKING:
+    from streamlabel.tables.frames import ArrowLike, Pandas
+
+_WINDOW_COLUMNS = [
+    name for name in Window.__struct_fields__ if name in LABEL_FIELDS and not LABEL[name].on_request
+]
 
 
 class Labeler(Engine):
-    """Labels bars as they arrive, one at a time or in chunks. Takes a `Config` or its settings."""
+    """Labels bars as they arrive, one at a time or in chunks.
+
+    Args:
+        config: the rules. `settings` are the same as keywords, and go before it.
+
+    Example:
+        >>> import streamlabel as sl
+        >>> labeler = sl.Labeler(volatility=0.01, profit=2)
+        >>> labeler.update("ACME", "2024-01-01", 100.0)
+        []
+        >>> [label.outcome for label in labeler.update("ACME", "2024-01-02", 103.0)]
+        ['profit']
+    """
 
     _clock = Clock()
 
-    def update_many(
+    @overload
+    def update_many(  # type: ignore[overload-overlap]
         self,
-        bars: "pd.DataFrame | pd.Series[Any]",
+        bars: "Pandas",
         *,
         columns: Iterable[str] | None = None,
         features: Iterable[str] | None = None,
+        fields: Mapping[str, Any] | None = None,
+        adjust: bool = True,
         symbol: str | None = None,
-        repeated_stamps: Literal["within", "across", "never"] = "within",
+        repeated_stamps: Sharing = "within",
         refused: list[BarError] | None = None,
-    ) -> pd.DataFrame:
+    ) -> pd.DataFrame: ...
+
+    @overload
+    def update_many(
+        self,
+        bars: "ArrowLike",
+        *,
+        columns: Iterable[str] | None = None,
+        features: Iterable[str] | None = None,
+        fields: Mapping[str, Any] | None = None,
+        adjust: bool = True,
+        symbol: str | None = None,
+        repeated_stamps: Sharing = "within",
+        refused: list[BarError] | None = None,
+    ) -> Any: ...
+
+    def update_many(
+        self,
+        bars: Any,
+        *,
+        columns: Iterable[str] | None = None,
+        features: Iterable[str] | None = None,
+        fields: Mapping[str, Any] | None = None,
+        adjust: bool = True,
+        symbol: str | None = None,
+        repeated_stamps: Sharing = "within",
+        refused: list[BarError] | None = None,
+    ) -> Any:
         """Take a chunk of bars, and return the labels that it resolved, in order of resolution.
 
-        The first four arguments are those of `label`. Rows that differ but share a stamp, and have
-        no `seq`, count as consecutive bars `"within"` a chunk, `"across"` chunks too, or `"never"`.
+        The arguments up to `symbol` are those of `label`, and so is the kind of table that comes
+        back. The column `row` is -1 for a window that opened in an earlier call.
 
-        A bad bar raises `BarError`, and nothing has changed. If `refused` is a list, the errors are
-        appended to it instead and the good bars count.
+        Args:
+            repeated_stamps: rows that differ but share a stamp, and have no `seq`, count as
+                consecutive bars `"within"` a chunk, `"across"` chunks too, or `"never"`.
+            refused: takes the errors of bad bars, and the good ones count. Without it, a bad bar
+                raises `BarError` and nothing has changed.
         """
-        names = results.as_names(features)
-        columns = None if columns is None else results.as_names(columns)
-        shown = results.choose_columns(self._config, columns, names)
-        table = read_table(bars, names, symbol)
+        features = results.as_names(features)
+        if columns is not None:
+            columns = results.as_names(columns)
+        shown = results.choose_columns(self._config, columns, features)
+        table = read_table(bars, features, symbol, fields, adjust)
         with_dicts = results.wants_feature_dicts(table.feature_dicts, columns)
-        given = GivenFeatures(table)
-        chunk = bar_columns(table, self._config)
+        given = ChunkFeatures(table)
+        chunk = table.bar_columns(self._config)
         chunk.features = given or None
 
-        def to_frame(labels: LabelColumns) -> pd.DataFrame:
+        def convert(labels: LabelColumns) -> Any:
             self._clock = table.clock
-            result = {"symbol": results.symbol_column(list(labels.symbols), labels.codes)}
-            for name in shown:
-                values = labels.fields[name]
-                is_time = name in ("start", "end")
-                result[name] = self._clock.from_nanoseconds(values) if is_time else values
-            if names:
-                result.update(given.columns(labels))
+            carried = given.columns(labels)
             if with_dicts:
-                result["features"] = np.fromiter(labels.features(chunk), object, len(labels))
-            return results.to_frame(result)
+                carried["features"] = given.dict_column(labels.features(chunk))
+            return results.to_table(table, labels, shown, carried)
 
-        fields = [*shown, "row"] if names or with_dicts else shown
-        return self.update_columns(chunk, fields, repeated_stamps, refused, convert=to_frame)
+        wanted = [*shown, "row"] if features or with_dicts else shown
+        errors_before = len(refused or ())
+        try:
+            return self.update_columns(chunk, wanted, repeated_stamps, refused, convert=convert)
+        except BarError as error:
+            table.locate(error)
+            raise
+        finally:
+            for refusal in (refused or [])[errors_before:]:
+                table.locate(refusal)
 
     def open_windows(self) -> pd.DataFrame:
         """The windows without a label yet, by symbol then start. `bars` counts those since entry.
@@ -71,9 +126,9 @@ class Labeler(Engine):
         Times are in the zone of the last chunk, or else in UTC.
         """
         windows = self.windows()
-        kinds = {"start": np.int64, "bars": np.int64, "side": np.int8}
         frame: dict[str, Any] = {"symbol": pd.Categorical([window.symbol for window in windows])}
-        for name in ("start", "bars", *_TERMS):
-            values = np.array([getattr(w, name) for w in windows], kinds.get(name, np.float64))
-            frame[name] = self._clock.from_nanoseconds(values) if name == "start" else values
+        for name in _WINDOW_COLUMNS:
+            frame[name] = np.array([getattr(window, name) for window in windows], LABEL[name].dtype)
+            if LABEL[name].kind == "time":
+                frame[name] = self._clock.from_nanoseconds(frame[name])
         return pd.DataFrame(frame)

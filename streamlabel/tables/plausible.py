@@ -6,7 +6,7 @@ A column "split" may number the folds of a cross-validation, and "side" may be a
 import numpy as np
 
 from streamlabel.engine.columns import Column
-from streamlabel.schema import BAR, Values
+from streamlabel.schema import BAR, LABEL, Values
 from streamlabel.times import DAY
 
 #: Fewer impossible values than this are bad bars, and say nothing of the column.
@@ -17,6 +17,11 @@ _CROWDED_NANOSECONDS = 30 * DAY
 
 
 def advice(field: str) -> str:
+    if field in LABEL:  # a feature cannot have the name of a label's column
+        return (
+            f"If it is something else, rename it or leave it out by --map {field}= "
+            f"(fields={{{field!r}: None}} in Python)"
+        )
     return (
         f"If it is something else, name it in --features or leave it out by --map {field}= "
         f"(features=[...] or fields={{{field!r}: None}} in Python)"
@@ -37,10 +42,14 @@ def objection(
         many = len(impossible) >= max(_MANY, np.count_nonzero(~np.isnan(column)) / 5)
         if strict or many:
             return f"it holds values such as {column[impossible[0]]:g}"
+    return crowding(field, column, codes, time, tick)
+
+
+def crowding(field: str, column: Column, codes: Column | None, time: Column, tick: int) -> str | None:
+    """The objection to a field that is an event, such as a split, on bar after bar."""
+    values = BAR[field].values
     if values.neutral and _crowded(events(values, column), codes, time, tick):
-        return (
-            f"it has a {field} on bar after bar (if that is so, confirm it by --map {field}=COLUMN)"
-        )
+        return f"it has a {field} on bar after bar (if so, confirm it by --map {field}=COLUMN)"
     return None
 
 

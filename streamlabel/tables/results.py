@@ -1,32 +1,39 @@
-"""Which columns a table of labels has, and how the kernel's output becomes one."""
+"""Which columns a table of labels has, and how the engine's columns become one."""
 
 import functools
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from streamlabel.config import Config
-from streamlabel.engine.columns import Column
-from streamlabel.engine.features import freeze
+from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.errors import ConfigError
-from streamlabel.schema import EXTRA_COLUMNS, LABEL_COLUMNS, OUTCOMES, WEIGHT_COLUMNS
+from streamlabel.schema import EXTRA_COLUMNS, LABEL, LABEL_COLUMNS, OUTCOMES, WEIGHT_COLUMNS
+from streamlabel.tables.clock import Clock
+from streamlabel.tables.shapes import Table
 
-_KNOWN = (*LABEL_COLUMNS, *EXTRA_COLUMNS)
-_OUTCOME = pd.CategoricalDtype(list(OUTCOMES))
+_KNOWN = (*LABEL_COLUMNS, *EXTRA_COLUMNS, "row")
+#: The words that the engine's numbers stand for, by the kind of field.
+_WORDS: dict[str, tuple[str, ...]] = {"outcome": OUTCOMES}
+_CATEGORIES = {kind: pd.CategoricalDtype(list(words)) for kind, words in _WORDS.items()}
 
 
 def as_names(names: Iterable[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(() if names is None else names)
+    if isinstance(names, str):
+        return [names]
+    return [] if names is None else list(names)
 
 
 def choose_columns(config: Config, columns: Iterable[str] | None, features: list[str]) -> list[str]:
     """The label's own columns after `symbol`, in order. `features` is not one of them."""
     if columns is None:
         chosen = list(LABEL_COLUMNS)
-        chosen += ["meta"] if config.events == "signal" or config.cost else []
-        chosen += WEIGHT_COLUMNS if config.weights else []
+        if config.events == "signal" or config.cost:
+            chosen.append("meta")
+        if config.weights:
+            chosen += WEIGHT_COLUMNS
     else:
         chosen = list(dict.fromkeys(["symbol", "start", *as_names(columns)]))
     for name in chosen:
@@ -38,18 +45,80 @@ def choose_columns(config: Config, columns: Iterable[str] | None, features: list
     return [name for name in chosen[1:] if name != "features"]
 
 
+def refuse_row(shown: list[str], because: str) -> None:
+    if "row" in shown:
+        raise ConfigError(f"columns: 'row' is a position in a frame, and {because}")
+
+
 def wants_feature_dicts(column: Any, columns: Iterable[str] | None) -> bool:
     return column is not None if columns is None else "features" in as_names(columns)
 
 
+def to_table(table: Table, labels: LabelColumns, shown: list[str], features: dict[Any, Any]) -> Any:
+    """The labels of a table's bars, with these features, in the library that it came from."""
+    if "row" in shown:
+        labels.fields["row"] = table.input_rows(labels.fields["row"])
+    if table.library == "pandas":
+        symbols = _symbol_column(labels)
+        own = pandas_columns(labels, shown, table.clock)
+        return _to_frame({"symbol": symbols, **own, **features})
+    symbols = pa.array(labels.symbols, None if labels.symbols else pa.string()).take(labels.codes)
+    own = arrow_columns(labels, shown, table.clock)
+    result = pa.table({"symbol": symbols, **own, **features})
+    if table.library == "polars":
+        import polars
+
+        return polars.from_arrow(result, rechunk=False)
+    return result
+
+
+def pandas_columns(labels: LabelColumns, shown: list[str], clock: Clock) -> dict[str, Any]:
+    columns = {}
+    for name in shown:
+        values: Any = labels.fields[name]
+        kind = _kind(name)
+        if kind == "time":
+            counts, fitted = _fit(values, labels.tick, clock)
+            values = fitted.times(counts)
+        elif kind in _WORDS:
+            values = pd.Categorical.from_codes(values, dtype=_CATEGORIES[kind], validate=False)
+        columns[name] = values
+    return columns
+
+
+def arrow_columns(labels: LabelColumns, shown: list[str], clock: Clock) -> dict[str, pa.Array]:
+    columns = {}
+    for name in shown:
+        values = labels.fields[name]
+        kind = _kind(name)
+        if kind == "time":
+            counts, fitted = _fit(values, labels.tick, clock)
+            columns[name] = fitted.arrow_times(counts)
+        elif kind in _WORDS:
+            columns[name] = pa.array(_WORDS[kind]).take(values)
+        else:
+            columns[name] = pa.array(values)
+    return columns
+
+
+def _kind(name: str) -> str:
+    return LABEL[name].kind if name in LABEL else "count"
+
+
+def _fit(counts: Column, tick: int, clock: Clock) -> tuple[Column, Clock]:
+    """The engine answers in the unit that it was given, or else in nanoseconds."""
+    return (counts, clock) if tick == clock.tick else clock.fit(counts)
+
+
+def _symbol_column(labels: LabelColumns) -> Any:
+    # 1 and 1.0 hash alike, so their spelling is part of the key.
+    dtype = _symbol_dtype(tuple(labels.symbols), repr(labels.symbols[:1]))
+    return pd.Categorical.from_codes(labels.codes, dtype=dtype, validate=False)
+
+
 @functools.lru_cache(maxsize=8)
-def _symbol_dtype(symbols: tuple[Any, ...], _kinds: str) -> pd.CategoricalDtype:
+def _symbol_dtype(symbols: tuple[Any, ...], _spelling: str) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(list(symbols))
-
-
-def symbol_column(symbols: list[Any], codes: Column) -> Any:
-    dtype = _symbol_dtype(tuple(symbols), repr(symbols[:1]))  # 1 and 1.0 hash alike
-    return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
 
 
 @functools.lru_cache(maxsize=32)
@@ -58,23 +127,8 @@ def _header(names: tuple[str, ...]) -> "pd.Index[str]":
     return pd.Index(names)
 
 
-def to_frame(columns: dict[str, Any]) -> pd.DataFrame:
-    if "outcome" in columns:
-        columns["outcome"] = pd.Categorical.from_codes(
-            columns["outcome"], dtype=_OUTCOME, validate=False
-        )
-    frame = pd.DataFrame(
-        dict(enumerate(columns.values())), pd.RangeIndex(len(columns["symbol"])), copy=False
-    )
+def _to_frame(columns: dict[str, Any]) -> pd.DataFrame:
+    index = pd.RangeIndex(len(columns["symbol"]))
+    frame = pd.DataFrame(dict(enumerate(columns.values())), index, copy=False)
     frame.columns = _header(tuple(columns)).copy()
     return frame
-
-
-def feature_dicts(column: Any, rows: Column) -> Column:
-    """Copies of the `features` column at these rows, None where a bar has none."""
-    dicts = np.full(len(rows), None)
-    if column is not None:
-        given = np.asarray(column, object)[rows]
-        present = ~pd.isna(given)
-        dicts[present] = [freeze(features) for features in given[present]]
-    return dicts

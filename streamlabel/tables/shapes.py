@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from streamlabel import names
-from streamlabel.engine.columns import Column
-from streamlabel.errors import ConfigError, InputError
+from streamlabel.config import Config
+from streamlabel.engine.columns import BarColumns, Column
+from streamlabel.errors import BarError, ConfigError, InputError
 from streamlabel.names import ADJUSTED, CLOSE_NAMES, Chosen, Places, listed, plain
 from streamlabel.schema import BAR, BAR_COLUMNS, Values
 from streamlabel.tables import adjust as adjusting
@@ -43,6 +44,28 @@ class Table:
     #: The times are only an index of row numbers.
     untimed: bool = False
     library: Library = "pandas"
+    #: The fields that a feature is named after, but cannot be.
+    not_fields: set[str] = field(default_factory=set)
+
+    def bar_columns(self, config: Config) -> BarColumns:
+        """For the engine. Raises InputError if the rules need times that the table lacks."""
+        if self.clock.unit is None and len(self.time):
+            self._check_numeric_times(config)
+        fields = {"time": self.time, **self.fields}
+        return BarColumns(self.symbols, self.codes, fields, self.clock.tick)
+
+    def _check_numeric_times(self, config: Config) -> None:
+        # It loads the compiled code, which reading a file does not need.
+        from streamlabel.engine import checks
+
+        if self.untimed and checks.uses_clock(config):
+            raise InputError("these settings measure time, but the bars have no time column")
+        checks.check_first_stamp(config, int(self.time[0]))
+
+    def locate(self, error: BarError) -> None:
+        """Make the error's row that of the caller's frame."""
+        if self.height < len(self.time) and error.row is not None:
+            error.row %= self.height
 
     def symbol_codes(self) -> Column:
         if self.codes is None:
@@ -81,19 +104,15 @@ def read_table(
 
     Of `trades` only the price and the size are read, as the close and the volume.
     """
-    try:
-        choices = names.read_choices(fields)
-    except ValueError as error:
-        raise ConfigError(f"fields: {error}") from None
     if isinstance(bars, pd.Series):
         if isinstance(bars.name, str) and plain(bars.name) not in CLOSE_NAMES:
             symbol = symbol or bars.name
         return _series(bars, features, symbol)
     if isinstance(bars, pd.DataFrame) and isinstance(bars.columns, pd.MultiIndex):
-        return _two_levels(bars, features, choices, adjust)
+        return _two_levels(bars, features, _read_choices(fields), adjust)
 
     frame = as_frame(bars)
-    chosen = resolver.locate_choices(frame, choices)
+    chosen = locate_fields(frame, fields)
     carried = locate_features(frame, features)
     index, symbols = _split_index(frame.index)
     times = choose_times(frame, index, chosen, carried.values())
@@ -123,6 +142,17 @@ def read_table(
     return _filled(table, sources)
 
 
+def _read_choices(fields: Mapping[str, Any] | None) -> dict[str, str | None]:
+    try:
+        return names.read_choices(fields)
+    except ValueError as error:
+        raise ConfigError(f"fields: {error}") from None
+
+
+def locate_fields(frame: Frame, fields: Mapping[str, Any] | None) -> Chosen:
+    return {} if fields is None else resolver.locate_choices(frame, _read_choices(fields))
+
+
 def locate_features(frame: Frame, features: Collection[Any]) -> dict[Any, int]:
     for name in features:
         if frame.labels.count(name) != 1:
@@ -145,9 +175,6 @@ def choose_fields(frame: Frame, found: Places, adjust: bool, chosen: Chosen) -> 
     found = dict(found)
     if "size" in found and "size" not in chosen and not frame.holds_numbers(found["size"]):
         del found["size"]
-    if {"close", "adj_close"} <= found.keys() and adjust and _is_blank(frame, found["adj_close"]):
-        # It counts unless it is blank to the end.
-        del found["adj_close"]
     wanted = (*BAR_COLUMNS, *ADJUSTED, "symbol", "features")
     places = names.choose(found, adjust, chosen)
     return {name: place for name, place in places.items() if name in wanted}
@@ -159,12 +186,6 @@ def _trade_fields(frame: Frame, taken: list[int], chosen: Chosen) -> Places:
     if "close" not in places:
         raise frame.refusal("it has no price column")
     return places
-
-
-def _is_blank(frame: Frame, place: int) -> bool:
-    if not frame.height or not frame.holds_numbers(place):
-        return False
-    return bool(np.isnan(as_floats(frame.column(place))).all())
 
 
 def _split_index(index: Any) -> tuple[Any, Any]:
@@ -311,6 +332,7 @@ def _filled(table: Table, sources: dict[str, _Source]) -> Table:
                     f"the column {source.name!r:.60} cannot be a bar's {name}: {error}. "
                     + plausible.advice(name)
                 ) from None
+            table.not_fields.add(name)
     if "adj_close" in table.fields:
         row = adjusting.first_unadjusted(table.fields)
         if row is not None:

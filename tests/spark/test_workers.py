@@ -151,15 +151,17 @@ def test_a_table_of_bad_bars_alone_gives_only_refusals():
 
 def test_state_of_another_format_or_other_features_is_refused():
     saved = state.load(None, job_for()).dump()
-    with pytest.raises(sl.StateError, match="has format 2"):
-        state.load(b"\x02" + saved[1:], job_for())
+    with pytest.raises(sl.StateError, match="has format 3"):
+        state.load(state.ENVELOPE._replace(format=3).seal(b""), job_for())
+    with pytest.raises(sl.StateError, match="damaged"):
+        state.load(saved[:-1] + b"?", job_for())
     with pytest.raises(sl.StateError, match=r"features was \[\] and is now \['rsi double'\]"):
         state.load(saved, job_for(["rsi double"]))
 
 
 def test_symbols_keep_the_groups_that_checkpoints_hold_them_in():
     # 0xCBF43926 is CRC-32's published check value.
-    assert (state.FORMAT, group_of("123456789")) == (1, 0xCBF43926 % 64)
+    assert group_of("123456789") == 0xCBF43926 % 64
 
 
 def test_without_pyspark_the_message_names_the_extra(monkeypatch):
