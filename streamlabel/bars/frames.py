@@ -13,7 +13,6 @@ from streamlabel.errors import BarError, InputError, StaleBarError
 from streamlabel.tables.shapes import Table, read_table
 
 
-
 def build_bars(
     trades: pd.DataFrame,
     spec: str,
@@ -67,5 +66,3 @@ def _build(builder: BarBuilder, table: Table, times: NDArray[np.int64]) -> dict[
     except BarError as error:
         row = error.row if rows is None else int(rows[error.row])
         raise BarError(f"row {row}: {error}") from None
-
-

@@ -151,7 +151,7 @@ def _refuse_implausible(table: pa.Table, layout: Layout) -> None:
             continue
         if objection := _objection(table, field, as_floats(table[field]), strict=False):
             raise InputError(
-                f"the column {layout.names[place]!r:.60} cannot be a bar's {field}: {objection}. "
+                f"the column {layout.names[place]!r:.60} cannot be a bar's {field}: it {objection}. "
                 + plausible.advice(field)
             )
 

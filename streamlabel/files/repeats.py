@@ -90,7 +90,9 @@ def _admitted(
     if "seq" in table.column_names:
         fields["seq"] = as_counts(table["seq"])[rows]
     try:
-        counted, _ = admitted(BarColumns(symbols, table["symbol"].to_numpy()[rows], fields), Config())
+        counted, _ = admitted(
+            BarColumns(symbols, table["symbol"].to_numpy()[rows], fields), Config()
+        )
     except BarError as error:
         raise type(error)(f"{place(int(rows[error.row]))}: {error}") from None
     except InputError as error:

@@ -12,7 +12,7 @@ from streamlabel.engine.columns import BarColumns, Column, horizon_word
 from streamlabel.errors import InputError
 from streamlabel.report.prices import Prices, counted_bars, prices_of
 from streamlabel.schema import LABEL_COLUMNS, MISSING, Window
-from streamlabel.tables import Labeler
+from streamlabel.tables.labeler import Labeler
 from streamlabel.tables.shapes import read_table
 from streamlabel.times import MAX_STAMP
 

@@ -14,7 +14,6 @@ from streamlabel.engine.batch import admitted
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import InputError
 from streamlabel.tables.clock import Clock
-from streamlabel.tables.features import bar_columns
 from streamlabel.tables.shapes import Table
 from streamlabel.times import DAY, to_nanoseconds
 
@@ -88,7 +87,7 @@ def wall_times(times: "pd.Series[Any]") -> Column:
 
 def counted_bars(table: Table, config: Config) -> BarColumns:
     """The table's bars that count, by symbol then time."""
-    bars = in_nanoseconds(bar_columns(table, config))
+    bars = in_nanoseconds(table.bar_columns(config))
     rows, bounds = admitted(bars, config)
     codes = np.repeat(np.arange(len(bars.symbols)), np.diff(bounds))
     return BarColumns(bars.symbols, codes, {name: own[rows] for name, own in bars.fields.items()})

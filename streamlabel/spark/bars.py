@@ -67,7 +67,9 @@ class Arrivals:
             if name in doubtful and plausible.objection(*bars, strict=True):
                 dropped.add(name)
             elif cause := plausible.crowding(*bars):
-                raise InputError(f"a column cannot be the {name}: {cause}. {plausible.advice(name)}")
+                raise InputError(
+                    f"a column cannot be the {name}: it {cause}. {plausible.advice(name)}"
+                )
         for name in dropped:
             del fields[name]
         for name, values in fields.items():

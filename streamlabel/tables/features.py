@@ -61,7 +61,9 @@ class ChunkFeatures:
             return columns
         held = [None] * int(earlier.sum()) if labels.held is None else labels.held[earlier]
         # Where each label's value stands, with those from this chunk first.
-        places = np.where(earlier, len(rows) - len(held) + earlier.cumsum(), (~earlier).cumsum()) - 1
+        places = (
+            np.where(earlier, len(rows) - len(held) + earlier.cumsum(), (~earlier).cumsum()) - 1
+        )
         append = _append_pandas if self._table.library == "pandas" else _append_arrow
         for name, values in columns.items():
             before = [(features or {}).get(str(name)) for features in held]

@@ -31,7 +31,7 @@ def advice(field: str) -> str:
 def objection(
     field: str, column: Column, codes: Column | None, time: Column, tick: int, *, strict: bool
 ) -> str | None:
-    """Why these numbers are plainly not this field, or None if they can be.
+    """Why these numbers are plainly not this field, as words that follow "it", or else None.
 
     `codes` has each row's symbol, unless there is only one. `time` counts `tick` nanoseconds.
     With `strict`, a single impossible value is enough.
@@ -41,15 +41,17 @@ def objection(
     if len(impossible):
         many = len(impossible) >= max(_MANY, np.count_nonzero(~np.isnan(column)) / 5)
         if strict or many:
-            return f"it holds values such as {column[impossible[0]]:g}"
+            return f"holds values such as {column[impossible[0]]:g}"
     return crowding(field, column, codes, time, tick)
 
 
-def crowding(field: str, column: Column, codes: Column | None, time: Column, tick: int) -> str | None:
+def crowding(
+    field: str, column: Column, codes: Column | None, time: Column, tick: int
+) -> str | None:
     """The objection to a field that is an event, such as a split, on bar after bar."""
     values = BAR[field].values
     if values.neutral and _crowded(events(values, column), codes, time, tick):
-        return f"it has a {field} on bar after bar (if so, confirm it by --map {field}=COLUMN)"
+        return f"has a {field} on bar after bar (if so, confirm it by --map {field}=COLUMN)"
     return None
 
 

@@ -11,7 +11,7 @@ from streamlabel import names
 from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import BarError, ConfigError, InputError
-from streamlabel.names import ADJUSTED, CLOSE_NAMES, Chosen, Places, listed, plain
+from streamlabel.names import ADJUSTED, ALIASES, CLOSE_NAMES, Chosen, Places, listed, plain
 from streamlabel.schema import BAR, BAR_COLUMNS, Values
 from streamlabel.tables import adjust as adjusting
 from streamlabel.tables import plausible, resolver
@@ -19,6 +19,7 @@ from streamlabel.tables.clock import Clock, read_times
 from streamlabel.tables.frames import Frame, Library, PandasFrame, as_frame
 from streamlabel.tables.stamps import Times, find_times, is_symbol_name, split_levels
 from streamlabel.tables.values import as_field, as_floats, factorize
+from streamlabel.times import SECOND
 
 #: The symbol of bars that name none.
 DEFAULT_SYMBOL = "asset"
@@ -139,7 +140,22 @@ def read_table(
         )
         for name, place in places.items()
     }
+    lone_price = frame.words[places["close"]] in ALIASES["price"] and "high" not in places
+    if lone_price and not trades and "close" not in chosen and "seq" not in places:
+        _refuse_trades(table)
     return _filled(table, sources)
+
+
+def _refuse_trades(table: Table) -> None:
+    """A price that shares its stamp with the next, at an odd second, is a trade's."""
+    shared = table.time[1:] == table.time[:-1]
+    if table.codes is not None:
+        shared &= table.codes[1:] == table.codes[:-1]
+    if table.clock.unit and (table.time[1:][shared] % (60 * SECOND // table.clock.tick)).any():
+        raise InputError(
+            "these are trades, not bars: build bars from them by build_bars. If each row is a bar "
+            "after all, say so by fields={'close': ...}"
+        )
 
 
 def _read_choices(fields: Mapping[str, Any] | None) -> dict[str, str | None]:
@@ -255,7 +271,7 @@ def _wide(frame: Frame, times: Times, groups: resolver.Groups, adjust: bool) -> 
         try:
             sources[name] = _Source(name, frame.stacked([columns[code][name] for code in ranking]))
         except ValueError as error:
-            raise InputError(f"a {name} column is not one: {error}") from None
+            raise InputError(f"a {name} column {error}") from None
     return _filled(table, sources)
 
 
@@ -326,10 +342,10 @@ def _filled(table: Table, sources: dict[str, _Source]) -> Table:
             table.fields[name] = _convert(table, name, source)
         except ValueError as error:
             if name == "close" or source.is_chosen:
-                raise InputError(f"the {name} column {source.name!r:.60}: {error}") from None
+                raise InputError(f"the {name} column {error}") from None
             if not source.is_feature:
                 raise InputError(
-                    f"the column {source.name!r:.60} cannot be a bar's {name}: {error}. "
+                    f"the column {source.name!r:.60} cannot be a bar's {name}: it {error}. "
                     + plausible.advice(name)
                 ) from None
             table.not_fields.add(name)

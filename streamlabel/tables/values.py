@@ -68,7 +68,7 @@ def as_floats(column: Any) -> Column:
     if not isinstance(column, pa.ChunkedArray) and column.dtype == np.float64:
         return np.ascontiguousarray(getattr(column, "values", column))
     if kind_of(column) in "Mmc":
-        raise ValueError("it must hold numbers, not times")
+        raise ValueError("must hold numbers, not times")
     try:
         if not isinstance(column, pa.ChunkedArray):
             numbers = pd.Series(column, copy=False).to_numpy(np.float64, na_value=np.nan)
@@ -77,7 +77,7 @@ def as_floats(column: Any) -> Column:
             column = column.cast(pa.string())
         return np.asarray(column.cast(pa.float64(), safe=False).to_numpy())
     except (TypeError, ValueError, pa.ArrowException) as error:
-        raise ValueError(f"it must hold numbers ({error!s:.100})") from None
+        raise ValueError(f"must hold numbers ({error!s:.100})") from None
 
 
 def as_counts(column: Any) -> Column:
@@ -93,11 +93,11 @@ def as_counts(column: Any) -> Column:
         nullable = pd.Series(column, copy=False).astype("Int64")
         return np.ascontiguousarray(nullable.to_numpy(np.int64, na_value=MISSING))
     except (TypeError, ValueError, OverflowError, pa.ArrowException):
-        raise ValueError("it must hold whole numbers") from None
+        raise ValueError("must hold whole numbers") from None
 
 
 def as_field(field: str, column: Any) -> Column:
-    """A column as this field of `BarColumns`. Raises ValueError, which says why it is not one."""
+    """A column as this field of `BarColumns`. Raises ValueError, whose text follows "it"."""
     described = BAR[field]
     if described.kind == "count":
         return as_counts(column)
@@ -107,7 +107,7 @@ def as_field(field: str, column: Any) -> Column:
     if kind in "OU" and described.values.words:
         return _from_words(column, described.values)
     if kind == "b" and described.values.neutral:
-        raise ValueError("it must hold numbers, not true and false")
+        raise ValueError("must hold numbers, not true and false")
     return as_floats(column)
 
 
@@ -120,11 +120,18 @@ def _from_words(column: Any, values: Values) -> Column:
         try:
             numbers.append(float(meanings.get(word, word or "nan")))
         except ValueError:
-            raise ValueError(f"it holds {value!r:.40}") from None
+            raise ValueError(f"holds {value!r:.40}") from None
     return np.array([*numbers, math.nan])[codes]
 
 
 def _as_horizons(column: Any) -> Column:
     codes, distinct = factorize(column)
-    words = [MISSING if pd.isna(own) else horizon_word(parse_horizon(own)) for own in distinct]
-    return np.array([*words, MISSING], np.int64)[codes]
+    words = np.full(len(distinct) + 1, MISSING)
+    for code, horizon in enumerate(distinct):
+        if pd.isna(horizon) or horizon == "":
+            continue
+        try:
+            words[code] = horizon_word(parse_horizon(horizon))
+        except ValueError as error:
+            raise ValueError(f"must hold counts of bars or durations ({error})") from None
+    return np.asarray(words[codes])

@@ -120,7 +120,7 @@ def test_an_impossible_signal_is_refused_and_its_bar_counts():
     sent = as_sent(bars)
     rows, refusals = TableLabeler(job_for(events="signal"), sent.schema).feed(sent)
     assert [(refusal.row, refusal.kind) for refusal in refusals] == [(50, "invalid")]
-    bars.loc[50, "side"] = 0
+    bars.loc[50, ["side", "horizon"]] = 0, None
     assert_same(labels_of(rows), sl.label(bars, events="signal"))
 
 
