@@ -151,8 +151,8 @@ def _refuse_implausible(table: pa.Table, layout: Layout) -> None:
             continue
         if objection := _objection(table, field, as_floats(table[field]), strict=False):
             raise InputError(
-                f"the column {layout.names[place]!r:.60} cannot be a bar's {field}: it {objection}. "
-                + plausible.advice(field)
+                f"the column {layout.names[place]!r:.60} cannot be a bar's {field}: "
+                f"it {objection}. {plausible.advice(field)}"
             )
 
 

@@ -1,5 +1,6 @@
 """Turns a frame of any of the shapes that we take into one row a bar."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ from streamlabel.times import SECOND
 
 #: The symbol of bars that name none.
 DEFAULT_SYMBOL = "asset"
+_DECIMAL = re.compile(r"\d+\.\d+")
 
 
 @dataclass
@@ -259,6 +261,8 @@ def _wide(frame: Frame, times: Times, groups: resolver.Groups, adjust: bool) -> 
         if len(groups) + (times.place is not None) < len(frame.names):
             _refuse_text(frame, times)
         symbols = [frame.labels[own["close"]] for own in columns]
+        if times.untimed and any(isinstance(s, str) and _DECIMAL.fullmatch(s) for s in symbols):
+            raise frame.refusal("its first row was read as its header, so it has no close column")
     else:
         columns = [choose_fields(frame, own, adjust, {}) for own in columns]
     ranking = _ranking(symbols)

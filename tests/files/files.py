@@ -22,11 +22,13 @@ def random_bars(rows, symbols=("A",), seed=0, ties=False):
     """In time order, with prices of full precision."""
     random = np.random.default_rng(seed)
     close = 100 * np.exp(np.cumsum(random.normal(0, 0.01, rows)))
-    steps = (random.random(rows) > 0.1) * 1 if ties else np.ones(rows, int)
+    steps = np.full(rows, 60)
+    if ties:  # as dollar bars have: on a regular grid they would be conflicts
+        steps = (random.random(rows) > 0.1) * (31 + np.arange(rows) * 7 % 59)
     return pd.DataFrame(
         {
             "symbol": random.choice(symbols, rows),
-            "time": pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(steps.cumsum(), "min"),
+            "time": pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(steps.cumsum(), "s"),
             "open": close * random.uniform(0.995, 1.005, rows),
             "high": close * random.uniform(1.005, 1.02, rows),
             "low": close * random.uniform(0.98, 0.995, rows),

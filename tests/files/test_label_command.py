@@ -56,6 +56,16 @@ def test_chunks_give_the_labels_of_the_whole(tmp_path, order, rows, rules):
     assert_same(comparable(pa.concat_tables(tables).to_pandas()), comparable(known))
 
 
+@pytest.mark.parametrize("rows", [101, 10_000])
+def test_a_fold_number_that_begins_at_a_chunks_end_is_no_split(tmp_path, rows):
+    bars = random_bars(300)
+    bars.assign(split=np.arange(300) // 100 + 1).to_csv(path := tmp_path / "A.csv", index=False)
+    with History(path, chunk_rows=rows, features="split") as history:
+        labels = pa.concat_tables(Labelling(history, sl.Config(), None).tables()).to_pandas()
+    assert set(labels.pop("split")) == {1, 2, 3}
+    assert_same(comparable(labels), comparable(sl.label(bars)))
+
+
 @pytest.mark.parametrize("name", ["o.csv", "o.tsv", "o.csv.gz", "o.parquet", "o.jsonl"])
 def test_every_format_holds_the_same_bits(source, name):
     target = source.with_name(name)

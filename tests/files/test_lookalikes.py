@@ -10,7 +10,7 @@ DAYS = [f"{day:%Y-%m-%d}" for day in pd.date_range("2020", periods=150)]
 
 
 def test_only_a_repeat_of_the_row_before_is_dropped(tmp_path):
-    bars = random_bars(60)
+    bars = random_bars(60, ties=True)
     other = bars[30:31].assign(volume=0.5)
     table = pd.concat([bars[:31], other, bars[30:31], bars[30:]], ignore_index=True)
     found = read(tmp_path, table.to_csv(index=False))
@@ -20,8 +20,14 @@ def test_only_a_repeat_of_the_row_before_is_dropped(tmp_path):
 
 @pytest.mark.parametrize("field", ["side", "split", "dividend"])
 def test_rows_that_differ_only_in_a_signal_or_action_are_no_repeats(tmp_path, field):
-    bars = read(tmp_path, f"date,close,{field}\n2024-03-05,9,\n2024-03-05,9,1\n")
+    bars = read(tmp_path, f"date,close,{field}\n1709649001,9,\n1709649001,9,1\n")
     assert bars[field].fillna(0).tolist() == [0, 1]
+
+
+def test_two_rows_for_one_day_are_not_two_bars(tmp_path):
+    text = "date,close\n2024-03-04,9\n2024-03-05,9\n2024-03-05,9.5\n"
+    with pytest.raises(sl.StaleBarError, match="2024-03-05.*differs"):
+        read(tmp_path, text)
 
 
 def test_files_may_overlap_in_rows_that_share_a_stamp(tmp_path):
