@@ -141,7 +141,7 @@ INTERFACES = {
 
 async def through(url, config, folder):
     async with service(url, folder, config):
-        await replay(BARS, url)
+        await replay(BARS, url, features=["rsi"])
         return with_rsi(await whole_log(url))
 
 

@@ -13,7 +13,7 @@ from streamlabel.engine.batch import admitted
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import BarError
 from streamlabel.schema import BAR, MISSING, Bar
-from streamlabel.tables.features import GivenFeatures, bar_columns
+from streamlabel.tables.features import ChunkFeatures
 from streamlabel.tables.shapes import read_table
 from streamlabel.times import format_duration
 
@@ -30,8 +30,8 @@ def as_bars(history: History, features: Sequence[str]) -> Iterator[list[Bar]]:
     latest: dict[str, Bar] = {}
     for chunk in chunks:
         table = read_table(chunk, features)
-        columns = in_nanoseconds(bar_columns(table, _ANY_PRICES))
-        if given := GivenFeatures(table):
+        columns = in_nanoseconds(table.bar_columns(_ANY_PRICES))
+        if given := ChunkFeatures(table):
             columns.features = given
         # The service hears of these too: it reports them, and they may leave a hole.
         errors: list[BarError] = []

@@ -44,7 +44,8 @@ def choose_fields(layout: Layout, found: Places, options: ReadOptions) -> Places
     wanted = {}
     for name, place in fields.items():
         # It comes along as a feature, and `label` judges whether it is the field as well.
-        in_doubt = place in layout.features.values() and name not in (*OHLCV, *options.fields)
+        carried = [plain(feature) for feature, at in layout.features.items() if at == place]
+        in_doubt = name not in (*OHLCV, *options.fields) and set(carried) & set(ALIASES[name])
         if name in ("symbol", *ADJUSTED) or (name in BAR_COLUMNS and not in_doubt):
             wanted[name] = place
     return wanted

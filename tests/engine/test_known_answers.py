@@ -100,7 +100,11 @@ def test_aapl(market_data, settings, answer):
 def test_spy(market_data):
     bars = pd.read_csv(market_data / "spy_daily.csv", index_col="Date", parse_dates=True)
     labels = sl.label(
-        bars["2017-06-13":"2018-07-13"], volatility="afml", min_periods=2, tie="profit"
+        bars["2017-06-13":"2018-07-13"],
+        adjust=False,
+        volatility="afml",
+        min_periods=2,
+        tie="profit",
     )
     assert counts(labels) == [127, 70, 69]
     window = labels.set_index("start").loc["2018-01-05"]

@@ -277,8 +277,11 @@ def test_adjusted_and_raw_closes_are_not_mixed(tmp_path):
 
 
 def test_a_feature_cannot_bring_back_a_split_that_is_adjusted_for(tmp_path):
-    with pytest.raises(sl.ConfigError, match="bar's own"):
-        read(tmp_path, SPLIT, features=["Split"])
+    bars = read(tmp_path, SPLIT, features=["Split Ratio"])
+    assert bars["Split Ratio"].max() > 1
+    assert set(bars["split"]) == {1}
+    with pytest.raises(sl.InputError, match="would count as a split again"):
+        read(tmp_path, SPLIT.replace("Split Ratio", "split"), features=["split"])
 
 
 def test_signals_and_features_are_carried(tmp_path):
