@@ -12,7 +12,7 @@ from typing import Protocol
 
 from streamlabel import names
 from streamlabel.errors import InputError
-from streamlabel.names import CLOSES, NARROW, OHLCV, Chosen, Places, plain
+from streamlabel.names import ALIASES, CLOSES, NARROW, OHLCV, Chosen, Places, plain
 
 #: The columns of each symbol that the header names or, under None, of the whole table.
 Groups = dict[str | None, Places]
@@ -89,7 +89,7 @@ def find_groups(
     `times` are the places that hold the time, and `symbols` is a second level of the header.
     """
     free = [place for place in range(len(header.names)) if place not in times]
-    if symbols is not None:
+    if symbols is not None and not any(header.words[p] in ALIASES["symbol"] for p in free):
         parts = {place: (symbols[place], header.words[place]) for place in free if symbols[place]}
         if groups := _by_symbol(header, parts):
             return groups
