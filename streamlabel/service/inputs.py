@@ -88,6 +88,7 @@ class Decoder:
         self._decode_lenient = _one_or_many(kind).decode
         #: The latest keys that were our own beside some that mean nothing to us.
         self._harmless: tuple[str, ...] = ()
+        self._expects_harmless = False
 
     def decode(
         self,
@@ -110,14 +111,17 @@ class Decoder:
         return items, []
 
     def _at_once(self, payload: bytes) -> Any:
-        try:
-            return self._decode_exact(payload)
-        except ValueError:
-            pass
-        if self._harmless:
-            with suppress(ValueError):
+        """None if msgspec cannot do it alone. What worked last is tried first."""
+        for _ in range(2):
+            try:
+                if not self._expects_harmless:
+                    return self._decode_exact(payload)
                 _having(self._harmless).decode(payload)
                 return self._decode_lenient(payload)
+            except ValueError:
+                if not self._harmless:
+                    break
+                self._expects_harmless = not self._expects_harmless
         return None
 
     def _one_by_one(

@@ -1,15 +1,13 @@
-"""The only module that knows the MQTT client.
+"""A `Link` over MQTT. Only this module and `mqtt_socket` know the client library.
 
-aiomqtt acknowledges a message on receipt, takes a refused publish for a success, and spends a task
-and several system calls on each message. `_Client` mends these through the paho client beneath it,
-which still does all of the protocol. The tests check each protected name that is used here.
+aiomqtt acknowledges a message on receipt, and takes a refused publish for a success. `_Client`
+mends both through the paho client beneath it, which still does all of the protocol. The tests check
+each protected name that is used here.
 """
 
 import asyncio
-import io
 import logging
 import secrets
-import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -18,14 +16,13 @@ from urllib.parse import urlsplit
 
 import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
-from paho.mqtt.client import PUBLISH
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from streamlabel.wire.broker import BrokerSettings
 from streamlabel.wire.errors import BrokerError, DeniedError
+from streamlabel.wire.mqtt_socket import BufferedClient
 from streamlabel.wire.transport import Link, Message, Session
-from streamlabel.wire.watcher import watcher_for
 
 logger = logging.getLogger("streamlabel")
 
@@ -35,8 +32,6 @@ RECEIVE_MAXIMUM = 1000
 #: Beyond this many bytes that nobody has taken, we stop reading or, without a session, drop.
 INBOX_BYTES = 2**23
 _MESSAGE_OVERHEAD = 200
-_READ_BYTES = 2**18
-_BYTES_PER_WAKE = 2**20
 _TOPIC_ROOM = 2000
 _SMALLEST_LIMIT = 2000
 #: AWS IoT takes no more.
@@ -54,7 +49,7 @@ class _HandshakeError(BrokerError):
     """Something listens at the address, but did not accept this version of MQTT."""
 
 
-class _Client(aiomqtt.Client):
+class _Client(BufferedClient):
     def __init__(self, broker: BrokerSettings, session: Session | None, version5: bool) -> None:
         address = self._address = broker.address
         options = _session_options(session, version5)
@@ -81,28 +76,13 @@ class _Client(aiomqtt.Client):
         self._answers: list[tuple[int, str | None]] = []
         #: Why the publish whose answer is being read was refused, if paho cannot say.
         self._refusal: str | None = None
-        self._watcher = watcher_for(self._loop)
         self._waiter: asyncio.Future[None] | None = None
         self._woken = False
-        self._reading = False
-        self._writing = False
-        self._flushing = False
-        self._over = False
-        self._fd = -1
-        self._unread = io.BytesIO()
-        self._unread_size = 0
-        self._allowance = 0
-        self._unsent: list[bytes] = []
-        paho: Any = self._client
-        self._paho = paho
-        self._receive = paho._sock_recv
-        self._enqueue = paho._packet_queue
+        paho = self._paho
         self._read_answer = paho._handle_pubackcomp
-        paho._sock_recv = self._receive_buffered
         paho._handle_pubackcomp = self._check_answer
         paho.manual_ack_set(True)
         paho.disable_logger()
-        self._disconnected.add_done_callback(self._on_ended)
 
     async def open(self) -> None:
         kind: type[BrokerError]
@@ -202,43 +182,11 @@ class _Client(aiomqtt.Client):
             if message.packet:
                 self._paho.ack(message.packet, 1)
 
-    def flush(self) -> None:
-        if self._over:
-            return
-        self._flushing = True
-        try:
-            if self._unsent:
-                self._enqueue(PUBLISH, b"".join(self._unsent), 0, 1)
-                self._unsent.clear()
-            self._paho.loop_write()
-        finally:
-            self._flushing = False
-        if not self._over and self._writing != self._paho.want_write():
-            self._writing = not self._writing
-            if self._writing:
-                self._watcher.add_writer(self._fd, self.flush)
-            else:
-                self._watcher.remove_writer(self._fd)
-
-    def _gather(self, command: int, packet: bytes, *_: Any, **__: Any) -> int:
-        """Stands in for paho's queue, so that many small packets leave in one system call."""
-        if not self._unsent:
-            self._loop.call_soon(self.flush)
-        self._unsent.append(packet)
-        return 0
-
-    def _receive_buffered(self, size: int) -> bytes:
-        """Stands in for paho's read, which would make three system calls for each packet."""
-        if data := self._unread.read(size):
-            return data
-        self._unread_size = 0
-        if self._allowance <= 0 and not self._pending():
-            raise BlockingIOError
-        block = self._receive(_READ_BYTES)
-        self._allowance -= len(block)
-        self._unread = io.BytesIO(block)
-        self._unread_size = len(block)
-        return self._unread.read(size)
+    def _after_read(self) -> None:
+        if self._durable and self._inbox_bytes > INBOX_BYTES and not self._over:
+            self._stop_reading()
+        if self._inbox or self._answers:
+            self.wake()
 
     def _check_answer(self, command: str) -> Any:
         """Mosquitto answers "too large" beyond its `message_size_limit`, which paho cannot read."""
@@ -251,82 +199,6 @@ class _Client(aiomqtt.Client):
                 self.packet_bytes = max(size // 2, _SMALLEST_LIMIT)
                 logger.warning("%s refused a message: %s", self._address, self._refusal)
         return self._read_answer(command)
-
-    def _start_reading(self) -> None:
-        self._reading = True
-        self._watcher.add_reader(self._fd, self._read)
-
-    def _read(self) -> None:
-        self._allowance = _BYTES_PER_WAKE
-        try:
-            self._paho.loop_read()
-            while not self._over and self._has_more():
-                self._paho.loop_read()
-        except Exception:  # paho raises many kinds for a packet that it cannot parse
-            self._paho._sock_close()
-        if self._durable and self._inbox_bytes > INBOX_BYTES and not self._over:
-            self._reading = False
-            self._watcher.remove_reader(self._fd)
-        if self._inbox or self._answers:
-            self.wake()
-        self._loop.call_soon(self._hasten_ack)  # after whoever was woken
-
-    def _hasten_ack(self) -> None:
-        # A broker without TCP_NODELAY holds its next packet until our delayed ACK, 40 ms later.
-        if hasattr(socket, "TCP_QUICKACK") and not self._over:
-            self._tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-
-    def _has_more(self) -> bool:
-        return self._unread.tell() < self._unread_size or bool(self._pending())
-
-    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
-        # paho calls this on the thread that connects.
-        self._tcp = getattr(sock, "_socket", sock)
-        self._tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._pending = getattr(sock, "pending", bool)
-
-    def _client_connect(self) -> None:
-        self._flushing = True
-        super()._client_connect()
-        self._loop.call_soon_threadsafe(self._attach)
-
-    def _attach(self) -> None:
-        if self._over:
-            self._tcp.close()
-            return
-        self._fd = self._tcp.fileno()
-        self._start_reading()
-        self._misc_task = self._loop.create_task(self._misc_loop())
-        self.flush()
-
-    def _on_socket_close(self, client: Any, userdata: Any, sock: Any) -> None:
-        self._over = True
-        if self._fd >= 0:
-            self._watcher.remove_reader(self._fd)
-            self._watcher.remove_writer(self._fd)
-            self._fd = -1
-            self._loop.call_soon(self._on_closed)
-
-    def _on_closed(self) -> None:
-        if self._misc_task is not None:
-            self._misc_task.cancel()
-        calls: list[asyncio.Future[Any]] = [self._connected, *self._pending_subscribes.values()]
-        for future in calls:
-            if not future.done():
-                future.set_exception(aiomqtt.MqttError("the broker closed the connection"))
-                future.exception()
-        self.wake()
-
-    def _on_ended(self, ended: asyncio.Future[None]) -> None:
-        if not ended.cancelled():
-            ended.exception()  # `wait` reports it; this keeps asyncio from logging it too
-
-    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
-        if not self._flushing:
-            self._loop.call_soon(self.flush)
-
-    def _on_socket_unregister_write(self, client: Any, userdata: Any, sock: Any) -> None:
-        pass
 
     def _on_connect(
         self, client: Any, userdata: Any, flags: Any, reason_code: Any, properties: Any = None

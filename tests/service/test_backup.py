@@ -14,6 +14,7 @@ from streamlabel.service.storage.backup import back_up, restore
 from streamlabel.service.storage.reader import StateReader
 from streamlabel.wire.offsets import resume_at
 from tests.markets import random_bars
+from tests.released import archive
 from tests.service.helpers import (
     assert_right,
     bar,
@@ -140,3 +141,15 @@ def test_restoring_one_backup_twice_does_not_join_the_two_futures():
         resume_at({"main.a": 5, "main.b": 9}, "main.c", {"main.a": 5})
     assert resume_at({"main.a": 5, "main.b": 9}, "main.c", {"main.a": 5, "main.b": 9}) == 9
     assert resume_at({"other.a": 5}, "main.c", {}) is None
+
+
+def test_a_copy_of_the_first_releases_file_is_restored_whole(tmp_path):
+    archive.unpack("service-killed", tmp_path)
+    (old,) = tmp_path.rglob("*.db")
+    state = tmp_path / "elsewhere" / "state.db"
+    restore(old, state)
+    with StateReader(old) as reader:
+        configs, log = reader.configs, reader.log
+    with Offline(state, *configs) as again:
+        assert repr(again.labels) == repr(labels_in(old))
+        assert again.journal.logs["labels"].ancestors == {log.name: log.end}

@@ -185,6 +185,20 @@ async def test_tail_saves_no_offset_beyond_a_reader_that_died(mosquitto, tmp_pat
     assert list(json.loads(offsets.read_text()).values()) == [99]
 
 
+async def test_tail_repeats_nothing_after_sigterm(mosquitto, tmp_path):
+    offsets = tmp_path / "offsets.json"
+    words = [*COMMAND, "tail", "--broker", mosquitto.url, "--offset-file", offsets]
+    async with service(mosquitto.url, tmp_path) as running:
+        await sl.replay(random_bars(7, 400, ["A"]).drop(columns="side"), mosquitto.url)
+        end = running.status().end
+        with subprocess.Popen(words, stdout=subprocess.PIPE) as tail:
+            await asyncio.to_thread(lambda: [tail.stdout.readline() for _ in range(end)])
+            await eventually(lambda: offsets.exists() and f": {end - 1}}}" in offsets.read_text())
+            tail.terminate()
+            assert await asyncio.to_thread(tail.wait, PATIENCE) == 0
+    assert list(json.loads(offsets.read_text()).values()) == [end]
+
+
 def test_a_failed_write_leaves_the_last_good_report(tmp_path, prices):
     page = tmp_path / "report.html"
     page.write_text("good")

@@ -16,7 +16,7 @@ import streamlabel as sl
 from streamlabel.client.replay import replay
 from streamlabel.service.redelivery import Reorderer
 from streamlabel.service.settings import ServiceSettings
-from streamlabel.wire import mqtt
+from streamlabel.wire import mqtt, mqtt_socket
 from streamlabel.wire.broker import BrokerSettings, as_broker
 from streamlabel.wire.errors import BrokerError, DeniedError
 from streamlabel.wire.transport import Message, Session
@@ -153,7 +153,8 @@ def test_impossible_settings_are_named(settings, words):
 
 
 async def test_every_protected_name_that_we_use_exists():
-    source, theirs = inspect.getsource(mqtt), aiomqtt.Client("localhost")
+    source = inspect.getsource(mqtt) + inspect.getsource(mqtt_socket)
+    theirs = aiomqtt.Client("localhost")
     for name in re.findall(r"paho\.(_\w+)", source):
         assert hasattr(theirs._client, name), name
     ours = {"_on_closed", "_on_ended"}
