@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from itertools import accumulate, count, repeat
 from math import nan
-from operator import add, attrgetter
+from operator import attrgetter
 from typing import Any, get_type_hints
 
 import msgspec
@@ -181,10 +181,14 @@ def runs(lines: list[bytes], limit: int) -> Iterator[list[bytes]]:
     if len(lines) == 1:
         yield lines
         return
-    # Each line brings a comma.
-    sizes = [0, *map(add, accumulate(map(len, lines)), count(1))]
+    lengths = [0, *accumulate(map(len, lines))]
+
+    def size_before(place: int) -> int:
+        return lengths[place] + place  # each line brings a comma
+
     start = 0
     while start < len(lines):
-        stop = max(bisect_left(sizes, sizes[start] + limit) - 1, start + 1)
+        beyond = bisect_left(range(len(lengths)), size_before(start) + limit, key=size_before)
+        stop = max(beyond - 1, start + 1)
         yield lines[start:stop]
         start = stop

@@ -31,15 +31,15 @@ class Memo(dict[K, V]):
 
 
 _LIKE_A_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\d)?")
-_DATE_TEXTS = Memo[int, str](lambda days: format_stamp(days * DAY + DAY - 1)[:10], 2**12)
-_CLOCK_TEXTS = Memo[int, str](lambda rest: format_stamp(rest)[10:], 2**15)
+DATE_TEXTS = Memo[int, str](lambda days: format_stamp(days * DAY + DAY - 1)[:10], 2**12)
+CLOCK_TEXTS = Memo[int, str](lambda rest: format_stamp(rest)[10:], 2**15)
 _DATES = Memo[str, int](to_nanoseconds, 2**12)
 _CLOCKS = Memo[str, int](lambda text: to_nanoseconds("1970-01-01" + text), 2**15)
 
 
 def stamp_text(stamp: int) -> str:
     """What `format_stamp` gives."""
-    return _DATE_TEXTS[stamp // DAY] + _CLOCK_TEXTS[stamp % DAY]
+    return DATE_TEXTS[stamp // DAY] + CLOCK_TEXTS[stamp % DAY]
 
 
 def read_time(time: int | float | str) -> int:

@@ -1,7 +1,6 @@
 """Turns messages into items for the symbols, so that each counts once however often it arrives."""
 
 import zlib
-from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -17,12 +16,14 @@ from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import duration_nanoseconds, format_stamp
 from streamlabel.wire import topics
 from streamlabel.wire.protocol import CONFIRM, Counts, Progress, Refusal
-from streamlabel.wire.stamps import read_time
+from streamlabel.wire.stamps import Memo, read_time
 from streamlabel.wire.transport import Message
 
 MAX_SENDERS = 1000
 #: A redelivery is recognised among at least this many of the latest messages.
 RECEIPTS = 20_000
+#: The routes of shorter topics are remembered.
+_LONG_TOPIC = 300
 
 
 class Deliveries(Struct, omit_defaults=True):
@@ -75,8 +76,9 @@ class Intake:
         self._unsettled: list[tuple[Tally, str, Progress | None]] = []
         self._memory = memory
         self._output = output
-        self._settings = settings
+        self._max_bytes = settings.max_message_bytes
         self._inputs = Inputs(settings)
+        self._routes = Memo(self._inputs.route, 2**15)
         self._own_symbols = frozenset(settings.symbols)
         self._max_ahead = duration_nanoseconds(settings.max_ahead)
 
@@ -99,7 +101,8 @@ class Intake:
         Its effects are complete after `settle`.
         """
         self.counts.messages += 1
-        route = self._inputs.route(message.topic)
+        topic = message.topic
+        route = self._routes[topic] if len(topic) < _LONG_TOPIC else self._inputs.route(topic)
         # A retained message is an old one, shown again at every subscription.
         if route is None or message.retained or not self._is_new(message, route):
             self.counts.skipped += 1
@@ -115,13 +118,10 @@ class Intake:
         self._unsettled.append((tally, message.topic, progress))
         if confirms:
             symbols.confirm(sender)
-        for decoded in self._decode(message, route, tally):
-            items = self._prepare(decoded, route, now, tally)
-            if is_bars:
-                symbols.apply_bars(items, sender)
-            else:
-                for item in items:
-                    symbols.apply(item, sender)
+        try:
+            self._apply(message.payload, route, sender, now)
+        except InputError as error:
+            tally.refuse(error)
         if not symbols.has_waiting_bars:
             self.settle()
         return True
@@ -162,18 +162,20 @@ class Intake:
         self.deliveries.senders[place.sender] = progress
         return True
 
-    def _decode(self, message: Message, route: topics.Route, tally: Tally) -> Iterator[list[Any]]:
-        """The message's well-formed items, a slice at a time."""
-        limit = self._settings.max_message_bytes
-        try:
-            if len(message.payload) > limit:
-                raise InputError(f"the message is larger than max_message_bytes ({limit:,})")
-            for items, faults in self._inputs.slices(route, message.payload):
-                for fault in faults:
-                    tally.refuse(fault)
-                yield items
-        except InputError as error:
-            tally.refuse(error)
+    def _apply(self, payload: bytes, route: topics.Route, sender: str, now: int) -> None:
+        """A slice at a time. Raises InputError if the message cannot be read at all."""
+        if len(payload) > self._max_bytes:
+            raise InputError(f"the message is larger than max_message_bytes ({self._max_bytes:,})")
+        symbols = self._symbols
+        for decoded, faults in self._inputs.slices(route, payload):
+            for fault in faults:
+                symbols.tally.refuse(fault)
+            items = self._prepare(decoded, route, now, symbols.tally)
+            if route.kind == "bars":
+                symbols.apply_bars(items, sender)
+            else:
+                for item in items:
+                    symbols.apply(item, sender)
 
     def _prepare(self, items: list[Any], route: topics.Route, now: int, tally: Tally) -> list[Any]:
         """Those that are meant for us, each with its symbol, and its time in nanoseconds."""

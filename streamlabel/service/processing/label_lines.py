@@ -8,8 +8,9 @@ import numpy as np
 
 from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.schema import LABEL, OUTCOMES
+from streamlabel.times import DAY
 from streamlabel.wire import entries
-from streamlabel.wire.stamps import stamp_text
+from streamlabel.wire.stamps import CLOCK_TEXTS, DATE_TEXTS
 
 _OUTCOMES = np.array(OUTCOMES, object)
 
@@ -54,8 +55,17 @@ def _lines(labels: LabelColumns, name: str, offsets: list[int], log: str) -> lis
     return entries.column_lines(values)
 
 
+def _stamp_texts(stamps: Column) -> Column:
+    """As `stamp_text`. Dates and times of day recur, so each of those is written once."""
+    days, day_places = np.unique(stamps // DAY, return_inverse=True)
+    clocks, clock_places = np.unique(stamps % DAY, return_inverse=True)
+    dates = np.array(list(map(DATE_TEXTS.__getitem__, days.tolist())), object)
+    times_of_day = np.array(list(map(CLOCK_TEXTS.__getitem__, clocks.tolist())), object)
+    return np.asarray(dates[day_places] + times_of_day[clock_places])
+
+
 def _as_text(times: dict[str, Column]) -> dict[str, list[str]]:
     """Each distinct stamp is written once."""
     stamps, places = np.unique(np.concatenate(list(times.values())), return_inverse=True)
-    texts = np.array([stamp_text(stamp) for stamp in stamps.tolist()], object)
+    texts = _stamp_texts(stamps)
     return dict(zip(times, texts[places].reshape(len(times), -1).tolist(), strict=True))

@@ -34,7 +34,7 @@ Item = Bar | Trade | Signal | Close
 #: Fewer bars than this are labelled faster one by one than as columns.
 MIN_COLUMN_BARS = 64
 #: A run is labelled once it has this many, which bounds the memory that it needs.
-MAX_RUN_BARS = 5000
+MAX_RUN_BARS = 10_000
 _OLDER = "it is older than the symbol's last"
 _FAR_AHEAD = "it is stamped far ahead of the one that followed it"
 

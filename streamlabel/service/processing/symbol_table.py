@@ -218,7 +218,6 @@ class SymbolTable:
     def _advance(self, bars: Sequence[Bar], sender: str, full: tuple[str, ...]) -> None:
         """Note that the engines have taken these bars. Every bar passes through this loop."""
         states = self.states
-        changed = self._changed
         clock = self.clock
         small_step = self._small_step
         for bar in bars:
@@ -245,8 +244,8 @@ class SymbolTable:
                 state.heard = heard
             state.reported = False
             state.sender = sender
-            changed.add(bar.symbol)
         self.clock = clock
+        self._changed.update([bar.symbol for bar in bars])
         self.recorder.add_bars(bars, sender, full)
 
     def _replay_bar(self, bar: Bar, change: changes.BarsCounted) -> bool:

@@ -4,7 +4,6 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import starmap
 
 from streamlabel.backoff import Backoff
 from streamlabel.service.storage.log import Log
@@ -84,11 +83,8 @@ class Outbox:
 
     def _pack(self) -> None:
         lines, addresses = self._log.read_addressed(self._next, _READ_BYTES)
-        by_topic: dict[str, list[bytes]] = defaultdict(list)
-        for line, topic in zip(lines, starmap(self._topic_of, addresses), strict=True):
-            by_topic[topic].append(line)
         limit = self._link.packet_bytes
-        for topic, group in by_topic.items():
+        for topic, group in self._by_topic(lines, addresses).items():
             for run in entries.runs(group, limit):
                 payload = entries.as_array(run)
                 if len(payload) <= limit:
@@ -98,6 +94,17 @@ class Outbox:
         self._next += len(lines)
         self._stretches.append(_Stretch(self._next, len(self._unsent)))
         self._advance()
+
+    def _by_topic(
+        self, lines: list[bytes], addresses: list[tuple[str, str]]
+    ) -> dict[str, list[bytes]]:
+        topics = {address: self._topic_of(*address) for address in dict.fromkeys(addresses)}
+        if len(set(topics.values())) == 1:
+            return {topics[addresses[0]]: lines}
+        by_topic: dict[str, list[bytes]] = defaultdict(list)
+        for line, address in zip(lines, addresses, strict=True):
+            by_topic[topics[address]].append(line)
+        return by_topic
 
     def _leave_out(self, topic: str, size: int) -> None:
         """The broker would end the connection over it. Our subscribers fetch it in parts."""
