@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 
 import pandas as pd
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
@@ -150,6 +150,7 @@ def test_kills_and_restarts_leave_the_labels_of_the_reference(caplog):
         stateful_step_count=15,
         deadline=None,
         database=None,
+        phases=[Phase.generate],  # shrinking takes minutes, and the steps are few
         suppress_health_check=list(HealthCheck),
     )
     for number in count():

@@ -184,7 +184,7 @@ class Journal:
     def _recover(self, checkpoint: Checkpoint) -> None:
         table, self._output, memory = recover(self.store, checkpoint)
         self._header = checkpoint.header
-        self.intake = Intake(table, self._settings.intake, self._output, memory)
+        self.intake: Intake = Intake(table, self._settings.intake, self._output, memory)
         batches = self._output.batches
         self.logs = {stream: Log(self.store, stream, batches[stream].log) for stream in STREAMS}
         for stream, ancestors in self._header.ancestors.items():
