@@ -85,16 +85,28 @@ def _build(
     bars: Any,
 ) -> tuple[int, int, int]:
     """Stops at a bad trade. Returns how many trades it took, how many bars it made, and why."""
-    row, made, length, full, mixed = 0, 0, np.int64(size), size * _SLACK, len(symbols) > 1
+    row = 0
+    made = 0
+    length = np.int64(size)
+    full = size * _SLACK
+    mixed = len(symbols) > 1
     while row < len(times):
         # Each turn takes one symbol's trades up to the end of a bar, with the sums in registers.
         symbol = symbols[row if mixed else 0]
-        state, finished = states[symbol], False
-        high, low, close, volume = state.high, state.low, state.close, state.volume
-        filled, last, trades = state.filled, state.last, state.trades
+        state = states[symbol]
+        finished = False
+        high = state.high
+        low = state.low
+        close = state.close
+        volume = state.volume
+        filled = state.filled
+        last = state.last
+        trades = state.trades
         while not finished and row < len(times) and (not mixed or symbols[row] == symbol):
             at = np.uint64(row)  # spares the test for an index from the end
-            time, price, amount = times[at], prices[at], sizes[at]
+            time = times[at]
+            price = prices[at]
+            amount = sizes[at]
             if time < last or time == _NEVER:
                 return row, made, _NO_TIME if time == _NEVER else _OLDER
             if not abs(price) <= _HUGE:
@@ -108,24 +120,37 @@ def _build(
             elif kind == _TIME and time - state.start >= length:
                 finished = True  # a time bar ends before a trade, and the others after one
                 break
-            high, low = price if price > high else high, price if price < low else low
-            close, last, volume, trades = price, time, volume + amount, trades + 1
-            filled += 1.0 if kind == _TICK else amount * abs(price) if kind == _DOLLAR else amount
+            high = price if price > high else high
+            low = price if price < low else low
+            close = price
+            last = time
+            volume += amount
+            trades += 1
+            if kind == _TICK:
+                filled += 1.0
+            elif kind == _DOLLAR:
+                filled += amount * abs(price)
+            else:
+                filled += amount
             finished = kind != _TIME and filled >= full
             row += 1
-        state.high, state.low, state.close, state.volume = high, low, close, volume
-        state.filled, state.last, state.trades = filled, last, 0 if finished else trades
+        state.high = high
+        state.low = low
+        state.close = close
+        state.volume = volume
+        state.filled = filled
+        state.last = last
+        state.trades = 0 if finished else trades
         if finished:
             bar = bars[made]
-            bar.symbol, bar.seq = symbol, state.bars
+            bar.symbol = symbol
+            bar.seq = state.bars
             bar.time = state.start if kind == _TIME else last
-            bar.open, bar.high, bar.low, bar.close, bar.volume = (
-                state.open,
-                high,
-                low,
-                close,
-                volume,
-            )
+            bar.open = state.open
+            bar.high = high
+            bar.low = low
+            bar.close = close
+            bar.volume = volume
             state.bars += 1
             made += 1
     return len(times), made, 0
@@ -183,7 +208,8 @@ class BarBuilder:
         symbols, times, prices, sizes = self._trade
         try:
             times[0] = time if type(time) is int else to_nanoseconds(time)
-            prices[0], sizes[0] = price, np.nan if size is None else size
+            prices[0] = price
+            sizes[0] = np.nan if size is None else size
             mark = None if trade_id is None else np.int64(trade_id)
         except (TypeError, ValueError, OverflowError) as error:
             raise BarError(f"a trade of {symbol!r:.80} is refused: {error}") from None
@@ -224,13 +250,17 @@ class BarBuilder:
         """
         columns = _fixed(times, np.int64), _fixed(prices, np.float64), _fixed(sizes, np.float64)
         codes = _fixed(codes if len(names) != 1 else [0], np.int32)
-        if len(set(map(len, columns if len(names) == 1 else (codes, *columns)))) > 1:
+        lengths = {len(column) for column in columns}
+        if len(names) != 1:
+            lengths.add(len(codes))
+        if len(lengths) > 1:
             raise BarError("the columns of the trades differ in length")
         if len(codes) and not 0 <= codes.min() <= codes.max() < len(names):
             raise BarError("a trade has no symbol")
         fresh = [name for name in names if name not in self._slots]
         slots = [self._slot(name) for name in names]
-        states, bars = self._states[slots], np.empty(len(times), _BAR)
+        states = self._states[slots]
+        bars = np.empty(len(times), _BAR)
         row, made, fault = _build(states, codes, *columns, *self._rule, bars)
         if fault:
             for name in fresh:

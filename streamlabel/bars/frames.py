@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from streamlabel.bars.builder import BarBuilder
 from streamlabel.bars.direction import runs_backward
 from streamlabel.errors import BarError, InputError, StaleBarError
-from streamlabel.tables.shapes import Table, read_table
+from streamlabel.tables.shapes import read_table
+from streamlabel.tables.table import Table
 
 
 def build_bars(

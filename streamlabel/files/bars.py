@@ -17,7 +17,7 @@ from streamlabel.errors import BarError, ConfigError, InputError
 from streamlabel.files import ordering
 from streamlabel.files.options import ReadKeywords, ReadOptions
 from streamlabel.files.ordering import LINES_PER_FILE, ORIGIN
-from streamlabel.files.reader import Tally, read_file
+from streamlabel.files.reader import ReadSummary, read_file
 from streamlabel.files.repeats import drop_repeats
 from streamlabel.files.sources import Paths, find_files, name_symbols, open_sources
 from streamlabel.files.spill import sort_on_disk
@@ -122,7 +122,7 @@ class History:
         parts = [
             f"read {_plural(self._bars, 'bars')} of {_plural(len(self._seen), 'symbols')} "
             f"from {self._name}, {' to '.join(span)}",
-            *self._tally.notes,
+            *self._summary.notes,
         ]
         if self._shared:
             parts.append(f"{_plural(self._shared, 'bars')} with the stamp of the one before")
@@ -130,7 +130,7 @@ class History:
 
     @property
     def _skipped(self) -> str:
-        skipped = [_plural(count, what) for what, count in self._tally.skipped.items() if count]
+        skipped = [_plural(count, what) for what, count in self._summary.skipped.items() if count]
         return f"skipped {', '.join(skipped) or 'nothing'}"
 
     @property
@@ -138,7 +138,7 @@ class History:
         return self._sources[0].name if len(self._sources) == 1 else f"{len(self._sources)} files"
 
     def _start(self) -> None:
-        self._tally = Tally()
+        self._summary = ReadSummary()
         self._bars = 0
         self._shared = 0
         self._seen: set[int] = set()
@@ -159,10 +159,11 @@ class History:
 
     def _read(self) -> Iterator[pa.Table]:
         self._start()
-        total, before = max(1, sum(source.size for source in self._sources)), 0
+        total = max(1, sum(source.size for source in self._sources))
+        before = 0
         for number, source in enumerate(self._sources):
-            for table in read_file(source, self.options, self.symbols, self._tally):
-                self.on_progress((before + source.size * self._tally.done) / total)
+            for table in read_file(source, self.options, self.symbols, self._summary):
+                self.on_progress((before + source.size * self._summary.done) / total)
                 if number:
                     origin = pc.add(table[ORIGIN], number * LINES_PER_FILE)
                     table = table.drop_columns(ORIGIN).append_column(ORIGIN, origin)
@@ -195,7 +196,8 @@ class History:
         from streamlabel.bars.builder import BarBuilder
 
         assert self.options.bars
-        builder, count = BarBuilder(self.options.bars), 0
+        builder = BarBuilder(self.options.bars)
+        count = 0
         for table in trades:
             codes, *columns = (table[n].to_numpy() for n in ("symbol", "time", "close", "volume"))
             try:
@@ -205,14 +207,15 @@ class History:
             count += len(table)
             if len(bars["time"]):
                 yield pa.table(bars | {"symbol": bars["symbol"].astype(np.int32)})
-        self._tally.notes[f"built from {_plural(count, 'trades')}"] = None
-        self._tally.skipped["trades in unfinished bars"] = builder.waiting
+        self._summary.notes[f"built from {_plural(count, 'trades')}"] = None
+        self._summary.skipped["trades in unfinished bars"] = builder.waiting
 
     def _counted(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Without repeats, and entered in the summary."""
         for table in tables:
             table = table if self.options.bars else self._without_repeats(table)
-            times, codes = table["time"].to_numpy(), table["symbol"].to_numpy()
+            times = table["time"].to_numpy()
+            codes = table["symbol"].to_numpy()
             ends = (*self._span, int(times.min()), int(times.max()))
             self._span = min(ends), max(ends)
             self._seen.update(np.flatnonzero(self.symbols.occurring(codes)).tolist())
@@ -224,7 +227,7 @@ class History:
 
     def _without_repeats(self, table: pa.Table) -> pa.Table:
         kept = drop_repeats(table, self.symbols.by_code(), partial(self.place, table))
-        self._tally.skipped["repeated rows"] += len(table) - len(kept.table)
+        self._summary.skipped["repeated rows"] += len(table) - len(kept.table)
         self._shared += kept.sharing
         return kept.table
 

@@ -12,8 +12,8 @@ from streamlabel.files.formats.grid import Batch
 from streamlabel.files.header import Layout
 from streamlabel.files.numbers import as_trimmed_text, parse_numbers
 from streamlabel.files.sources import LineError
-from streamlabel.schema import BAR, Values
-from streamlabel.tables.plausible import advice
+from streamlabel.schema import BAR
+from streamlabel.tables.plausible import CHECKED, advice
 
 
 class Columns(NamedTuple):
@@ -69,7 +69,7 @@ class Columns(NamedTuple):
     ) -> pa.ChunkedArray:
         if bad is not None:
             cause = f"is not a number with {self.decimal!r} as its decimal mark"
-            if field in BAR and BAR[field].values != Values():
+            if field in CHECKED:
                 cause += f". {advice(field)}"
             self.refuse_any(batch, place, bad, cause)
         if math.isfinite(pc.sum(values, min_count=0).as_py()):

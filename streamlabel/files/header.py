@@ -5,13 +5,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from streamlabel.errors import InputError
 from streamlabel.files import cells
 from streamlabel.files.formats.grid import MAX_COLUMNS, Batch, Grid, Request
 from streamlabel.files.options import ReadOptions
-from streamlabel.files.vendors import HEADERLESS, HEADERLESS_BARS, Habits
+from streamlabel.files.vendors import HEADERLESS, HEADERLESS_BARS, Conventions
 from streamlabel.names import ALIASES, Places, listed, plain, spell_out
 from streamlabel.tables.resolver import Groups, form_a_bar
 
@@ -41,7 +43,7 @@ class Layout:
     features: Places = field(default_factory=dict)
     #: What the user said of each field.
     chosen: dict[str, int | None] = field(default_factory=dict)
-    habits: Habits = field(default_factory=Habits)
+    conventions: Conventions = field(default_factory=Conventions)
     #: A column, and what it holds in the rows that count.
     only: tuple[int, str] | None = None
     _values: dict[int, Row] = field(default_factory=dict)
@@ -53,23 +55,21 @@ class Layout:
             self._values[place] = list(itertools.filterfalse(cells.is_null, column))
         return self._values[place]
 
-    def holds_numbers(self, place: int) -> bool:
-        values = self.values(place)
-        return not values or any(map(cells.is_number, values))
+    def of_numbers(self, places: Sequence[int]) -> list[int]:
+        return [
+            place
+            for place in places
+            if not self.values(place) or any(map(cells.is_number, self.values(place)))
+        ]
 
     def holds_flags(self, place: int) -> bool:
         values = {cell.lower() for cell in self.values(place)}
         return bool(values) and values <= {"true", "false", "0", "1"}
 
-    def rows(self, places: Sequence[int]) -> list[list[float]]:
+    def rows(self, places: Sequence[int]) -> NDArray[np.float64]:
         """Sampled numbers, good enough to compare with each other."""
-        rows = []
-        for row in self.sample:
-            try:
-                rows.append([_rough_number(row[place]) for place in places])
-            except (ValueError, IndexError):
-                continue
-        return rows
+        rows = [[_rough_number(row, place) for place in places] for row in self.sample]
+        return np.array(rows).reshape(-1, len(places))
 
     def scan(self, grid: Grid, places: list[int]) -> Iterator[Batch]:
         """Some columns from top to bottom, for what the sample leaves open."""
@@ -187,7 +187,10 @@ def _guess_names(layout: Layout, options: ReadOptions) -> Row:
     return ((rest if "time" in rest else names + rest) + [""] * len(row))[: len(row)]
 
 
-def _rough_number(cell: str) -> float:
-    digits = re.sub(r"[^-+\d.,eE]|[eE](?![-+]?\d)", "", cell)
-    # The last point or comma is taken for the decimal mark.
-    return float(re.sub(r"[.,](?=.*[.,])", "", digits).replace(",", "."))
+def _rough_number(row: Row, place: int) -> float:
+    try:
+        digits = re.sub(r"[^-+\d.,eE]|[eE](?![-+]?\d)", "", row[place])
+        # The last point or comma is taken for the decimal mark.
+        return float(re.sub(r"[.,](?=.*[.,])", "", digits).replace(",", "."))
+    except (ValueError, IndexError):
+        return np.nan

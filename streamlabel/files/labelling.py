@@ -18,7 +18,8 @@ from streamlabel.names import OHLCV
 from streamlabel.schema import BAR_COLUMNS, Window
 from streamlabel.tables import results
 from streamlabel.tables.features import ChunkFeatures
-from streamlabel.tables.shapes import Table, read_table
+from streamlabel.tables.shapes import read_table
+from streamlabel.tables.table import Table
 
 _TIME = pa.timestamp("ns", "UTC")
 

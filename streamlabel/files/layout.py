@@ -1,6 +1,7 @@
 """Which column of a table holds what."""
 
 import re
+from collections.abc import Sequence
 
 from streamlabel.errors import InputError
 from streamlabel.files import cells
@@ -8,7 +9,7 @@ from streamlabel.files.formats.grid import Grid
 from streamlabel.files.header import Layout, find_table
 from streamlabel.files.numbers import as_trimmed_text
 from streamlabel.files.options import ReadOptions
-from streamlabel.files.vendors import HABITS, VOLUME_IN_CURRENCY, Habits
+from streamlabel.files.vendors import CONVENTIONS, VOLUME_IN_CURRENCY, Conventions
 from streamlabel.names import OHLCV, Places, candidates
 from streamlabel.tables import resolver
 
@@ -18,7 +19,9 @@ def find_layout(grid: Grid, options: ReadOptions) -> Layout | None:
     layout = find_table(grid, options)
     if layout is None:
         return None
-    layout.habits = next((HABITS[word] for word in layout.words if word in HABITS), Habits())
+    layout.conventions = next(
+        (CONVENTIONS[word] for word in layout.words if word in CONVENTIONS), Conventions()
+    )
     layout.chosen = resolver.locate_choices(layout, options.fields)
     for name in options.features:
         if name not in OHLCV:
@@ -28,7 +31,7 @@ def find_layout(grid: Grid, options: ReadOptions) -> Layout | None:
     _find_time(layout)
     _find_prices(layout)
     _drop_blank_columns(layout, grid)
-    mark = layout.habits.trade_mark
+    mark = layout.conventions.trade_mark
     if mark and mark[0] in layout.words:
         layout.only = (layout.words.index(mark[0]), mark[1])
     return layout
@@ -75,19 +78,20 @@ def _lacks_clock(stamp: str) -> bool:
 def _find_prices(layout: Layout) -> None:
     times = [place for place in (layout.time, layout.clock) if place is not None]
     features = layout.features.values()
-    layout.groups = resolver.find_groups(layout, times, layout.chosen, features, layout.symbols)
-    first = next(iter(layout.groups.values()))
-    if None in layout.groups:
-        if "volume" not in first and "volume" not in layout.chosen:
-            first |= _volume_in_currency(layout, first.get("symbol"))
-    elif layout.names[first.get("close", 0)] in layout.groups:
-        _check_wide(layout, times)
+    shape = resolver.find_shape(layout, times, layout.chosen, features, layout.symbols)
+    layout.groups = shape.groups
+    if shape.closes:
+        _check_wide(layout, times, shape.closes)
+        layout.groups = {layout.names[place]: {"close": place} for place in shape.closes}
+    fields = layout.groups.get(None)
+    if fields is not None and "volume" not in fields and "volume" not in layout.chosen:
+        fields |= _volume_in_currency(layout, fields.get("symbol"))
 
 
-def _check_wide(layout: Layout, times: list[int]) -> None:
+def _check_wide(layout: Layout, times: list[int], closes: Sequence[int]) -> None:
     """A column of closes for each symbol has one row a stamp, and no shares or abbreviations."""
     stamps = {tuple(row[place] for place in times) for row in layout.sample}
-    first_cells = [c for own in layout.groups.values() for c in layout.values(own["close"])[:1]]
+    first_cells = [cell for place in closes for cell in layout.values(place)[:1]]
     if 2 * len(stamps) <= len(layout.sample) or any(cell[-1] in "%KMB" for cell in first_cells):
         raise layout.refusal("it has no close column")
 

@@ -46,7 +46,8 @@ def find_decimal_mark(texts: Iterable[list[str]]) -> str:
 
 def _telling(mark: str) -> re.Pattern[str]:
     """Matches a number in which `mark` must be the decimal mark, or the other cannot be."""
-    this, other = re.escape(mark), re.escape(_OTHER[mark])
+    this = re.escape(mark)
+    other = re.escape(_OTHER[mark])
     return re.compile(
         rf"\d{this}(?:\d\d?|\d{{4,}})(?![\d.,])|(?:^-?0|\d{{4}}|\d[{other}{SPACES}]\d{{3}}){this}\d"
         rf"|\d{other}\d{{2,3}}{other}\d{{3}}",

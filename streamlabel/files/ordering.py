@@ -14,7 +14,8 @@ from streamlabel.errors import InputError
 from streamlabel.files.threads import map_columns
 
 #: A column that tells where each row came from: its file's number times this, plus its line.
-ORIGIN, LINES_PER_FILE = "\0origin", 1 << 40
+ORIGIN = "\0origin"
+LINES_PER_FILE = 1 << 40
 MAX_SYMBOL_LENGTH = 256
 
 #: The major and minor sort key of each row.
@@ -95,7 +96,8 @@ def in_chunks(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
         while count >= rows:
             joined = concatenate(waiting)
             yield joined.slice(0, rows)
-            waiting, count = [joined.slice(rows)], count - rows
+            waiting = [joined.slice(rows)]
+            count = count - rows
     if count:
         yield concatenate(waiting)
 
@@ -110,7 +112,8 @@ def sort_order(major: NDArray[Any], minor: NDArray[Any]) -> NDArray[np.intp] | N
     if (minor[1:] >= minor[:-1]).all():  # as in a file that is grouped by symbol
         return _argsort(major)
     order = _argsort(major)
-    ordered, within = major[order], minor[order]
+    ordered = major[order]
+    within = minor[order]
     if not ((ordered[1:] == ordered[:-1]) & (within[1:] < within[:-1])).any():
         return order
     order = _argsort(minor)

@@ -16,7 +16,7 @@ from streamlabel.files.options import ReadOptions
 from streamlabel.files.ordering import ORIGIN
 from streamlabel.files.sources import LineError
 from streamlabel.names import ACTIONS, ADJUSTED, ALIASES, OHLCV, PRICES, Places, plain
-from streamlabel.schema import BAR, BAR_COLUMNS, Values
+from streamlabel.schema import BAR, BAR_COLUMNS
 from streamlabel.tables import adjust, plausible
 from streamlabel.tables.values import as_field, as_floats
 from streamlabel.times import SECOND
@@ -95,7 +95,7 @@ def refuse_lost_actions(unpriced: pa.Table) -> None:
 
 def _unfixed(table: pa.Table, layout: Layout) -> dict[str, pa.ChunkedArray]:
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    if scale := layout.habits.fixed_point:
+    if scale := layout.conventions.fixed_point:
         fields = next(iter(layout.groups.values()))
         sample = [
             cell for n in ("close", "price") if n in fields for cell in layout.values(fields[n])
@@ -125,7 +125,7 @@ def finish_bars(table: pa.Table, layout: Layout) -> pa.Table:
         }
         for name, values in adjust.adjusted(raw).items():
             columns[name] = pa.chunked_array([pa.array(values, from_pandas=True)])
-        _disarm_actions(columns, layout)
+        _neutralise_actions(columns, layout)
     absent = pa.nulls(len(table), pa.float64())
     closes_only = not columns.keys() & set(PRICES[:3])
     for name in PRICES[:3]:
@@ -147,7 +147,7 @@ def _objection(table: pa.Table, field: str, values: NDArray[Any], strict: bool) 
 
 def _refuse_implausible(table: pa.Table, layout: Layout) -> None:
     for field, place in next(iter(layout.groups.values())).items():
-        checked = field in BAR and BAR[field].values != Values() and field in table.column_names
+        checked = field in plausible.CHECKED and field in table.column_names
         if not checked or field in layout.chosen or field in layout.features:
             continue
         if objection := _objection(table, field, as_floats(table[field]), strict=False):
@@ -157,7 +157,7 @@ def _refuse_implausible(table: pa.Table, layout: Layout) -> None:
             )
 
 
-def _disarm_actions(columns: dict[str, Any], layout: Layout) -> None:
+def _neutralise_actions(columns: dict[str, Any], layout: Layout) -> None:
     """Splits and dividends that come along as features must not count on adjusted prices."""
     table = pa.table(columns)
     for field in ACTIONS:

@@ -32,7 +32,7 @@ _FEW_VALUES = pa.dictionary(pa.int32(), pa.string())
 
 
 @dataclass
-class Tally:
+class ReadSummary:
     """What there is to tell the user besides the bars."""
 
     skipped: Counter[str] = field(default_factory=Counter)
@@ -48,16 +48,16 @@ def _stacked(columns: list[pa.ChunkedArray]) -> Any:
 
 
 def read_file(
-    source: Source, options: ReadOptions, symbols: Symbols, tally: Tally
+    source: Source, options: ReadOptions, symbols: Symbols, summary: ReadSummary
 ) -> Iterator[pa.Table]:
     """Tables whose `symbol` is a code in `symbols`, `time` UTC nanoseconds and `ORIGIN` a line."""
     try:
         grid = open_grid(source, options)
         source.unit = grid.unit
         if layout := find_layout(grid, options):
-            yield from _Reader(source, grid, layout, options, symbols, tally).tables()
+            yield from _Reader(source, grid, layout, options, symbols, summary).tables()
         else:
-            tally.skipped["empty files"] += 1
+            summary.skipped["empty files"] += 1
     except LineError as error:
         raise InputError(f"{source.place(error.line)}: {error}") from None
     except InputError as error:
@@ -76,10 +76,13 @@ class _Reader:
         layout: Layout,
         options: ReadOptions,
         symbols: Symbols,
-        tally: Tally,
+        summary: ReadSummary,
     ) -> None:
-        self._grid, self._layout, self._options = grid, layout, options
-        self._symbols, self._tally = symbols, tally
+        self._grid = grid
+        self._layout = layout
+        self._options = options
+        self._symbols = symbols
+        self._summary = summary
         self._groups = {
             name: prices.choose_fields(layout, fields, options)
             for name, fields in layout.groups.items()
@@ -88,7 +91,7 @@ class _Reader:
         if options.symbol and len(self._groups) == 1:
             self._groups = {None: next(iter(self._groups.values()))}
         if options.symbol and any(n or "symbol" in f for n, f in self._groups.items()):
-            tally.notes["symbols are the file's own"] = None
+            summary.notes["symbols are the file's own"] = None
         alike = defaultdict(list)
         for name, fields in self._groups.items():
             alike[frozenset(fields)].append((name, fields))
@@ -130,14 +133,15 @@ class _Reader:
         request = Request(layout.skip, len(layout.names), types, self._decimal)
         held = None
         for batch in self._grid.batches(request):
-            self._tally.done = batch.done
+            self._summary.done = batch.done
             table = self._convert(batch)
             if table is not None and self._backward:
                 # Reversed, with the rows of one stamp kept together so that their order turns too.
                 table = table.take(np.arange(len(table))[::-1])
                 table = table if held is None else concatenate([table, held])
                 last = pc.equal(table["time"], table["time"][0])
-                held, table = table.filter(last), table.filter(pc.invert(last))
+                held = table.filter(last)
+                table = table.filter(pc.invert(last))
             if table is not None:
                 yield table
         if held is not None:
@@ -150,7 +154,7 @@ class _Reader:
             trades = np.asarray(
                 pc.equal(as_trimmed_text(batch.columns[place]), mark).fill_null(False)
             )
-            self._tally.skipped["orders"] += int((~trades).sum())
+            self._summary.skipped["orders"] += int((~trades).sum())
             if not len((batch := batch.filter(trades)).lines):
                 return None
         clock = None if layout.clock is None else batch.columns[layout.clock]
@@ -178,7 +182,8 @@ class _Reader:
         shared |= {
             name: self._columns.feature(batch, place) for name, place in layout.features.items()
         }
-        rows, tables = pa.table(shared), []
+        rows = pa.table(shared)
+        tables = []
         for groups in self._alike:
             # The symbols of a wide table go one below the other.
             table = rows if len(groups) == 1 else rows.take(np.tile(range(len(rows)), len(groups)))
@@ -200,17 +205,17 @@ class _Reader:
     def _finish(self, table: pa.Table) -> pa.Table:
         if table["close"].null_count:
             prices.refuse_lost_actions(table.filter(table["close"].is_null()))
-            self._tally.skipped["rows without a price"] += table["close"].null_count
+            self._summary.skipped["rows without a price"] += table["close"].null_count
             table = table.filter(table["close"].is_valid())
         if len(table) and pc.min(table["symbol"]).as_py() < 0:
             line = table[ORIGIN][pc.index(table["symbol"], -1).as_py()].as_py()
             raise LineError(line, "it has a price but no symbol")
         if "adj_close" in table.column_names:
-            self._tally.notes["prices adjusted"] = None
+            self._summary.notes["prices adjusted"] = None
         if self._options.bars:
             return prices.finish_trades(table, self._layout, self._options)
         if "high" not in table.column_names:
-            self._tally.notes["bars without highs or lows"] = None
+            self._summary.notes["bars without highs or lows"] = None
         return prices.finish_bars(table, self._layout)
 
     def _check_untimed(
@@ -234,7 +239,7 @@ class _Reader:
                     clock = str(batch.columns[self._layout.clock][row].as_py())
                     cause = f"with {clock!r:.30} {cause}"
                 raise self._columns.fault(batch, time, row, cause)
-        self._tally.skipped["rows without a price"] += int(untimed.sum())
+        self._summary.skipped["rows without a price"] += int(untimed.sum())
 
     def _refuse_other_header(self, notes: Batch) -> None:
         """Files that were pasted together repeat their header, perhaps in another order."""

@@ -61,7 +61,9 @@ def check_expansion(unpacked: int, packed: int) -> None:
 
 class _Unpacked(io.RawIOBase):
     def __init__(self, stream: IO[bytes], packed: int) -> None:
-        self._stream, self._packed, self._count = stream, packed, 0
+        self._stream = stream
+        self._packed = packed
+        self._count = 0
 
     def readable(self) -> bool:
         return True
@@ -97,9 +99,11 @@ class Source:
         with ExitStack() as stack:
             if self.member:
                 archive = self.archive or stack.enter_context(zipfile.ZipFile(self.path))
-                raw, length = stack.enter_context(archive.open(self.member)), self.member.file_size
+                raw = stack.enter_context(archive.open(self.member))
+                length = self.member.file_size
             else:
-                raw, length = stack.enter_context(self.path.open("rb")), self.size
+                raw = stack.enter_context(self.path.open("rb"))
+                length = self.size
             magic = raw.read(8)
             raw.seek(0)
             stream = raw
@@ -147,7 +151,8 @@ def _tables_among(names: Iterable[str]) -> list[str]:
 def open_sources(files: list[Path], cleanup: ExitStack) -> Iterator[Source]:
     """The tables in the files. A pipe is copied to disk, since some files take two passes."""
     for file in files:
-        name, path = "stdin" if str(file) == "-" else str(file), file
+        name = "stdin" if str(file) == "-" else str(file)
+        path = file
         if str(file) == "-" or not file.is_file():
             path = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "pipe"
             with path.open("wb") as copy, ExitStack() as stack:

@@ -52,7 +52,8 @@ class _Spill(NamedTuple):
     block_rows: int
 
     def write(self, tables: Iterable[pa.Table]) -> _Run:
-        blocks, heads = [], []
+        blocks = []
+        heads = []
         for table in tables:
             starts = np.arange(0, len(table), self.block_rows)
             heads.append(table.take(starts))
@@ -77,7 +78,8 @@ class _Spill(NamedTuple):
         end = 0
         while end < len(order):
             # A round looks at every waiting block, so it reads as many to keep the work linear.
-            start, end = end, end + max(_BLOCKS_PER_CHUNK, len(loaded))
+            start = end
+            end = end + max(_BLOCKS_PER_CHUNK, len(loaded))
             for number in order[start:end]:
                 loaded[number] = self._read(*blocks[number])
             final = [heads.slice(0, 0)]  # so that every chunk has every column
@@ -85,7 +87,8 @@ class _Spill(NamedTuple):
                 block = loaded.pop(number)
                 count = len(block)
                 if end < len(order):
-                    (major, minor), bound = self.keys(block), order[end]
+                    (major, minor) = self.keys(block)
+                    bound = order[end]
                     low, high = major.searchsorted([majors[bound], majors[bound] + 1])
                     count = int(low + minor[low:high].searchsorted(minors[bound]))
                 final.append(block.slice(0, count))

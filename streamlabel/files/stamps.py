@@ -100,7 +100,7 @@ class StampFormat:
             first, second = (_integers(parts, name) > 12 for name in ("first", "second"))
             if (telling := first | second).any():
                 return bool(first[telling.argmax()])
-        usual = layout.habits.day
+        usual = layout.conventions.day
         if not usual or self.example[2] != usual[1]:
             raise InputError(
                 f"day and month cannot be told apart in dates such as {self.example!r}: "
@@ -156,7 +156,8 @@ class StampFormat:
 
     def _from_numbers(self, column: pa.ChunkedArray) -> Stamps:
         if pa.types.is_integer(column.type):
-            whole, nanoseconds = _filled(column), None
+            whole = _filled(column)
+            nanoseconds = None
         else:
             if is_numeric(column.type):
                 column = pc.round(column.cast(pa.float64()), 9 if self._spreadsheet else 6)
@@ -210,8 +211,10 @@ class StampFormat:
 def _from_timestamps(column: pa.ChunkedArray) -> Stamps:
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
-    counts, unit = _filled(column), _NANOSECONDS[column.type.unit]
-    values, most = counts * unit, np.iinfo(np.int64).max // unit
+    counts = _filled(column)
+    unit = _NANOSECONDS[column.type.unit]
+    values = counts * unit
+    most = np.iinfo(np.int64).max // unit
     values[(counts < -most) | (counts > most)] = NO_STAMP
     return Stamps(values, None if column.type.tz else "")
 
@@ -274,7 +277,8 @@ def _split_decimals(text: pa.ChunkedArray) -> tuple[Ints, Ints]:
 
 def _epoch_units(epochs: Ints) -> Any:
     """Nanoseconds per unit, or 0 where none fits. Some vendors change the unit within a file."""
-    least, most = int(epochs.min()), int(epochs.max())
+    least = int(epochs.min())
+    most = int(epochs.max())
     if least < 10**8:  # near 1970 a number's size says nothing of its unit
         return epoch_unit(max(most, -least))
     units = list(_NANOSECONDS.values())

@@ -19,7 +19,7 @@ HEADERLESS = {
 HEADERLESS_BARS = "open high low close volume"
 
 
-class Habits(NamedTuple):
+class Conventions(NamedTuple):
     """What a vendor does that its files do not always show."""
 
     #: How it writes a day, such as "d.m". A spreadsheet that saved the file may have changed that.
@@ -31,12 +31,12 @@ class Habits(NamedTuple):
 
 
 #: By a column name that gives the vendor away.
-HABITS = {
-    "closelast": Habits(day="m/d"),  # Nasdaq.com
-    "localtime": Habits(day="d.m"),  # Dukascopy
-    "gmttime": Habits(day="d.m"),
-    "utc": Habits(day="d.m"),
-    "tsevent": Habits(fixed_point=1e9, trade_mark=("action", "T")),  # Databento
+CONVENTIONS = {
+    "closelast": Conventions(day="m/d"),  # Nasdaq.com
+    "localtime": Conventions(day="d.m"),  # Dukascopy
+    "gmttime": Conventions(day="d.m"),
+    "utc": Conventions(day="d.m"),
+    "tsevent": Conventions(fixed_point=1e9, trade_mark=("action", "T")),  # Databento
 }
 
 #: Paths that hold more than a symbol. Files of one symbol and kind are one series.

@@ -55,7 +55,8 @@ class TableWriter:
             raise InputError(f"{given}: the output would overwrite an input")
         if not given.resolve().parent.is_dir():
             raise InputError(f"{given}: there is no folder {given.parent}")
-        self._format, self._path = _FORMATS[suffix], given
+        self._format = _FORMATS[suffix]
+        self._path = given
         #: The folder that the file will be in. None for standard output, a pipe or a device.
         self.folder: Path | None = None
         if str(given) != "-" and (given.is_file() or not given.exists()):
@@ -160,7 +161,8 @@ class TableWriter:
         return column
 
     def _write_csv(self, table: pa.Table, delimiter: str) -> None:
-        columns, quoting = table.columns, "none"
+        columns = table.columns
+        quoting = "none"
         for place, column in enumerate(columns):
             is_text = column.type in (pa.string(), pa.large_string())
             if is_text and pc.any(pc.match_substring_regex(column.unique(), _SPECIAL)).as_py():

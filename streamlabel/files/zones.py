@@ -68,10 +68,12 @@ class WallClock:
     def to_utc(self, local: Ints, zone: str, symbols: Any, backward: bool, ties: bool) -> Ints:
         """NO_STAMP for a time that the clocks skipped. `ties`: rows may share a stamp."""
         one, other = (_localize(local, parse_zone(zone), summer) for summer in (True, False))
-        earlier, later = np.minimum(one, other), np.maximum(one, other)
+        earlier = np.minimum(one, other)
+        later = np.maximum(one, other)
         result, second_pass = (later, earlier) if backward else (earlier, later)
         for row in np.flatnonzero(one != other):
-            symbol, time = int(symbols[row]), int(-local[row] if backward else local[row])
+            symbol = int(symbols[row])
+            time = int(-local[row] if backward else local[row])
             last, turned = self._last.get(symbol, (time - DAY, False))
             if abs(time - last) >= DAY:
                 turned = False

@@ -14,7 +14,7 @@ from streamlabel.engine.batch import admitted
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import InputError
 from streamlabel.tables.clock import Clock
-from streamlabel.tables.shapes import Table
+from streamlabel.tables.table import Table
 from streamlabel.times import DAY, to_nanoseconds
 
 

@@ -14,7 +14,7 @@ from streamlabel.engine.streaming import Engine
 from streamlabel.errors import BarError, InputError
 from streamlabel.kernel.rules import admission
 from streamlabel.names import ADJUSTED
-from streamlabel.schema import BAR, BAR_COLUMNS, MISSING, Values
+from streamlabel.schema import BAR, BAR_COLUMNS, MISSING
 from streamlabel.tables import adjust, plausible
 from streamlabel.tables.values import as_counts, as_field, as_floats, factorize
 from streamlabel.times import MAX_STAMP, format_stamp
@@ -61,7 +61,7 @@ class Arrivals:
             self._unreadable.clear()
             dropped.add("horizon")
         for name, values in fields.items():
-            if name in chosen or BAR[name].values == Values():
+            if name in chosen or name not in plausible.CHECKED:
                 continue
             bars = (name, values, self.columns.codes, fields["time"], 1)
             if name in doubtful and plausible.objection(*bars, strict=True):

@@ -42,14 +42,18 @@ def label_partition(
 def _chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     """About CHUNK_ROWS each. Rows that share a stamp stay together, to be put in order."""
     pending: list[pa.RecordBatch] = []
-    size, last = 0, None
+    size = 0
+    last = None
     for batch in filter(len, batches):
         time = time_counts(batch)
         if size >= CHUNK_ROWS and time[-1] != last:
             cut = int(np.searchsorted(time, time[-1]))
             yield pa.Table.from_batches([*pending, batch[:cut]])
-            pending, size, batch = [], 0, batch[cut:]
+            pending = []
+            size = 0
+            batch = batch[cut:]
         pending.append(batch)
-        size, last = size + len(batch), time[-1]
+        size = size + len(batch)
+        last = time[-1]
     if pending:
         yield pa.Table.from_batches(pending)

@@ -123,7 +123,8 @@ def prepare(
 
     described = [f"{name} {types[place].simpleString()}" for name, place in carried.items()]
     tick = _TICKS.get(type(types[places["time"]]), 1)
-    job = Job(config, shown, described, tick, frozenset(chosen), frozenset(doubtful))
+    adjusted = "adj_close" in places
+    job = Job(config, shown, described, tick, adjusted, frozenset(chosen), frozenset(doubtful))
     symbol_type: kinds.DataType = kinds.StringType()
     if "symbol" in places and isinstance(types[places["symbol"]], kinds.IntegralType):
         symbol_type = types[places["symbol"]]
@@ -138,7 +139,7 @@ def _find_fields(header: ArrowFrame, chosen: Chosen, features: Places, adjust: b
     time = shapes.choose_times(header, None, chosen, features.values()).place
     if time is None:
         raise header.refusal("it has no time column")
-    groups = resolver.find_groups(header, [time], chosen, features.values())
+    groups = resolver.find_shape(header, [time], chosen, features.values()).groups
     if None not in groups:
         raise header.refusal("it has no close column")
     return {"time": time, **shapes.choose_fields(header, groups[None], adjust, chosen)}

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from streamlabel.engine.columns import Column
 from streamlabel.engine.streaming import Engine
-from streamlabel.spark import parcels
+from streamlabel.spark import ipc
 
 #: The one feature that the engine itself holds: the number of the bar's row here.
 ROW = "row"
@@ -45,7 +45,7 @@ class HeldFeatures:
         self._trimmed_size = len(self._table)
 
     def dump(self) -> bytes:
-        return parcels.pack(self._table.combine_chunks()) if self._table else b""
+        return ipc.pack(self._table.combine_chunks()) if self._table else b""
 
     def load(self, data: bytes) -> None:
-        self._table = parcels.unpack(data) if data else None
+        self._table = ipc.unpack(data) if data else None

@@ -20,6 +20,8 @@ class Group(msgspec.Struct):
     terms: dict[str, Any]
     snapshots: dict[str, bytes] = {}
     features: bytes = b""
+    #: The open windows stand on adjusted prices.
+    adjusted: bool = False
 
     def restore(self, labeler: TableLabeler, symbols: Iterable[str]) -> None:
         """Only these symbols: the others stay as bytes."""
@@ -40,26 +42,28 @@ def load(data: bytes | None, job: Job) -> Group:
     """The saved group, or a new one. Raises StateError if the job may not continue it."""
     terms = {**job.config.model_dump(mode="json"), "features": job.features}
     if data is None:
-        return Group(terms)
+        return Group(terms, adjusted=job.adjusted)
     data = bytes(data)
     body = data[1:] if data.startswith(_FORMAT_1) else ENVELOPE.unseal(data)
     try:
         group = msgspec.msgpack.decode(body, type=Group)
     except msgspec.DecodeError as error:
         raise ENVELOPE.damaged(error) from None
-    if group.terms != terms:
-        _refuse_changes(group.terms, job)
+    if group.terms != terms or group.adjusted != job.adjusted:
+        _refuse_changes(group, job)
         group.terms = terms
     return group
 
 
-def _refuse_changes(terms: dict[str, Any], job: Job) -> None:
+def _refuse_changes(group: Group, job: Job) -> None:
     """Terms that an earlier release stored may read differently and mean the same."""
-    settings = dict(terms)
+    settings = dict(group.terms)
     features = settings.pop("features")
     changes = Config.from_stored(settings).differences(job.config)
     if features != job.features:
         changes["features"] = (features, job.features)
+    if group.adjusted != job.adjusted:
+        changes["adjust"] = (group.adjusted, job.adjusted)
     if changes:
         told = (f"{name} was {then!r} and is now {now!r}" for name, (then, now) in changes.items())
         raise StateError(

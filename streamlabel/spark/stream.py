@@ -19,7 +19,7 @@ from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 
 from streamlabel.config import Duration, Settings
 from streamlabel.engine.arrange import counting_order
-from streamlabel.spark import parcels
+from streamlabel.spark import ipc
 from streamlabel.spark import state as saved
 from streamlabel.spark.columns import Plan
 from streamlabel.spark.tables import Job, TableLabeler
@@ -38,7 +38,8 @@ class _Limits(Settings):
 
 
 def label(plan: Plan, max_ahead: Any) -> DataFrame:
-    job, ahead = plan.job, duration_nanoseconds(_Limits(max_ahead=max_ahead).max_ahead)
+    job = plan.job
+    ahead = duration_nanoseconds(_Limits(max_ahead=max_ahead).max_ahead)
     rows = (
         plan.bars.mapInArrow(_pack_bars, "group int, parcel binary")
         .groupBy("group")
@@ -71,7 +72,8 @@ def _pack_bars(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         order = counting_order(groups, GROUPS)
         bars = bars.take(order)
         bounds = np.searchsorted(groups[order], np.arange(GROUPS + 1)).tolist()
-        keys, packed = [], []
+        keys = []
+        packed = []
         for group, (first, last) in enumerate(pairwise(bounds)):
             own = _as_parcels(bars[first:last])
             keys += [group] * len(own)
@@ -84,7 +86,7 @@ def _label_group(
 ) -> Iterator[pd.DataFrame]:
     group = saved.load(state.get[0] if state.exists else None, job)
     # A shuffle keeps no order, so the group's whole micro-batch is needed before any of it counts.
-    tables = [parcels.unpack(parcel) for frame in frames for parcel in frame["parcel"].dropna()]
+    tables = [ipc.unpack(parcel) for frame in frames for parcel in frame["parcel"].dropna()]
     if tables:
         bars = pa.concat_tables(tables)
         labeler = TableLabeler(job, bars.schema)
@@ -103,22 +105,24 @@ def _label_group(
 
 def _unpack_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     packed = (parcel for batch in batches for parcel in batch["parcel"].to_pylist())
-    for rows in _joined(map(parcels.unpack, packed)):
+    for rows in _joined(map(ipc.unpack, packed)):
         yield from rows.to_batches()
 
 
 def _as_parcels(table: pa.Table) -> list[bytes]:
-    return [parcels.pack(table[at : at + PARCEL_ROWS]) for at in range(0, len(table), PARCEL_ROWS)]
+    return [ipc.pack(table[at : at + PARCEL_ROWS]) for at in range(0, len(table), PARCEL_ROWS)]
 
 
 def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """The same rows in larger tables."""
-    pending, size = [], 0
+    pending = []
+    size = 0
     for table in filter(len, tables):
         pending.append(table)
         size += len(table)
         if size >= _CHUNK_ROWS:
             yield pa.concat_tables(pending).combine_chunks()
-            pending, size = [], 0
+            pending = []
+            size = 0
     if pending:
         yield pa.concat_tables(pending).combine_chunks()

@@ -31,6 +31,8 @@ class Job:
     features: list[str]
     #: Nanoseconds in one count of the time column.
     tick: int
+    #: The prices are the frame's adjusted ones.
+    adjusted: bool = False
     #: The fields whose column the caller named outright.
     chosen: frozenset[str] = field(default_factory=frozenset)
     #: The fields whose column is a feature too, and so counts only if it can be that field.
@@ -82,7 +84,7 @@ class TableLabeler:
         for error in errors:
             kind = "late" if isinstance(error, StaleBarError) else "invalid"
             arrivals.refusals.append(Refusal(int(arrivals.rows[error.row]), kind, str(error)))
-        arrivals.refuse_rival_features([error.row for error in errors])
+        arrivals.refuse_rival_features([error.row for error in errors if error.row is not None])
 
         columns = self._label_columns(labels)
         if job.features:

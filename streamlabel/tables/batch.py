@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @overload
-def label(  # type: ignore[overload-overlap]
+def label(
     bars: "Pandas",
     config: Config | None = None,
     *,

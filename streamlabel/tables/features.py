@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.engine.features import freeze
 from streamlabel.schema import Features
-from streamlabel.tables.shapes import Table
+from streamlabel.tables.table import Table
 from streamlabel.tables.values import kind_of
 
 

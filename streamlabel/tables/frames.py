@@ -1,5 +1,7 @@
 """A caller's pandas, Polars or Arrow table behind one face: its names, and a column at a time."""
 
+import contextlib
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol, TypeAlias
@@ -31,42 +33,45 @@ _ARROW_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_
 
 
 class Frame:
-    """A `resolver.Header` over columns in memory."""
+    """A `resolver.Header` over columns in memory. This base class has names, but no values."""
 
     library: Library = "pandas"
     index: Any = None
 
-    def __init__(self, labels: list[Any], height: int) -> None:
+    def __init__(self, labels: list[Any], height: int = 0) -> None:
         #: The names as the caller has them, which need not be text.
         self.labels = labels
         self.height = height
-        self._samples: dict[int, Column] = {}
         self.names = list(map(str, labels))
         self.words = spell_out(self.names, lambda places: form_a_bar(self.rows(places)))
 
     def column(self, place: int) -> Any:
-        raise NotImplementedError
+        return np.empty(0)
 
-    def kind(self, place: int) -> str:
-        """NumPy's letter for the column's type."""
-        raise NotImplementedError
+    @functools.cached_property
+    def kinds(self) -> list[str]:
+        """NumPy's letter for each column's type."""
+        return ["f"] * len(self.labels)
 
-    def stacked(self, places: list[int]) -> Column:
+    def stacked(self, places: Sequence[int]) -> Column:
         """Columns of numbers, one below the other."""
         return np.concatenate([as_floats(self.column(place)) for place in places])
 
-    def holds_numbers(self, place: int) -> bool:
-        return self.kind(place) in "iuf"
+    def of_numbers(self, places: Sequence[int]) -> list[int]:
+        kinds = self.kinds
+        return [place for place in places if kinds[place] in "iuf"]
 
     def holds_flags(self, place: int) -> bool:
         if not self.height:
-            return self.kind(place) in "biu"
-        return bool(np.isin(self._sample(place), (0, 1)).all())
+            return self.kinds[place] in "biu"
+        return bool(np.isin(self.rows([place]), (0, 1)).all())
 
-    def rows(self, places: Sequence[int]) -> list[list[float]]:
-        rows = np.column_stack([self._sample(place) for place in places])
-        sample: list[list[float]] = rows[~np.isnan(rows).any(axis=1)].tolist()
-        return sample
+    def rows(self, places: Sequence[int]) -> Column:
+        rows = np.full((min(self.height, _SAMPLE_ROWS), len(places)), np.nan)
+        for number, place in enumerate(places):
+            with contextlib.suppress(ValueError):
+                rows[:, number] = as_floats(self.column(place).take(np.arange(len(rows))))
+        return rows
 
     def refusal(self, cause: str) -> InputError:
         return InputError(
@@ -74,39 +79,38 @@ class Frame:
             "Say which is which by fields={'time': ..., 'close': ...}"
         )
 
-    def _sample(self, place: int) -> Column:
-        if place not in self._samples:
-            step = max(1, self.height // _SAMPLE_ROWS)
-            rows = np.arange(0, self.height, step)
-            try:
-                self._samples[place] = as_floats(self.column(place).take(rows))
-            except ValueError:
-                self._samples[place] = np.full(len(rows), np.nan)
-        return self._samples[place]
-
 
 class PandasFrame(Frame):
     def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame = frame
+        self._frame = frame
         self.index = frame.index
         self._by_name = frame.columns.is_unique
-        self._kinds: list[str] = []
-        super().__init__(frame.columns.tolist(), len(frame))
+        super().__init__(frame.columns.tolist(), len(self.index))
 
     def column(self, place: int) -> Any:
         if self._by_name:  # which is quicker
-            return self.frame[self.labels[place]]
-        return self.frame.iloc[:, place]
+            return self._frame[self.labels[place]]
+        return self._frame.iloc[:, place]
 
-    def kind(self, place: int) -> str:
-        self._kinds = self._kinds or [dtype.kind for dtype in self.frame.dtypes]
-        return self._kinds[place]
+    @functools.cached_property
+    def kinds(self) -> list[str]:
+        return [dtype.kind for dtype in self._frame.dtypes.to_numpy()]
 
-    def stacked(self, places: list[int]) -> Column:
-        frame = self.frame
-        if places != list(range(len(self.labels))):
-            frame = frame.iloc[:, places]
-        return as_floats(frame.to_numpy().T.ravel())
+    def stacked(self, places: Sequence[int]) -> Column:
+        return as_floats(self._matrix(places).T.ravel())
+
+    def rows(self, places: Sequence[int]) -> Column:
+        if len(self.of_numbers(range(len(self.labels)))) == len(self.labels):
+            matrix = self._frame.to_numpy()
+            if matrix.dtype == np.float64:
+                return np.asarray(matrix[:_SAMPLE_ROWS, places])
+        return super().rows(places)
+
+    def _matrix(self, places: Sequence[int]) -> Column:
+        if len(places) < len(self.labels):
+            return self._frame.iloc[:, list(places)].to_numpy()
+        matrix = self._frame.to_numpy()
+        return matrix if places == list(range(len(places))) else matrix.T[places].T
 
 
 class ArrowFrame(Frame):
@@ -123,8 +127,9 @@ class ArrowFrame(Frame):
             return column.cast(pa.dictionary(kind.index_type, _ARROW_VIEWS[kind.value_type]))
         return column.cast(_ARROW_VIEWS[kind]) if kind in _ARROW_VIEWS else column
 
-    def kind(self, place: int) -> str:
-        return arrow_kind(self._table.field(place).type)
+    @functools.cached_property
+    def kinds(self) -> list[str]:
+        return list(map(arrow_kind, self._table.schema.types))
 
 
 def as_frame(bars: Any) -> Frame:

@@ -42,7 +42,7 @@ class Labeler(Engine):
     _clock = Clock()
 
     @overload
-    def update_many(  # type: ignore[overload-overlap]
+    def update_many(
         self,
         bars: "Pandas",
         *,

@@ -16,6 +16,10 @@ _CROWDED_BARS = 15
 _CROWDED_NANOSECONDS = 30 * DAY
 
 
+#: The fields of which the schema says what they can hold.
+CHECKED = frozenset(name for name, field in BAR.items() if field.values != Values())
+
+
 def advice(field: str) -> str:
     if field in LABEL:  # a feature cannot have the name of a label's column
         return (
@@ -37,8 +41,9 @@ def objection(
     With `strict`, a single impossible value is enough.
     """
     values = BAR[field].values
-    impossible = np.flatnonzero(_impossible(values, column))
-    if len(impossible):
+    faults = _impossible(values, column)
+    if faults.any():
+        impossible = np.flatnonzero(faults)
         many = len(impossible) >= max(_MANY, np.count_nonzero(~np.isnan(column)) / 5)
         if strict or many:
             return f"holds values such as {column[impossible[0]]:g}"

@@ -5,10 +5,12 @@
 
 import functools
 import itertools
-import operator
 import re
-from collections.abc import Callable, Collection, Sequence
-from typing import Protocol
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from streamlabel import names
 from streamlabel.errors import InputError
@@ -16,6 +18,13 @@ from streamlabel.names import ALIASES, CLOSES, NARROW, OHLCV, Chosen, Places, pl
 
 #: The columns of each symbol that the header names or, under None, of the whole table.
 Groups = dict[str | None, Places]
+
+
+class Shape(NamedTuple):
+    groups: Groups
+    #: A wide table has no groups, but these columns of closes, each named after its symbol.
+    closes: Sequence[int] = ()
+
 
 _BAR_WORD = r"adj[ _.]?close|adjusted|open|high|low|close|volume"
 _FLATTENED = [
@@ -29,6 +38,7 @@ _FLATTENED = [
 ]
 #: What pandas calls an index that it has saved or read back.
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__\w+__")
+_TICKER = re.compile(r"[A-Z\d]{1,5}")
 #: Names that are no symbol, so that a table with one of them is not a wide table of closes.
 _NOT_SYMBOLS = re.compile(
     r"(?i)volum|umsatz|%|\b(change|returns?|market.?cap)\b|^(bid|ask)(?-i:[A-Z_ ]\w{3,}|)$"
@@ -42,23 +52,27 @@ class Header(Protocol):
     #: As `names.spell_out` gives them.
     words: list[str]
 
-    def holds_numbers(self, place: int) -> bool: ...
+    def of_numbers(self, places: Sequence[int]) -> list[int]:
+        """Those of these columns that hold numbers."""
 
     def holds_flags(self, place: int) -> bool:
         """Whether the column has only true and false, or 0 and 1."""
 
-    def rows(self, places: Sequence[int]) -> list[list[float]]:
-        """A sample of the rows in which all these columns have a number."""
+    def rows(self, places: Sequence[int]) -> NDArray[np.float64]:
+        """The first rows of these columns, with NaN for anything but a number."""
 
     def refusal(self, cause: str) -> InputError: ...
 
 
-def form_a_bar(rows: list[list[float]]) -> bool:
+def form_a_bar(rows: NDArray[np.float64]) -> bool:
     """Whether rows of four numbers are mostly an open, a high, a low and a close."""
-    fitting = sum(
-        low <= min(first, last) and max(first, last) <= high for first, high, low, last in rows
-    )
-    return fitting >= 0.8 * len(rows) > 0
+    first, high, low, last = _complete(rows).T
+    fitting = (low <= np.minimum(first, last)) & (np.maximum(first, last) <= high)
+    return bool(fitting.sum() >= 0.8 * len(fitting) > 0)
+
+
+def _complete(rows: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(rows[np.isfinite(rows).all(axis=1)])
 
 
 def locate(header: Header, name: str) -> int:
@@ -77,13 +91,13 @@ def locate_choices(header: Header, choices: dict[str, str | None]) -> dict[str, 
     return chosen
 
 
-def find_groups(
+def find_shape(
     header: Header,
     times: Sequence[int],
     chosen: Chosen,
     features: Collection[int] = (),
     symbols: Sequence[str] | None = None,
-) -> Groups:
+) -> Shape:
     """The fields that `names.match` finds for each symbol.
 
     `times` are the places that hold the time, and `symbols` is a second level of the header.
@@ -92,7 +106,7 @@ def find_groups(
     if symbols is not None and not any(header.words[p] in ALIASES["symbol"] for p in free):
         parts = {place: (symbols[place], header.words[place]) for place in free if symbols[place]}
         if groups := _by_symbol(header, parts):
-            return groups
+            return Shape(groups)
 
     key = (tuple(header.names), tuple(header.words), tuple(free), tuple(chosen.items()))
     fields = dict(_match(*key, tuple(features)))
@@ -102,11 +116,11 @@ def find_groups(
         if header.words[place] == "adjusted" and header.holds_flags(place):
             del fields["adj_close"]
     if not fields.keys().isdisjoint(CLOSES):
-        return {None: fields}
+        return Shape({None: fields})
 
     flattened = fields.keys().isdisjoint((*OHLCV, "symbol"))
     if flattened and (groups := _by_symbol(header, _split_flattened(header, free))):
-        return groups
+        return Shape(groups)
     time_name = header.names[times[0]] if times else ""
     return _wide_closes(header, free, fields, time_name)
 
@@ -150,10 +164,10 @@ def _split_flattened(header: Header, places: list[int]) -> dict[int, tuple[str, 
     return parts
 
 
-def _wide_closes(header: Header, free: list[int], fields: Places, time_name: str) -> Groups:
+def _wide_closes(header: Header, free: list[int], fields: Places, time_name: str) -> Shape:
     """A column of closes for each symbol, unless they could be the parts of one bar or quote."""
-    named = [place for place in free if not _ROW_NUMBERS.fullmatch(header.names[place])]
-    places = list(filter(header.holds_numbers, named))
+    unnamed = set(filter(_ROW_NUMBERS.fullmatch, header.names))
+    places = [place for place in header.of_numbers(free) if header.names[place] not in unnamed]
     tickers = [header.names[place] for place in places]
     narrow = len(places) <= NARROW
     if (
@@ -166,8 +180,8 @@ def _wide_closes(header: Header, free: list[int], fields: Places, time_name: str
     if len(set(tickers)) < len(tickers):
         raise header.refusal("it has no close column, and several columns of one name")
     if len(places) == 1 and plain(tickers[0]) in ("value", "0"):
-        return {None: {"close": places[0]}}
-    return {ticker: {"close": place} for ticker, place in zip(tickers, places, strict=True)}
+        return Shape({None: {"close": places[0]}})
+    return Shape({}, places)
 
 
 def _are_tickers(header: Header, fields: Places, places: list[int], time_name: str) -> bool:
@@ -185,23 +199,36 @@ def _are_tickers(header: Header, fields: Places, places: list[int], time_name: s
 
 
 def _hide_a_bar(header: Header, places: list[int]) -> bool:
-    """Whether four columns stay close together, with the same one on top and the same below."""
-    for four in itertools.combinations(places[:8], 4):
-        rows = header.rows(four)
-        if not (rows and _mostly_one_column(rows, max) and _mostly_one_column(rows, min)):
+    """Whether four of the first columns are a bar's prices under names that we do not know."""
+    if len(places) < 4:
+        return False
+    places = places[:8]
+    rows = header.rows(places)
+    # Real files have the odd bar whose close lies outside its range.
+    under = (rows[:, :, None] < rows[:, None, :]).sum(axis=0) > 0.05 * len(rows)
+    stays_above = (~under).tolist()
+    for high, low in itertools.permutations(range(len(places)), 2):
+        if not stays_above[high][low]:
             continue
-        near = sum(max(row) - min(row) <= abs(max(row)) / 3 for row in rows)
-        orders = {tuple(sorted(range(4), key=row.__getitem__)) for row in rows}
-        # Four stocks may keep their ranks by chance, but would not also tie as a bar's prices do.
-        tickers = all(re.fullmatch(r"[A-Z\d]{1,5}", header.names[place]) for place in four)
-        tied = sum(len(set(row)) < 4 for row in rows)
-        if 2 * near > len(rows) and len(orders) > 1 and (not tickers or 20 * tied > len(rows)):
-            return True
+        others = set(range(len(places))) - {high, low}
+        between = [n for n in others if stays_above[high][n] and stays_above[n][low]]
+        for middle in itertools.combinations(between, 2):
+            four = [high, low, *middle]
+            tickers = all(_TICKER.fullmatch(header.names[places[n]]) for n in four)
+            if _move_as_a_bar(_complete(rows[:, four]), tickers):
+                return True
     return False
 
 
-def _mostly_one_column(rows: list[list[float]], pick: Callable[[list[float]], float]) -> bool:
-    """Real files have the odd bar whose close lies outside its range."""
-    extremes = list(map(pick, rows))
-    columns = zip(*rows, strict=True)
-    return any(sum(map(operator.eq, column, extremes)) >= 0.95 * len(rows) for column in columns)
+def _move_as_a_bar(rows: NDArray[np.float64], named_as_tickers: bool) -> bool:
+    """Of a column on top, one below and two between. Stocks may keep such ranks by chance."""
+    high, low, one, other = rows.T
+    turns = np.count_nonzero(np.diff(one > other))
+    if not turns or 2 * np.count_nonzero(high - low <= np.abs(high) / 3) <= len(rows):
+        return False
+    tied = (np.diff(np.sort(rows)) == 0).any(axis=1)
+    if named_as_tickers and 20 * tied.sum() <= len(rows):
+        return False
+    # A bar's range is about as wide as a step, and its open and close keep changing places.
+    as_wide_as_steps = (high - low).mean() <= 6 * np.abs(np.diff(one)).mean()
+    return bool(as_wide_as_steps or turns >= max(5, len(rows) / 3))

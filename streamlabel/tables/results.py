@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -12,12 +13,14 @@ from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.errors import ConfigError
 from streamlabel.schema import EXTRA_COLUMNS, LABEL, LABEL_COLUMNS, OUTCOMES, WEIGHT_COLUMNS
 from streamlabel.tables.clock import Clock
-from streamlabel.tables.shapes import Table
+from streamlabel.tables.table import Table
 
 _KNOWN = (*LABEL_COLUMNS, *EXTRA_COLUMNS, "row")
 #: The words that the engine's numbers stand for, by the kind of field.
 _WORDS: dict[str, tuple[str, ...]] = {"outcome": OUTCOMES}
 _CATEGORIES = {kind: pd.CategoricalDtype(list(words)) for kind, words in _WORDS.items()}
+#: pandas has it from version 3.
+_from_blocks = getattr(getattr(pd.api, "internals", None), "create_dataframe_from_blocks", None)
 
 
 def as_names(names: Iterable[str] | None) -> list[str]:
@@ -61,7 +64,7 @@ def to_table(table: Table, labels: LabelColumns, shown: list[str], features: dic
     if table.library == "pandas":
         symbols = _symbol_column(labels)
         own = pandas_columns(labels, shown, table.clock)
-        return _to_frame({"symbol": symbols, **own, **features})
+        return _to_frame({"symbol": symbols, **own}, features)
     symbols = pa.array(labels.symbols, None if labels.symbols else pa.string()).take(labels.codes)
     own = arrow_columns(labels, shown, table.clock)
     result = pa.table({"symbol": symbols, **own, **features})
@@ -127,8 +130,17 @@ def _header(names: tuple[str, ...]) -> "pd.Index[str]":
     return pd.Index(names)
 
 
-def _to_frame(columns: dict[str, Any]) -> pd.DataFrame:
-    index = pd.RangeIndex(len(columns["symbol"]))
-    frame = pd.DataFrame(dict(enumerate(columns.values())), index, copy=False)
-    frame.columns = _header(tuple(columns)).copy()
-    return frame
+def _to_frame(own: dict[str, Any], features: dict[Any, Any]) -> pd.DataFrame:
+    columns = {**own, **features}
+    index = pd.RangeIndex(len(own["symbol"]))
+    header = _header(tuple(columns)).copy()
+    if features or _from_blocks is None:
+        frame = pd.DataFrame(dict(enumerate(columns.values())), index, copy=False)
+        frame.columns = header
+        return frame
+    # The constructor's look at each column takes longer than a small frame takes to label.
+    blocks = []
+    for place, values in enumerate(own.values()):
+        block = values.reshape(1, -1) if isinstance(values, np.ndarray) else values
+        blocks.append((block, np.array([place])))
+    return _from_blocks(blocks, index, header)  # type: ignore[no-any-return]

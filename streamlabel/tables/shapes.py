@@ -1,97 +1,29 @@
 """Turns a frame of any of the shapes that we take into one row a bar."""
 
+import functools
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from streamlabel import names
-from streamlabel.config import Config
-from streamlabel.engine.columns import BarColumns, Column
-from streamlabel.errors import BarError, ConfigError, InputError
+from streamlabel.errors import ConfigError, InputError
 from streamlabel.names import ADJUSTED, ALIASES, CLOSE_NAMES, Chosen, Places, listed, plain
-from streamlabel.schema import BAR, BAR_COLUMNS, Values
-from streamlabel.tables import adjust as adjusting
-from streamlabel.tables import plausible, resolver
-from streamlabel.tables.clock import Clock, read_times
-from streamlabel.tables.frames import Frame, Library, PandasFrame, as_frame
+from streamlabel.schema import BAR_COLUMNS
+from streamlabel.tables import resolver
+from streamlabel.tables.clock import read_times
+from streamlabel.tables.frames import Frame, PandasFrame, as_frame
 from streamlabel.tables.stamps import Times, find_times, is_symbol_name, split_levels
-from streamlabel.tables.values import as_field, as_floats, factorize
+from streamlabel.tables.table import FieldSource, Table, with_fields
+from streamlabel.tables.values import factorize
 from streamlabel.times import SECOND
 
 #: The symbol of bars that name none.
 DEFAULT_SYMBOL = "asset"
+_READ = frozenset((*BAR_COLUMNS, *ADJUSTED, "symbol", "features"))
 _DECIMAL = re.compile(r"\d+\.\d+")
-
-
-@dataclass
-class Table:
-    """Bars as one row each, in the order in which they were given."""
-
-    symbols: list[Any]
-    #: Each row's index into `symbols`; None if the symbols come in turn, with as many rows each.
-    codes: Column | None
-    time: Column
-    clock: Clock
-    #: The rows of the caller's frame. A wide one has a bar of every symbol in each.
-    height: int
-    #: `close` and the other fields that are there, as `BarColumns` takes them.
-    fields: dict[str, Column] = field(default_factory=dict)
-    #: The columns that the caller named as features, as the caller has them.
-    features: dict[Any, Any] = field(default_factory=dict)
-    #: The column `features`, with a dict for each bar.
-    feature_dicts: Any = None
-    #: The times are only an index of row numbers.
-    untimed: bool = False
-    library: Library = "pandas"
-    #: The fields that a feature is named after, but cannot be.
-    not_fields: set[str] = field(default_factory=set)
-
-    def bar_columns(self, config: Config) -> BarColumns:
-        """For the engine. Raises InputError if the rules need times that the table lacks."""
-        if self.clock.unit is None and len(self.time):
-            self._check_numeric_times(config)
-        fields = {"time": self.time, **self.fields}
-        return BarColumns(self.symbols, self.codes, fields, self.clock.tick)
-
-    def _check_numeric_times(self, config: Config) -> None:
-        # It loads the compiled code, which reading a file does not need.
-        from streamlabel.engine import checks
-
-        if self.untimed and checks.uses_clock(config):
-            raise InputError("these settings measure time, but the bars have no time column")
-        checks.check_first_stamp(config, int(self.time[0]))
-
-    def locate(self, error: BarError) -> None:
-        """Make the error's row that of the caller's frame."""
-        if self.height < len(self.time) and error.row is not None:
-            error.row %= self.height
-
-    def symbol_codes(self) -> Column:
-        if self.codes is None:
-            return np.repeat(np.arange(len(self.symbols)), self.height)
-        return self.codes
-
-    def input_rows(self, rows: Column) -> Column:
-        """Where these bars stand in the caller's frame. -1 stays."""
-        if self.height == len(self.time):
-            return rows
-        return np.where(rows < 0, rows, rows % self.height)
-
-
-@dataclass
-class _Source:
-    """A column on its way to being a field."""
-
-    name: Any
-    column: Any
-    #: The caller named it as a feature, so it is the field only if it can be.
-    is_feature: bool = False
-    #: The caller said that it is the field.
-    is_chosen: bool = False
 
 
 def read_table(
@@ -123,11 +55,13 @@ def read_table(
     if trades:
         places = _trade_fields(frame, taken, chosen)
     else:
-        groups = resolver.find_groups(frame, taken, chosen, carried.values())
+        groups, closes = resolver.find_shape(frame, taken, chosen, carried.values())
         if None not in groups:
             if symbols is not None or features:
                 raise frame.refusal("it has no close column")
-            return _wide(frame, times, groups, adjust)
+            return (
+                _wide(frame, times, closes) if closes else _flattened(frame, times, groups, adjust)
+            )
         places = choose_fields(frame, groups[None], adjust, chosen)
     if "symbol" in places:
         symbols = frame.column(places.pop("symbol"))
@@ -137,7 +71,7 @@ def read_table(
         column = frame.column(place)
         table.features[name] = getattr(column, "array", column)
     sources = {
-        name: _Source(
+        name: FieldSource(
             frame.labels[place], frame.column(place), place in carried.values(), name in chosen
         )
         for name, place in places.items()
@@ -145,7 +79,7 @@ def read_table(
     lone_price = frame.words[places["close"]] in ALIASES["price"] and "high" not in places
     if lone_price and not trades and "close" not in chosen and "seq" not in places:
         _refuse_trades(table)
-    return _filled(table, sources)
+    return with_fields(table, sources)
 
 
 def _refuse_trades(table: Table) -> None:
@@ -191,11 +125,10 @@ def choose_times(frame: Frame, index: Any, chosen: Chosen, features: Collection[
 def choose_fields(frame: Frame, found: Places, adjust: bool, chosen: Chosen) -> Places:
     """The columns to read, as `names.choose` has them."""
     found = dict(found)
-    if "size" in found and "size" not in chosen and not frame.holds_numbers(found["size"]):
+    if "size" in found and "size" not in chosen and not frame.of_numbers([found["size"]]):
         del found["size"]
-    wanted = (*BAR_COLUMNS, *ADJUSTED, "symbol", "features")
     places = names.choose(found, adjust, chosen)
-    return {name: place for name, place in places.items() if name in wanted}
+    return {name: place for name, place in places.items() if name in _READ}
 
 
 def _trade_fields(frame: Frame, taken: list[int], chosen: Chosen) -> Places:
@@ -220,7 +153,7 @@ def _series(closes: "pd.Series[Any]", features: Collection[Any], symbol: str | N
     locate_features(frame, features)
     index, symbols = _split_index(closes.index)
     table = _long(find_times(frame, index), symbols, symbol)
-    return _filled(table, {"close": _Source("close", closes)})
+    return with_fields(table, {"close": FieldSource("close", closes)})
 
 
 def _long(times: Times, symbols: Any, symbol: str | None) -> Table:
@@ -253,37 +186,37 @@ def _by_turns(times: Times, symbols: list[Any]) -> Table:
     return Table(symbols, None, tiled, clock, len(time), untimed=times.untimed)
 
 
-def _wide(frame: Frame, times: Times, groups: resolver.Groups, adjust: bool) -> Table:
-    """A column of closes for each symbol, or columns such as "Close_AAPL" and "High_AAPL"."""
-    columns = list(groups.values())
-    symbols = list(groups)
-    if all(frame.names[own.get("close", 0)] == symbol for symbol, own in groups.items()):
-        if len(groups) + (times.place is not None) < len(frame.names):
-            _refuse_text(frame, times)
-        symbols = [frame.labels[own["close"]] for own in columns]
-        if times.untimed and any(isinstance(s, str) and _DECIMAL.fullmatch(s) for s in symbols):
-            raise frame.refusal("its first row was read as its header, so it has no close column")
-    else:
-        columns = [choose_fields(frame, own, adjust, {}) for own in columns]
+def _wide(frame: Frame, times: Times, closes: Sequence[int]) -> Table:
+    """A column of closes for each symbol."""
+    others = [place for place in range(len(frame.names)) if place != times.place]
+    # Prices that were read as text would lose their symbol in silence.
+    if len(closes) < len(others) and frame.of_numbers(others) != others:
+        raise frame.refusal("it has no close column")
+    symbols = [frame.labels[place] for place in closes]
+    if times.untimed and any(isinstance(s, str) and _DECIMAL.fullmatch(s) for s in symbols):
+        raise frame.refusal("its first row was read as its header, so it has no close column")
     ranking = _ranking(symbols)
     table = _by_turns(times, [symbols[code] for code in ranking])
+    table.library = frame.library
+    table.fields["close"] = frame.stacked([closes[code] for code in ranking])
+    return table
+
+
+def _flattened(frame: Frame, times: Times, groups: resolver.Groups, adjust: bool) -> Table:
+    """Columns such as "Close_AAPL" and "High_AAPL"."""
+    symbols = sorted(groups, key=str)
+    columns = [choose_fields(frame, groups[symbol], adjust, {}) for symbol in symbols]
+    table = _by_turns(times, symbols)
     table.library = frame.library
     sources = {}
     for name in set().union(*columns):
         if not all(name in own for own in columns):
             raise InputError(f"only some symbols have a {name} among {listed(frame.labels)}")
         try:
-            sources[name] = _Source(name, frame.stacked([columns[code][name] for code in ranking]))
+            sources[name] = FieldSource(name, frame.stacked([own[name] for own in columns]))
         except ValueError as error:
             raise InputError(f"a {name} column {error}") from None
-    return _filled(table, sources)
-
-
-def _refuse_text(frame: Frame, times: Times) -> None:
-    """Prices that were read as text would lose their symbol in silence."""
-    for place in range(len(frame.names)):
-        if place != times.place and not frame.holds_numbers(place):
-            raise frame.refusal("it has no close column")
+    return with_fields(table, sources)
 
 
 def _two_levels(
@@ -292,29 +225,37 @@ def _two_levels(
     """yfinance's columns: (field, ticker) or (ticker, field)."""
     level, header, found, chosen = _find_level(bars, features, choices)
     places = choose_fields(header, found, adjust, chosen)
-    tickers = bars.xs(header.labels[places["close"]], axis=1, level=level).columns
+
+    @functools.cache
+    def section(name: Any) -> Any:
+        return bars.xs(name, axis=1, level=level)
+
+    tickers = section(header.labels[places["close"]]).columns
     if not tickers.is_unique:
         raise InputError(f"several columns are named {tickers[tickers.duplicated()][0]!r}")
-    ranking = _ranking(tickers.tolist())
+    symbols = tickers.tolist()
+    ranking = _ranking(symbols)
 
-    def stacked(name: Any) -> Column:
-        frame = bars.xs(name, axis=1, level=level)
+    def stacked(name: Any) -> Any:
+        frame = section(name)
         if not frame.columns.equals(tickers):
             frame = frame.reindex(columns=tickers)
         by_symbol = frame.to_numpy().T
         return (by_symbol if tickers.is_monotonic_increasing else by_symbol[ranking]).ravel()
 
     # reset_index leaves the dates in a column whose second level is empty.
-    singles = PandasFrame(pd.DataFrame({pair[0]: bars[pair] for pair in bars if pair[1] == ""}))
-    chosen_time = resolver.locate_choices(singles, {"time": choices.get("time")})
-    table = _by_turns(choose_times(singles, bars.index, chosen_time, ()), tickers[ranking].tolist())
+    singles = {pair[0]: bars[pair] for pair in bars.columns.tolist() if pair[1] == ""}
+    beside = PandasFrame(pd.DataFrame(singles)) if singles else Frame([], len(bars))
+    chosen_time = resolver.locate_choices(beside, {"time": choices.get("time")})
+    times = choose_times(beside, bars.index, chosen_time, ())
+    table = _by_turns(times, [symbols[code] for code in ranking])
     table.features = {name: stacked(name) for name in features}
     sources = {}
     for name, place in places.items():
         label = header.labels[place]
         if name != "symbol":
-            sources[name] = _Source(label, stacked(label), label in features, name in chosen)
-    return _filled(table, sources)
+            sources[name] = FieldSource(label, stacked(label), label in features, name in chosen)
+    return with_fields(table, sources)
 
 
 def _find_level(
@@ -323,7 +264,7 @@ def _find_level(
     """The level that names the fields, with its names and the fields among them."""
     for level in range(2 if bars.columns.nlevels == 2 else 0):
         labels = bars.columns.get_level_values(level).unique().tolist()
-        header = PandasFrame(pd.DataFrame(np.empty((0, len(labels))), columns=labels))
+        header = Frame(labels)
         wanted = choices.get("close")
         if wanted is not None and names.locate(header.names, wanted) is None:
             continue
@@ -335,47 +276,3 @@ def _find_level(
         if not found.keys().isdisjoint(names.CLOSES):
             return level, header, found, chosen
     raise InputError(f"there is no level with a close among {listed(bars.columns.tolist())}")
-
-
-def _filled(table: Table, sources: dict[str, _Source]) -> Table:
-    """The table with its fields, converted, checked and adjusted."""
-    if "features" in sources:
-        table.feature_dicts = sources.pop("features").column
-    for name, source in sources.items():
-        try:
-            table.fields[name] = _convert(table, name, source)
-        except ValueError as error:
-            if name == "close" or source.is_chosen:
-                raise InputError(f"the {name} column {error}") from None
-            if not source.is_feature:
-                raise InputError(
-                    f"the column {source.name!r:.60} cannot be a bar's {name}: it {error}. "
-                    + plausible.advice(name)
-                ) from None
-            table.not_fields.add(name)
-    if "adj_close" in table.fields:
-        row = adjusting.first_unadjusted(table.fields)
-        if row is not None:
-            raise InputError(
-                f"row {row % table.height} has a close but no adjusted close; "
-                "adjust=False takes the raw prices"
-            )
-        table.fields = adjusting.adjusted(table.fields)
-    return table
-
-
-def _convert(table: Table, name: str, source: _Source) -> Column:
-    """Raises ValueError, which says why the column is not this field."""
-    if name in ADJUSTED:
-        return as_floats(source.column)
-    column = as_field(name, source.column)
-    if BAR[name].values == Values():
-        return column
-    if not source.is_chosen:
-        codes = table.symbol_codes() if len(table.symbols) > 1 else None
-        objection = plausible.objection(
-            name, column, codes, table.time, table.clock.tick, strict=source.is_feature
-        )
-        if objection:
-            raise ValueError(objection)
-    return plausible.with_one_neutral(name, column)

@@ -58,7 +58,7 @@ def find_times(frame: Frame, index: Any, features: Collection[int] = ()) -> Time
         index = pd.RangeIndex(frame.height)
     if index.dtype.kind not in "iuf" or plain(str(index.name)) in ALIASES["time"]:
         return Times(index)
-    others = [place for place in range(len(frame.names)) if not frame.holds_numbers(place)]
+    others = [place for place, kind in enumerate(frame.kinds) if kind not in "iuf"]
     dated = [place for place in others if _holds_dates(frame.column(place))]
     if len(dated) > 1:
         rivals = listed([frame.labels[place] for place in dated])

@@ -103,6 +103,8 @@ def as_field(field: str, column: Any) -> Column:
         return as_counts(column)
     if described.kind == "horizon":
         return _as_horizons(column)
+    if not (described.values.words or described.values.neutral):
+        return as_floats(column)
     kind = kind_of(column)
     if kind in "OU" and described.values.words:
         return _from_words(column, described.values)

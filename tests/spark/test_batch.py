@@ -87,7 +87,7 @@ def test_features_of_any_type_come_back_as_they_were(spark):
 def test_rows_that_share_a_stamp_without_seq_fail_the_job(spark):
     bars = market(symbols=1)
     bars.loc[101, "time"] = bars.loc[100, "time"]
-    with pytest.raises(PythonException, match=r"'S0' at 2024-03-10 06:40.*need a rising seq"):
+    with pytest.raises(PythonException, match=r"'S0' at 2024-03-10T06:40.*need a rising seq"):
         label(frame_of(spark, bars)).count()
 
 
@@ -138,7 +138,7 @@ def test_a_frame_that_cannot_be_labelled_is_refused_at_once(spark, schema, optio
 
 def test_a_column_that_stands_twice_is_refused(spark):
     frame = spark.createDataFrame([], "time date, close double")
-    with pytest.raises(sl.InputError, match="'close' must be one column"):
+    with pytest.raises(sl.InputError, match="several columns are named close"):
         label(frame.select("*", sql.lit(1.0).alias("close")))
 
 

@@ -1,6 +1,7 @@
 """What runs on a worker, without a JVM."""
 
 import sys
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -157,6 +158,27 @@ def test_state_of_another_format_or_other_features_is_refused():
         state.load(saved[:-1] + b"?", job_for())
     with pytest.raises(sl.StateError, match=r"features was \[\] and is now \['rsi double'\]"):
         state.load(saved, job_for(["rsi double"]))
+
+
+def test_raw_windows_do_not_go_on_with_adjusted_prices():
+    saved = state.load(None, job_for()).dump()
+    with pytest.raises(sl.StateError, match="adjust was False and is now True"):
+        state.load(saved, replace(job_for(), adjusted=True))
+
+
+def test_adjusted_prices_and_a_fold_number():
+    bars = market(symbols=2)
+    bars["adj_close"] = bars["close"] * np.linspace(0.5, 1, len(bars))
+    sent = as_sent(bars)
+    rows, _ = TableLabeler(job_for(), sent.schema).feed(sent)
+    assert_same(labels_of(rows), sl.label(bars))
+
+    raw = bars.drop(columns="adj_close")
+    sent = as_sent(raw.assign(split=3.0))
+    with pytest.raises(sl.InputError, match="split on bar after bar"):
+        TableLabeler(job_for(), sent.schema).feed(sent)
+    rows, _ = TableLabeler(replace(job_for(), doubtful={"split"}), sent.schema).feed(sent)
+    assert_same(labels_of(rows), sl.label(raw))
 
 
 def test_symbols_keep_the_groups_that_checkpoints_hold_them_in():

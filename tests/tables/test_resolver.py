@@ -90,6 +90,15 @@ def test_the_parts_of_a_quote_or_bar_are_not_symbols(label, bars):
         label(bars)
 
 
+@pytest.mark.parametrize("rows", [3, 30, 300])
+def test_stocks_that_keep_their_ranks_are_no_bar(label, rows):
+    walks = np.random.default_rng(1).normal(0, 0.003, (rows, 4)).cumsum(axis=0)
+    prices = np.exp(walks - walks[1]) * [110, 100, 100, 90]
+    bars = pd.DataFrame(prices, columns=["ALV.DE", "BAS.DE", "BMW.DE", "SAP.DE"])
+    labels = label(bars.assign(time=ONE["time"][:rows]))
+    assert rows < 300 or labels["symbol"].nunique() == 4
+
+
 def test_fields_name_the_columns(label):
     bars = ONE.set_axis(["a", "b", "c", "d", "px"], axis=1).assign(close=1.0, when=ONE["time"][0])
     fields = {"time": "a", "open": "B", "high": "c", "low": 4, "close": "px"}

@@ -102,6 +102,16 @@ def test_rows_that_share_a_stamp_are_consecutive_bars_in_either_direction():
     assert_identical(sl.label(bars[::-1]), expected)
 
 
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_the_labels_are_an_ordinary_frame(zone):
+    labels = sl.label(ONE.assign(time=ONE["time"].dt.tz_convert(zone)))
+    ordinary = pd.DataFrame({name: labels[name].copy() for name in labels})
+    for frame in (labels, ordinary):
+        frame.loc[3, ["ret", "start"]] = [0.5, frame["end"][3]]
+    pd.testing.assert_frame_equal(pd.concat([labels, labels]), pd.concat([ordinary, ordinary]))
+    pd.testing.assert_frame_equal(labels.T, ordinary.T)
+
+
 def test_only_the_columns_asked_for():
     assert list(sl.label(ONE, columns=["label", "uniqueness"])) == [
         *("symbol", "start", "label", "uniqueness")

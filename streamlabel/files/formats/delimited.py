@@ -72,12 +72,14 @@ class Delimited(Grid):
         """The text below the header, never cut within a quoted cell."""
         # Each column of each block costs a little, so wide tables need larger blocks.
         size = BLOCK_BYTES * min(1 + len(request.types) // 200, 8)
-        rest, skip = None, request.skip
+        rest = None
+        skip = request.skip
         for block, done in self._text.blocks(size):
             if above := [end.end() for end in itertools.islice(_LINE_END.finditer(block), skip)]:
                 del block[: above[-1]]
                 skip -= len(above)
-            block, rest = rest + block if rest else block, None
+            block = rest + block if rest else block
+            rest = None
             if b'"' in block and block.count(b'"') % 2 and len(block) <= 2 * size:
                 rest = block
             elif block:
@@ -129,7 +131,8 @@ class Delimited(Grid):
             line = first + len(_LINE_END.findall(block, 0, error.start))
             raise LineError(line, "this is not UTF-8; name the file's --encoding") from None
         reader = csv.reader(text, delimiter=self._delimiter, skipinitialspace=True)
-        line, needed = first, max(request.types) + 1
+        line = first
+        needed = max(request.types) + 1
         try:
             for row in reader:
                 if first + reader.line_num > line + 1 and self._swallows_bars(row):

@@ -33,7 +33,8 @@ class JsonLines(Grid):
     def _records(self) -> Iterator[tuple[list[dict[str, Any]], list[int], float]]:
         number = 0
         for block, done in self._text.blocks(BLOCK_BYTES):
-            records, lines = [], []
+            records = []
+            lines = []
             for line in bytes(block).splitlines():
                 number += 1
                 if line.strip():

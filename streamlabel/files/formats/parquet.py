@@ -44,7 +44,8 @@ class Parquet(Grid):
     def batches(self, request: Request) -> Iterator[Batch]:
         names = {place: self._names[place] for place in request.types}
         with self._open() as file:
-            row, size = 1, max(1, BATCH_CELLS // len(names))
+            row = 1
+            size = max(1, BATCH_CELLS // len(names))
             for batch in file.iter_batches(size, columns=list(names.values())):
                 columns = {place: pa.chunked_array([batch[name]]) for place, name in names.items()}
                 lines = np.arange(row, row + len(batch))

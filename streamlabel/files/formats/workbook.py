@@ -48,7 +48,8 @@ class Workbook(Grid):
         if len(filled) > 1:
             raise InputError(f"several sheets hold data ({', '.join(filled)}): pick one by --sheet")
         chosen = (filled or list(heads))[0]
-        self._sheet, self.head = sheets[chosen], heads[chosen]
+        self._sheet = sheets[chosen]
+        self.head = heads[chosen]
         width = max(map(len, self.head), default=0)
         self.head = [row + [""] * (width - len(row)) for row in self.head]
 
