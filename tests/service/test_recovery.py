@@ -34,30 +34,30 @@ def fates(service, symbol):
 def test_a_symbol_of_broken_text_is_refused_and_harms_nothing(offline, kind, caplog):
     service = offline(trade_bars="tick:1")
     bodies = {"close": {}, "signals": {"side": 1}, "bars": {"close": 1}, "trades": {"price": 1}}
+    service.send("bars/A", bar(0))
     (refused,) = service.send(kind, {"symbol": "\ud800", "time": minute(0), **bodies[kind]})
     assert "printable" in refused
-    service.send("bars/A", [bar(0), bar(1, 103)])
+    service.send("bars/A", bar(1, 103))
     service.restart()
     service.send("bars/A", bar(2, 110))
     assert fates(service, "A") == [[0, 1], []]
     assert not caplog.text
 
 
-@pytest.mark.parametrize("checkpoint_at", range(5, 300, 45))
-def test_hourly_bars_from_trades_are_not_idle_in_recovery(offline, checkpoint_at, caplog):
+@pytest.mark.parametrize("halt", [120, 240, 360])
+def test_hourly_bars_from_trades_go_idle_no_sooner_in_recovery(offline, halt, caplog):
     config = SLOW.replace(max_idle="90min")
     steady = offline(config, trade_bars="time:1h")
     killed = offline(config, trade_bars="time:1h")
-    for number in range(0, 300, 5):
-        symbols = "AB" if number % 60 == 0 else "B"
-        trade = {"time": minute(number), "price": 100 + number, "size": 1}
-        trades = [trade | {"symbol": symbol} for symbol in symbols]
-        assert not steady.send("trades", trades) + killed.send("trades", trades)
-        if number == checkpoint_at:
+    for number in range(0, halt + 185, 5):
+        for symbol in "BA" if number <= halt else "B":
+            trade = {"symbol": symbol, "time": minute(number), "price": 100, "size": 1}
+            assert not steady.send("trades", trade) + killed.send("trades", trade)
+        if number == halt:
             killed.journal.checkpoint()
     killed.restart()
-    assert fates(killed, "A") == fates(steady, "A") == [[0, 60, 120], []]
-    assert killed.table.states == steady.table.states
+    assert fates(killed, "A") == fates(steady, "A") == [[], []]
+    assert repr(sorted(killed.table.states.items())) == repr(sorted(steady.table.states.items()))
     assert not caplog.text
 
 

@@ -3,8 +3,10 @@
 tests/released/ shows that each then carries on to the labels that the release gave.
 """
 
+import lzma
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -76,6 +78,18 @@ def test_a_file_that_is_refused_is_not_migrated(released):
     with pytest.raises(sl.StateError, match="not configured"):
         Offline(released, FIXED.replace(name="another"))
     assert format_of(released) == 1
+
+
+@pytest.mark.parametrize(("cause", "labels", "censored"), [("a-symbol", 2, 0), ("idling", 0, 6)])
+def test_a_file_that_the_release_called_damaged_opens(tmp_path, cause, labels, censored):
+    """0.1.0 wrote these, and failed to recover: after a close with a lone surrogate, and where
+    its recovery found a symbol idle that had not been. That symbol is in doubt."""
+    sample = Path(__file__).with_name(f"stranded-by-{cause}.db.xz")
+    path = tmp_path / "state.db"
+    path.write_bytes(lzma.decompress(sample.read_bytes()))
+    with serve(path) as service:
+        assert len(service.labels) == labels
+        assert [(w.symbol, w.reason) for w in service.censored] == [("A", "gap")] * censored
 
 
 def test_settings_may_have_been_added_and_removed_since(offline):

@@ -128,9 +128,7 @@ class SymbolTable:
         """Bring an IDLE symbol back into memory."""
         stored = self._stored(symbol)
         assert stored is not None
-        stored.state.move(Event.ARRIVE)
         self.restore(symbol, stored)
-        self._evicted.pop(symbol, None)
         self._record(changes.Woke(symbol))
         return stored.state
 
@@ -201,10 +199,12 @@ class SymbolTable:
         self.labelers.restore(symbol, stored.snapshots)
         if self.builder and stored.trades:
             self.builder.restore_symbol(symbol, stored.trades)
-        self.states[symbol] = stored.state
-        if stored.state.held:
-            self._set_held(symbol, stored.state.held)
-        self._watch(symbol)
+        state = stored.state
+        if state.phase is Phase.IDLE:
+            state.move(Event.ARRIVE)
+        self._place(symbol, state)
+        if state.held:
+            self._set_held(symbol, state.held)
 
     def unsaved(self) -> dict[str, StoredSymbol | None]:
         """Each symbol that has changed since `mark_saved`. None means forgotten."""
@@ -266,9 +266,13 @@ class SymbolTable:
 
     def _enter(self, symbol: str, state: SymbolState) -> None:
         state.move(Event.ARRIVE)
+        self._place(symbol, state)
+
+    def _place(self, symbol: str, state: SymbolState) -> None:
         self.states[symbol] = state
         self._evicted.pop(symbol, None)
-        self._watch(symbol)
+        if self.max_idle is not None:
+            self.idle_watch.add(symbol)
 
     def _set_held(self, symbol: str, held: list[Held]) -> None:
         state = self.states[symbol]
@@ -297,7 +301,3 @@ class SymbolTable:
         if symbol in self._evicted:
             return self._evicted[symbol]
         return self._look_up(symbol)
-
-    def _watch(self, symbol: str) -> None:
-        if self.max_idle is not None:
-            self.idle_watch.add(symbol)
