@@ -21,6 +21,7 @@ from streamlabel.service.processing.symbol_state import (
     EARLIEST,
     Event,
     Held,
+    Phase,
     StoredSymbol,
     SymbolState,
 )
