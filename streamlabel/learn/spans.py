@@ -33,3 +33,12 @@ def read_spans(labels: pd.DataFrame) -> tuple[Column, Column, bool]:
     if len(bad):
         raise InputError(f"row {bad[0]} of the labels lacks a time, or ends before it starts")
     return start, end, clock.unit is not None
+
+
+def read_known(labels: pd.DataFrame, end: Column) -> Column:
+    """When each label could first be known: `known` where the table has it, or else `end`."""
+    if "known" not in labels:
+        return end
+    known, clock = read_times(labels["known"])
+    latest: Column = np.maximum(clock.to_nanoseconds(known), end)
+    return latest
