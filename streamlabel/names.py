@@ -51,6 +51,8 @@ ALIASES = {
     ),
 }
 CLOSE_NAMES = frozenset(alias for field in CLOSES for alias in ALIASES[field])
+#: Not "amount", which is also a day's turnover.
+TRADE_SIZES = ("size", "qty", "quantity")
 
 #: Polygon's and Alpaca's keys. They are tickers too, so they count only as a set.
 _LETTERS = {

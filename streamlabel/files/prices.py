@@ -67,7 +67,7 @@ def check_kind(
     steps = np.abs(steps_between(symbols, stamps))
     off_the_minute = (stamps[:SAMPLE_ROWS] % (60 * SECOND)).any()
     even = len(steps) > 1 and steps.min() > 0 and 2 * (steps == steps.min()).sum() > len(steps)
-    sized = "size" in found and plain(layout.names[found["size"]]) in ALIASES["size"][:3]
+    sized = "size" in found and plain(layout.names[found["size"]]) in names.TRADE_SIZES
     if sized or (off_the_minute and not even):
         raise InputError(
             "it holds trades, not bars: build bars from them by --bars time:1min, tick:500, "

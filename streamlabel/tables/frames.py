@@ -140,7 +140,10 @@ def as_frame(bars: Any) -> Frame:
         return ArrowFrame(bars)
     polars = sys.modules.get("polars")
     if polars is not None and isinstance(bars, polars.DataFrame | polars.LazyFrame):
-        return ArrowFrame(bars.lazy().collect().to_arrow(), "polars")
+        frame = bars.lazy().collect()
+        if any("\0" in name for name in frame.columns):  # Polars would panic
+            raise InputError("a column's name has a NUL in it: was the file UTF-16? Use read_bars")
+        return ArrowFrame(frame.to_arrow(), "polars")
     if hasattr(bars, "__arrow_c_stream__"):
         try:
             return ArrowFrame(pa.RecordBatchReader.from_stream(bars).read_all())

@@ -229,6 +229,10 @@ def _move_as_a_bar(rows: NDArray[np.float64], named_as_tickers: bool) -> bool:
     tied = (np.diff(np.sort(rows)) == 0).any(axis=1)
     if named_as_tickers and 20 * tied.sum() <= len(rows):
         return False
-    # A bar's range is about as wide as a step, and its open and close keep changing places.
+    # A bar often opens at the last close. Its range is about as wide as a step, and its open and
+    # close keep changing places. Any of these will do.
+    follows = (one[1:] == other[:-1]) | (other[1:] == one[:-1])
+    if follows.sum() >= max(2, len(rows) / 5):
+        return True
     as_wide_as_steps = (high - low).mean() <= 6 * np.abs(np.diff(one)).mean()
     return bool(as_wide_as_steps or turns >= max(5, len(rows) / 3))

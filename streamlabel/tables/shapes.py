@@ -10,7 +10,16 @@ import pandas as pd
 
 from streamlabel import names
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.names import ADJUSTED, ALIASES, CLOSE_NAMES, Chosen, Places, listed, plain
+from streamlabel.names import (
+    ADJUSTED,
+    ALIASES,
+    CLOSE_NAMES,
+    TRADE_SIZES,
+    Chosen,
+    Places,
+    listed,
+    plain,
+)
 from streamlabel.schema import BAR_COLUMNS
 from streamlabel.tables import resolver
 from streamlabel.tables.clock import read_times
@@ -78,16 +87,18 @@ def read_table(
     }
     lone_price = frame.words[places["close"]] in ALIASES["price"] and "high" not in places
     if lone_price and not trades and "close" not in chosen and "seq" not in places:
-        _refuse_trades(table)
+        sized = "volume" in places and frame.words[places["volume"]] in TRADE_SIZES
+        _refuse_trades(table, sized)
     return with_fields(table, sources)
 
 
-def _refuse_trades(table: Table) -> None:
-    """A price that shares its stamp with the next, at an odd second, is a trade's."""
+def _refuse_trades(table: Table, sized: bool) -> None:
+    """A price with a size, or one that shares an odd second with the next, is a trade's."""
     shared = table.time[1:] == table.time[:-1]
     if table.codes is not None:
         shared &= table.codes[1:] == table.codes[:-1]
-    if table.clock.unit and (table.time[1:][shared] % (60 * SECOND // table.clock.tick)).any():
+    off_the_minute = table.time[1:][shared] % (60 * SECOND // table.clock.tick)
+    if sized or (table.clock.unit and off_the_minute.any()):
         raise InputError(
             "these are trades, not bars: build bars from them by build_bars. If each row is a bar "
             "after all, say so by fields={'close': ...}"

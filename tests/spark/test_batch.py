@@ -142,6 +142,14 @@ def test_a_column_that_stands_twice_is_refused(spark):
         label(frame.select("*", sql.lit(1.0).alias("close")))
 
 
+def test_columns_mean_what_they_do_in_pandas(spark):
+    bars = market(symbols=3).rename(columns={"high": "top"})
+    bars["Adj Close"] = bars["close"] * np.linspace(0.5, 1, len(bars))
+    bars["split"] = "train"
+    options = {"fields": {"high": "top"}, "features": ["split"]}
+    assert_same(label(frame_of(spark, bars), **options).toArrow(), sl.label(bars, **options))
+
+
 def test_a_pandas_frame_is_pointed_elsewhere():
     with pytest.raises(sl.InputError, match=r"see streamlabel\.label"):
         label(market())

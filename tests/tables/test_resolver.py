@@ -83,6 +83,9 @@ def test_one_bar_under_other_names(label, header):
     [
         ONE[["time", "low", "high"]].set_axis(["time", "bid", "ask"], axis=1),
         ONE.set_axis(["Tid", "Start", "Topp", "Bunn", "Slutt"], axis=1),
+        closes(50, 50.2, 50.1, 50.3, top=52, bottom=48, start=[50, 50, 50.2, 50.1]).rename(
+            columns={"close": "finish"}
+        ),
     ],
 )
 def test_the_parts_of_a_quote_or_bar_are_not_symbols(label, bars):
@@ -97,6 +100,13 @@ def test_stocks_that_keep_their_ranks_are_no_bar(label, rows):
     bars = pd.DataFrame(prices, columns=["ALV.DE", "BAS.DE", "BMW.DE", "SAP.DE"])
     labels = label(bars.assign(time=ONE["time"][:rows]))
     assert rows < 300 or labels["symbol"].nunique() == 4
+
+
+def test_trades_are_not_bars(label):
+    trades = ONE[["time", "close"]].rename(columns={"close": "price"}).assign(size=1)
+    with pytest.raises(sl.InputError, match="trades, not bars"):
+        label(trades)
+    assert len(label(trades, fields={"close": "price"})) > 0
 
 
 def test_fields_name_the_columns(label):
