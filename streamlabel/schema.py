@@ -63,6 +63,8 @@ class Field(NamedTuple):
     #: The setting without which it is not computed.
     needs: str = ""
     values: Values = Values()
+    #: The field that it mostly equals. A message leaves it out where it does.
+    same_as: str = ""
 
     @property
     def dtype(self) -> str:

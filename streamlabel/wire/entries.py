@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, fields
 
-from streamlabel.schema import Label, Window, label_id
+from streamlabel.schema import LABEL, MISSING, Label, Window, label_id
 from streamlabel.wire.stamps import Memo, read_time, stamp_text
 
 
@@ -61,20 +61,28 @@ class Address(Struct, gc=False):
         return name in (None, self.name) and (symbols is None or self.symbol in symbols)
 
 
-def _wire_type(name: str, kind: Any) -> Any:
-    return str if name in ("start", "end", "time") else float | None if kind is float else kind
+#: The fields of labels and windows that are stamps, and those that a message may leave out
+#: because they equal another.
+_TIMES = [name for name, field in LABEL.items() if field.kind == "time"]
+_SAME_AS = {name: field.same_as for name, field in LABEL.items() if field.same_as}
 
 
 def _on_the_wire(entry: type[Struct], kind: str | None) -> Any:
     """The entry with stamps as text, null for NaN and infinity, and unused fields left out."""
-    columns: Any = [
-        (
-            f.name,
-            _wire_type(f.name, get_type_hints(entry)[f.name]),
-            *([] if f.required else [f.default]),
-        )
-        for f in fields(entry)
-    ]
+    columns: list[Any] = []
+    hints = get_type_hints(entry)
+    for field in fields(entry):
+        hint = hints[field.name]
+        if field.name in (*_TIMES, "time"):
+            hint = str
+        elif hint is float:
+            hint = float | None
+        if field.required:
+            columns.append((field.name, hint))
+        elif field.name in (*_TIMES, *_SAME_AS):
+            columns.append((field.name, hint | None, None))
+        else:
+            columns.append((field.name, hint, field.default))
     tagging: Any = {"tag": kind, "tag_field": "kind"} if kind else {}
     return msgspec.defstruct(entry.__name__, columns, omit_defaults=True, gc=False, **tagging)
 
@@ -85,30 +93,52 @@ _MixedLabel = _on_the_wire(LoggedLabel, "label")
 _WireWindow = _on_the_wire(LoggedWindow, "window")
 _WireMark = _on_the_wire(LoggedMark, "mark")
 
-_LABEL_DEFAULTS = {field.name: field.default for field in fields(LoggedLabel)}
+_LABEL_DEFAULTS = {field.name: field.default for field in fields(_WireLabel)}
 _encode = msgspec.json.Encoder().encode
 _decode_labels = msgspec.json.Decoder(list[_WireLabel]).decode  # type: ignore[valid-type]
 _decode_mixed = msgspec.json.Decoder(list[_MixedLabel | _WireWindow | _WireMark]).decode  # type: ignore[valid-type]
 read_address = msgspec.json.Decoder(Address).decode
-_TEXTS: dict[int, str] = {}
-_MAX_TEXTS = 2**12
 _stamp = Memo[str, int](read_time, 2**13).__getitem__
+_text = Memo[int, str](stamp_text, 2**12).__getitem__
+
+
+def _writer(entry: type[Struct]) -> Callable[[Any], bytes]:
+    """Encodes the wire's twin of an entry, which still holds the entry's own values."""
+    times, same_as = _fields_of(entry)
+
+    def write(wire: Any) -> bytes:
+        for name, other in same_as:
+            if getattr(wire, name) == getattr(wire, other):
+                setattr(wire, name, None)
+        for name in times:
+            stamp = getattr(wire, name)
+            if stamp is not None:
+                setattr(wire, name, None if stamp == MISSING else _text(stamp))
+        return _encode(wire)
+
+    return write
+
+
+def _fields_of(entry: type[Struct]) -> tuple[list[str], list[tuple[str, str]]]:
+    """Its own among `_TIMES` and `_SAME_AS`."""
+    own = entry.__struct_fields__
+    times = [name for name in _TIMES if name in own]
+    return times, [pair for pair in _SAME_AS.items() if pair[0] in own]
+
+
+_write_label = _writer(Label)
+_write_window = _writer(Window)
 
 
 def label_lines(
     labels: list[Label], names: list[str], offset: int, log: str, mixed: bool = False
 ) -> list[bytes]:
     """Lines for labels that follow one another in a log, from `offset` on."""
-    kind, lines, texts = _MixedLabel if mixed else _WireLabel, [], _TEXTS
-    if len(texts) > _MAX_TEXTS:
-        texts.clear()
-    for label, name, place in zip(labels, names, count(offset)):
-        wire = kind(*astuple(label), label_id(name, label), place, name, log)
-        start, end = label.start, label.end
-        wire.start = texts.get(start) or texts.setdefault(start, stamp_text(start))
-        wire.end = texts.get(end) or texts.setdefault(end, stamp_text(end))
-        lines.append(_encode(wire))
-    return lines
+    kind = _MixedLabel if mixed else _WireLabel
+    return [
+        _write_label(kind(*astuple(label), label_id(name, label), place, name, log))
+        for label, name, place in zip(labels, names, count(offset))
+    ]
 
 
 def column_lines(values: Mapping[str, Iterable[Any]]) -> list[bytes]:
@@ -118,9 +148,7 @@ def column_lines(values: Mapping[str, Iterable[Any]]) -> list[bytes]:
 
 
 def window_line(window: Window, name: str, offset: int, log: str) -> bytes:
-    wire = _WireWindow(*astuple(window), label_id(name, window), offset, name, log)
-    wire.start = stamp_text(window.start)
-    return _encode(wire)
+    return _write_window(_WireWindow(*astuple(window), label_id(name, window), offset, name, log))
 
 
 def mark_line(symbol: str, time: int, closed: bool, name: str, offset: int, log: str) -> bytes:
@@ -129,9 +157,7 @@ def mark_line(symbol: str, time: int, closed: bool, name: str, offset: int, log:
 
 def to_json(label: LoggedLabel) -> bytes:
     """A label as it was on the wire."""
-    wire = _WireLabel(*astuple(label))
-    wire.start, wire.end = stamp_text(label.start), stamp_text(label.end)
-    return _encode(wire)
+    return _write_label(_WireLabel(*astuple(label)))
 
 
 def read_labels(array: bytes | msgspec.Raw) -> list[LoggedLabel]:
@@ -146,22 +172,27 @@ def read_mixed(array: bytes | msgspec.Raw) -> list[Entry]:
 
 def _reader(entry: Any) -> Callable[[Any], Any]:
     names = [name for name, hint in get_type_hints(entry).items() if hint is float]
-    numbers, is_label = attrgetter(*names), entry is LoggedLabel
+    numbers = attrgetter(*names)
+    times, same_as = _fields_of(entry)
 
     def read(wire: Any) -> Any:
-        wire.start = _stamp(wire.start)
-        if is_label:
-            wire.end = _stamp(wire.end)
+        for name in times:
+            if (text := getattr(wire, name)) is not None:
+                setattr(wire, name, _stamp(text))
         if None in numbers(wire):
             for name in names:
                 if getattr(wire, name) is None:
                     setattr(wire, name, nan)
+        for name, other in same_as:
+            if getattr(wire, name) is None:
+                setattr(wire, name, getattr(wire, other))
         return entry(*astuple(wire))
 
     return read
 
 
-_as_label, _as_window = _reader(LoggedLabel), _reader(LoggedWindow)
+_as_label = _reader(LoggedLabel)
+_as_window = _reader(LoggedWindow)
 
 
 def _as_mark(wire: Any) -> LoggedMark:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamlabel.engine.columns import Column, LabelColumns
-from streamlabel.schema import LABEL, OUTCOMES
+from streamlabel.schema import LABEL, MISSING, OUTCOMES
 from streamlabel.times import DAY
 from streamlabel.wire import entries
 from streamlabel.wire.stamps import CLOCK_TEXTS, DATE_TEXTS
@@ -40,19 +40,34 @@ def lines_from_columns(
 
 def _lines(labels: LabelColumns, name: str, offsets: list[int], log: str) -> list[bytes]:
     fields = {field: column for field, column in labels.fields.items() if field in LABEL}
-    times = {field: column for field, column in fields.items() if LABEL[field].kind == "time"}
-    values: dict[str, Iterable[Any]] = dict(_as_text(times))
-    for field, column in fields.items():
-        if LABEL[field].kind == "outcome":
-            values[field] = _OUTCOMES[column].tolist()
-        elif field not in times:
-            values[field] = column.tolist()
+    absent = {field: _left_out(field, fields) for field in fields}
+    shown = {field: column for field, column in fields.items() if not absent[field].all()}
+    times = {field: column for field, column in shown.items() if LABEL[field].kind == "time"}
+    shown.update(_as_text(times))
+    shown["outcome"] = _OUTCOMES[fields["outcome"]]
+    values: dict[str, Iterable[Any]] = {}
+    for field, column in shown.items():
+        if absent[field].any():
+            column = column.astype(object)
+            column[absent[field]] = None
+        values[field] = column.tolist()
     symbols = np.array(labels.symbols, object)[labels.codes].tolist()
     places = zip(symbols, fields["start"].tolist(), values["nth"], strict=True)
     # As `label_id`, which needs a record.
     values["id"] = [f"{name}:{symbol}:{start}:{nth}" for symbol, start, nth in places]
     values.update(symbol=symbols, offset=offsets, name=repeat(name), log=repeat(log))
     return entries.column_lines(values)
+
+
+def _left_out(name: str, fields: dict[str, Column]) -> Column:
+    """The rows for which a message does not have this field."""
+    field = LABEL[name]
+    absent = np.zeros(len(fields[name]), bool)
+    if field.kind == "time":
+        absent |= fields[name] == MISSING
+    if field.same_as:
+        absent |= fields[name] == fields[field.same_as]
+    return absent
 
 
 def _stamp_texts(stamps: Column) -> Column:
@@ -64,8 +79,8 @@ def _stamp_texts(stamps: Column) -> Column:
     return np.asarray(dates[day_places] + times_of_day[clock_places])
 
 
-def _as_text(times: dict[str, Column]) -> dict[str, list[str]]:
+def _as_text(times: dict[str, Column]) -> dict[str, Column]:
     """Each distinct stamp is written once."""
     stamps, places = np.unique(np.concatenate(list(times.values())), return_inverse=True)
     texts = _stamp_texts(stamps)
-    return dict(zip(times, texts[places].reshape(len(times), -1).tolist(), strict=True))
+    return dict(zip(times, texts[places].reshape(len(times), -1), strict=True))
