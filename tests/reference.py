@@ -85,6 +85,12 @@ def timeout_score(ret, profit, stop, sigma):
 
 def label_one_symbol(bars, config):
     bars = bars.reset_index(drop=True)
+    # All prices are put on the first bar's basis, and a label's back on that of its last bar.
+    optional = bars.reindex(columns=["split", "seq"]).astype(float)
+    shares = optional["split"].fillna(1).cumprod()
+    for name in bars.columns.intersection(["open", "high", "low", "close"]):
+        bars[name] = bars[name] * shares
+    follows_hole = (optional["seq"].diff() > 1).tolist()
     sigma = volatility(bars, config)
     first, high, low, close = (prices.tolist() for prices in filled(bars))
     if config.touch == "close":
@@ -101,6 +107,8 @@ def label_one_symbol(bars, config):
         upper = level(config.returns, close[i], above * sigma[i]) if above else math.nan
         lower = level(config.returns, close[i], -below * sigma[i]) if below else math.nan
         for j in range(i + 1, len(bars)):
+            if follows_hole[j]:
+                break
             concurrent[j] += 1
             hit = touch(config, side, upper, lower, first[j], high[j], low[j])
             if isinstance(horizon, int | float):
@@ -129,10 +137,22 @@ def label_one_symbol(bars, config):
     additive = "difference" if config.returns == "difference" else "log"
     steps = change(additive, bars["close"].shift(), bars["close"]).to_numpy()
     for row in rows:
+        for name in ("entry", "exit", "upper", "lower"):
+            row[name] /= shares[row["j"]]
         lived = slice(row.pop("i") + 1, row.pop("j") + 1)
         row["uniqueness"] = np.mean(1 / concurrent[lived])
         row["attribution"] = abs(np.sum(steps[lived] / concurrent[lived]))
     return rows
+
+
+def spells(bars, config):
+    """One symbol's bars without repeats, cut wherever it has been idle."""
+    values = bars.drop(columns="features", errors="ignore")
+    before = values.shift()
+    bars = bars[~((values == before) | (values.isna() & before.isna())).all(axis=1)]
+    if config.max_idle is None:
+        return [bars]
+    return [spell for _, spell in bars.groupby((bars["time"].diff() > config.max_idle).cumsum())]
 
 
 def label(bars, config):
@@ -140,5 +160,6 @@ def label(bars, config):
     return pd.DataFrame(
         {"symbol": symbol} | row
         for symbol, own in bars.groupby("symbol")
-        for row in label_one_symbol(own, config)
+        for spell in spells(own, config)
+        for row in label_one_symbol(spell, config)
     )

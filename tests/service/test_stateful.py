@@ -146,7 +146,7 @@ class ServiceMachine(RuleBasedStateMachine):
 def test_kills_and_restarts_leave_the_labels_of_the_reference(caplog):
     deadline = time.monotonic() + 60 * float(os.environ.get("STREAMLABEL_TEST_MINUTES", 0))
     limits = settings(
-        max_examples=10,
+        max_examples=20,
         stateful_step_count=15,
         deadline=None,
         database=None,
