@@ -9,10 +9,12 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+import pandas as pd
 import pytest
 
 import streamlabel as sl
 from streamlabel.bars.builder import BarBuilder
+from streamlabel.cli.main import main
 from streamlabel.envelope import Envelope
 from streamlabel.service.storage.checkpoint import Checkpoint, load_checkpoint
 from streamlabel.service.storage.reader import StateReader
@@ -56,6 +58,14 @@ def test_format_1_is_read_unchanged_and_migrates_whole(released, caplog):
         assert format_of(released) == 2
     assert content(released) == before
     assert not caplog.text
+
+
+def test_export_reads_format_1(released, tmp_path):
+    path = tmp_path / "labels.parquet"
+    assert main(["export", "--state", str(released), "-o", str(path)]) == 0
+    with StateReader(released) as state:
+        assert pd.read_parquet(path)["offset"].tolist() == list(range(state.log.end)) != []
+    assert format_of(released) == 1
 
 
 def test_a_crash_in_the_migration_leaves_format_1(released, monkeypatch):

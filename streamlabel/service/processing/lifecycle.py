@@ -17,10 +17,11 @@ from typing import cast
 
 from msgspec.structs import astuple
 
-from streamlabel.errors import BarError, InputError, LookAheadError, SignalError, StaleBarError
+from streamlabel.errors import BarError, InputError, LookAheadError, SignalError
 from streamlabel.schema import Bar
 from streamlabel.service.inputs import check_features, check_symbol
 from streamlabel.service.processing.changes import Closed, is_storable
+from streamlabel.service.processing.order import describe, follows, judge_stale
 from streamlabel.service.processing.runs import Run
 from streamlabel.service.processing.symbol_state import Held, Phase, SymbolState
 from streamlabel.service.processing.symbol_table import SymbolTable
@@ -28,14 +29,12 @@ from streamlabel.service.processing.verdicts import Tally, Verdict
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import duration_nanoseconds
 from streamlabel.wire.items import Close, Signal, Trade
-from streamlabel.wire.stamps import stamp_text
 
 Item = Bar | Trade | Signal | Close
 #: Fewer bars than this are labelled faster one by one than as columns.
 MIN_COLUMN_BARS = 64
 #: A run is labelled once it has this many, which bounds the memory that it needs.
 MAX_RUN_BARS = 10_000
-_OLDER = "it is older than the symbol's last"
 _FAR_AHEAD = "it is stamped far ahead of the one that followed it"
 
 
@@ -144,7 +143,7 @@ class Symbols:
         if isinstance(item, Trade) and table.builder is None:
             raise BarError("the service builds no bars from trades: set trade_bars")
         state = table.find(symbol)
-        if symbol not in table.states and _follows(item, state):
+        if symbol not in table.states and follows(item, state):
             self._check_room(symbol)
             if state.phase is Phase.IDLE:
                 self._check_values(item)
@@ -180,11 +179,11 @@ class Symbols:
         if held[0].time > state.latest:
             if time >= held[0].time:
                 self._release(symbol)
-            elif _follows(following, state):
+            elif follows(following, state):
                 self._table.hold(symbol, [])
                 self._drop(held, _FAR_AHEAD)
         elif held[-1].time < time < state.latest:
-            self.tally.refuse(_fault(symbol, state.latest, "dropped", _FAR_AHEAD))
+            self.tally.refuse(describe(symbol, state.latest, "dropped", _FAR_AHEAD))
             self._table.close(Closed(symbol, "gap", back_to=held[0].time))
             self._count_held(held)
         else:
@@ -211,13 +210,13 @@ class Symbols:
 
     def _drop(self, held: list[Held], cause: str) -> None:
         for one in held:
-            self.tally.refuse(_fault(one.item.symbol, one.time, "dropped", cause))
+            self.tally.refuse(describe(one.item.symbol, one.time, "dropped", cause))
 
     def _count(self, item: Bar | Trade, state: SymbolState, sender: str) -> Verdict:
         if state.restored:
             state = self._after_restore(item, state)
-        if not _follows(item, state):
-            return _judge_stale(item, state, sender)
+        if not follows(item, state):
+            return judge_stale(item, state, sender)
         if isinstance(item, Bar):
             self._count_bar(item, state, sender)
         elif built := self._table.count_trade(item, state, sender):
@@ -232,7 +231,7 @@ class Symbols:
         symbol = item.symbol
         if symbol not in self._table.states:
             return state
-        is_new = _follows(item, state)
+        is_new = follows(item, state)
         if is_new and not state.is_next_in_seq(item):
             self._check_values(item)
             self._table.close(Closed(symbol, "gap"))
@@ -316,39 +315,3 @@ def _check_size(item: Bar | Trade | Signal) -> None:
             f"the input for {item.symbol!r} is refused: "
             "its values must be numbers within 64 bits, and have no broken text"
         )
-
-
-def _follows(item: Bar | Trade, state: SymbolState) -> bool:
-    if isinstance(item, Bar):
-        return state.precedes(item)
-    if state.has_had(item):
-        return False
-    if item.time == state.trade_time:
-        # Trades may share a stamp, but one without a seq cannot bring a closed symbol back.
-        return item.seq is not None or state.has_windows
-    return int(item.time) > state.trade_time
-
-
-def _judge_stale(item: Bar | Trade, state: SymbolState, sender: str) -> Verdict:
-    """Tell a repeat, or a sender that goes back to resume, from input that is out of order."""
-    resumes = sender not in ("", state.sender)
-    cause = _OLDER
-    if isinstance(item, Trade):
-        if resumes or state.has_had(item) or item.time == state.trade_time:
-            return Verdict.DUPLICATE
-    elif state.is_in_place_of_last(item):
-        if state.has_values_of_last(item):
-            return Verdict.DUPLICATE
-        cause = (
-            "it has the stamp of the symbol's last bar but differs from it "
-            "(bars that share a stamp need a rising seq)"
-        )
-    elif resumes and state.may_have_had(item):
-        return Verdict.DUPLICATE
-    if cause == _OLDER and state.phase is Phase.CLOSED:
-        cause = "it is older than the last before the symbol was closed"
-    raise StaleBarError(_fault(item.symbol, int(item.time), "refused", cause))
-
-
-def _fault(symbol: str, time: int, fate: str, cause: str) -> str:
-    return f"the input for {symbol!r} at {stamp_text(time)} is {fate}: {cause}"
