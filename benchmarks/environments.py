@@ -25,6 +25,9 @@ PEERS = {
     "vectorbt": Peer("vectorbt", ("vectorbt[rust]==1.2.0",)),
     "finmlkit": Peer("finmlkit", ("finmlkit==0.1.11",)),
     "ml4t": Peer("ml4t-engineer", ("ml4t-engineer==0.2.1",), (3, 12)),
+    "pymlfinance": Peer("pymlfinance", ("pymlfinance==0.1.1", "pandas")),
+    "risklab": Peer("RiskLabAI", ("RiskLabAI==3.2.0", "numba"), (3, 12)),
+    "purgedcv": Peer("purgedcv", ("purgedcv==0.1.11",)),
 }
 
 

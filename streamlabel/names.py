@@ -41,6 +41,9 @@ ALIASES = {
     # A close in some tables and a trade's price in others.
     "price": _words("price last lastprice tradeprice"),
     "size": _words("size qty quantity amount"),
+    # Who began a trade. A column `side` serves as well.
+    "aggressor": _words("aggressor aggressorside takerside"),
+    "buyer_maker": _words("buyermaker isbuyermaker"),
     **{
         f"adj_{field}": (f"adj{field}", f"adjusted{field}", f"{field}adj", f"{field}adjusted")
         for field in ("open", "high", "low", "volume")
@@ -88,7 +91,13 @@ _TRANSLATIONS = [
 #: Their aliases are everyday words ("name", "day", "amount"), which a feature may be called too.
 _LOOSELY_NAMED = ("symbol", "time", "clock", "price", "size")
 
-_OF_A_TRADE = {"symbol": ("symbol",), "close": ("price", "close"), "volume": ("volume", "size")}
+_OF_A_TRADE = {
+    "symbol": ("symbol",),
+    "close": ("price", "close"),
+    "volume": ("volume", "size"),
+    "aggressor": ("aggressor", "side"),
+    "buyer_maker": ("buyer_maker",),
+}
 
 _DECORATION = re.compile(r"^\d\w?\. |\([^()]*\)|\[[^\[\]]*\]|[\W_]")
 
@@ -238,13 +247,21 @@ def choose(found: Places, adjust: bool, chosen: Collection[str] = ()) -> Places:
 
 
 def choose_for_trades(found: Places, chosen: Collection[str] = ()) -> Places:
-    """A trade's symbol, its price as `close` and its size as `volume`, as far as they are there."""
+    """A trade's symbol, its price as `close` and its size as `volume`, as far as they are there.
+
+    Its side is in `aggressor` or in `buyer_maker`, unless the user said that no column holds it.
+    """
     fields = {}
     for field, rivals in _OF_A_TRADE.items():
         present = [name for name in rivals if name in found]
         preferred = [name for name in present if name in chosen] or present
         if preferred:
             fields[field] = found[preferred[0]]
+    if "side" in chosen and "side" not in found:
+        fields.pop("aggressor", None)
+        fields.pop("buyer_maker", None)
+    elif "aggressor" in fields and "buyer_maker" in fields:
+        del fields["aggressor" if "buyer_maker" in chosen else "buyer_maker"]
     return fields
 
 

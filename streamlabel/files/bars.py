@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamlabel.errors import BarError, ConfigError, InputError
+from streamlabel.bars.spec import check_trade_features
+from streamlabel.errors import BarError, InputError
 from streamlabel.files import ordering
 from streamlabel.files.options import ReadKeywords, ReadOptions
 from streamlabel.files.ordering import LINES_PER_FILE, ORIGIN
@@ -30,6 +31,7 @@ CHUNK_ROWS = 1 << 17
 
 #: The columns that every file gives, and then those that some do.
 _ORDER = tuple(dict.fromkeys(("symbol", "time", *OHLCV, *BAR_COLUMNS)))
+_OF_A_TRADE = ("symbol", "time", "close", "volume", "aggressor")
 _NEVER = np.iinfo(np.int64).min
 
 
@@ -54,8 +56,8 @@ class History:
 
     def __init__(self, source: Paths, *, chunk_rows: int = CHUNK_ROWS, **options: Any) -> None:
         self.options = ReadOptions(**options)
-        if self.options.bars and self.options.features:
-            raise ConfigError("features: bars that are built from trades have none")
+        if self.options.bars:
+            check_trade_features(self.options.features)
         self.chunk_rows = chunk_rows
         self.files = find_files(source)
         self.symbols = ordering.Symbols()
@@ -199,7 +201,7 @@ class History:
         builder = BarBuilder(self.options.bars)
         count = 0
         for table in trades:
-            codes, *columns = (table[n].to_numpy() for n in ("symbol", "time", "close", "volume"))
+            codes, *columns = (table[n].to_numpy() for n in _OF_A_TRADE if n in table.column_names)
             try:
                 bars = builder.update_many(self.symbols.by_code(), codes, *columns)
             except BarError as error:

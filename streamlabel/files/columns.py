@@ -14,6 +14,8 @@ from streamlabel.files.numbers import as_trimmed_text, parse_numbers
 from streamlabel.files.sources import LineError
 from streamlabel.schema import BAR
 from streamlabel.tables.plausible import CHECKED, advice
+from streamlabel.tables.values import as_sides
+from streamlabel.trade_sides import SIDE_FIELDS
 
 
 class Columns(NamedTuple):
@@ -25,6 +27,8 @@ class Columns(NamedTuple):
     def field(self, batch: Batch, name: str, place: int) -> pa.ChunkedArray:
         """A field that is no plain number: a horizon, a count, or one that may be a word."""
         column = batch.columns[place]
+        if name in SIDE_FIELDS:
+            return pa.chunked_array([as_sides(name, as_trimmed_text(column))])
         if BAR[name].kind == "horizon":
             if pa.types.is_duration(column.type):
                 length = column.cast(pa.duration("us")).cast(pa.int64()).cast(pa.string())

@@ -24,7 +24,7 @@ def find_layout(grid: Grid, options: ReadOptions) -> Layout | None:
     )
     layout.chosen = resolver.locate_choices(layout, options.fields)
     for name in options.features:
-        if name not in OHLCV:
+        if name not in OHLCV and not options.bars:
             layout.features[name] = resolver.locate(layout, name)
             if layout.names.count(layout.names[layout.features[name]]) > 1:
                 raise InputError(f"several columns are named {name!r}, so it cannot be a feature")

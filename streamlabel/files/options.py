@@ -78,7 +78,8 @@ class ReadOptions(Settings):
     adjust: bool = Field(default=True, description="use adjusted prices if there are any (default)")
     bars: str | None = Field(
         default=None,
-        description="build bars from trades: time:1min, tick:500, volume:1000 or dollar:1e6",
+        description="build bars from trades: time:1min, tick:500, volume:1000, dollar:1e6, or "
+        "tick_imbalance:50 and the like",
     )
     features: tuple[str, ...] = Field(
         default=(), description="other columns to carry along, separated by commas"

@@ -37,7 +37,7 @@ def choose_fields(layout: Layout, found: Places, options: ReadOptions) -> Places
             raise layout.refusal("it has no column for the price of a trade")
         if "high" in found and not options.fields.keys() & {"price", "close"}:
             raise InputError("it holds bars already, and --bars builds them from trades")
-        if "volume" not in fields and BarSpec.parse(options.bars).kind in ("volume", "dollar"):
+        if "volume" not in fields and BarSpec.parse(options.bars).needs_sizes:
             raise layout.refusal("it has no column for the size of a trade")
         return fields
     fields = names.choose(found, options.adjust, options.fields)
@@ -107,9 +107,13 @@ def _unfixed(table: pa.Table, layout: Layout) -> dict[str, pa.ChunkedArray]:
 
 def finish_trades(table: pa.Table, layout: Layout, options: ReadOptions) -> pa.Table:
     assert options.bars
-    if BarSpec.parse(options.bars).kind in ("volume", "dollar"):
+    if BarSpec.parse(options.bars).needs_sizes:
         _require(table, "volume", "the trade has no size")
-    return pa.table({"volume": pa.nulls(len(table), pa.float64())} | _unfixed(table, layout))
+    columns = _unfixed(table, layout)
+    columns.setdefault("volume", pa.nulls(len(table), pa.float64()))
+    if "buyer_maker" in columns:
+        columns["aggressor"] = columns.pop("buyer_maker")
+    return pa.table(columns)
 
 
 def finish_bars(table: pa.Table, layout: Layout) -> pa.Table:

@@ -10,10 +10,10 @@ HEADERLESS = {
     "nn": "price volume",  # NinjaTrader ticks, Bitcoincharts
     "fnn": "price size",  # NinjaTrader ticks to the fraction of a second
     "fnnnn": "price bid ask size",
-    "nnnnbb": "id price size quote time",  # Binance trades
-    "nnnnb": "id price size quote time",
-    "nnnnnbb": "id price size first final time",  # Binance aggregate trades
-    "nnnnnb": "id price size first final time",
+    "nnnnbb": "id price size quote time buyermaker",  # Binance trades
+    "nnnnb": "id price size quote time buyermaker",
+    "nnnnnbb": "id price size first final time buyermaker",  # Binance aggregate trades
+    "nnnnnb": "id price size first final time buyermaker",
 }
 #: All other such files: Binance klines, Kraken, MetaTrader, HistData and NinjaTrader bars.
 HEADERLESS_BARS = "open high low close volume"

@@ -14,7 +14,7 @@ from streamlabel.wire.items import Close, Item, Trade
 MAX_KEYS = 1000
 #: Other names of a symbol, such as `name` and `code`, may mean anything where the topic has one.
 _SURELY_SYMBOLS = ("symbol", "ticker", "sym", "s", "t")
-_FOR_TRADES = {"close": "price", "volume": "size"}
+_FOR_TRADES = {"close": "price", "volume": "size", "aggressor": "side"}
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 
 

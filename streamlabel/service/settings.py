@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from streamlabel.bars.spec import BarSpec
+from streamlabel.bars.spec import BarSpec, check_trade_features
 from streamlabel.config import Duration, Settings
 from streamlabel.service.sources import Source
 from streamlabel.wire import topics
@@ -28,6 +28,9 @@ class IntakeSettings(Settings):
     inputs: tuple[Source, ...] = ()
     trade_bars: str | None = Field(
         default=None, description="build bars from trades, such as time:1min or dollar:1e6"
+    )
+    trade_features: tuple[str, ...] = Field(
+        default=(), description="those of buy_volume,trades,vwap that built bars carry as features"
     )
     max_symbols: int = Field(default=200_000, ge=1, description="further symbols are refused")
     max_open_windows: int = Field(
@@ -52,7 +55,13 @@ class IntakeSettings(Settings):
             BarSpec.parse(text)
         return text
 
-    @field_validator("symbols", mode="before")
+    @field_validator("trade_features")
+    @classmethod
+    def _check_trade_features(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        check_trade_features(names)
+        return names
+
+    @field_validator("symbols", "trade_features", mode="before")
     @classmethod
     def _split_commas(cls, given: object) -> object:
         listed = [given] if isinstance(given, str) else given

@@ -11,7 +11,7 @@ import pyarrow as pa
 from streamlabel.config import Config
 from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.errors import ConfigError
-from streamlabel.schema import EXTRA_COLUMNS, LABEL, LABEL_COLUMNS, OUTCOMES, WEIGHT_COLUMNS
+from streamlabel.schema import BAR, EXTRA_COLUMNS, LABEL, LABEL_COLUMNS, OUTCOMES, WEIGHT_COLUMNS
 from streamlabel.tables.clock import Clock
 from streamlabel.tables.table import Table
 
@@ -105,7 +105,8 @@ def arrow_columns(labels: LabelColumns, shown: list[str], clock: Clock) -> dict[
 
 
 def _kind(name: str) -> str:
-    return LABEL[name].kind if name in LABEL else "count"
+    field = LABEL.get(name) or BAR.get(name)
+    return field.kind if field else "count"
 
 
 def _fit(counts: Column, tick: int, clock: Clock) -> tuple[Column, Clock]:

@@ -46,7 +46,7 @@ def read_table(
 ) -> Table:
     """The bars in any frame that `label` takes. The arguments are `label`'s.
 
-    Of `trades` only the price and the size are read, as the close and the volume.
+    Of `trades` only the price, the size and the side are read: see `names.choose_for_trades`.
     """
     if isinstance(bars, pd.Series):
         if isinstance(bars.name, str) and plain(bars.name) not in CLOSE_NAMES:

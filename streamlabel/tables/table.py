@@ -13,7 +13,8 @@ from streamlabel.tables import adjust as adjusting
 from streamlabel.tables import plausible
 from streamlabel.tables.clock import Clock
 from streamlabel.tables.frames import Library
-from streamlabel.tables.values import as_field, as_floats
+from streamlabel.tables.values import as_field, as_floats, as_sides
+from streamlabel.trade_sides import SIDE_FIELDS
 
 
 @dataclass
@@ -114,6 +115,8 @@ def _convert(table: Table, name: str, source: FieldSource) -> Column:
     """Raises ValueError, which says why the column is not this field."""
     if name in ADJUSTED:
         return as_floats(source.column)
+    if name in SIDE_FIELDS:
+        return as_sides(name, source.column)
     column = as_field(name, source.column)
     if name not in plausible.CHECKED:
         return column

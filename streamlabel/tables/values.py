@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from streamlabel.config import parse_horizon
 from streamlabel.engine.columns import Column, horizon_word
 from streamlabel.schema import BAR, MISSING, Values
+from streamlabel.trade_sides import ABSENT, read_side
 
 #: The letter that NumPy gives each kind of Arrow type. Any other is "O".
 _ARROW_KINDS = (
@@ -111,6 +112,14 @@ def as_field(field: str, column: Any) -> Column:
     if kind == "b" and described.values.neutral:
         raise ValueError("must hold numbers, not true and false")
     return as_floats(column)
+
+
+def as_sides(field: str, column: Any) -> Column:
+    """One of `SIDE_FIELDS` as `read_side` has it. Any number but +1 and -1 is unreadable."""
+    if field == "aggressor" and kind_of(column) in "if":
+        return as_floats(column)
+    codes, distinct = factorize(column)
+    return np.array([*(read_side(field, value) for value in distinct), ABSENT])[codes]
 
 
 def _from_words(column: Any, values: Values) -> Column:

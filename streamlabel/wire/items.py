@@ -1,10 +1,11 @@
 """What a publisher can send to the service, beside bars."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from streamlabel.schema import Bar, Count, Features, Time
+from streamlabel.trade_sides import ABSENT, read_side
 
 
 class Trade(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
@@ -16,6 +17,18 @@ class Trade(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, g
     size: float | None = None
     #: Any number that rises with each trade of the symbol, such as the exchange's trade id.
     seq: Count | None = None
+    #: Who began it: +1 or "buy", -1 or "sell". Without a side, the tick rule decides.
+    side: bool | int | float | Annotated[str, Meta(max_length=40)] | None = None
+    #: The side as Binance gives it: true if the seller began it.
+    buyer_maker: bool | None = None
+
+    def aggressor(self) -> float:
+        """Its side, as `read_side` gives it."""
+        if self.side is not None:
+            return read_side("aggressor", self.side)
+        if self.buyer_maker is not None:
+            return read_side("buyer_maker", self.buyer_maker)
+        return ABSENT
 
 
 class Signal(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):

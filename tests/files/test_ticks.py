@@ -5,15 +5,19 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from msgspec.structs import asdict
 
 import streamlabel as sl
 from streamlabel.bars.builder import BarBuilder
+from streamlabel.cli.main import main
 from streamlabel.files.bars import History
 from tests.files.files import FIELDS, assert_same
 
 SPECS = ["time:30s", "tick:7", "volume:200", "dollar:2e4"]
+SPECS += ["tick_imbalance:3", "volume_imbalance:150", "dollar_imbalance:1e4"]
 
 
 @pytest.fixture(scope="module")
@@ -42,23 +46,107 @@ def test_time_bars_are_what_pandas_resamples(trades):
         ours = bars[bars.symbol == symbol]
         assert list(ours.time) == list(known.index)
         assert np.array_equal(ours[FIELDS], known)
+        assert list(ours.trades) == list(intervals.size()[known.index])
+        turnover = (own.price * own["size"]).resample("30s").sum()[known.index]
+        assert np.allclose(ours.vwap, turnover / known.volume)
 
 
-@pytest.mark.parametrize("spec", SPECS[1:])
-def test_filled_bars_are_what_a_loop_gives(trades, spec):
+@pytest.fixture(scope="module")
+def sided(trades):
+    """Prices that often stand still, and a side on most trades."""
+    sides = np.random.default_rng(4).choice([1, -1, np.nan], len(trades))
+    return trades.assign(price=trades.price.round(1), side=sides)
+
+
+def by_a_loop(trades, spec):
     kind, size = spec.split(":")
     known = []
     for symbol, own in trades.groupby("symbol"):
+        ticks = np.sign(own.price.diff()).replace(0, np.nan).ffill().fillna(0)
+        sides = own.side.fillna(ticks) if "side" in own else ticks
         held = []
-        for _, time, price, amount in own.itertuples(index=False):
-            held.append((price, amount, {"tick": 1, "volume": amount}.get(kind, price * amount)))
-            prices, amounts, worth = zip(*held, strict=True)
-            if sum(worth) >= float(size):
-                known.append(
-                    [symbol, time, prices[0], max(prices), min(prices), price, sum(amounts)]
-                )
+        for time, price, amount, side in zip(own.time, own.price, own["size"], sides, strict=True):
+            worth = {"t": 1, "v": amount, "d": price * amount}[kind[0]]
+            held.append((price, amount, worth * side if "_" in kind else worth, side > 0))
+            prices, amounts, worths, buys = np.array(held).T
+            if abs(worths.sum()) >= float(size):
+                bar = [symbol, time, prices[0], max(prices), min(prices), price, sum(amounts)]
+                vwap = pytest.approx(np.average(prices, weights=amounts), rel=1e-13)
+                known.append([*bar, amounts @ buys, len(held), vwap])
                 held = []
-    assert by_symbol(sl.build_bars(trades, spec)).iloc[:, :7].values.tolist() == known
+    return known
+
+
+@pytest.mark.parametrize("spec", SPECS[1:])
+@pytest.mark.parametrize("without", [[], ["side"]])
+def test_filled_bars_are_what_a_loop_gives(sided, spec, without):
+    trades = sided.drop(columns=without)
+    bars = by_symbol(sl.build_bars(trades, spec)).drop(columns="seq")
+    assert len(bars) > 50
+    assert bars.values.tolist() == by_a_loop(trades, spec)
+
+
+@pytest.mark.parametrize(
+    ("name", "buy", "sell"),
+    [
+        ("side", 1, -1),
+        ("Side", "Buy", "SELL"),
+        ("side", "B", "A"),
+        ("taker_side", "b", "s"),
+        ("isBuyerMaker", False, True),
+    ],
+)
+def test_sides_as_exchanges_write_them(tmp_path, sided, name, buy, sell):
+    spec = "volume_imbalance:150"
+    known = by_symbol(sl.build_bars(sided, spec))
+    written = sided.drop(columns="side").assign(**{name: sided.side.map({1: buy, -1: sell})})
+    written.to_csv(tmp_path / "t.csv", index=False)
+    written.to_parquet(tmp_path / "t.parquet")
+    assert_same(by_symbol(sl.build_bars(written, spec)), known)
+    for path in tmp_path.iterdir():
+        assert_same(by_symbol(sl.read_bars(path, bars=spec)), known)
+    for table in pl.from_pandas(written), pa.table(written):
+        bars = sl.build_bars(table, spec)
+        assert type(bars) is type(table)
+        assert_same(by_symbol(bars.to_pandas()), known)
+    by_ticks = sl.build_bars(sided.drop(columns="side"), spec)
+    assert_same(sl.build_bars(written, spec, fields={"side": None}), by_ticks)
+
+
+def test_a_file_without_sides_beside_one_with(tmp_path, sided):
+    sided[:700].drop(columns="side").to_csv(tmp_path / "1.csv", index=False)
+    sided[700:].to_csv(tmp_path / "2.csv", index=False)
+    known = sl.build_bars(sided.assign(side=sided.side.mask(sided.index < 700)), "tick_imbalance:3")
+    assert_same(by_symbol(sl.read_bars(tmp_path, bars="tick_imbalance:3")), by_symbol(known))
+
+
+def test_binance_trades_have_no_header(tmp_path):
+    lines = [f"{n},5.0,{n},0.5,170000000{n}000,{n == 2},True\n" for n in (1, 2, 3)]
+    (tmp_path / "t.csv").write_text("".join(lines))
+    assert sl.read_bars(tmp_path / "t.csv", bars="tick:3").buy_volume.tolist() == [4]
+
+
+@pytest.mark.parametrize("odd", [0, 2, "left"])
+def test_a_side_that_cannot_be_read_is_not_guessed(odd):
+    trades = pd.DataFrame({"price": [1, 2, 3, 4], "size": 1, "side": [1, 1, odd, 1]})
+    with pytest.raises(sl.BarError, match=r"row 2: .* its side is not buy or sell"):
+        sl.build_bars(trades, "tick_imbalance:2")
+    np.testing.assert_equal(sl.build_bars(trades, "tick:2").buy_volume.values, [2, np.nan])
+
+
+def test_a_bar_s_statistics_come_back_as_features(tmp_path, sided):
+    sided.to_csv(tmp_path / "t.csv", index=False)
+    options = ["--bars", "tick_imbalance:3", "--features", "vwap,trades"]
+    assert (
+        main(["label", str(tmp_path / "t.csv"), *options, "-o", str(tmp_path / "l.parquet")]) == 0
+    )
+    known = sl.label(sl.build_bars(sided, "tick_imbalance:3"), features=["vwap", "trades"])
+    labels = pd.read_parquet(tmp_path / "l.parquet")
+    assert sorted(zip(labels.vwap, labels.trades, strict=True)) == sorted(
+        zip(known.vwap, known.trades, strict=True)
+    )
+    with pytest.raises(sl.ConfigError, match="no feature 'rsi'"):
+        sl.read_bars(tmp_path / "t.csv", bars="tick:3", features=["rsi"])
 
 
 @pytest.mark.parametrize("spec", SPECS)
@@ -127,7 +215,7 @@ def test_snapshots_are_checked():
 
 
 @pytest.mark.parametrize(
-    "spec", ["dollar", "tick:1.5", "time:5", "volume:0", "range:1", "tick:nan"]
+    "spec", ["dollar", "tick:1.5", "time:5", "volume:0", "range:1", "tick:nan", "time_imbalance:1"]
 )
 def test_impossible_specs(spec):
     with pytest.raises(sl.ConfigError, match="no kind of bar"):

@@ -236,6 +236,30 @@ def test_trades_give_the_bars_of_the_file_across_restarts(offline, spec):
     assert_right(service.labels, expected_labels(sl.build_bars(trades, spec), sl.Config()))
 
 
+def test_imbalance_bars_and_their_statistics_survive_restarts(offline):
+    rng = np.random.default_rng(6)
+    trades = pd.DataFrame(
+        {
+            "symbol": rng.choice(["A", "B"], 900),
+            "time": pd.to_datetime(1_700_000_000 + np.arange(900), unit="s", utc=True),
+            "price": 100 + np.cumsum(rng.choice([-0.25, 0, 0.25], 900)),
+            "size": rng.integers(1, 5, 900).astype(float),
+            "taker_side": rng.choice(["buy", "sell", ""], 900),
+        }
+    )
+    spec = "volume_imbalance:5"
+    names = ["buy_volume", "trades", "vwap"]
+    service = offline(sl.Config(), trade_bars=spec, trade_features=names)
+    for packet, start in enumerate(range(0, 900, 111), 1):
+        assert not service.send("trades", records(trades[start : start + 111]), packet=packet)
+        service.restart(checkpoint=packet % 2)
+    known = sl.label(sl.build_bars(trades, spec), features=names)
+    labels = sorted(service.labels, key=lambda label: (label.symbol, label.start))
+    assert len(labels) > 100
+    assert [label.ret for label in labels] == known.ret.tolist()
+    assert [label.features for label in labels] == known[names].to_dict("records")
+
+
 def test_equal_trades_both_count_unless_their_seq_is_equal(offline):
     service, trade = offline(trade_bars="tick:1"), {"time": minute(0), "price": 100, "size": 1}
     for topic, body in (("trades/A", trade), ("trades/B", {**trade, "seq": 5})):

@@ -48,6 +48,7 @@ class Symbols:
         #: For the caller to read and replace.
         self.tally = Tally()
         self._table = table
+        self._trade_features = settings.trade_features
         self._max_symbols = settings.max_symbols
         self._max_open = settings.max_open_windows
         self._max_jump = duration_nanoseconds(settings.max_jump)
@@ -221,7 +222,7 @@ class Symbols:
             self._count_bar(item, state, sender)
         elif built := self._table.count_trade(item, state, sender):
             try:
-                self._count(built, state, sender)
+                self._count(built.as_bar(self._trade_features), state, sender)
             except InputError as error:
                 self.tally.refuse(error)
         return Verdict.ACCEPTED
@@ -297,7 +298,7 @@ class Symbols:
         if isinstance(item, Bar):
             self._table.labelers.check(item)
         elif builder := self._table.builder:
-            builder.check(item.symbol, item.price, item.size)
+            builder.check(item.symbol, item.price, item.size, item.aggressor())
 
     def _check_room(self, symbol: str) -> None:
         if len(self._table.states) >= self._max_symbols:

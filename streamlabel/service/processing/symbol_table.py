@@ -7,9 +7,7 @@ makes a recorded change again by the same method. None reads a clock or a limit.
 from collections.abc import Callable, Sequence
 from typing import assert_never
 
-from msgspec.structs import asdict
-
-from streamlabel.bars.builder import BarBuilder
+from streamlabel.bars.builder import BarBuilder, BuiltBar
 from streamlabel.config import Config
 from streamlabel.errors import InputError
 from streamlabel.schema import Bar, CensorReason, Window
@@ -82,12 +80,14 @@ class SymbolTable:
         self._advance(bars, sender, ())
         return True
 
-    def count_trade(self, trade: Trade, state: SymbolState, sender: str) -> Bar | None:
+    def count_trade(self, trade: Trade, state: SymbolState, sender: str) -> BuiltBar | None:
         """Returns the bar that it finished, which has yet to count. Raises InputError."""
         assert self.builder is not None
         symbol = trade.symbol
         time = int(trade.time)
-        built = self.builder.update(symbol, time, trade.price, trade.size, trade.seq)
+        built = self.builder.update(
+            symbol, time, trade.price, trade.size, trade.seq, trade.aggressor()
+        )
         if symbol not in self.states:
             self._enter(symbol, state)
         if state.trade_time != EARLIEST:
@@ -99,7 +99,7 @@ class SymbolTable:
         state.heard = max(state.heard, time, self.clock)
         state.sender = sender
         self._record(changes.TradeCounted(symbol, trade, sender))
-        return None if built is None else Bar(**asdict(built))
+        return built
 
     def count_signal(self, signal: Signal, name: str) -> bool:
         """Whether it opened a window under these rules. Raises InputError."""
