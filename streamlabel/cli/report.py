@@ -35,7 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from streamlabel.report.page import chart_library, render
+    from streamlabel.charts import chart_library
+    from streamlabel.report.page import render
     from streamlabel.service.storage.reader import is_state_file
 
     output = args.output.expanduser()
@@ -60,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _study_files(args: argparse.Namespace) -> "Study":
+    from streamlabel.report.calls import Source
     from streamlabel.report.labelled_prices import only_symbols, study_bars
 
     config = load_config(args)
@@ -72,6 +74,9 @@ def _study_files(args: argparse.Namespace) -> "Study":
     # The page is made to be passed on, so it does not name the user's folders.
     for path in history.files:
         summary = summary.replace(str(path), Path(path).name)
+    options = history.options.model_dump(mode="json", exclude_defaults=True)
+    names = [Path(name).resolve().name if name != "-" else name for name in args.files]
+    study.source = Source(names, options, split_names(args.only))
     study.notes.append(f"R{summary[1:]}.")
     return study
 

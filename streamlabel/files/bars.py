@@ -109,7 +109,11 @@ class History:
                 columns[other] = columns[other].copy()
         columns["time"] = pd.DatetimeIndex(columns["time"], dtype="datetime64[ns, UTC]", copy=False)
         columns["symbol"] = self.symbols.names(columns["symbol"])
-        return pd.DataFrame(columns, copy=False)
+        frame = pd.DataFrame(columns, copy=False)
+        # Plots and the report then show the market's own dates.
+        if self._summary.zone not in (None, "UTC"):
+            frame.attrs["timezone"] = self._summary.zone
+        return frame
 
     def place(self, table: pa.Table, row: int | None) -> str:
         """The file and line of a row, as far as they are known."""

@@ -24,7 +24,7 @@ from streamlabel.files.options import ReadOptions
 from streamlabel.files.ordering import ORIGIN, Symbols, concatenate
 from streamlabel.files.sources import DAMAGE, LineError, Source
 from streamlabel.files.stamps import StampFormat
-from streamlabel.files.zones import NO_STAMP, WallClock, zone_in_name
+from streamlabel.files.zones import NO_STAMP, WallClock, zone_in_name, zone_of_stamps
 from streamlabel.names import OHLCV, plain
 
 _SUMMARY_ROW = re.compile(r"(?i)(grand )?(totals?|sum|average|mean|highest|lowest)\b")
@@ -39,6 +39,8 @@ class ReadSummary:
     notes: dict[str, None] = field(default_factory=dict)
     #: The share of the current file that has been read.
     done: float = 0.0
+    #: The zone, or the offset, in which the first stamps were written, if the file says.
+    zone: str | None = None
 
 
 def _stacked(columns: list[pa.ChunkedArray]) -> Any:
@@ -172,6 +174,9 @@ class _Reader:
             prices.check_kind(layout, first[1], codes, stamps, self._options)
         if zone == "":
             zone = self._options.timezone or zone_in_name(layout.names[layout.time])
+        if self._summary.zone is None:
+            written = zone_of_stamps(batch.columns[layout.time], self._format.example)
+            self._summary.zone = self._options.timezone or zone or written
         if zone:
             ties = self._options.bars is not None
             stamps = self._wall_clock.to_utc(stamps, zone, codes, self._backward, ties)

@@ -35,6 +35,16 @@ def zone_in_name(column: str) -> str | None:
     return name
 
 
+def zone_of_stamps(column: Any, example: str) -> str:
+    """The zone of a column's type, or else the offset that its `example` ends in, or else UTC."""
+    if offset := re.search(r":\d\d(?:\.\d+)? ?(?:GMT|UTC)?([+-]\d\d(?::?\d\d)?)$", example):
+        written = offset[1]
+    else:
+        written = "UTC"
+    typed = getattr(column.type, "tz", None)
+    return written if typed in (None, "UTC") else str(typed)
+
+
 def _localize(local: Ints, zone: tzinfo, summer: bool) -> Ints:
     index = pd.DatetimeIndex(local.view("M8[ns]"))
     zoned = index.tz_localize(zone, np.full(len(local), summer), "NaT")

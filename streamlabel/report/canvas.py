@@ -62,14 +62,6 @@ def candles(ax: "Axes", x: Column, prices: Prices, rows: slice) -> None:
     ax.bar(x, last - first, 0.5, first, color=fills, edgecolor=ink, lw=0.8, zorder=1.5)
 
 
-def stamp_text(times: Column, index: int) -> str:
-    """One of the times, without the hour if they are daily."""
-    if times.dtype.kind != "M":
-        return str(times[index])
-    daily = (np.diff(times) > np.timedelta64(20, "h")).all()
-    return str(times[index].astype("M8[D]" if daily else "M8[s]")).replace("T", " ")
-
-
 def finish(ax: "Axes", title: str, quantity: str, marker_scale: float = 1) -> "Axes":
     from matplotlib import dates
 

@@ -9,6 +9,7 @@ import numpy as np
 from streamlabel.config import Config
 from streamlabel.engine.columns import Column
 from streamlabel.report import thinning
+from streamlabel.report.calls import calls
 from streamlabel.report.figures import describe, page_times, unlabelled
 from streamlabel.report.grid import Grid, balance_grid
 from streamlabel.report.labelled_prices import LEVELS, NO_DEADLINE, Study
@@ -20,6 +21,9 @@ from streamlabel.times import format_duration
 MOST_SYMBOLS = 1_000
 #: A symbol's own figures take about as much room as this many bars with their labels.
 _BARS_PER_SYMBOL = 30
+#: Of a barrier nearer than this share of the price, float32 keeps under three digits.
+_NARROW = 1e-4
+_OWN_TERMS = {"profit", "stop", "horizon", "profit_price", "stop_price"}
 _AS_THEY_ARE = ("bars", "outcome", "label", "side", "ambiguous", "gapped")
 _MEASURES = ("ret", "score", "volatility", "uniqueness")
 
@@ -32,7 +36,7 @@ def page_content(study: Study, title: str, focus: int | None) -> tuple[dict[str,
     shown = shown[sizes[shown] > 0]
     budget = thinning.SINGLE_BARS - _BARS_PER_SYMBOL * (len(shown) - 1)
     most = thinning.allowance(sizes[shown], budget)
-    own_terms = study.bars is not None and "horizon_bars" in study.bars.fields
+    own_terms = study.bars is not None and not _OWN_TERMS.isdisjoint(study.bars.fields)
     grid = None if study.bars is None or own_terms else balance_grid(study.bars, config)
     windows: dict[str, list[Window]] = defaultdict(list)
     for window in study.windows:
@@ -60,22 +64,24 @@ def page_content(study: Study, title: str, focus: int | None) -> tuple[dict[str,
         at = None if focus is None else int(np.searchsorted(prices.time[rows], focus))
         centre = None if at is None else rows.start + at
         starts, kept = thinning.thin(prices, rows, labels, most, centre)
-        candles.append(_candles(study, rows, starts))
-        boxes.append(_boxes(study, rows, {name: v[kept] for name, v in labels.items()}))
-        chart = {"candles": len(starts), "boxes": len(kept)}
+        base = _base(labels)
+        candles.append(_candles(study, rows, starts, base))
+        boxes.append(_boxes(study, rows, {name: v[kept] for name, v in labels.items()}, base))
+        chart = {"candles": len(starts), "boxes": len(kept), "base": base}
         figures = scope(np.array([code]), rows, windows[name])
         symbols.append({"name": name, "focus": at, **chart, **figures})
     whole = slice(0, len(prices.time))
     figures = {
         "title": title,
-        "dated": prices.clock.unit is not None,
+        "clock": {"dated": prices.clock.unit is not None, "length": prices.stamp_length},
         "zone": None if prices.clock.zone is None else str(prices.clock.zone),
         "hasBars": study.bars is not None,
         "ownTerms": own_terms,
         "adjusted": prices.adjustment is not None,
         "notes": study.notes,
         "settings": _settings(config),
-        "grid": grid and _axes(grid),
+        "call": calls(study.source, config),
+        "grid": grid and _axes(grid, study),
         "symbolCount": int(np.count_nonzero(sizes)),
         "symbols": symbols,
         "all": scope(np.arange(len(sizes)), whole, study.windows) if len(shown) > 1 else None,
@@ -103,19 +109,27 @@ def _bars_before_first_window(study: Study, windows: dict[str, list[Window]]) ->
     return np.array(counts)
 
 
-def _candles(study: Study, rows: slice, starts: Column) -> dict[str, Column]:
+def _base(labels: dict[str, Column]) -> float:
+    """What to take off a symbol's prices, so that float32 tells its entries from their barriers."""
+    entry = labels["entry"]
+    widths = np.fmin(np.abs(labels["upper"] - entry), np.abs(labels["lower"] - entry))
+    narrow = widths < _NARROW * np.abs(entry)
+    return float(np.median(entry[narrow])) if narrow.any() else 0.0
+
+
+def _candles(study: Study, rows: slice, starts: Column, base: float) -> dict[str, Column]:
     prices = study.prices
     return {
         "bar": starts,
         "time": page_times(prices, prices.time[rows][starts]),
-        "open": prices.open[rows][starts],
-        "high": np.maximum.reduceat(prices.high[rows], starts),
-        "low": np.minimum.reduceat(prices.low[rows], starts),
-        "close": prices.close[rows][np.append(starts[1:], 0) - 1],
+        "open": prices.open[rows][starts] - base,
+        "high": np.maximum.reduceat(prices.high[rows], starts) - base,
+        "low": np.minimum.reduceat(prices.low[rows], starts) - base,
+        "close": prices.close[rows][np.append(starts[1:], 0) - 1] - base,
     }
 
 
-def _boxes(study: Study, rows: slice, labels: dict[str, Column]) -> dict[str, Column]:
+def _boxes(study: Study, rows: slice, labels: dict[str, Column], base: float) -> dict[str, Column]:
     first, deadline = labels["first"], labels["deadline"]
     start, end = (page_times(study.prices, labels[name]) for name in ("start", "end"))
     return {
@@ -123,7 +137,8 @@ def _boxes(study: Study, rows: slice, labels: dict[str, Column]) -> dict[str, Co
         "length": labels["last"] - first,
         "horizon": np.where(deadline == NO_DEADLINE, 0, deadline - first),
         "duration": end - start,
-        **{name: labels[name] for name in (*_AS_THEY_ARE, *LEVELS)},
+        **{name: labels[name] for name in _AS_THEY_ARE},
+        **{name: labels[name] - base for name in LEVELS},
         **{name: shortened(labels[name]) for name in _MEASURES if name in labels},
     }
 
@@ -144,6 +159,7 @@ def _settings(config: Config) -> dict[str, Any]:
     }
 
 
-def _axes(grid: Grid) -> dict[str, Any]:
+def _axes(grid: Grid, study: Study) -> dict[str, Any]:
     horizons = [format_duration(h) if isinstance(h, timedelta) else h for h in grid.horizons]
-    return {"widths": grid.widths, "horizons": horizons}
+    cells = [[calls(study.source, config) for config in row] for row in grid.configs]
+    return {"widths": grid.widths, "horizons": horizons, "calls": cells}

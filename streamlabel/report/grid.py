@@ -20,6 +20,8 @@ class Grid:
     #: Pairs of profit and stop.
     widths: list[tuple[float, float]]
     horizons: list[int | timedelta]
+    #: By width and horizon.
+    configs: list[list[Config]]
     #: By symbol, width, horizon and class (+1, -1, 0).
     counts: Column
 
@@ -33,13 +35,16 @@ def balance_grid(bars: BarColumns, config: Config) -> Grid:
     widths, horizons = _widths(config), _horizons(config)
     symbols = len(bars.symbols)
     counts = np.zeros((symbols, len(widths), len(horizons), 3), np.int64)
-    for row, (profit, stop) in enumerate(widths):
-        for column, horizon in enumerate(horizons):
-            rules = config.replace(profit=profit, stop=stop, horizon=horizon, weights=False)
-            labels = label_columns(bars, rules, ["label"])
+    configs = [
+        [config.replace(profit=profit, stop=stop, horizon=horizon) for horizon in horizons]
+        for profit, stop in widths
+    ]
+    for row, own in enumerate(configs):
+        for column, rules in enumerate(own):
+            labels = label_columns(bars, rules.replace(weights=False), ["label"])
             cells = 3 * labels.codes.astype(np.int64) + class_codes(labels.fields["label"])
             counts[:, row, column] = np.bincount(cells, minlength=3 * symbols).reshape(-1, 3)
-    return Grid(widths, horizons, counts)
+    return Grid(widths, horizons, configs, counts)
 
 
 def _widths(config: Config) -> list[tuple[float, float]]:

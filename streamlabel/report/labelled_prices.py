@@ -10,6 +10,7 @@ from streamlabel.config import Config
 from streamlabel.engine.batch import label_columns
 from streamlabel.engine.columns import BarColumns, Column, horizon_word
 from streamlabel.errors import InputError
+from streamlabel.report.calls import Source
 from streamlabel.report.prices import Prices, counted_bars, prices_of
 from streamlabel.schema import LABEL_COLUMNS, MISSING, Window
 from streamlabel.tables.labeler import Labeler
@@ -35,6 +36,7 @@ class Study:
     bars: BarColumns | None = None
     #: What a reader should know of the source, a sentence each.
     notes: list[str] = field(default_factory=list)
+    source: Source = field(default_factory=Source)
 
     def labels_in(self, rows: slice) -> dict[str, Column]:
         """The labels whose windows opened in these rows."""
@@ -52,6 +54,7 @@ def study_bars(bars: Any, config: Config, symbol: str | None = None) -> Study:
     windows = _windows_without_labels(bars, config, symbol)
     chunk = counted_bars(table, config)
     prices = prices_of(table, chunk, config)
+    prices.show_in(getattr(bars, "attrs", {}).get("timezone"))
 
     # Only the kernel can say which of the bars that share a stamp a window ended on.
     labelled = label_columns(chunk, config, (*COLUMNS, "row", "end_row"))

@@ -2,7 +2,7 @@
 
 import html
 import os
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -10,14 +10,15 @@ from typing import Any
 import msgspec
 import pandas as pd
 
+from streamlabel import charts
 from streamlabel.config import Config, resolve
-from streamlabel.errors import InputError, MissingExtraError
+from streamlabel.errors import InputError
 from streamlabel.report.content import page_content
 from streamlabel.report.labelled_prices import Study, study_bars
 from streamlabel.report.packing import pack_text
 from streamlabel.saving import replace_file
 
-_SCRIPTS = ("unpack", "text", "charts", "series", "price", "picker", "panels", "tables", "main")
+_SCRIPTS = ("unpack.js", "search.js", "panels.js", "tables.js", "main.js")
 
 
 def write_report(
@@ -40,32 +41,21 @@ def write_report(
 
 
 def render(study: Study, title: str | None = None, focus: Any = None) -> bytes:
-    library, symbols = chart_library(), study.prices.symbols
+    library = charts.chart_library()
+    symbols = study.prices.symbols
     if not len(study.prices.time):
         raise InputError("there are no bars to report on")
     title = title or (symbols[0] if len(symbols) == 1 else f"{len(symbols):,} symbols")
     title = title.encode(errors="replace").decode()  # a file's name need not be valid text
     stamp = None if focus is None else study.prices.stamp(focus)
     figures, columns = page_content(study, title, stamp)
-    page = Template(_asset("page.html")).substitute(
+    page = Template(charts.assets(__package__, "page.html")).substitute(
         title=html.escape(title),
         version=metadata.version("streamlabel"),
-        style=_asset("page.css"),
-        script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
+        style=charts.style(__package__),
+        script=charts.script(__package__, *_SCRIPTS),
         library=pack_text(library),
         figures=pack_text(msgspec.json.encode(figures)),
         columns=msgspec.json.encode(columns).decode(),
     )
     return page.encode()
-
-
-def chart_library() -> bytes:
-    try:
-        from plotly.offline import get_plotlyjs
-    except ImportError:
-        raise MissingExtraError("the report", "report") from None
-    return str(get_plotlyjs()).encode()
-
-
-def _asset(name: str) -> str:
-    return (resources.files("streamlabel.report") / "assets" / name).read_text(encoding="utf-8")

@@ -65,7 +65,7 @@ def window(
     else:
         canvas.path(ax, x, prices, shown)
     _draw_box(ax, box, horizon, right=min(horizon or held, reach + room))
-    when = canvas.stamp_text(prices.local(prices.time[shown]), first - shown.start)
+    when = prices.stamp_text(first)
     outcome = f"{OUTCOMES[box['outcome']]} after {held:,} bar{'s' * (held != 1)}"
     remark = " (gapped)" if ranged and box["gapped"] else " (ambiguous)" if box["ambiguous"] else ""
     ax.locator_params(axis="x", integer=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, timedelta, timezone, tzinfo
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -13,9 +15,12 @@ from streamlabel.engine.arrange import in_nanoseconds
 from streamlabel.engine.batch import admitted
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import InputError
+from streamlabel.files.options import parse_zone
 from streamlabel.tables.clock import Clock
 from streamlabel.tables.table import Table
-from streamlabel.times import DAY, to_nanoseconds
+from streamlabel.times import DAY, SECOND, to_nanoseconds
+
+_HOUR = 3600 * SECOND
 
 
 @dataclass
@@ -78,6 +83,54 @@ class Prices:
         if self.clock.unit is None:
             return stamps
         return wall_times(pd.Series(Clock("ns", self.clock.zone).times(stamps)))
+
+    @property
+    def is_daily(self) -> bool:
+        steps = np.diff(self.time)
+        within_symbols = np.full(len(steps), True)
+        starts = self.bounds[(self.bounds > 0) & (self.bounds < len(self.time))]
+        within_symbols[starts - 1] = False
+        return self.clock.unit is not None and bool((steps[within_symbols] > 20 * _HOUR).all())
+
+    def show_in(self, zone: str | tzinfo | None) -> None:
+        """Show times in the market's zone, unless they have a zone of their own other than UTC."""
+        if zone is None or self.clock.zone is None or str(self.clock.zone) != "UTC":
+            return
+        shown = parse_zone(zone) if isinstance(zone, str) else zone
+        # Midnights in UTC are plain dates.
+        if not (self.time % DAY).any():
+            return
+        if isinstance(shown, timezone) and self.is_daily:
+            # A file's first offset may be winter's, by which summer's midnights are 23:00.
+            offset = shown.utcoffset(None)
+            since_midnight = (self.time + int(offset.total_seconds()) * SECOND) % DAY
+            if (since_midnight == 23 * _HOUR).any() and (since_midnight == 0).any():
+                shown = timezone(offset + timedelta(hours=1))
+        self.clock = Clock(self.clock.unit, shown)
+
+    @cached_property
+    def stamp_length(self) -> int:
+        """How many characters of a time's ISO text are worth showing."""
+        if self.is_daily:
+            # Late in the UTC day it may be the next one at the market, so there the hour shows.
+            is_zone_known = str(self.clock.zone) != str(UTC)
+            if is_zone_known or (self.time % DAY < 10 * _HOUR).all():
+                return len("2024-01-31")
+        if (self.time % SECOND).any():
+            return len("2024-01-31 09:30:00.000")
+        if (self.time % (60 * SECOND)).any():
+            return len("2024-01-31 09:30:00")
+        return len("2024-01-31 09:30")
+
+    def stamp_text(self, row: int) -> str:
+        """The row's time, with its zone if the hour shows."""
+        (time,) = self.local(self.time[row : row + 1])
+        if self.clock.unit is None:
+            return str(time)
+        text = str(time).replace("T", " ")[: self.stamp_length]
+        if " " in text and self.clock.zone is not None:
+            return f"{text} {self.clock.zone}"
+        return text
 
 
 def wall_times(times: "pd.Series[Any]") -> Column:

@@ -2,19 +2,22 @@
 
 A symbol with more bars than its allowance keeps stretches of single bars, with their labels. The
 stretches cover its highest and lowest price, its best and worst label and its last label, and the
-rest are spread evenly. Between them a candle merges several bars, and keeps their high and low.
+rest are spread evenly. Ambiguous labels, which are rare and worth a look, are kept too.
+Between them a candle merges several bars, and keeps their high and low.
 """
 
 import numpy as np
 
 from streamlabel.engine.columns import Column
 from streamlabel.report.prices import Prices
+from streamlabel.schema import OUTCOMES
 
 #: Single bars on a page, over all symbols. Up to this many, nothing is thinned.
 SINGLE_BARS = 150_000
 _MERGED_PER_SINGLE = 0.5
 _FIXED_STRETCHES = 5
 _SHORTEST_STRETCH = 120
+_BARS_PER_RARE = 10
 
 
 def allowance(sizes: Column, total: int) -> int:
@@ -34,7 +37,8 @@ def thin(
     Half of the allowance goes to the bars around the row `focus`, if there is one.
     """
     size = rows.stop - rows.start
-    first, last = labels["first"] - rows.start, labels["last"] - rows.start
+    first = labels["first"] - rows.start
+    last = labels["last"] - rows.start
     if size <= most:
         return np.arange(size), np.arange(len(first))
     merged = -(-size // max(1, int(most * _MERGED_PER_SINGLE)))
@@ -55,9 +59,25 @@ def thin(
         begin = max(0, min(int(anchor) - length // 3, size - length))
         single[begin : begin + length] = True
 
+    rare = _rare(labels, most // _BARS_PER_RARE)
+    notable[rare] = True
+    single[first[notable]] = True
+    single[last[notable]] = True
+    affordable = np.cumsum(last[rare] - first[rare]) <= most // 2
+    for label in rare[affordable]:
+        single[first[label] : last[label]] = True
+
     starts = single.copy()
     starts[1:] |= single[:-1]
     starts[::merged] = True
     # A short window is worth picking only if all its bars show. A long one reads well without.
     whole = single[last] | (last - first > length // 2)
     return np.flatnonzero(starts), np.flatnonzero(single[first] & whole | notable)
+
+
+def _rare(labels: dict[str, Column], most: int) -> Column:
+    """The last label of each kind that can be searched for, and the last `most` ambiguous ones."""
+    kinds = [labels["outcome"] == code for code in range(len(OUTCOMES))]
+    kinds.append(labels["gapped"])
+    lasts = [np.flatnonzero(kind)[-1:] for kind in kinds]
+    return np.concatenate([*lasts, np.flatnonzero(labels["ambiguous"])[::-1][:most]])

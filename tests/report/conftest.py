@@ -21,14 +21,16 @@ def browser():
 @pytest.fixture
 def open_page(browser):
     """Opens a report. The test fails if it logs an error or asks for anything but itself."""
-    context = browser.new_context(viewport={"width": 1280, "height": 1000}, offline=True)
-    context.set_default_timeout(120_000)
-    complaints, requests, opened = [], [], []
-    context.on("console", lambda line: complaints.append(line.text))
-    context.on("weberror", lambda failure: complaints.append(str(failure.error)))
-    context.on("request", lambda request: requests.append(request.url))
+    contexts, complaints, requests, opened = [], [], [], []
 
-    def open_path(path):
+    def open_path(path, width=1280, **device):
+        viewport = {"width": width, "height": 1000}
+        context = browser.new_context(viewport=viewport, offline=True, **device)
+        contexts.append(context)
+        context.set_default_timeout(120_000)
+        context.on("console", lambda line: complaints.append(line.text))
+        context.on("weberror", lambda failure: complaints.append(str(failure.error)))
+        context.on("request", lambda request: requests.append(request.url))
         page = context.new_page()
         opened.append(path.as_uri())
         page.goto(path.as_uri())
@@ -38,7 +40,8 @@ def open_page(browser):
         return Report(page)
 
     yield open_path
-    context.close()
+    for context in contexts:
+        context.close()
     assert not complaints
     assert requests == opened
 

@@ -41,6 +41,30 @@ class Report:
         traces = self.page.eval_on_selector(chart, "chart => chart.data")
         return {trace["name"]: trace for trace in traces if "name" in trace}
 
+    def drawn_shapes(self):
+        """How many are on the screen, whatever the layout says."""
+        return self.page.locator("#price .shapelayer path").count()
+
+    def focused(self):
+        return self.page.evaluate("document.activeElement.id || document.activeElement.innerText")
+
+    def overflow(self):
+        """The text that sticks out of its tile, and the page itself if it scrolls sideways."""
+        boxes = "html, #headline, #headline > div, #headline p, #headline .legend"
+        script = "all => all.filter(x => x.scrollWidth > x.clientWidth + 1).map(x => x.innerText)"
+        return self.page.eval_on_selector_all(boxes, script)
+
+    def swipe(self, x, y, right=0, down=0):
+        session = self.page.context.new_cdp_session(self.page)
+
+        def touch(kind, *points):
+            session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": list(points)})
+
+        touch("touchStart", {"x": x, "y": y})
+        for share in np.linspace(0.2, 1, 5):
+            touch("touchMove", {"x": x + share * right, "y": y + share * down})
+        touch("touchEnd")
+
     def span(self):
         return self.layout()["xaxis"]["range"]
 
@@ -51,7 +75,7 @@ class Report:
         return area["x"] + area["width"] * (bar - left) / (right - left), area["y"] + 200
 
     def until(self, condition):
-        for _ in range(1200):
+        for _ in range(400):
             if condition():
                 return
             self.page.wait_for_timeout(50)
@@ -69,6 +93,11 @@ def read_page(path):
         for symbol in figures["symbols"]:
             symbol[name] = {key: v[first : first + symbol[kind]] for key, v in columns.items()}
             first += symbol[kind]
+            for key in {"open", "high", "low", "close", "entry", "exit", "upper", "lower"} & {
+                *columns
+            }:
+                if symbol["base"]:
+                    symbol[name][key] = symbol[name][key].astype(float) + symbol["base"]
     return figures
 
 

@@ -5,8 +5,11 @@ import pandas as pd
 import pytest
 
 import streamlabel as sl
+from streamlabel.schema import LABEL_COLUMNS
 from tests.markets import FIXED, closes, random_bars
 from tests.report.pages import number
+
+pytestmark = pytest.mark.slow
 
 
 def assert_shows(report, label, bar, horizon=10):
@@ -91,7 +94,7 @@ def test_a_time_horizon_on_btc(open_report, market_data):
 def test_switching_symbol_and_kind(open_report):
     bars = random_bars(3, symbols=("A", "B", "C"))
     settings = {"profit": 0.5, "stop": 0.5, "events": "signal"}
-    labels = sl.label(bars, columns=[*sl.records.LABEL_COLUMNS, "gapped"], **settings)
+    labels = sl.label(bars, columns=[*LABEL_COLUMNS, "gapped"], **settings)
     report = open_report(bars, **settings)
     assert number(report.headline()["Labels"][0]) == len(labels)
     assert [number(row[2]) for row in report.rows("#symbols")] == labels.groupby(
@@ -168,7 +171,7 @@ def test_a_long_history_shows_its_extremes(open_report):
     report.page.click("#zoom-all")
     for chart in ("#price", "#overview"):
         traces = report.traces(chart)
-        assert (max(traces["high"]["y"]), min(traces["low"]["y"])) == (250, 40)
+        assert (max(traces["high"]["y"]), min(traces["low"]["y"])) == pytest.approx((250, 40))
     assert "can be picked" in report.text("#chart-note")
     report.page.mouse.click(*report.point_at(200_000))
     report.until(lambda: np.diff(report.span()) < 100)

@@ -6,14 +6,15 @@ import pytest
 
 import streamlabel as sl
 from benchmarks.inputs import walk
-from streamlabel.report import content, page, thinning
+from streamlabel import charts
+from streamlabel.report import content, thinning
 from tests.markets import ALL_COLUMNS, FIXED, closes, random_bars, random_config
 from tests.report.pages import read_page
 
 
 @pytest.fixture
 def written(tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "chart_library", lambda: b"")  # most of a small page's cost
+    monkeypatch.setattr(charts, "chart_library", lambda: b"")  # most of a small page's cost
     return lambda bars, *config, **options: read_page(
         sl.write_report(bars, tmp_path / "r.html", *config, **options)
     )

@@ -1,10 +1,11 @@
 // Puts the page together.
 
 const scopes = report.all ? [report.all, ...report.symbols] : report.symbols;
+const chosenScope = () => scopes[byId("symbol").selectedIndex];
 
 function showScope() {
-  const scope = scopes[byId("symbol").selectedIndex];
-  const zone = report.zone && stampLength > 10 ? ` ${report.zone}` : "";
+  const scope = chosenScope();
+  const zone = report.zone ? `, ${report.zone}` : "";
   const amount = report.hasBars ? `${plural(scope.bars, "bar")}, ` : "";
   byId("extent").textContent = `${amount}${stamp(scope.span[0])} to ${stamp(scope.span[1])}${zone}`;
   for (const card of document.querySelectorAll("[data-needs-labels]")) card.hidden = !scope.labels;
@@ -17,12 +18,16 @@ function showScope() {
     showOutcomes(scope);
   }
   const charted = scope === report.all ? (view.symbol ?? report.symbols.find((s) => s.labels) ?? report.symbols[0]) : scope;
-  return charted === view.symbol ? showBars(view.left, view.right) : chartSymbol(charted);
+  if (charted !== view.symbol) return chartSymbol(charted);
+  listChoices();
+  describePicked();
+  return showBars(view.left, view.right);
 }
 
 function chooseFromTable(symbol) {
   byId("symbol").selectedIndex = scopes.indexOf(symbol);
   showScope();
+  byId("symbol").focus();
   scrollTo(0, 0);
 }
 
@@ -42,8 +47,8 @@ if (report.all) showSymbols();
 showSettings();
 await showScope();
 
-connectPicker();
+connectChart(step);
+connectSearch();
 byId("symbol").onchange = showScope;
 matchMedia("screen and (prefers-color-scheme: dark)").onchange = showScope;
-onresize = () => showBars(view.left, view.right);
 document.body.classList.add("ready");

@@ -20,23 +20,14 @@ function rulesSentence(scope) {
 }
 
 function showHeadline(scope) {
-  const tile = (name, value, note) =>
-    element(
-      "div",
-      "",
-      element("p", "name", name),
-      typeof value === "string" ? element("p", "value", value) : value,
-      element("p", "note", note),
-    );
   const open = `${whole(scope.windows.open ?? 0)} still open`;
   if (!scope.labels) return byId("headline").replaceChildren(tile("Labels", "0", open));
   const touchTile = (name, field, meaning) =>
     tile(name, percent(scope[field], scope.touches), scope.closesOnly ? "only closes count" : `${whole(scope[field])} ${meaning}`);
-  const shares = LEFT_TO_RIGHT.map((code) => key(code, CLASSES[code]));
   const weighed = "effective" in scope;
   byId("headline").replaceChildren(
     tile("Labels", whole(scope.labels), open),
-    tile("Class balance", balanceBar(scope.classes), element("span", "legend", ...shares)),
+    tile("Class balance", balanceBar(scope.classes), classLegend()),
     tile(
       "Effective sample size",
       weighed ? whole(scope.effective) : "–",
@@ -57,7 +48,7 @@ function drawOverTime({ overTime: { edges, counts, period }, classes, labels }) 
   const traces = LEFT_TO_RIGHT.map((code) => ({
     type: "bar",
     name: CLASSES[code],
-    x: report.dated ? starts.map((start) => isoText(start).slice(0, -1)) : starts,
+    x: clock.dated ? starts.map((start) => isoText(start).slice(0, -1)) : starts,
     y: counts[code].map((count, i) => (totals[i] ? count / totals[i] : null)),
     width: widths.map((width) => 0.9 * width),
     offset: widths.map((width) => 0.05 * width),
@@ -69,7 +60,7 @@ function drawOverTime({ overTime: { edges, counts, period }, classes, labels }) 
     barmode: "stack",
     hovermode: "x unified",
     margin: { l: 48, r: 8, t: 8, b: 36 },
-    xaxis: { type: report.dated ? "date" : "linear" },
+    xaxis: { type: clock.dated ? "date" : "linear" },
     yaxis: { tickformat: ".0%", range: [0, 1], dtick: 0.25 },
   });
   const overall = LEFT_TO_RIGHT.map((code) => `${percent(classes[code], labels)} (${CLASSES[code]})`);

@@ -24,22 +24,35 @@ function showGrid(scope) {
     ...horizons.map((horizon, column) => {
       const bar = balanceBar(scope.grid[row][column]);
       bar.classList.toggle("current", profit === rules.profit && stop === rules.stop && horizon === rules.horizon);
-      return bar;
+      const name = `profit ${width(profit)}, stop ${width(stop)}, horizon ${horizonText(horizon)}`;
+      const cell = button(bar, () => showCell(name, report.grid.calls[row][column]), name);
+      cell.ariaLabel = `${name}. ${bar.title}`;
+      return cell;
     }),
   ]);
   const headings = horizons.map((horizon) => (horizon ? horizonText(horizon) : "no timeout"));
   byId("grid").replaceChildren(table(["profit / stop", ...headings], rows));
-  byId("grid-note").textContent = "Each cell labels all the bars again, with the other settings unchanged. The outlined one is this report.";
+  byId("grid-note").textContent = "Each cell labels all the bars again, with the other settings unchanged. The outlined one is this report. Choose a cell for its call.";
+}
+
+function callParts({ python, command }) {
+  return [python, command].filter(Boolean).map((text) => element("pre", "", text));
+}
+
+function showCell(name, call) {
+  byId("cell").replaceChildren(element("h3", "", `The labels with ${name}`), ...callParts(call));
 }
 
 const touchColumn = (name) => [name, (s) => s[name] / s.touches || 0, (s) => percent(s[name], s.touches)];
+
+const commonestShare = ({ classes }) => (classes && sum(classes) ? Math.max(...classes) / sum(classes) : -1);
 
 // Heading, the value to sort by, and the cell.
 const SYMBOL_COLUMNS = [
   ["symbol", (s) => -report.symbols.indexOf(s), (s) => button(s.name, () => chooseFromTable(s))],
   ["bars", (s) => s.bars, (s) => (report.hasBars ? whole(s.bars) : "–")],
   ["labels", (s) => s.labels, (s) => whole(s.labels)],
-  ["class balance", (s) => (s.labels ? s.classes[0] / s.labels : -1), (s) => balanceBar(s.classes ?? [])],
+  ["class balance", commonestShare, (s) => balanceBar(s.classes ?? [])],
   ["effective size", (s) => s.effective ?? 0, (s) => ("effective" in s ? whole(s.effective) : "–")],
   ["median bars", (s) => s.medianBars ?? 0, (s) => (s.labels ? tenths(s.medianBars) : "–")],
   touchColumn("ambiguous"),
@@ -52,13 +65,13 @@ function showSymbols(sorted = 0, direction = 1) {
   const headings = SYMBOL_COLUMNS.map(([name], column) => {
     const again = column === sorted;
     const arrow = again && column ? (direction > 0 ? " ↓" : " ↑") : "";
-    return button(name + arrow, () => showSymbols(column, again ? -direction : 1));
+    return button(name + arrow, () => showSymbols(column, again ? -direction : 1), `sort by ${name}`);
   });
   const symbols = report.symbols.toSorted((a, b) => direction * (rank(b) - rank(a)));
-  byId("symbols").replaceChildren(table(headings, symbols.map((s) => SYMBOL_COLUMNS.map(([, , cell]) => cell(s)))));
+  replaceTable("symbols", headings, symbols.map((s) => SYMBOL_COLUMNS.map(([, , cell]) => cell(s))));
   const some = report.symbols.length < report.symbolCount;
   byId("symbols-note").textContent =
-    "Click a heading to sort, or a symbol to see it alone." +
+    "Click a heading to sort, or a symbol to see it alone. Class balance sorts by the share of the commonest class." +
     (some ? ` These are the ${whole(report.symbols.length)} with the most bars; the totals count all ${whole(report.symbolCount)}.` : "");
 }
 
@@ -79,11 +92,14 @@ function showUnlabelled(scope) {
     ["Labelled", scope.labels, true],
   ].filter(([, count, always]) => count || always);
   const total = sum(rows.map(([, count]) => count));
-  byId("ledger").replaceChildren(
+  byId("unlabelled").replaceChildren(
     table(["", report.hasBars ? "bars" : "windows", "share"], rows.map(([name, count]) => [name, whole(count), percent(count, total)])),
   );
   const named = (cells) => (scope === report.all ? cells : cells.slice(1));
-  const oldest = scope.oldestOpen.map(([name, start, bars, ...levels]) => named([name, stamp(start), whole(bars), ...levels.map(price)]));
+  const oldest = scope.oldestOpen.map(([name, start, bars, entry, upper, lower]) => {
+    const levels = [entry, upper, lower].map((level) => price(level, digitsFor({ entry, upper, lower })));
+    return named([name, stamp(start), whole(bars), ...levels]);
+  });
   const heading = element("h3", "", open > oldest.length ? `The ${oldest.length} oldest open windows` : "Open windows");
   byId("open").replaceChildren(...(open ? [heading, table(named(["symbol", "start", "bars", "entry", "upper", "lower"]), oldest)] : []));
 }
@@ -92,7 +108,5 @@ function showSettings() {
   const all = Object.entries(report.settings).filter(([, { value }]) => value !== null);
   const rows = all.map(([name, { value, changed, meaning }]) => [name, element(changed ? "b" : "span", "", String(value)), meaning]);
   byId("settings").replaceChildren(table(null, rows));
-  const python = (value) => (value === true ? "True" : JSON.stringify(value));
-  const keywords = all.filter(([, { changed }]) => changed).map(([name, { value }]) => `, ${name}=${python(value)}`);
-  byId("call").textContent = `labels = sl.label(bars${keywords.join("")})`;
+  byId("call").replaceChildren(...callParts(report.call));
 }

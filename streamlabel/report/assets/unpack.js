@@ -36,7 +36,10 @@ function sliceTable(table, first, count) {
   );
 }
 
-const byId = (id) => document.getElementById(id);
+// Prices that differ only in their late digits come as distances from a base.
+function addBase(table, names, base) {
+  for (const name of names) table[name] = Float64Array.from(table[name], (value) => value + base);
+}
 
 async function unpackPage() {
   const library = document.createElement("script");
@@ -50,6 +53,10 @@ async function unpackPage() {
   for (const symbol of figures.symbols) {
     symbol.candle = sliceTable(candles, candle, symbol.candles);
     symbol.box = sliceTable(boxes, box, symbol.boxes);
+    if (symbol.base) {
+      addBase(symbol.candle, ["open", "high", "low", "close"], symbol.base);
+      addBase(symbol.box, ["entry", "exit", "upper", "lower"], symbol.base);
+    }
     candle += symbol.candles;
     box += symbol.boxes;
   }
@@ -57,3 +64,5 @@ async function unpackPage() {
 }
 
 const report = await unpackPage();
+Object.assign(clock, report.clock);
+useRules(Object.fromEntries(Object.entries(report.settings).map(([name, { value }]) => [name, value])));

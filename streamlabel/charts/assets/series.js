@@ -5,7 +5,8 @@ const MOST_POINTS = 900;
 
 // The first index whose value is at least `value`.
 function bisect(values, value) {
-  let [low, high] = [0, values.length];
+  let low = 0;
+  let high = values.length;
   while (low < high) {
     const middle = (low + high) >> 1;
     if (values[middle] < value) low = middle + 1;
@@ -57,15 +58,17 @@ function pathTraces(points, lineWidth) {
 
 // A price axis that holds all of `values`, and is logarithmic where they span a wide range.
 function priceAxis(values, margin) {
-  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const low = Math.min(...values);
+  const high = Math.max(...values);
   const logarithmic = !inPoints && low > 0 && high / low > 8;
   const place = logarithmic ? Math.log10 : (value) => value;
   const room = margin * (place(high) - place(low) || Math.abs(high) / 100 || 1);
   const range = [place(low) - room, place(high) + room];
   const ticks = logarithmic ? { dtick: high / low > 200 ? 1 : "D2", minorloglabels: "complete" } : {};
   const largest = Math.max(-low, high);
-  const tickformat = largest < 1e-3 || largest >= 1e6 ? ".5~e" : ",~r"; // to fit the margin
-  return { place, axis: { type: logarithmic ? "log" : "linear", range, tickformat, ...ticks } };
+  const digits = digitsToShow(largest, (high - low) / 2);
+  const tickformat = largest < 1e-3 || largest >= 1e6 ? `.${digits - 1}~e` : `,.${digits}~r`; // to fit the margin
+  return { place, digits, axis: { type: logarithmic ? "log" : "linear", range, tickformat, ...ticks } };
 }
 
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
@@ -91,26 +94,29 @@ const PERIODS = [
 const ROUND_STEPS = Array.from({ length: 19 }, (_, n) => [1, 2, 5].map((m) => evenPeriod(m * 10 ** n))).flat();
 
 function tickText(time, before, length) {
-  const [iso, earlier] = [isoText(time), before === undefined ? "" : isoText(before)];
+  const iso = isoText(time);
+  const earlier = before === undefined ? "" : isoText(before);
   const year = iso.slice(0, 4);
   const month = MONTHS[iso.slice(5, 7) - 1];
   const day = `${Number(iso.slice(8, 10))} ${month}`;
   if (length >= 360 * DAY) return year;
   if (length >= 30 * DAY) return `${month} ${year}`;
-  if (length >= DAY || stampLength === 10) return earlier.startsWith(year) ? day : `${day} ${year}`;
-  const clock = iso.slice(11, length < MINUTE ? 19 : 16);
-  return earlier.startsWith(iso.slice(0, 10)) ? clock : `${day} ${clock}`;
+  if (length >= DAY || clock.length === 10) return earlier.startsWith(year) ? day : `${day} ${year}`;
+  const hour = iso.slice(11, length < MINUTE ? 19 : 16);
+  return earlier.startsWith(iso.slice(0, 10)) ? hour : `${day} ${hour}`;
 }
 
 // Ticks on the first candle of each calendar period, for the shortest period that leaves room.
 function timeAxis(symbol, left, right, pixels) {
   const { bar, time } = symbol.candle;
-  const [first, last] = [candleAt(symbol, left), candleAt(symbol, right)];
-  const most = Math.max(2, pixels / Math.max(85, report.dated ? 0 : 10 * stamp(time[last]).length));
+  const first = candleAt(symbol, left);
+  const last = candleAt(symbol, right);
+  const most = Math.max(2, pixels / Math.max(85, clock.dated ? 0 : 10 * stamp(time[last]).length));
   let ticks = [];
   let period;
-  for (period of report.dated ? PERIODS : ROUND_STEPS) {
-    const [from, to] = [period.number(time[first]), period.number(time[last])];
+  for (period of clock.dated ? PERIODS : ROUND_STEPS) {
+    const from = period.number(time[first]);
+    const to = period.number(time[last]);
     if (to - from > 5000) continue;
     const starts = Array.from({ length: to - from }, (_, n) => period.start(from + n + 1));
     ticks = [...new Set(starts.map((start) => bisect(time, start)))];
@@ -120,6 +126,6 @@ function timeAxis(symbol, left, right, pixels) {
   for (const i of ticks.length ? ticks : [first]) {
     if (!spaced.length || bar[i] - bar[spaced.at(-1)] > (0.75 * (right - left)) / most) spaced.push(i);
   }
-  const text = (i, n) => (report.dated ? tickText(time[i], time[spaced[n - 1]], period.length) : stamp(time[i]));
+  const text = (i, n) => (clock.dated ? tickText(time[i], time[spaced[n - 1]], period.length) : stamp(time[i]));
   return { range: [left, right], tickvals: spaced.map((i) => bar[i]), ticktext: spaced.map(text), tickangle: 0 };
 }

@@ -5,12 +5,23 @@ const SECOND = 1000;
 const MINUTE = 60 * SECOND;
 const HOUR = 60 * MINUTE;
 const DAY = 24 * HOUR;
-const OUTCOMES = ["profit", "stop", "timeout"];
+const OUTCOMES = ["profit", "stop", "timeout", "open"];
+const OPEN = OUTCOMES.indexOf("open");
 
-const rules = Object.fromEntries(Object.entries(report.settings).map(([name, { value }]) => [name, value]));
-const inPoints = rules.returns === "difference";
-const CLASSES = rules.timeout === "sign" ? ["+1", "−1", "0"] : ["+1 profit", "−1 stop", "0 timeout"];
+// Each page sets these before it draws. `length` is how much of a time's ISO text to show.
+const clock = { dated: true, length: 16 };
+let rules;
+let inPoints;
+let CLASSES;
 
+function useRules(settings) {
+  rules = settings;
+  inPoints = rules.returns === "difference";
+  const bySign = rules.timeout === "sign" || rules.trail;
+  CLASSES = bySign ? ["+1", "−1", "0"] : ["+1 profit", "−1 stop", "0 timeout"];
+}
+
+const byId = (id) => document.getElementById(id);
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const minus = (text) => text.replace(/^-/, "−");
 const signed = (value, text) => (value > 0 ? "+" : "") + text;
@@ -18,10 +29,7 @@ const numberFormat = (options) => new Intl.NumberFormat("en-US", options).format
 const whole = numberFormat({ maximumFractionDigits: 0 });
 const tenths = numberFormat({ maximumFractionDigits: 1 });
 const threeDigits = numberFormat({ minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
-const sixDigits = numberFormat({ minimumSignificantDigits: 6, maximumSignificantDigits: 6 });
 const plural = (count, noun) => `${tenths(count)} ${noun}${count === 1 ? "" : "s"}`;
-const priceDigits = (value) => (value && Math.abs(value) < 1e-3 ? value.toExponential(4) : sixDigits(value));
-const price = (value) => (Number.isFinite(value) ? minus(priceDigits(value)) : "off");
 const size = (value) => minus(inPoints ? threeDigits(value) : `${threeDigits(100 * value)}%`);
 const move = (value) => signed(value, size(value));
 const horizonText = (horizon) => (typeof horizon === "string" ? horizon : plural(horizon, "bar"));
@@ -34,18 +42,29 @@ function percent(part, total) {
 
 const isoText = (time) => new Date(time).toISOString().replace("T", " ");
 
-// Daily bars are often stamped at a midnight elsewhere, and their hour then says nothing.
-const stampLength = (() => {
-  let length = 10;
-  for (const { time, bar } of report.symbols.map((symbol) => symbol.candle)) {
-    for (let i = 1; i < time.length; i++) {
-      if (bar[i] - bar[i - 1] > 1 || time[i] - time[i - 1] > 20 * HOUR) continue;
-      length = Math.max(length, time[i] % SECOND ? 23 : time[i] % MINUTE ? 19 : 16);
-    }
-  }
-  return length;
-})();
-const stamp = (time) => (report.dated ? isoText(time).slice(0, stampLength) : whole(time));
+const stamp = (time) => (clock.dated ? isoText(time).slice(0, clock.length) : whole(time));
+
+const PRICE_DIGITS = 6;
+const priceFormats = {};
+
+function price(value, digits = PRICE_DIGITS) {
+  if (!Number.isFinite(value)) return "off";
+  if (value && Math.abs(value) < 1e-3) return minus(value.toExponential(digits - 2));
+  priceFormats[digits] ??= numberFormat({ minimumSignificantDigits: digits, maximumSignificantDigits: digits });
+  return minus(priceFormats[digits](value));
+}
+
+// Enough digits to show a difference of `step` in prices near `level`.
+function digitsToShow(level, step) {
+  const needed = Math.floor(Math.log10(Math.abs(level))) - Math.floor(Math.log10(step)) + 2;
+  return Number.isFinite(needed) ? Math.max(PRICE_DIGITS, Math.min(needed, 15)) : PRICE_DIGITS;
+}
+
+// Enough to tell a window's entry from its barriers.
+function digitsFor({ entry, upper, lower }) {
+  const widths = [upper, lower].filter(Number.isFinite).map((level) => Math.abs(level - entry));
+  return digitsToShow(entry, Math.min(...widths.filter(Boolean)));
+}
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -54,8 +73,11 @@ function element(tag, className, ...children) {
   return node;
 }
 
-function button(text, action) {
-  return Object.assign(element("button", "", text), { onclick: action });
+function button(text, action, key = text) {
+  const node = element("button", "", text);
+  node.onclick = action;
+  node.dataset.key = key;
+  return node;
 }
 
 function table(headings, rows) {
@@ -64,10 +86,25 @@ function table(headings, rows) {
   return element("table", "", ...head, element("tbody", "", ...rows.map((cells) => line("td", cells))));
 }
 
+// Replaces a table, and keeps the focus on the button that has the same `data-key`.
+function replaceTable(id, headings, rows) {
+  const focused = byId(id).contains(document.activeElement) && document.activeElement.dataset.key;
+  byId(id).replaceChildren(table(headings, rows));
+  const same = [...byId(id).querySelectorAll("button")].find((node) => node.dataset.key === focused);
+  same?.focus({ preventScroll: true });
+}
+
+function tile(name, value, note) {
+  const figure = typeof value === "string" ? element("p", "value", value) : value;
+  return element("div", "", element("p", "name", name), figure, element("p", "note", note));
+}
+
 const key = (code, text) => element("span", `key ${OUTCOMES[code]}`, text);
 
 // From −1 to +1, as on every chart.
 const LEFT_TO_RIGHT = [1, 2, 0];
+
+const classLegend = () => element("span", "legend", ...LEFT_TO_RIGHT.map((code) => key(code, CLASSES[code])));
 
 function balanceBar(counts) {
   const total = sum(counts);
