@@ -23,6 +23,7 @@ COMMANDS = {
     "feed": "publish an exchange's live bars to the service",
     "tail": "print labels as the service publishes them",
     "status": "show how the service is doing",
+    "windows": "list the windows that the service has open for a symbol",
     "export": "write the service's label log to a file",
     "backup": "copy the service's state file, also while it runs",
     "restore": "put a backup in the state file's place",

@@ -34,7 +34,6 @@ def run(args: argparse.Namespace) -> int:
 async def _serve(settings: ServiceSettings, configs: list[Config]) -> None:
     import asyncio
 
-    from streamlabel.service.monitor import monitoring
     from streamlabel.service.runner import Service
     from streamlabel.service.storage.store import Store
 
@@ -48,8 +47,10 @@ async def _serve(settings: ServiceSettings, configs: list[Config]) -> None:
             *(settings.state_file, status.symbols, status.open_windows, status.end),
         )
         if settings.metrics_port:
+            from streamlabel.service.monitor import monitoring
+
             where = settings.metrics_host, settings.metrics_port
-            await stack.enter_async_context(monitoring(service.status, *where))
+            await stack.enter_async_context(monitoring(service, *where))
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(service.stop))

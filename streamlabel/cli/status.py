@@ -1,15 +1,26 @@
+"""`streamlabel status`: how each service is doing and, on request, each of its symbols."""
+
 import argparse
 from typing import TYPE_CHECKING
+
+from msgspec.structs import asdict
 
 from streamlabel.cli import broker, options
 from streamlabel.wire.errors import ServiceError
 
 if TYPE_CHECKING:
-    from streamlabel.wire.protocol import Status
+    from streamlabel.wire.protocol import Status, SymbolStatus
+
+_HEADINGS = (
+    *("symbol", "name", "last bar (UTC)", "age", "close", "volatility", "open"),
+    *("+1", "-1", "0", "refused", "reason"),
+)
+_TEXT = ("symbol", "name", "last bar (UTC)", "reason")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="one JSON object for each service")
+    parser.add_argument("--symbols", action="store_true", help="a row for each symbol, too")
     parser.add_argument(
         "--forget", metavar="INSTANCE", help="clear the status of a service that is gone for good"
     )
@@ -19,8 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Exits with 0 only if every service is healthy."""
+    from streamlabel.cli.listing import print_table
     from streamlabel.cli.table import printable
-    from streamlabel.client.status import forget, statuses
+    from streamlabel.client.status import forget, statuses, symbol_statuses
     from streamlabel.wire.protocol import encode
 
     settings = broker.load_broker(args)
@@ -32,9 +44,42 @@ def run(args: argparse.Namespace) -> int:
         named = f" as {settings.instance!r}" if settings.instance else ""
         raise ServiceError(f"no service has run{named} on {settings.address}")
     for status in found:
-        lines = [encode(status).decode()] if args.json else map(printable, _describe(status))
-        print(*lines, sep="\n")
+        symbols = []
+        if args.symbols and status.online:
+            symbols = broker.run_async(symbol_statuses(settings, status.instance))
+        if args.json:
+            fields = asdict(status)
+            if args.symbols:
+                fields["by_symbol"] = symbols
+            print(encode(fields).decode())
+            continue
+        print(*map(printable, _describe(status)), sep="\n")
+        if symbols:
+            print()
+            print_table(_HEADINGS, [_symbol_row(symbol) for symbol in symbols], _TEXT)
     return int(any(status.problem for status in found))
+
+
+def _symbol_row(status: "SymbolStatus") -> list[str]:
+    from streamlabel.cli.listing import age_text, number_text, time_text
+
+    volatility = number_text(status.volatility, 3)
+    if status.volatility is None and status.time is not None:
+        volatility = f"warming up ({status.bars:,})"
+    refused = ["0", ""]
+    if status.refused:
+        refused = [f"{status.refused.count:,}", status.refused.reason]
+    return [
+        status.symbol,
+        status.name,
+        time_text(status.time),
+        age_text(status.age),
+        number_text(status.close, 10),
+        volatility,
+        f"{status.open_windows:,}",
+        *(f"{count:,}" for count in status.classes),
+        *refused,
+    ]
 
 
 def _describe(status: "Status") -> list[str]:

@@ -62,7 +62,7 @@ class Table:
         cells = self._cells(label)
         for name, text in cells.items():
             least = self._widths.get(name) or max(len(_heading(name)), _WIDTHS.get(name, 0))
-            self._widths[name] = max(least, _width(text))
+            self._widths[name] = max(least, text_width(text))
         screen = shutil.get_terminal_size()
         layout, lines = self._fitting(screen.columns), []
         if layout != self._layout or self._rows_since_heading >= max(screen.lines - 2, 5):
@@ -111,7 +111,7 @@ class Table:
     def _row(self, cells: dict[str, str], colour: str = "") -> str:
         parts = []
         for name, width in self._layout.items():
-            padding = " " * (width - _width(cells[name]))
+            padding = " " * (width - text_width(cells[name]))
             text = self._paint(cells[name], colour) if name in ("outcome", "label") else cells[name]
             parts.append(text + padding if name in _TEXT else padding + text)
         return _GAP.join(parts).rstrip()
@@ -124,7 +124,7 @@ def _heading(name: str) -> str:
     return _HEADINGS.get(name, name)
 
 
-def _width(text: str) -> int:
+def text_width(text: str) -> int:
     """Terminal cells: two for a wide character, none for a combining one."""
     if text.isascii():
         return len(text)

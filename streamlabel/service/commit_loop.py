@@ -122,7 +122,9 @@ class CommitLoop:
             if isinstance(request, Fetch):
                 fetches[request.client] = request  # an earlier one is the same, asked again
             elif request is not None:
-                self._reply(request.client, queries.locate(self._journal, request))
+                self._reply(
+                    request.client, queries.answer(self._journal, request, self._clock.time_ns())
+                )
         for request in list(fetches.values())[:MAX_FETCHES]:
             for span in queries.fetch(self._journal, request, self._link.packet_bytes):
                 self._reply(request.client, span)

@@ -3,11 +3,11 @@
 It answers on the service's own event loop, so a service that hangs fails its health check.
 """
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, closing, suppress
-from functools import partial
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 
+from aiohttp import web
 from msgspec.structs import asdict
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -15,65 +15,104 @@ from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
 from streamlabel.errors import ConfigError
-from streamlabel.wire.protocol import Status
+from streamlabel.schema import CENSOR_REASONS, OUTCOMES
+from streamlabel.service import queries
+from streamlabel.service.activity import CAUSES
+from streamlabel.service.runner import Service
+from streamlabel.times import SECOND
 
-_PATIENCE = 5.0
+#: These counts come with labels.
+_ITEMISED = ("labels", "censored", "refused")
 
 
 class _Metrics(Collector):
-    def __init__(self, status: Callable[[], Status]) -> None:
-        self._status = status
+    def __init__(self, service: Service) -> None:
+        self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        status = self._status()
+        status = self._service.status()
         for name, count in asdict(status.counts).items():
-            meaning = f"{name.replace('_', ' ').capitalize()} since the process started"
-            yield CounterMetricFamily(f"streamlabel_{name}", meaning, count)
+            if name not in _ITEMISED:
+                yield _counter(name, value=count)
         log = status.labels
         for name, meaning, value in (
-            ("healthy", "1 if connected, committing and publishing", status.problem is None),
+            ("healthy", "1 if /health answers 200", status.problem is None),
             ("symbols", "Symbols in memory", status.symbols),
-            ("open_windows", "Windows without a label yet", status.open_windows),
             ("held", "Bars that leapt ahead and wait for the next", status.held),
             ("log_first", "The oldest offset in the label log", log.first),
             ("log_end", "The offset of the next label", log.end),
             ("unpublished", "Labels that the broker has not confirmed", log.end - log.published),
         ):
             yield GaugeMetricFamily(f"streamlabel_{name}", meaning, value)
+        newest = queries.newest_stamp(self._service.journal)
+        if newest is not None:
+            meaning = "Seconds since the newest stamp of any symbol's bar"
+            age = (time.time_ns() - newest) / SECOND
+            yield GaugeMetricFamily("streamlabel_last_bar_age_seconds", meaning, age)
+        yield from self._itemised()
+
+    def _itemised(self) -> Iterator[Metric]:
+        """Every series is there from the start, so that a rate sees its first step."""
+        intake = self._service.journal.intake
+        activity = intake.activity
+        labels = _counter("labels", "name", "outcome")
+        censored = _counter("censored", "name", "reason")
+        refused = _counter("refused", "reason")
+        meaning = "Windows without a label yet"
+        windows = GaugeMetricFamily("streamlabel_open_windows", meaning, labels=["name"])
+        for name, engine in intake.table.labelers.engines.items():
+            windows.add_metric([name], engine.open_count)
+            for outcome in OUTCOMES:
+                labels.add_metric([name, outcome], sum(activity.by_outcome[name][outcome]))
+            for reason in CENSOR_REASONS:
+                censored.add_metric([name, reason], activity.censored[name, reason])
+        for cause in CAUSES.values():
+            refused.add_metric([cause], activity.causes[cause])
+        yield from (labels, censored, refused, windows)
 
 
-async def _answer(
-    status: Callable[[], Status],
-    registry: CollectorRegistry,
-    reader: asyncio.StreamReader,
-    writer: asyncio.StreamWriter,
-) -> None:
-    with closing(writer), suppress(OSError, EOFError, asyncio.LimitOverrunError):
-        request = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _PATIENCE)
-        path = request.partition(b" ")[2].partition(b" ")[0].partition(b"?")[0]
-        code, kind, body = (
-            "404 Not Found",
-            "text/plain; charset=utf-8",
-            b"try /health or /metrics\n",
-        )
-        if path == b"/metrics":
-            code, kind, body = "200 OK", CONTENT_TYPE_LATEST, generate_latest(registry)
-        elif path == b"/health":
-            problem = status().problem
-            code = "503 Service Unavailable" if problem else "200 OK"
-            body = f"{problem or 'ok'}\n".encode()
-        head = f"HTTP/1.0 {code}\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
-        writer.write(head.encode() + (b"" if request.startswith(b"HEAD ") else body))
+def _counter(name: str, *labels: str, value: int | None = None) -> CounterMetricFamily:
+    meaning = f"{name.replace('_', ' ').capitalize()} since the process started"
+    return CounterMetricFamily(f"streamlabel_{name}", meaning, value, labels or None)
 
 
 @asynccontextmanager
-async def monitoring(status: Callable[[], Status], host: str, port: int) -> AsyncIterator[None]:
-    registry = CollectorRegistry()
-    registry.register(_Metrics(status))
-    ProcessCollector(registry=registry)
+async def listening(app: web.Application, host: str, port: int, setting: str) -> AsyncIterator[int]:
+    """Serve `app` during the block, and yield its port. `setting` is named if that is taken."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+    await runner.setup()
     try:
-        server = await asyncio.start_server(partial(_answer, status, registry), host, port)
-    except OSError as error:
-        raise ConfigError(f"metrics_port: cannot listen on {host}:{port}: {error}") from None
-    with closing(server):
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise ConfigError(f"{setting}: cannot listen on {host}:{port}: {error}") from None
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+@asynccontextmanager
+async def monitoring(service: Service, host: str, port: int) -> AsyncIterator[None]:
+    """Serve /metrics and /health during the block."""
+    registry = CollectorRegistry()
+    registry.register(_Metrics(service))
+    ProcessCollector(registry=registry)
+
+    async def metrics(_: web.Request) -> web.Response:
+        headers = {"Content-Type": CONTENT_TYPE_LATEST}
+        return web.Response(body=generate_latest(registry), headers=headers)
+
+    async def health(_: web.Request) -> web.Response:
+        if problem := service.status().problem:
+            return web.Response(status=503, text=f"{problem}\n")
+        return web.Response(text="ok\n")
+
+    async def elsewhere(_: web.Request) -> web.Response:
+        return web.Response(status=404, text="try /health or /metrics\n")
+
+    app = web.Application()
+    app.router.add_get("/metrics", metrics)
+    app.router.add_get("/health", health)
+    app.router.add_get("/{path:.*}", elsewhere)
+    async with listening(app, host, port, "metrics_port"):
         yield

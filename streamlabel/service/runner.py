@@ -51,7 +51,7 @@ class Service:
         self.settings = settings
         #: Set once the service has subscribed for the first time.
         self.ready = asyncio.Event()
-        self._journal = Journal(store, settings, configs)
+        self.journal = Journal(store, settings, configs)
         self._connect = connect
         self._clock = clock
         self._reconnector = Reconnector()
@@ -60,8 +60,8 @@ class Service:
         self._owns: frozenset[str] | None = None
         self._refusals = RefusalReporter(topics.refused(self._instance))
         #: How far the broker had confirmed each log before this process, and this connection.
-        self._started = dict(self._journal.published)
-        self._published = dict(self._journal.published)
+        self._started = dict(self.journal.published)
+        self._published = dict(self.journal.published)
         self._link: Link | None = None
         self._loop: CommitLoop | None = None
         self._task: asyncio.Task[None] | None = None
@@ -81,8 +81,8 @@ class Service:
         except asyncio.CancelledError:
             if (current := asyncio.current_task()) and current.cancelling():
                 raise
-        self._journal.checkpoint()
-        self._journal.note_published(dict(self._published))
+        self.journal.checkpoint()
+        self.journal.note_published(dict(self._published))
 
     def stop(self) -> None:
         """Finish what has arrived, publish its labels, and let `run` return."""
@@ -93,7 +93,7 @@ class Service:
             self._task.cancel()
 
     def status(self) -> Status:
-        table = self._journal.intake.table
+        table = self.journal.intake.table
         return Status(
             instance=self._instance,
             online=self._loop is not None,
@@ -111,11 +111,11 @@ class Service:
             symbols=len(table.states),
             open_windows=table.labelers.open_count,
             held=len(table.holding),
-            counts=replace(self._journal.intake.counts),
+            counts=replace(self.journal.intake.counts),
         )
 
     def _extent(self, stream: str) -> Extent:
-        log = self._journal.logs[stream]
+        log = self.journal.logs[stream]
         published = self._published[stream]
         if self._loop is not None:
             published = self._loop.outboxes[stream].published
@@ -181,7 +181,7 @@ class Service:
             )
 
     async def _subscribe(self, link: Link, has_version5: bool) -> None:
-        journal = self._journal
+        journal = self.journal
         settings = self.settings
         filters = topics.input_filters(settings.prefix, settings.symbols, any_text=has_version5)
         filters += [source.filter for source in settings.inputs]
@@ -205,7 +205,7 @@ class Service:
     ) -> None:
         self._connected_at = self._clock.monotonic()
         loop = CommitLoop(
-            link, self._journal, self.settings, self._published, self._refusals, self._clock
+            link, self.journal, self.settings, self._published, self._refusals, self._clock
         )
         if link.resumed and not resends_first and (seconds := self.settings.redelivery_wait):
             logger.info("bars from plain publishers wait %g s for any that are resent", seconds)
@@ -229,7 +229,7 @@ class Service:
     async def _round(self, link: Link, loop: CommitLoop) -> None:
         try:
             busy = loop.work()
-            if self._journal.checkpoint_is_due:
+            if self.journal.checkpoint_is_due:
                 self._checkpoint()
             if self._clock.monotonic() >= self._next_heartbeat:
                 self._maintain(link, loop, busy)
@@ -244,12 +244,12 @@ class Service:
     def _maintain(self, link: Link, loop: CommitLoop, busy: bool) -> None:
         now = self._clock.monotonic()
         self._refusals.sum_up(link, now)
-        self._journal.note_published({name: box.published for name, box in loop.outboxes.items()})
-        if not busy and self._journal.has_entries and now - self._checkpointed > CHECKPOINT_SECONDS:
+        self.journal.note_published({name: box.published for name, box in loop.outboxes.items()})
+        if not busy and self.journal.has_entries and now - self._checkpointed > CHECKPOINT_SECONDS:
             self._checkpoint()
 
     def _checkpoint(self) -> None:
-        self._journal.checkpoint()
+        self.journal.checkpoint()
         self._checkpointed = self._clock.monotonic()
 
     def _publish_status(self, link: Link) -> None:

@@ -97,6 +97,9 @@ class ServiceSettings(IntakeSettings, BrokerSettings):
         default=None, ge=1, le=65535, description="serve /metrics and /health on this port"
     )
     metrics_host: str = Field(default="127.0.0.1", description="the address to serve them on")
+    web_port: int | None = Field(
+        default=None, ge=1, le=65535, description="serve the live page on this port of 127.0.0.1"
+    )
 
     @model_validator(mode="after")
     def _check_labels_topic(self) -> Self:

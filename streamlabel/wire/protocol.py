@@ -123,6 +123,74 @@ class Locate(Struct, tag="locate"):
     symbols: Annotated[list[str], Meta(max_length=MAX_ASKED)]
 
 
+class ListSymbols(Struct, tag="symbols"):
+    """Asks for the symbols that follow `after` in order, as many as fit one answer."""
+
+    client: ClientName
+    ticket: Count
+    after: str = ""
+
+
+class ListWindows(Struct, tag="windows"):
+    """Asks for a symbol's open windows, under one set of rules or all."""
+
+    client: ClientName
+    ticket: Count
+    symbol: str
+    name: str | None = None
+
+
+class Refused(Struct):
+    """How many of a symbol's items were refused, and a recent reason."""
+
+    count: int
+    reason: str
+
+
+class SymbolStatus(Struct, kw_only=True):
+    """A symbol under one set of rules. Its counts are since it came into this process's memory."""
+
+    symbol: str
+    name: str
+    #: Its last bar's stamp, the seconds since that, and its close. None without a bar in memory.
+    time: str | None = None
+    age: float | None = None
+    close: float | None = None
+    #: Bars since it last started afresh.
+    bars: int = 0
+    #: None while it warms up.
+    volatility: float | None = None
+    open_windows: int = 0
+    #: How many labels were +1, -1 and 0.
+    classes: tuple[int, int, int] = (0, 0, 0)
+    refused: Refused | None = None
+
+
+class OpenWindow(Struct, kw_only=True):
+    """A `Window`, with its start as text, and None for a barrier that is off."""
+
+    symbol: str
+    name: str
+    start: str
+    nth: int
+    bars: int
+    side: int
+    entry: float | None
+    upper: float | None
+    lower: float | None
+    volatility: float | None
+
+
+class Listed(Struct, tag="listed"):
+    """Answers `ListSymbols` or `ListWindows`."""
+
+    ticket: int
+    symbols: list[SymbolStatus] = []
+    windows: list[OpenWindow] = []
+    #: Why there is no answer, such as a symbol that the service does not have.
+    problem: str | None = None
+
+
 class Span(Struct, tag="span"):
     """Answers `Fetch`: every wanted label from offset `start` up to, but without, `stop`."""
 
@@ -195,10 +263,13 @@ class Refusal(Struct):
     reasons: list[str]
 
 
+Request = Fetch | Locate | ListSymbols | ListWindows
+Reply = Span | Located | Listed | Progress
+
 encode = msgspec.json.Encoder().encode
 _statuses = msgspec.json.Decoder(Status)
-_requests = msgspec.json.Decoder(Fetch | Locate)
-_replies = msgspec.json.Decoder(Span | Located | Progress | Part)
+_requests = msgspec.json.Decoder(Request)
+_replies = msgspec.json.Decoder(Reply | Part)
 _reply_numbers = count()
 _PART_OVERHEAD = 100
 
@@ -214,7 +285,7 @@ def read_status(payload: bytes) -> Status | None:
     return _read(_statuses, payload)  # type: ignore[no-any-return]
 
 
-def read_request(payload: bytes) -> Fetch | Locate | None:
+def read_request(payload: bytes) -> Request | None:
     return _read(_requests, payload)  # type: ignore[no-any-return]
 
 
@@ -236,8 +307,8 @@ class ReplyReader:
     def __init__(self) -> None:
         self._parts: dict[str, list[Part]] = {}
 
-    def read(self, instance: str, payload: bytes) -> Span | Located | Progress | None:
-        reply: Span | Located | Progress | Part | None = _read(_replies, payload)
+    def read(self, instance: str, payload: bytes) -> Reply | None:
+        reply: Reply | Part | None = _read(_replies, payload)
         if not isinstance(reply, Part):
             return reply
         parts = self._parts.pop(instance, [])

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import urllib.request
+from collections import Counter
 
 import pandas as pd
 import psutil
@@ -81,7 +82,10 @@ async def test_serve_replay_tail_status_and_export(mosquitto, tmp_path, prices):
 
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as answer:
             families = text_string_to_metric_families(answer.read().decode())
-        metrics = {sample.name: sample.value for family in families for sample in family.samples}
+        metrics = Counter()
+        for family in families:
+            for sample in family.samples:
+                metrics[sample.name] += sample.value
         assert (metrics["streamlabel_bars_total"], metrics["streamlabel_healthy"]) == (400, 1)
         assert metrics["streamlabel_labels_total"] == len(as_csv)
         process = psutil.Process(served.process.pid)

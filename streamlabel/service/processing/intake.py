@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from streamlabel.errors import InputError
+from streamlabel.service.activity import Activity
 from streamlabel.service.inputs import Inputs
 from streamlabel.service.processing.lifecycle import Symbols
 from streamlabel.service.processing.output import Output
@@ -67,6 +68,8 @@ class Intake:
     ) -> None:
         self.table = table
         self.counts = Counts()
+        # What recovery has replayed was counted by an earlier process.
+        self.activity = output.activity = Activity()
         #: For the caller to act on and clear: refused input, senders that await an answer, and
         #: what has been taken since the last commit.
         self.refusals: list[Refusal] = []
@@ -121,7 +124,7 @@ class Intake:
         try:
             self._apply(message.payload, route, sender, now)
         except InputError as error:
-            tally.refuse(error)
+            tally.refuse(error, route.symbol)
         if not symbols.has_waiting_bars:
             self.settle()
         return True
@@ -169,7 +172,7 @@ class Intake:
         symbols = self._symbols
         for decoded, faults in self._inputs.slices(route, payload):
             for fault in faults:
-                symbols.tally.refuse(fault)
+                symbols.tally.refuse(fault, route.symbol)
             items = self._prepare(decoded, route, now, symbols.tally)
             if route.kind == "bars":
                 symbols.apply_bars(items, sender)
@@ -203,7 +206,7 @@ class Intake:
                             "refused: it is stamped more than max_ahead in the future"
                         )
                 except InputError as error:
-                    tally.refuse(error)
+                    tally.refuse(error, item.symbol)
                     continue
                 written = item.time
                 time = stamp
@@ -217,7 +220,9 @@ class Intake:
         counts.trades += tally.trades
         counts.signals += tally.signals
         counts.skipped += tally.skipped + tally.unowned
-        if tally.refused:
+        if tally.faults:
+            for (symbol, error), refused in tally.faults.items():
+                self.activity.note_refused(symbol, error, refused)
             counts.refused += tally.refused
             self.refusals.append(Refusal(topic[:300], tally.refused, tally.reasons))
         if progress is not None:

@@ -17,7 +17,7 @@ from typing import cast
 
 from msgspec.structs import astuple
 
-from streamlabel.errors import BarError, InputError, LookAheadError, SignalError
+from streamlabel.errors import BarError, InputError, LookAheadError, SignalError, StaleBarError
 from streamlabel.schema import Bar
 from streamlabel.service.inputs import check_features, check_symbol
 from streamlabel.service.processing.changes import Closed, is_storable
@@ -70,7 +70,7 @@ class Symbols:
             else:
                 verdict = self._bar_or_trade(item, sender)
         except InputError as error:
-            self.tally.refuse(error)
+            self.tally.refuse(error, item.symbol)
             return Verdict.REFUSED
         if verdict is Verdict.ACCEPTED:
             self.tally.accept(item)
@@ -184,7 +184,9 @@ class Symbols:
                 self._table.hold(symbol, [])
                 self._drop(held, _FAR_AHEAD)
         elif held[-1].time < time < state.latest:
-            self.tally.refuse(describe(symbol, state.latest, "dropped", _FAR_AHEAD))
+            self.tally.refuse(
+                StaleBarError(describe(symbol, state.latest, "dropped", _FAR_AHEAD)), symbol
+            )
             self._table.close(Closed(symbol, "gap", back_to=held[0].time))
             self._count_held(held)
         else:
@@ -202,7 +204,7 @@ class Symbols:
             try:
                 verdict = self._count(item, self._table.find(item.symbol), one.sender)
             except InputError as error:
-                self.tally.refuse(error)
+                self.tally.refuse(error, item.symbol)
                 continue
             if verdict is Verdict.ACCEPTED:
                 self.tally.accept(item)
@@ -211,7 +213,8 @@ class Symbols:
 
     def _drop(self, held: list[Held], cause: str) -> None:
         for one in held:
-            self.tally.refuse(describe(one.item.symbol, one.time, "dropped", cause))
+            symbol = one.item.symbol
+            self.tally.refuse(StaleBarError(describe(symbol, one.time, "dropped", cause)), symbol)
 
     def _count(self, item: Bar | Trade, state: SymbolState, sender: str) -> Verdict:
         if state.restored:
@@ -224,7 +227,7 @@ class Symbols:
             try:
                 self._count(built.as_bar(self._trade_features), state, sender)
             except InputError as error:
-                self.tally.refuse(error)
+                self.tally.refuse(error, item.symbol)
         return Verdict.ACCEPTED
 
     def _after_restore(self, item: Bar | Trade, state: SymbolState) -> SymbolState:
@@ -243,9 +246,11 @@ class Symbols:
     def _count_bar(self, bar: Bar, state: SymbolState, sender: str) -> None:
         full = self._table.labelers.with_windows(self._max_open)
         if fault := self._table.count_bar(bar, state, sender, full):
-            self.tally.refuse(fault)
+            self.tally.refuse(fault, bar.symbol)
         elif full:
-            self.tally.refuse(f"the bar of {bar.symbol!r} opens no window: {self._full(full[0])}")
+            self.tally.refuse(
+                f"the bar of {bar.symbol!r} opens no window: {self._full(full[0])}", bar.symbol
+            )
 
     def _signal(self, signal: Signal) -> Verdict:
         table = self._table

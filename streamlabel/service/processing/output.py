@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from streamlabel.engine.columns import LabelColumns
 from streamlabel.schema import Label, Window
+from streamlabel.service.activity import Activity
 from streamlabel.service.processing.label_lines import lines_from_columns
 from streamlabel.service.storage.sealing import seal, unseal
 from streamlabel.wire import entries
@@ -74,6 +75,7 @@ class Batch:
 class Output:
     def __init__(self, log: str, ends: Mapping[str, int]) -> None:
         self._batches = {name: Batch(log + _SUFFIXES[name], ends.get(name, 0)) for name in STREAMS}
+        self.activity = Activity()
         self._labels = self._batches["labels"]
         self._censored = self._batches["censored"]
         self._mixed = self._batches["windows"]
@@ -88,6 +90,7 @@ class Output:
         return self._batches
 
     def labelled(self, name: str, labels: list[Label], featured: bool) -> None:
+        self.activity.note_labels(name, labels)
         names = [name] * len(labels)
         self._waiting += labels
         self._waiting_names += names
@@ -99,11 +102,14 @@ class Output:
     def labelled_columns(self, labels: Mapping[str, LabelColumns]) -> None:
         """What one run of bars without features has resolved, by the name of the rules."""
         self._encode_waiting()
+        for name, own in labels.items():
+            self.activity.note_columns(name, own)
         batch = self._labels
         batch.add(*lines_from_columns(labels, batch.end, batch.log))
 
     def censored(self, name: str, windows: Iterable[Window], featured: bool) -> None:
         for window in windows:
+            self.activity.censored[name, window.reason] += 1
             _add_window(self._censored, name, window)
             if featured:
                 _add_window(self._mixed, name, window)

@@ -51,6 +51,7 @@ class SymbolTable:
         self.idle_watch = IdleWatch(self.states)
         self._small_step = (self.max_idle or 2 * DAY) // 2
         self._look_up = look_up
+        self._output = output
         # Since the last checkpoint: those in memory that have changed, and those that have left
         # it. None means forgotten.
         self._changed: set[str] = set()
@@ -248,6 +249,8 @@ class SymbolTable:
         self.clock = clock
         self._changed.update([bar.symbol for bar in bars])
         self.recorder.add_bars(bars, sender, full)
+        if self._output.activity.watched:
+            self._output.activity.note_bars(bars)
 
     def _replay_bar(self, bar: Bar, change: changes.BarsCounted) -> bool:
         state = self.find(bar.symbol)
@@ -288,6 +291,7 @@ class SymbolTable:
     def _free(self, symbol: str, reason: CensorReason, state: SymbolState) -> None:
         self.labelers.close(symbol, reason, state)
         self.states.pop(symbol, None)
+        self._output.activity.forget(symbol)
         self.holding.discard(symbol)
         if self.builder:
             self.builder.forget(symbol)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from streamlabel.schema import Bar
 from streamlabel.wire.items import Signal, Trade
+from streamlabel.wire.protocol import Refused
 
 MAX_REASONS = 5
 
@@ -33,6 +34,8 @@ class Tally(Struct):
     refused: int = 0
     #: The first few.
     reasons: list[str] = []
+    #: By symbol, which is empty if none is known, and by the type of the error.
+    faults: dict[tuple[str, type], Refused] | None = None
 
     def accept(self, item: object, count: int = 1) -> None:
         """Note this many of the item's kind."""
@@ -44,8 +47,11 @@ class Tally(Struct):
         elif isinstance(item, Signal):
             self.signals += count
 
-    def refuse(self, reason: object) -> None:
+    def refuse(self, reason: object, symbol: str = "") -> None:
         self.refused += 1
+        # A reason may quote input that no encoder would take.
+        text = str(reason)[:400].encode(errors="backslashreplace").decode()
         if len(self.reasons) < MAX_REASONS:
-            # A reason may quote input that no encoder would take.
-            self.reasons.append(str(reason)[:400].encode(errors="backslashreplace").decode())
+            self.reasons.append(text)
+        self.faults = self.faults or {}
+        self.faults.setdefault((symbol, type(reason)), Refused(0, text)).count += 1
