@@ -1,11 +1,13 @@
 """How much to trade."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from streamlabel.errors import ConfigError, InputError
+from streamlabel.learn.label_rows import columns_of
 
 
 def position_size(
@@ -41,7 +43,43 @@ def position_size(
     return units if isinstance(units, pd.Series | np.ndarray) else float(units)
 
 
+def bet_size(probability: Any, side: Any = 1, *, classes: int = 2, step: float = 0) -> Any:
+    """The share of a full position, from 0 to 1 times `side`, that a model's confidence warrants.
+
+    It is 2 N(z) - 1, where z = (p - 1 / classes) / sqrt(p (1 - p)). A probability that is no better
+    than chance, or missing, gives 0. A pandas column gives one like it, and any other an array.
+
+    Args:
+        probability: that the bet is right, such as a meta-model's. A number or a column.
+        side: +1 for long and -1 for short. A number or a column.
+        classes: how many the model chose from.
+        step: sizes are rounded to multiples of this, so that small changes cause no trades.
+
+    Example:
+        >>> bet_size(0.8, side=-1, step=0.25)
+        -0.5
+    """
+    if not isinstance(classes, int | np.integer) or classes < 2:
+        raise ConfigError(f"classes: must be a whole number, 2 or more, not {classes!r:.40}")
+    if not 0 <= step <= 1:
+        raise ConfigError(f"step: must be from 0 to 1, not {step}")
+    chance = np.asarray(probability, np.float64)
+    if chance.ndim > 1 or ((chance < 0) | (chance > 1)).any():
+        raise InputError("a probability is from 0 to 1, and there is one for each bet")
+    with np.errstate(divide="ignore"):
+        z = np.fmax((chance - 1 / classes) / np.sqrt(chance * (1 - chance)), 0)
+    sizes = np.vectorize(math.erf, [float])(z / math.sqrt(2))
+    if step:
+        sizes = np.minimum(np.round(sizes / step) * step, 1)
+    sizes = sizes * np.sign(np.asarray(side, np.float64))
+    if isinstance(probability, pd.Series):
+        return pd.Series(sizes, probability.index)
+    return sizes if sizes.ndim else float(sizes)
+
+
 def _entry_and_stop(window: Any) -> tuple[Any, Any]:
+    if hasattr(window, "__arrow_c_stream__") and not isinstance(window, pd.Series):
+        window = columns_of(window, ("entry", "side", "upper", "lower"))
     try:
         return window.entry, np.where(window.side > 0, window.lower, window.upper)
     except AttributeError:

@@ -1,14 +1,22 @@
+import itertools
+
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import streamlabel as sl
-from streamlabel.learn import PurgedKFold
+from streamlabel.learn import CombinatorialPurgedKFold, PurgedKFold, PurgedWalkForward
 from tests.learn.cases import FEATURES, market
+
+HOUR = pd.Timedelta("1h")
+SPLITTERS = [PurgedKFold, CombinatorialPurgedKFold, PurgedWalkForward]
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +31,8 @@ def labels():
 def test_against_brute_force(labels, n_splits, embargo):
     whole = labels.end.max() - labels.start.min()
     wait = whole * 0.05 if type(embargo) is float else pd.Timedelta("6h" if embargo else 0)
+    if type(embargo) is float:  # it counts from the last bar's close
+        wait += HOUR - pd.Timedelta(1)
     if type(embargo) is int and embargo:  # bars, of which there is one an hour
         labels = sl.label(market(0, 200))
     folds = list(PurgedKFold(labels, n_splits, embargo).split(labels))
@@ -67,7 +77,7 @@ def test_in_a_grid_search(labels, routing):
 def test_rows_that_are_not_the_labels_are_refused(labels):
     folds = PurgedKFold(labels, 3)
     with pytest.raises(sl.InputError, match="rows but the labels have"):
-        next(folds.split(labels.iloc[1:]))
+        next(folds.split(labels.iloc[1:].to_numpy()))
     with pytest.raises(sl.InputError, match="another order"):
         next(folds.split(labels.sort_values("end")))
     with pytest.raises(sl.InputError, match="y has the labels' rows in another order"):
@@ -104,3 +114,140 @@ def test_bad_settings(labels, settings, message):
 def test_a_duration_needs_dates():
     with pytest.raises(sl.ConfigError, match="no dates"):
         PurgedKFold(sl.label(market(0, symbols=1).close), embargo="1D")
+
+
+def overlaps(labels, rows, others, wait=HOUR * 0):
+    """Pair by pair, whether each of `rows` meets any of `others`, or starts soon after one."""
+    start = labels.start.to_numpy("M8[ns]")
+    end = labels.end.to_numpy("M8[ns]")
+    starts_in_time = start[rows, None] <= end[others] + wait.to_numpy()
+    return (starts_in_time & (end[rows, None] >= start[others])).any(axis=1)
+
+
+def listed(folds):
+    return [(train.tolist(), test.tolist()) for train, test in folds]
+
+
+@pytest.mark.parametrize(("n_splits", "n_test"), [(6, 2), (7, 3), (4, 1)])
+@pytest.mark.parametrize("embargo", ["0h", "3h"])
+def test_combinations_against_every_pair_of_labels(labels, n_splits, n_test, embargo):
+    periods = [test for _, test in PurgedKFold(labels, n_splits).split()]
+    splitter = CombinatorialPurgedKFold(labels, n_splits, n_test, pd.Timedelta(embargo))
+    rows = np.arange(len(labels))
+    known = []
+    for chosen in itertools.combinations(periods, n_test):
+        test = np.sort(np.concatenate(chosen))
+        known.append((rows[~overlaps(labels, rows, test, pd.Timedelta(embargo))], test))
+    assert listed(splitter.split()) == listed(known)
+    assert splitter.get_n_splits() == len(known)
+
+
+def test_backtest_paths_use_each_prediction_once(labels):
+    splitter = CombinatorialPurgedKFold(labels, 6, 2)
+    tests = [test for _, test in splitter.split()]
+    paths = splitter.backtest_paths(np.c_[t, np.full(len(t), n)] for n, t in enumerate(tests))
+    assert paths.shape == (5, len(labels), 2)
+    assert (paths[:, :, 0] == np.arange(len(labels))).all()
+    for row in range(len(labels)):
+        assert paths[:, row, 1].tolist() == [n for n, test in enumerate(tests) if row in test]
+    with pytest.raises(sl.InputError, match="15 folds, not 14"):
+        splitter.backtest_paths(tests[1:])
+    with pytest.raises(sl.InputError, match="fold 15 needs"):
+        splitter.backtest_paths([*tests[:-1], [1]])
+
+
+@pytest.mark.parametrize(("embargo", "lookback"), [(0, None), ("4h", "30h"), (4, 30)])
+def test_walking_forward_against_brute_force(embargo, lookback):
+    labels = sl.label(market(0, 200)).sample(frac=1, random_state=0)
+    periods = [test for _, test in PurgedKFold(labels, 5).split()]
+    known = []
+    for test in periods[1:]:
+        first = labels.start.iloc[test].min()
+        train = labels.end < first - HOUR * (4 if embargo else 0)
+        if lookback:
+            train &= labels.start >= first - 30 * HOUR
+        known.append((np.flatnonzero(train), test))
+    assert listed(PurgedWalkForward(labels, 4, embargo, lookback).split()) == listed(known)
+
+
+@pytest.mark.parametrize("splitter", SPLITTERS)
+def test_a_span_lasts_until_the_label_is_known(splitter):
+    labels = pd.DataFrame({"start": np.arange(120), "end": np.arange(120) + 1})
+    late = labels.assign(known=labels.end + 3)
+    assert listed(splitter(late).split()) == listed(splitter(late.assign(end=late.known)).split())
+    assert listed(splitter(late).split()) != listed(splitter(labels).split())
+
+
+@pytest.mark.parametrize("splitter", SPLITTERS)
+def test_a_bar_that_may_not_have_closed_is_not_trained_on(splitter):
+    """New York's bar of a day closes long after Tokyo's of the next has its stamp."""
+    days = pd.date_range("2024-01-01", periods=120, tz="UTC")
+    labels = pd.concat(
+        pd.DataFrame({"symbol": name, "start": at[:-1], "end": at[1:], "bars": 1})
+        for name, at in {"NY": days + 5 * HOUR, "Tokyo": days - 9 * HOUR}.items()
+    ).reset_index(drop=True)
+    closed = labels.assign(end=labels.end + 16 * HOUR)
+    for train, test in splitter(labels).split():
+        assert not overlaps(closed, train, test).any()
+
+
+@pytest.mark.parametrize("splitter", SPLITTERS)
+def test_rows_without_a_label_are_in_no_fold(labels, splitter):
+    mixed = labels.astype({"outcome": str}).reset_index(drop=True)
+    mixed.loc[::7, "outcome"] = "censored"
+    mixed.loc[::11, ["outcome", "end"]] = "open", pd.NaT
+    kept = mixed[~mixed.outcome.isin(["open", "censored"])]
+    known = [(kept.index[train], kept.index[test]) for train, test in splitter(kept).split()]
+    for table in mixed, pl.from_pandas(mixed), pa.table(mixed):
+        assert listed(splitter(table).split(table)) == listed(known)
+
+
+@pytest.mark.parametrize("splitter", SPLITTERS)
+@pytest.mark.parametrize("way", ["index", "groups", "routed"])
+def test_nested_in_a_grid_search(labels, splitter, way):
+    fitted = []
+
+    class Model(DummyClassifier):
+        def fit(self, x, y):
+            self.rows_ = np.asarray(x)[:, 0]
+            return super().fit(x, y)
+
+        def score(self, x, y):
+            fitted.append((self.rows_, np.asarray(x)[:, 0]))
+            return 0
+
+    rows = np.arange(len(labels))
+    x = pd.DataFrame({"row": rows}, labels.index)
+    y = labels.label
+    params = None
+    if way != "index":
+        x = x.to_numpy()
+        y = y.to_numpy()
+        params = {"groups": rows}
+    inner = splitter(labels, 4)
+    search = GridSearchCV(Model(), {"strategy": ["prior"]}, cv=inner)
+    with sklearn.config_context(enable_metadata_routing=way == "routed"):
+        cross_val_score(search, x, y, cv=PurgedKFold(labels, 3), params=params, error_score="raise")
+    assert len(fitted) == 3 * (inner.get_n_splits() + 1)
+    for train, test in fitted:
+        assert not overlaps(labels, train, test).any()
+
+
+def test_rows_that_were_dropped_and_renumbered_are_refused():
+    for symbols in 1, 3:
+        labels = sl.label(market(0, 200, symbols=symbols))
+        rest = labels[20:].reset_index(drop=True)
+        with pytest.raises(sl.InputError, match="rows but the labels have"):
+            next(PurgedKFold(labels).split(rest, rest.label))
+    labels = sl.label(market(0, 200, symbols=1))
+    first = labels[:100]
+    assert listed(PurgedKFold(labels).split(first, first.label > 0)) == listed(
+        PurgedKFold(first).split()
+    )
+
+
+def test_too_many_combinations(labels):
+    with pytest.raises(sl.ConfigError, match="100,000 folds"):
+        CombinatorialPurgedKFold(labels, 40, 20)
+    with pytest.raises(sl.ConfigError, match="n_splits"):
+        CombinatorialPurgedKFold(labels, 3, 3)

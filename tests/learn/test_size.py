@@ -1,7 +1,11 @@
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
+from scipy.stats import norm
 
 import streamlabel as sl
+from streamlabel.learn import bet_size
 from tests.learn.cases import market
 
 
@@ -56,3 +60,28 @@ def test_an_open_window():
 def test_bad_input(arguments, settings, message):
     with pytest.raises(sl.StreamlabelError, match=message):
         sl.position_size(*arguments, **settings)
+
+
+def test_bet_size_is_the_normal_distribution_s():
+    chance = pd.Series([0.51, 0.6, 0.9, 0.999], index=list("abcd"))
+    for classes in 2, 3:
+        known = 2 * norm.cdf((chance - 1 / classes) / np.sqrt(chance * (1 - chance))) - 1
+        sizes = bet_size(chance, [1, -1, 1, 0], classes=classes)
+        assert np.allclose(sizes, known * [1, -1, 1, 0])
+        assert sizes.index.equals(chance.index)
+    assert bet_size([0, 0.3, 0.5, np.nan, 1]).tolist() == [0, 0, 0, 0, 1]
+    assert bet_size(pl.Series([0.55, 0.8, 1]), step=0.6).tolist() == [0, 0.6, 1]
+    assert bet_size(0.8, -1, step=0.25) == -0.5
+
+
+@pytest.mark.parametrize(
+    "given", [{"probability": 60}, {"probability": [[0.4, 0.6]]}, {"classes": 1}, {"step": 2}]
+)
+def test_impossible_bets(given):
+    with pytest.raises(sl.StreamlabelError, match=next(iter(given))):
+        bet_size(**{"probability": 0.6, **given})
+
+
+def test_sizes_for_a_polars_table():
+    labels = pl.DataFrame({"entry": [50.0, 50], "side": [1, -1], "upper": 54.0, "lower": 48.0})
+    assert sl.position_size(100_000, labels).tolist() == [1000, -500]
