@@ -5,6 +5,7 @@ today's classes is asked to stand in for an old one, so they may change freely.
 """
 
 import io
+import math
 import pickle
 import zlib
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from streamlabel.errors import StateError
 from streamlabel.learn.stored import State
 
 MAGIC = b"streamlabel-learner 1 "
+_PHASES = 3
 
 #: These were pickled as their values, in this order.
 _FIELDS = {
@@ -69,11 +71,17 @@ def _table(rows: list[State]) -> State:
 
 
 def _trainer(old: Any) -> State:
+    symbols = list(old.ends)
     return {
+        "first_symbol": next(iter(symbols), None),
+        "shared_from": -math.inf if len(symbols) > 1 else math.inf,
+        # It learned every label on the label's own stamp.
+        "closed_until": old._known_until + 1,
+        "lengths": {},
+        "waiting": _table([]),
         "adapter": {"fitted": getattr(old.adapter, "_fitted", True)},
         "known_until": old._known_until,
         "ends": old.ends,
-        "latest_end": old._latest_end,
         "to_learn": _table(old._lessons),
         "baselines": {
             "class_counts": old._seen,
@@ -101,20 +109,22 @@ def _follower(old: Any) -> State:
     }
 
 
+def _moment(moment: int, record: State) -> int:
+    """It held the labels of longer bars at a later stamp. That is for the trainer to do now."""
+    if "outcome" in record:
+        return int(record["end"]) * _PHASES + moment % _PHASES
+    return moment
+
+
 def _buffer(old: Any) -> State:
-    intervals = old._intervals
     return {
         "held": _table([held[-1] for held in old._held]),
-        "held_moments": [str(held[0]) for held in old._held],
+        "held_moments": [str(_moment(held[0], held[-1])) for held in old._held],
         "held_arrivals": [held[-2] for held in old._held],
         "arrivals": old._arrivals,
         "reached": {symbol: str(moment) for symbol, moment in old._reached.items()},
         "last_entry": old._last_entry,
-        "intervals": {
-            "intervals": intervals._intervals,
-            "counts": intervals._counts,
-            "shortest": intervals._shortest,
-        },
+        "steps": {},
         "newest": str(old._newest),
         "overdue": str(old._overdue),
         "clock": old._clock,

@@ -17,10 +17,17 @@ import pandas as pd
 
 from streamlabel.engine.columns import Column
 from streamlabel.learn.spans import read_known, read_spans
+from streamlabel.schema import Label
 from streamlabel.times import DAY, HOUR, MAX_STAMP
 
 #: Days, weeks, months and quarters vary, with the clocks and the calendar: the least and the most.
 _PERIODS = ((23 * HOUR, DAY), (6 * DAY, 7 * DAY), (26 * DAY, 31 * DAY), (87 * DAY, 92 * DAY))
+
+
+def known_at(label: Label) -> int:
+    """The stamp at which the label's own symbol knows it."""
+    known: int | None = getattr(label, "known", None)
+    return label.end if known is None else max(known, label.end)
 
 
 @lru_cache(maxsize=1024)

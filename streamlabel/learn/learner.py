@@ -3,6 +3,7 @@
 import math
 import os
 import uuid
+from collections import deque
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from functools import partial
@@ -17,6 +18,7 @@ from streamlabel.errors import ConfigError, StateError
 from streamlabel.learn import checkpoint as checkpoints
 from streamlabel.learn.live import Follower
 from streamlabel.learn.models import adapt
+from streamlabel.learn.models.scikit import fitted_features
 from streamlabel.learn.records import Prediction, Scores
 from streamlabel.learn.stored import Pickled
 from streamlabel.learn.table import replay
@@ -30,7 +32,7 @@ class Learner:
     """Trains a River model, or a scikit-learn one with `partial_fit`, in place.
 
     It predicts when a window opens and learns when the window resolves, and scores the prediction
-    that it made at entry.
+    that it made at entry. A fitted model that cannot learn online only predicts, and is scored.
 
     `features` names the inputs; a River model otherwise gets each window's whole `features` dict.
     `target` and `weight` name columns of the labels. Labels outside `classes` are skipped; by
@@ -50,6 +52,8 @@ class Learner:
     ) -> None:
         if not isinstance(batch, int | np.integer) or batch < 1:
             raise ConfigError("batch: must be a whole number, 1 or more")
+        if features is None:
+            features = fitted_features(model)
         task = Task(features, target, weight)
         task.refuse_look_ahead()
         self._assemble(model, task, classes, int(batch))
@@ -69,7 +73,17 @@ class Learner:
     @property
     def scores(self) -> Scores:
         """Over every label so far."""
-        return self._trainer.scores()
+        return self._trainer.scoreboard.total()
+
+    @property
+    def rolling(self) -> Scores:
+        """Over the last 1,000 labels that were scored."""
+        return self._trainer.scoreboard.rolling()
+
+    @property
+    def drift(self) -> float:
+        """By how many standard errors the model has got worse of late. NaN until it can tell."""
+        return self._trainer.scoreboard.drift()
 
     @property
     def offsets(self) -> dict[str, int]:
@@ -102,12 +116,31 @@ class Learner:
         and rules. A symbol that is behind the others is waited for up to `patience` seconds. With
         `forever=False` it needs no patience, and returns at the end of the log, as after a replay.
         """
+        batches = self._batches(broker, checkpoint, symbols, name, start, patience, forever, 1)
+        async with aclosing(batches):
+            async for unsent in batches:
+                while unsent:
+                    yield unsent[0]
+                    unsent.popleft()  # only now: a caller that failed on it gets it again
+
+    async def _batches(
+        self,
+        broker: str | BrokerSettings,
+        checkpoint: str | os.PathLike[str] | None,
+        symbols: Iterable[str] | None,
+        name: str | None,
+        start: Literal["earliest", "now"],
+        patience: float,
+        forever: bool,
+        at_once: int,
+    ) -> AsyncGenerator[deque[Prediction], None]:
         if start not in ("earliest", "now"):
             raise ConfigError(f"start: must be 'earliest' or 'now', not {start!r:.40}")
         if not patience >= 0 or (patience == math.inf and symbols is None):
             raise ConfigError("patience: must be 0 or more seconds, and finite without symbols")
         self._check_consistent()
         follower = self._follower
+        follower.choose(name)
         if symbols is not None:
             symbols = [symbols] if isinstance(symbols, str) else list(symbols)
             follower.buffer.expect(symbols)
@@ -117,15 +150,22 @@ class Learner:
             checkpoints.refuse_to_overwrite_another(Path(checkpoint), self._id)
             save()  # a bad path or model shows now, not after hours of learning
         offset = self.offsets or (None if start == "now" else start)
+        follower.read_until = self.offsets
         records = subscribe(
-            broker, offset=offset, symbols=symbols, name=name, windows=True, follow=forever
+            broker,
+            offset=offset,
+            symbols=symbols,
+            name=name,
+            windows=True,
+            follow=forever,
+            reached=follower.read_until,
         )
         if not forever:
             patience = math.inf
         try:
-            async with aclosing(follower.follow(records, patience, save)) as predictions:
-                async for prediction in predictions:
-                    yield prediction
+            async with aclosing(follower.follow(records, patience, save, at_once)) as batches:
+                async for unsent in batches:
+                    yield unsent
         except OffsetError as error:
             raise OffsetError(f"{error}. A learner starts again after forget_log()") from None
 

@@ -10,6 +10,7 @@ from contextlib import aclosing
 
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.learn import stored
+from streamlabel.learn.knowledge import known_at
 from streamlabel.learn.records import Prediction
 from streamlabel.learn.reorder_buffer import ReorderBuffer
 from streamlabel.learn.stored import State
@@ -17,7 +18,7 @@ from streamlabel.learn.task import AT_ENTRY, Task
 from streamlabel.learn.trainer import Sample, Trainer, restore_samples, store_samples
 from streamlabel.schema import Features, Label, Window
 from streamlabel.times import format_stamp
-from streamlabel.wire.entries import Entry
+from streamlabel.wire.entries import Entry, LoggedMark
 
 #: Records read ahead of the model. The rest of a backlog stays in the service's log.
 _READ_AHEAD = 1024
@@ -30,7 +31,7 @@ SAVE_INTERVAL = 2.0
 
 #: The log's records, then the error that ended it or None.
 _Queue = asyncio.Queue[Entry | Exception | None]
-_STORED = ("offsets", "_name", "_history")
+_STORED = ("offsets", "name", "_history")
 _log = logging.getLogger(__name__)
 
 
@@ -45,7 +46,13 @@ class Follower:
         self._task = task
         self.offsets: dict[str, int] = {}
         self.buffer = ReorderBuffer()
-        self._name: str | None = None
+        #: The rules that it learns from. It keeps to them whatever else the service runs.
+        self.name: str | None = None
+        #: How far the log has been read, with what was filtered out or is not taken yet.
+        self.read_until: dict[str, int] = {}
+        #: The stamp of each symbol's last entry or mark that has been read.
+        self.latest: dict[str, int] = {}
+        self._other_names: set[str] = set()
         #: How far each symbol had been learned before this log, which may repeat that history.
         self._history: dict[str, int] = {}
         self._pending: dict[tuple[str, int, int], Sample] = {}
@@ -74,21 +81,25 @@ class Follower:
         records: AsyncGenerator[Entry, None],
         patience: float,
         save: Callable[[], None] | None,
-    ) -> AsyncGenerator[Prediction, None]:
-        """`save` is called between steps, now and then, and on leaving."""
+        at_once: int,
+    ) -> AsyncGenerator[deque[Prediction], None]:
+        """Yields the predictions that wait, when there are `at_once` or nothing else is to do.
+
+        The caller removes those that it has dealt with, so that a checkpoint keeps the rest.
+        `save` is called between steps, now and then, and on leaving.
+        """
         if not self.offsets:
             self._history = dict(self._trainer.ends)
         queue: _Queue = asyncio.Queue(_READ_AHEAD)
-        reader = asyncio.create_task(_read(records, queue))
+        reader = asyncio.create_task(self._read(records, queue))
         reminder = asyncio.get_running_loop().call_later(_SILENCE, self._warn_if_silent)
         saver = _Saver(save)
         ended = False
         turn = 0.0
         try:
             while True:
-                while self._unsent:
-                    yield self._unsent[0]
-                    self._unsent.popleft()  # only now: a caller that failed on it gets it again
+                if len(self._unsent) >= at_once:
+                    yield self._unsent
                 if time.monotonic() > turn:
                     saver.save_if_due()
                     await asyncio.sleep(0)
@@ -96,9 +107,16 @@ class Follower:
                 if self._step():
                     saver.note_change()
                     continue
+                if self._unsent and queue.empty():
+                    yield self._unsent
+                    saver.note_change()
+                    continue
                 if ended:
                     if self.buffer.stop_waiting():
                         continue
+                    self.consistent = False
+                    self._trainer.finish()
+                    self.consistent = True
                     self._warn_if_silent()
                     return
                 if queue.empty():
@@ -122,6 +140,26 @@ class Follower:
                 save()
             await asyncio.wait([reader])
 
+    def choose(self, name: str | None) -> None:
+        if name is not None and self.name not in (None, name):
+            raise ConfigError(f"name: this learner has learned from the rules {self.name!r}")
+        self.name = name or self.name
+
+    async def _read(self, records: AsyncGenerator[Entry, None], queue: _Queue) -> None:
+        """In a task of its own, since a time-out must not cancel the subscription."""
+        try:
+            async with aclosing(records):
+                async for record in records:
+                    if isinstance(record, LoggedMark):
+                        self.latest[record.symbol] = record.time
+                    elif isinstance(record, Window) and record.reason is None:
+                        self.latest[record.symbol] = record.start
+                    await queue.put(record)
+        except Exception as error:
+            await queue.put(error)
+        else:
+            await queue.put(None)
+
     async def _wait(self, queue: _Queue, patience: float, limit: float) -> Entry | Exception | None:
         limit = min(limit, self.buffer.time_left(patience))
         began = time.monotonic()
@@ -134,19 +172,20 @@ class Follower:
 
     def _warn_if_silent(self) -> None:
         if not self.offsets:
-            _log.warning("nothing to learn yet: only symbols whose bars have features count")
+            _log.warning(
+                "nothing to learn yet: turn on indicators, or send bars that have features"
+            )
 
     def _take(self, record: Entry) -> None:
         if record.offset < self.offsets.get(record.log, 0):  # an earlier `follow` is still going
             return
-        if record.name != self._name and self._name is not None:
-            raise ConfigError(
-                f"name: this learner has learned from the rules {self._name!r}, and the log also "
-                f"has {record.name!r}; choose one with name="
-            )
         self.consistent = False
-        self._name = record.name
-        self.buffer.push(record)
+        self.name = self.name or record.name
+        if record.name == self.name:
+            self.buffer.push(record)
+        elif record.name not in self._other_names:
+            self._other_names.add(record.name)
+            _log.warning("learning from the rules %r, and not from %r", self.name, record.name)
         self.offsets[record.log] = record.offset + 1
         self.consistent = True
 
@@ -155,18 +194,20 @@ class Follower:
         self.consistent = False
         due = self.buffer.pop()
         for record in due:
+            self._trainer.meet(record.symbol, record.start)
+        for record in due:
             key = _key(record)
             learned_until = self._history.get(record.symbol, -math.inf)
             if isinstance(record, Label):
                 sample = self._pending.pop(key, None)
-                if record.end > learned_until:
+                if known_at(record) > learned_until:
                     self._resolve(sample, record)
             elif record.reason is not None:
                 self._pending.pop(key, None)
             elif record.start >= learned_until:
                 self._pending[key] = self._enter(record)
         if due:
-            self._trainer.flush()
+            self._trainer.predict_and_score()
         self.consistent = True
         return bool(due)
 
@@ -186,7 +227,7 @@ class Follower:
             self._warned = True
             _log.warning(
                 "the window of %.80r at %s came after later labels had been learned; such windows "
-                "are not scored. To wait for them, name the symbols and raise patience",
+                "get no prediction and are not scored. To wait for them, raise patience",
                 window.symbol,
                 format_stamp(window.start),
             )
@@ -198,7 +239,8 @@ class Follower:
         if sample is None:
             x = self._trainer.adapter.encode(self._features(label))
             sample = Sample(Prediction(label.symbol, label.start), x, entered=False)
-        self._trainer.resolve(sample, label.end, _field(label, task.target), weight)
+        y = _field(label, task.target)
+        self._trainer.resolve(sample, label.end, label.bars, known_at(label), y, weight)
 
     def _features(self, window: Window | Label) -> Features:
         names = self._task.features or ()
@@ -237,15 +279,3 @@ def _field(label: Label, name: str) -> float:
         advice = ": run the service with weights = true" if hasattr(label, name) else ""
         raise InputError(f"the service's labels have no {name!r}{advice}")
     return value
-
-
-async def _read(records: AsyncGenerator[Entry, None], queue: _Queue) -> None:
-    """In a task of its own, since a time-out must not cancel the subscription."""
-    try:
-        async with aclosing(records):
-            async for record in records:
-                await queue.put(record)
-    except Exception as error:
-        await queue.put(error)
-    else:
-        await queue.put(None)

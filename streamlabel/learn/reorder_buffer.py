@@ -1,8 +1,12 @@
 """Puts a service's log, where symbols may be out of step, into order of knowledge.
 
-Each symbol's own records come in order, and each tells how far that symbol has got. A record is
-held until every symbol has got as far as it. Waiting has limits, since a symbol may be halted. What
-comes after it was given up on is still passed on, and the trainer sees that it is late.
+Each symbol's entries and marks tell how far it has got, and a record is held until no symbol can
+still send one that must come before it. Symbols know nothing of each other on the same stamp, so
+where a symbol keeps a regular step, its entry clears the way for the others up to its next bar.
+
+Waiting has limits, since a market may be closed. A symbol that has used up our patience is not
+waited for again until it is heard from. What it then sends is still passed on, and the trainer sees
+whether that is late.
 
 A moment is a stamp and a phase in one integer. The clock counts seconds spent waiting for the log,
 so a slow learner with a backlog loses patience with nobody.
@@ -14,7 +18,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from streamlabel.learn import stored
-from streamlabel.learn.intervals import Intervals
+from streamlabel.learn.knowledge import known_at
 from streamlabel.learn.stored import State
 from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, PHASES, RESOLUTION
 from streamlabel.schema import Label, Window
@@ -22,10 +26,12 @@ from streamlabel.wire.entries import LoggedLabel, LoggedMark, LoggedWindow
 
 #: With more records than this on hold, the oldest wait no longer.
 MAX_HELD = 250_000
+#: A symbol keeps a regular step once its shortest has come so often.
+_REGULAR = 8
 
 #: Its moment, symbol, start, nth and number of arrival put a record in order.
 _Held = tuple[int, str, int, int, int, Label | Window]
-_STORED = ("_arrivals", "_last_entry", "_clock", "_last_new_symbol")
+_STORED = ("_arrivals", "_last_entry", "_steps", "_clock", "_last_new_symbol")
 
 
 class ReorderBuffer:
@@ -33,10 +39,13 @@ class ReorderBuffer:
         self._held: list[_Held] = []
         self._arrivals = 0
         self._reached: dict[str, float] = {}
-        #: A heap with one item per symbol, which may understate how far it has got.
+        #: The moment up to which each symbol holds up no other.
+        self._cleared: dict[str, float] = {}
+        #: A heap with one item per symbol, which may understate that moment.
         self._slowest: list[tuple[float, str]] = []
         self._last_entry: dict[str, int] = {}
-        self._intervals = Intervals()
+        #: Each symbol's shortest step, and how often it has come.
+        self._steps: dict[str, tuple[int, int]] = {}
         self._newest = -math.inf
         #: Records up to this moment have waited long enough.
         self._overdue = -math.inf
@@ -57,12 +66,10 @@ class ReorderBuffer:
             "newest": str(self._newest),
             "overdue": str(self._overdue),
             "waits": [(clock, str(moment)) for clock, moment in self._waits],
-            "intervals": stored.attributes(self._intervals, Intervals.STORED),
         }
 
     def restore(self, state: State) -> None:
         stored.set_attributes(self, _STORED, state)
-        stored.set_attributes(self._intervals, Intervals.STORED, state["intervals"])
         self._reached = {symbol: _moment(text) for symbol, text in state["reached"].items()}
         self._newest = _moment(state["newest"])
         self._overdue = _moment(state["overdue"])
@@ -92,35 +99,43 @@ class ReorderBuffer:
                 self._advance(symbol, record.time * PHASES + ENTRY)
             return
         if isinstance(record, Label):
+            known = known_at(record)
             phase = RESOLUTION
-            if self._last_entry.get(symbol) == record.end:
+            if self._last_entry.get(symbol) == known:
                 phase = LATER_RESOLUTION
-            moment = record.end * PHASES + phase
-            self._advance(symbol, record.end * PHASES - 1)  # the same bar may resolve more
-        elif record.reason is None:
+            moment = known * PHASES + phase
+            self._note_step(symbol, (record.end - record.start) // (record.bars or 1))
+            # Its bar may yet resolve more, or open a window of an earlier stamp.
+            if symbol not in self._reached:
+                self._advance(symbol, record.start * PHASES + ENTRY)
+        else:
+            # A censored window only has to follow its own entry, which arrived first.
             moment = record.start * PHASES + ENTRY
-            self._last_entry[symbol] = record.start
-            self._advance(symbol, moment)
-        else:  # censored, which only has to follow its own entry
-            moment = record.start * PHASES + LATER_RESOLUTION
-        self._hold(moment, record)
+            if record.reason is None:
+                self._enter(symbol, record.start)
+        self._arrivals += 1
+        self._newest = max(self._newest, moment)
+        self._insert(moment, self._arrivals, record)
 
     def pop(self) -> list[Label | Window]:
-        """The records of the earliest moment, if it is due."""
+        """The records of the earliest moment, as far as they are due."""
         held = self._held
+        if not held:
+            return []
+        moment = held[0][0]
+        if len(held) > MAX_HELD:
+            self._last_new_symbol = None
+            self._overdue = max(self._overdue, moment)
+        is_overdue = moment <= self._overdue
+        if self._last_new_symbol is not None or not (is_overdue or moment <= self._watermark()):
+            return []
         due: list[Label | Window] = []
-        while held and not due:
-            moment = held[0][0]
-            if len(held) > MAX_HELD:
-                self._last_new_symbol = None
-            elif self._last_new_symbol is not None or not self._is_due(moment):
+        while held and held[0][0] == moment:
+            record = held[0][-1]
+            is_unfinished = self._reached.get(record.symbol, math.inf) < moment
+            if isinstance(record, Label) and is_unfinished and not is_overdue:
                 break
-            while held and held[0][0] == moment:
-                record = heapq.heappop(held)[-1]
-                if lag := self._lag(moment, record):
-                    self._hold(moment + lag * PHASES, record)
-                else:
-                    due.append(record)
+            due.append(heapq.heappop(held)[-1])
         return due
 
     def time_left(self, patience: float) -> float:
@@ -142,6 +157,8 @@ class ReorderBuffer:
             self._last_new_symbol = None
         while self._waits and self._waits[0][0] + patience - self._clock <= 0:
             self._overdue = self._waits.popleft()[1]
+            while self._watermark() < self._overdue:
+                self._forget_slowest()
 
     def stop_waiting(self) -> bool:
         """Everything on hold is due. Returns whether there is anything."""
@@ -149,26 +166,29 @@ class ReorderBuffer:
         self._overdue = self._newest
         return bool(self._held)
 
-    def _hold(self, moment: int, record: Label | Window) -> None:
-        self._arrivals += 1
-        self._newest = max(self._newest, moment)
-        self._insert(moment, self._arrivals, record)
-
     def _insert(self, moment: int, arrival: int, record: Label | Window) -> None:
         place = (moment, record.symbol, record.start, record.nth, arrival)
         heapq.heappush(self._held, (*place, record))
 
     def _sort_symbols(self) -> None:
-        self._slowest = sorted((moment, symbol) for symbol, moment in self._reached.items())
+        self._cleared = dict(self._reached)
+        self._slowest = sorted((moment, symbol) for symbol, moment in self._cleared.items())
 
-    def _lag(self, moment: int, record: Label | Window) -> int:
-        """Asked when a label first falls due, so that the order of arrival plays no part."""
-        if not isinstance(record, Label) or moment // PHASES != record.end:
-            return 0
-        return self._intervals.lag(record.symbol, (record.end - record.start) // record.bars)
+    def _enter(self, symbol: str, start: int) -> None:
+        if symbol in self._last_entry and start != self._last_entry[symbol]:
+            self._note_step(symbol, abs(start - self._last_entry[symbol]))
+        self._last_entry[symbol] = start
+        self._advance(symbol, start * PHASES + ENTRY)
+        step, count = self._steps.get(symbol, (0, 0))
+        if count >= _REGULAR:
+            self._cleared[symbol] = max(self._cleared[symbol], (start + step) * PHASES + ENTRY)
 
-    def _is_due(self, moment: int) -> bool:
-        return moment <= self._overdue or moment <= self._watermark()
+    def _note_step(self, symbol: str, step: int) -> None:
+        shortest, count = self._steps.get(symbol, (step, 0))
+        if step < shortest:
+            self._steps[symbol] = step, 1
+        elif step == shortest:
+            self._steps[symbol] = step, count + 1
 
     def _advance(self, symbol: str, moment: float) -> None:
         reached = self._reached.get(symbol)
@@ -179,21 +199,28 @@ class ReorderBuffer:
         elif moment < reached < math.inf:
             return
         self._reached[symbol] = moment
+        if reached in (None, math.inf) or moment > self._cleared[symbol]:
+            self._cleared[symbol] = moment
 
     def _watermark(self) -> float:
-        """The moment that every open symbol has reached."""
+        """The moment that every symbol we wait for has cleared."""
         while self._slowest:
             moment, symbol = self._slowest[0]
-            reached = self._reached[symbol]
-            if reached == math.inf:
-                heapq.heappop(self._slowest)
-                del self._reached[symbol]
+            cleared = self._cleared[symbol]
+            if cleared == math.inf:
+                self._forget_slowest()
                 self._last_entry.pop(symbol, None)
-            elif reached != moment:
-                heapq.heapreplace(self._slowest, (reached, symbol))
+                self._steps.pop(symbol, None)
+            elif cleared != moment:
+                heapq.heapreplace(self._slowest, (cleared, symbol))
             else:
                 return moment
         return math.inf
+
+    def _forget_slowest(self) -> None:
+        _, symbol = heapq.heappop(self._slowest)
+        del self._reached[symbol]
+        del self._cleared[symbol]
 
 
 def _moment(text: str) -> float:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from numbers import Real
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -12,13 +12,14 @@ import pandas as pd
 
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
-from streamlabel.learn.intervals import Intervals
-from streamlabel.learn.models import Classes
+from streamlabel.learn.knowledge import read_bar_counts
+from streamlabel.learn.models.base import Classes
+from streamlabel.learn.models.scikit import TableModel
 from streamlabel.learn.records import Prediction
-from streamlabel.learn.spans import read_spans, require_columns
+from streamlabel.learn.spans import read_known, read_spans, require_columns
 from streamlabel.learn.task import Task
 from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, RESOLUTION, Sample, Trainer
-from streamlabel.schema import Features
+from streamlabel.schema import OUTCOMES, Features
 
 #: Rows become Python objects this many at a time, so that memory follows the open windows.
 _BLOCK = 8192
@@ -27,14 +28,23 @@ _TARGETS = ("prediction", "majority", "last_label")
 
 def replay(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
     """Each row's prediction and baselines, with the index and order of `labels`."""
-    start, end, _ = read_spans(labels)
+    require_columns(labels, ("start", "end"))
+    resolved = _read_resolved(labels)
+    start, end, _ = read_spans(labels.assign(end=labels["end"].where(resolved, labels["start"])))
+    known = np.where(resolved, read_known(labels, end), start + 1)
     _check_columns(task, labels)
+    if isinstance(trainer.adapter, TableModel):
+        _refuse_words(task, labels)
     if trainer.adapter.classes is None and labels[task.target].dtype.kind not in "biuf":
         raise InputError(f"target: a regressor needs numbers, and {task.target!r} holds none")
     codes, symbols = _read_symbols(labels)
     targets = labels[task.target].array
-    weights = task.check_weights(labels[task.weight]) if task.weight else np.ones(len(labels))
-    is_entry, rows = _order_of_knowledge(labels, codes, start, end)
+    weights = np.ones(len(labels))
+    if task.weight:
+        weights = task.check_weights(labels[task.weight].where(resolved, 0))
+    bars = read_bar_counts(labels)
+    is_entry, rows = _order_of_knowledge(labels, codes, start, known, resolved)
+    _meet_symbols(trainer, symbols, codes, start)
 
     answers = _Answers(len(labels), trainer.adapter.classes)
     pending: dict[int, Sample] = {}
@@ -44,8 +54,9 @@ def replay(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
         opened = block[kinds]
         ended = block[~kinds]
         features = _features(task, labels, opened)
-        resolutions = zip(_plain(targets.take(ended)), weights[ended].tolist(), strict=True)
-        stamps = np.where(kinds, start[block], end[block]).tolist()
+        terms = [column[ended].tolist() for column in (end, bars, known)]
+        resolutions = zip(*terms, _plain(targets.take(ended)), weights[ended].tolist(), strict=True)
+        stamps = start[block].tolist()
         events = zip(kinds.tolist(), block.tolist(), codes[block].tolist(), stamps, strict=True)
         predictions = []
         for enters, row, code, stamp in events:
@@ -53,12 +64,12 @@ def replay(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
                 predictions.append(Prediction(symbols[code], stamp))
                 pending[row] = trainer.enter(predictions[-1], next(features))
             else:
-                trainer.resolve(pending.pop(row), stamp, *next(resolutions))
+                trainer.resolve(pending.pop(row), *next(resolutions))
         trainer.predict_and_score()
         answers.write(opened, predictions)
-    trainer.flush()
+    trainer.finish()
     shown = labels[[name for name in ("symbol", "start", "end", task.target) if name in labels]]
-    return shown.assign(**answers.columns(labels[task.target]))
+    return shown.assign(**answers.columns(labels[task.target].where(resolved)))
 
 
 class _Answers:
@@ -102,6 +113,27 @@ def _check_columns(task: Task, labels: pd.DataFrame) -> None:
         require_columns(labels, task.features)
 
 
+def _refuse_words(task: Task, labels: pd.DataFrame) -> None:
+    """A bad value here and there is a missing one. A whole column of them is a mistake."""
+    for name in task.features or ():
+        if name in labels and labels[name].dtype.kind not in "biuf":
+            given = labels[name].dropna().astype(str)
+            if len(given) and pd.to_numeric(given, errors="coerce").isna().all():
+                raise InputError(f"scikit-learn needs features that are numbers, unlike {name!r}")
+
+
+def _read_resolved(labels: pd.DataFrame) -> Column:
+    """The rows of windows that are open or censored get a prediction, and teach nothing."""
+    if "outcome" not in labels or "reason" not in labels:
+        return np.ones(len(labels), bool)
+    return labels["outcome"].isin(OUTCOMES).to_numpy(bool)
+
+
+def _meet_symbols(trainer: Trainer, symbols: list[str], codes: Column, start: Column) -> None:
+    for code, first in pd.Series(start).groupby(codes).min().sort_values().items():
+        trainer.meet(symbols[cast(int, code)], int(first))
+
+
 def _read_symbols(labels: pd.DataFrame) -> tuple[Column, list[str]]:
     """Codes that sort as the names do, which is the order that a live learner uses."""
     if "symbol" not in labels:
@@ -112,33 +144,24 @@ def _read_symbols(labels: pd.DataFrame) -> tuple[Column, list[str]]:
 
 
 def _order_of_knowledge(
-    labels: pd.DataFrame, codes: Column, start: Column, end: Column
+    labels: pd.DataFrame, codes: Column, start: Column, known: Column, resolved: Column
 ) -> tuple[Column, Column]:
     """Every entry and resolution in turn: whether it is an entry, and its row."""
     count = len(labels)
     nth = labels["nth"].to_numpy() if "nth" in labels else np.zeros(count, np.int8)
     rows = np.lexsort((nth, start, codes))
+    bars = np.full(count, count + 1)  # more than any window has entries
     if "bars" in labels:
-        bars = labels["bars"].to_numpy(np.int64)[rows]
-    else:
-        bars = np.full(count, count + 1)  # more than any window has entries
+        bars = read_bar_counts(labels)[rows]
     codes = codes[rows]
     start = start[rows]
-    end = end[rows]
-    later = _resolved_after_an_entry(codes, start, end, nth[rows], bars)
+    known = known[rows]
+    later = _resolved_after_an_entry(codes, start, known, nth[rows], bars)
     phase = np.full(2 * count, ENTRY, np.int8)
     phase[count:] = np.where(later, LATER_RESOLUTION, RESOLUTION)
-    if "bars" in labels and codes.any():
-        end = end + _lags(codes, end, (end - start) // bars)
-    order = np.lexsort((phase, np.concatenate([start, end])))
+    order = np.lexsort((phase, np.concatenate([start, known])))
+    order = order[np.concatenate([np.ones(count, bool), resolved[rows]])[order]]
     return order < count, rows[order % max(count, 1)]
-
-
-def _lags(codes: Column, end: Column, time_per_bar: Column) -> Column:
-    order = np.argsort(end, kind="stable")
-    lags = np.empty_like(end)
-    lags[order] = list(map(Intervals().lag, codes[order].tolist(), time_per_bar[order].tolist()))
-    return lags
 
 
 def _resolved_after_an_entry(

@@ -1,18 +1,25 @@
-"""Predict at entry, learn at resolution, and keep the score.
+"""Predict at entry, learn what was known by then, and keep the score.
 
 Callers bring entries and resolutions in order of knowledge: by stamp, then by phase, then by symbol
-and start. The model is asked lazily, but always before it learns anything more, so that windows
-which open between two updates of the model cost one call.
+and start. A resolved label waits for the next entry that may know it: with one symbol the very
+next, and with several the first by which its bar has surely closed (see `knowledge`).
+
+The model is asked lazily, but always before it learns anything more, so that windows which open
+between two updates of the model cost one call.
 """
 
+import heapq
 import math
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
 
 from streamlabel.learn import stored
-from streamlabel.learn.models import RiverModel, ScikitModel
-from streamlabel.learn.records import Prediction, Scores
+from streamlabel.learn.knowledge import BarLengths
+from streamlabel.learn.models.base import Adapter
+from streamlabel.learn.records import Prediction
+from streamlabel.learn.scoring import Scoreboard
 from streamlabel.learn.stored import State
 from streamlabel.schema import Features
 
@@ -23,14 +30,12 @@ PHASES = 3
 
 _STORED = (
     "_known_until",
+    "_closed_until",
     "ends",
-    "_latest_end",
     "_known",
-    "_totals",
-    "_scored",
-    "_unscored",
-    "_late",
-    "_skipped",
+    "_resolved",
+    "_first_symbol",
+    "_shared_from",
 )
 #: These hold values of the user's target.
 _BASELINES = ("_class_counts", "_majority", "_last", "_last_of")
@@ -45,6 +50,11 @@ class Sample(Struct, gc=False):
     entered: bool = True
     y: Any = None
     weight: float = 1.0
+    #: The stamps from which its own symbol, and every other, may know its label.
+    known: int = 0
+    closed_by: int = 0
+    #: How many labels resolved before it.
+    turn: int = 0
 
 
 def store_samples(samples: list[Sample]) -> State:
@@ -59,16 +69,24 @@ def restore_samples(state: State) -> list[Sample]:
 
 
 class Trainer:
-    def __init__(self, adapter: RiverModel | ScikitModel, batch: int) -> None:
+    def __init__(self, adapter: Adapter, batch: int) -> None:
         self.adapter = adapter
         self.batch = batch
+        self.scoreboard = Scoreboard(is_regressor=adapter.classes is None)
         #: Maps a target to its class as the user wrote it: 1.0 to 1, say. None for a regressor.
         self._classes = None if adapter.classes is None else {c: c for c in adapter.classes}
-        #: The latest stamp whose labels are known.
+        #: The latest `known` and `closed_by` among the labels that have been revealed.
         self._known_until: float = -math.inf
-        #: The same for each symbol.
+        self._closed_until: float = -math.inf
+        #: The latest `known` of each symbol.
         self.ends: dict[str, int] = {}
-        self._latest_end: int | None = None
+        self._first_symbol: str | None = None
+        #: The stamp from which the model serves more than one symbol.
+        self._shared_from: float = math.inf
+        self._lengths = BarLengths()
+        self._resolved = 0
+        #: A heap of the labels that are not revealed yet.
+        self._waiting: list[tuple[int, str, int, Sample]] = []
         self._to_predict: list[Sample] = []
         self._to_score: list[Sample] = []
         self._to_learn: list[Sample] = []
@@ -78,65 +96,78 @@ class Trainer:
         self._majority: Any = None
         self._last: Any = None
         self._last_of: dict[str, Any] = {}
-        #: Hits or squared errors: of the model, the majority and the last label.
-        self._totals = [0.0, 0.0, 0.0]
-        self._scored = 0
-        self._unscored = 0
-        self._late = 0
-        self._skipped = 0
 
     def state(self) -> State:
         self.predict_and_score()  # only an interrupted run has left any to do
         return {
             **stored.attributes(self, _STORED),
+            **self.scoreboard.state(),
             "adapter": stored.attributes(self.adapter, self.adapter.STORED),
+            "lengths": stored.attributes(self._lengths, BarLengths.STORED),
+            "waiting": store_samples([waiting[-1] for waiting in sorted(self._waiting)]),
             "to_learn": store_samples(self._to_learn),
             "baselines": stored.Pickled(stored.attributes(self, _BASELINES)),
         }
 
     def restore(self, state: State) -> None:
         stored.set_attributes(self, _STORED, state)
+        self.scoreboard.restore(state)
         stored.set_attributes(self.adapter, self.adapter.STORED, state["adapter"])
+        stored.set_attributes(self._lengths, BarLengths.STORED, state["lengths"])
+        for sample in restore_samples(state["waiting"]):
+            self._hold(sample)
         self._to_learn = restore_samples(state["to_learn"])
         stored.set_attributes(self, _BASELINES, state["baselines"])
 
+    def meet(self, symbol: str, stamp: int) -> None:
+        """The symbol has a window from this stamp on. Say so before any entry of that stamp."""
+        if self._first_symbol is None:
+            self._first_symbol = symbol
+        elif symbol != self._first_symbol and stamp < self._shared_from:
+            self._shared_from = stamp
+
     def enter(self, prediction: Prediction, features: Features) -> Sample:
         """A window opens. `prediction` is complete after the next `predict_and_score`."""
-        if len(self._to_learn) >= self.batch:
-            self._learn()
-        prediction.majority = self._majority
-        prediction.last_label = self._last_of.get(prediction.symbol, self._last)
-        prediction.late = prediction.start < self._known_until
+        start = prediction.start
+        is_shared = start >= self._shared_from
+        if self._waiting:
+            self._reveal(start, is_shared)
+        prediction.late = start < self._known_until or (is_shared and start < self._closed_until)
         sample = Sample(prediction, self.adapter.encode(features))
-        if sample.x is not None:
+        if not prediction.late:
+            prediction.majority = self._majority
+            prediction.last_label = self._last_of.get(prediction.symbol, self._last)
+        # A model that has learned a window's future is not asked about it.
+        if sample.x is not None and not (prediction.late and self.adapter.learns):
             self._to_predict.append(sample)
         return sample
 
-    def resolve(self, sample: Sample, end: int, y: Any, weight: float) -> None:
-        """A window's label is known."""
-        if end != self._latest_end:
-            if len(self._to_learn) >= self.batch:
-                self._learn()
-            self._latest_end = end
-            self._known_until = max(end, self._known_until)
-        symbol = sample.prediction.symbol
-        self.ends[symbol] = end
+    def resolve(
+        self, sample: Sample, end: int, bars: int, known: int, y: Any, weight: float
+    ) -> None:
+        """A window's label has come. It is scored now, and learned once that is fair."""
+        made = sample.prediction
+        closed_by = self._lengths.closed_by(made.symbol, made.start, end, bars, known)
+        self.ends[made.symbol] = known
         if self._classes is not None:
             y = self._classes.get(y)
         if sample.x is None or y is None or (self._classes is None and not math.isfinite(y)):
-            self._skipped += 1
+            self.scoreboard.skipped += 1
             return
         sample.y = y
         sample.weight = weight
+        sample.known = known
+        sample.closed_by = closed_by
+        sample.turn = self._resolved
+        self._resolved += 1
         if not sample.entered:
-            self._unscored += 1
-        elif sample.prediction.late:
-            self._late += 1
+            self.scoreboard.unscored += 1
+        elif made.late:
+            self.scoreboard.late += 1
         else:
             self._to_score.append(sample)
-        if weight:
-            self._to_learn.append(sample)
-        self._update_baselines(symbol, y)
+        self._last_of[made.symbol] = y
+        self._hold(sample)
 
     def predict_and_score(self) -> None:
         """Fill in the predictions that are due, and score those whose label is known."""
@@ -147,47 +178,46 @@ class Trainer:
                 sample.prediction.probability = probability
             self._to_predict.clear()
         for sample in self._to_score:
-            made = sample.prediction
-            if made.prediction is None or made.majority is None:
-                self._unscored += 1
-                continue
-            self._scored += 1
-            for place, answer in enumerate((made.prediction, made.majority, made.last_label)):
-                if self._classes is None:
-                    self._totals[place] += (answer - sample.y) ** 2
-                else:
-                    self._totals[place] += answer == sample.y
+            self.scoreboard.score(sample.prediction, sample.y, sample.known)
         self._to_score.clear()
 
-    def flush(self) -> None:
-        """Bring predictions, scores and model up to date. Call it only between stamps."""
-        if len(self._to_learn) >= self.batch:
-            self._learn()
+    def finish(self) -> None:
+        """No entry follows for now, so the model may learn every label."""
+        self._reveal(math.inf, is_shared=self._shared_from < math.inf)
+        self.predict_and_score()
+
+    def _hold(self, sample: Sample) -> None:
+        place = sample.closed_by, sample.prediction.symbol, sample.turn, sample
+        heapq.heappush(self._waiting, place)
+
+    def _reveal(self, now: float, is_shared: bool) -> None:
+        """Pass on the labels that an entry at `now` may know. A batch ends only between stamps."""
+        waiting = self._waiting
+        if is_shared:
+            due = []
+            while waiting and waiting[0][0] <= now:
+                due.append(heapq.heappop(waiting)[-1])
         else:
-            self.predict_and_score()
+            due = sorted([place[-1] for place in waiting], key=attrgetter("turn"))
+            waiting.clear()
+        previous = None
+        for sample in due:
+            stamp = sample.closed_by if is_shared else sample.known
+            if stamp != previous:
+                self._learn_if_due()
+                previous = stamp
+            if sample.known > self._known_until:
+                self._known_until = sample.known
+            if sample.closed_by > self._closed_until:
+                self._closed_until = sample.closed_by
+            if sample.weight:
+                self._to_learn.append(sample)
+            self._update_baselines(sample.y)
+        self._learn_if_due()
 
-    def scores(self) -> Scores:
-        metric = "accuracy"
-        means = [total / (self._scored or math.nan) for total in self._totals]
-        if self._classes is None:
-            metric = "rmse"
-            means = [math.sqrt(mean) for mean in means]
-        model, majority, last_label = means
-        return Scores(
-            metric=metric,
-            model=model,
-            majority=majority,
-            last_label=last_label,
-            scored=self._scored,
-            unscored=self._unscored,
-            late=self._late,
-            skipped=self._skipped,
-        )
-
-    def _update_baselines(self, symbol: str, y: Any) -> None:
+    def _update_baselines(self, y: Any) -> None:
         self._known += 1
         self._last = y
-        self._last_of[symbol] = y
         if self._classes is None:
             mean = self._majority or 0.0
             self._majority = mean + (y - mean) / self._known
@@ -196,7 +226,9 @@ class Trainer:
             if self._class_counts[y] > self._class_counts.get(self._majority, 0):
                 self._majority = y
 
-    def _learn(self) -> None:
+    def _learn_if_due(self) -> None:
+        if len(self._to_learn) < self.batch:
+            return
         self.predict_and_score()
         xs = [sample.x for sample in self._to_learn]
         ys = [sample.y for sample in self._to_learn]

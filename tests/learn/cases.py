@@ -50,6 +50,26 @@ def two_intervals(seed, days=40):
     return bars.assign(row=bars.index)
 
 
+def two_markets(seed, days=400, zones=("UTC", "UTC")):
+    """One walk, seen at Tokyo's close and at New York's, which is 15 hours later on the same date.
+
+    So New York's bar holds most of Tokyo's next one. Stamps are midnights in these zones.
+    """
+    walk = 100 * np.exp(0.002 * np.random.default_rng(seed).normal(size=24 * days).cumsum())
+    dates = pd.date_range("2020-01-01", periods=days)
+    markets = [
+        pd.DataFrame(
+            {"symbol": symbol, "time": dates.tz_localize(zone).tz_convert("UTC"), "close": closes}
+        )
+        for symbol, zone, closes in zip(
+            ["TOKYO", "NY"], zones, [walk[6::24], walk[21::24]], strict=True
+        )
+    ]
+    bars = pd.concat(markets).sort_values("time", ignore_index=True, kind="stable")
+    closed = bars.symbol.map({"TOKYO": 6, "NY": 21}) + 24 * bars.groupby("symbol").cumcount()
+    return bars.assign(row=bars.index, hour=closed)
+
+
 class Witness:
     """Has River's methods. Notes the `row` of all it learns, and how many it knew when asked."""
 

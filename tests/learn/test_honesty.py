@@ -8,7 +8,7 @@ from sklearn.linear_model import SGDClassifier
 
 import streamlabel as sl
 from streamlabel.learn import Learner
-from tests.learn.cases import FEATURES, market
+from tests.learn.cases import FEATURES, Witness, market, two_intervals, two_markets
 
 MODELS = {
     "logistic": lambda: (
@@ -84,6 +84,71 @@ def test_the_same_walks_can_be_beaten_by_revealing_labels_early(name, walks):
         learner.run(labels.assign(end=labels.start + pd.Timedelta("1s")))
         accuracies.append(learner.scores.model)
     assert edge_over_chance(accuracies) > 6 and np.mean(accuracies) > 0.55
+
+
+class Copycat:
+    """Says of each symbol what it last learned of any other."""
+
+    def __init__(self):
+        self.last = {}
+
+    def learn_one(self, x, y):
+        self.last[x["symbol"]] = y
+
+    def predict_one(self, x):
+        return next((y for symbol, y in self.last.items() if symbol != x["symbol"]), None)
+
+
+NEXT_BAR = {"profit": 0, "stop": 0, "horizon": 1, "timeout": "sign", "volatility": 0.01}
+ZONES = [("UTC", "UTC"), ("Asia/Tokyo", "America/New_York")]
+
+
+@pytest.mark.parametrize("zones", ZONES)
+def test_new_yorks_close_does_not_give_away_tokyos_next(zones):
+    bars = two_markets(0, 1500, zones)
+    labels = sl.label(bars, features=["row", "hour"], **NEXT_BAR)
+    tokyo = labels[labels.symbol == "TOKYO"]
+    same_date = labels[labels.symbol == "NY"].label.shift().to_numpy()
+    assert (tokyo.label == same_date).mean() > 0.68  # the temptation
+    said = Learner(Copycat(), ["symbol"]).run(labels).query("scored and symbol == 'TOKYO'")
+    assert len(said) > 1490
+    assert (said.prediction == said.label).mean() == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize("columns", [None, ["end", "label"]])
+@pytest.mark.parametrize("zones", ZONES)
+def test_no_prediction_knows_a_bar_that_closed_after_its_own(zones, columns):
+    bars = two_markets(1, 320, zones)
+    labels = sl.label(bars, features=["row", "hour"], columns=columns, **NEXT_BAR).set_index("row")
+    model = Witness()
+    Learner(model, ["row"]).run(labels.reset_index())
+    for row in labels.index[labels.index >= 6]:
+        learned_until = labels.hour[list(model.knew(row))].max() + 24
+        assert labels.hour[row] - 72 < learned_until <= labels.hour[row]
+
+
+def test_a_daily_bar_does_not_give_away_its_hours():
+    labels = sl.label(two_intervals(0, days=300), **NEXT_BAR)
+    hours = labels[labels.symbol == "H"]
+    days = labels[labels.symbol == "D"].set_index("end").label
+    assert (hours.label == hours.start.dt.floor("D").map(days)).mean() > 0.54  # the temptation
+    said = Learner(Copycat(), ["symbol"]).run(labels).query("scored and symbol == 'H'")
+    assert (said.prediction == said.label).mean() == pytest.approx(0.5, abs=0.02)
+
+
+def test_drift_is_quiet_on_noise_and_sounds_when_the_signal_turns():
+    def drifts(bars):
+        labels = sl.label(bars, features=FEATURES, horizon=3, **FAIR).sort_values("start")
+        learner = Learner(naive_bayes.GaussianNB(), ["hint"])
+        for first in range(0, len(labels), 600):
+            learner.run(labels.iloc[first : first + 600])
+            yield learner.drift
+        assert learner.rolling.scored == 1000 < learner.scores.scored
+
+    bars = market(0, 2000, edge=1.5, common=0.8)
+    assert 0 < np.nanmax(np.abs(list(drifts(bars)))) < 4
+    bars.loc[4500:, "hint"] *= -1
+    assert np.nanmax(list(drifts(bars))) > 8
 
 
 @pytest.mark.parametrize("name", ["logistic", "tree", "bayes", "sgd"])

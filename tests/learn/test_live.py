@@ -173,11 +173,16 @@ async def test_a_halted_symbol_delays_the_rest_and_is_not_scored_on_their_future
     labels = sl.label(bars, RULES, features=["row"]).set_index("row")
     assert sorted(model.learned) == sorted(labels.index)
     late = {p.start for p in predictions if p.late}
-    assert late == {time.value for time in bars.time[halted].iloc[:-1]}
+    learned_until = labels.end[(labels.symbol != "S0") & (labels.end < bars.time.max())].max()
+    assert late == {time.value for time in bars.time[halted] if time <= learned_until}
+    assert all(p.prediction is None for p in predictions if p.late)
     for window in labels.itertuples():
         is_late = window.symbol == "S0" and window.start.value in late
-        assert is_late or (labels.end[list(model.knew(window.Index))] <= window.start).all()
-    assert learner.scores.late == halted[labels.index].sum()
+        assert is_late or (labels.end[list(model.knew(window.Index))] < window.start).all()
+    assert (
+        learner.scores.late
+        == ((labels.symbol == "S0") & labels.start.map(lambda t: t.value in late)).sum()
+    )
     assert caplog.text.count("are not scored") == 1
 
 
@@ -310,10 +315,13 @@ async def test_mistakes_are_named(url, tmp_path, caplog):
         bars = market(13, 80)
         await replay(bars.iloc[:90], url)
         assert await catch_up(river(), url) == []
-        assert "whose bars have features" in caplog.text
+        assert "bars that have features" in caplog.text
         await replay(with_features(bars.iloc[90:]), url)
-        with pytest.raises(sl.ConfigError, match="choose one with name="):
-            await catch_up(river(), url)
+        unweighted = Learner(linear_model.SoftmaxRegression())
+        assert len(await catch_up(unweighted, url)) == 150
+        assert "the rules 'default', and not from 'wide'" in caplog.text
+        with pytest.raises(sl.ConfigError, match="has learned from the rules 'default'"):
+            await catch_up(unweighted, url, name="wide")
         with pytest.raises(sl.InputError, match="weights = true"):
             await catch_up(river(), url, name="default")
         learner = river()

@@ -3,12 +3,13 @@
 import copy
 import random
 
+import lightgbm
 import numpy as np
 import pytest
 from river import ensemble, forest, linear_model, multiclass, naive_bayes, neighbors, tree
-from river.preprocessing import StandardScaler
+from river.preprocessing import OneHotEncoder, StandardScaler
 from sklearn import preprocessing
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
 
@@ -139,6 +140,66 @@ def test_a_numpy_nan_in_a_dict_spoils_no_model(labels):
 def test_text_is_no_feature_for_scikit_learn(labels):
     with pytest.raises(sl.InputError, match="features that are numbers"):
         Learner(SGDClassifier(), ["symbol"]).run(labels)
+
+
+def as_dicts(labels, spoil):
+    dicts = labels[["change", "hint"]].to_dict("records")
+    for place in range(0, len(dicts), 7):
+        dicts[place]["hint"] = spoil(dicts[place]["hint"])
+    return labels.drop(columns=FEATURES).assign(features=dicts)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [StandardScaler() | Logistic(), naive_bayes.GaussianNB(), SGDClassifier(random_state=0)],
+)
+def test_a_quoted_number_is_that_number_and_other_junk_is_missing(model, labels):
+    def run(spoil):
+        learner = Learner(copy.deepcopy(model), ["change", "hint"], target="meta", batch=20)
+        return learner.run(as_dicts(labels, spoil))
+
+    assert run(repr).equals(run(float))
+    missing = run(lambda _: None)
+    assert missing.scored.sum() > 300
+    for junk in "n/a", "", [1], {"a": 1}, 10**400, 1e300, "nan":
+        assert run(lambda _, junk=junk: junk).equals(missing)
+
+
+def test_words_reach_a_model_that_takes_them(labels):
+    words = labels.assign(hint=np.where(labels.hint > 0, "up", "7"))
+    learner = Learner(OneHotEncoder() | Logistic(), ["hint"], target="meta")
+    learner.run(words)
+    assert set(learner.model[1].weights) == {"hint_up", "hint_7"}
+
+
+def boosted(x, y):
+    return lightgbm.LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1).fit(x, y)
+
+
+@pytest.mark.parametrize(
+    "fit", [RandomForestClassifier(5).fit, HistGradientBoostingClassifier(max_iter=3).fit, boosted]
+)
+def test_a_fitted_model_that_cannot_learn_predicts_and_is_scored(fit, labels, tmp_path):
+    holed = labels.assign(momentum=labels.momentum.where(labels.index % 7 > 0))
+    model = fit(holed[FEATURES][::2], holed.label[::2])
+    Learner(model).save(tmp_path / "file")
+    learner = Learner.load(tmp_path / "file")
+    said = learner.run(holed)
+    assert said.prediction.tolist() == model.predict(holed[FEATURES]).tolist()
+    np.testing.assert_allclose(said.probability, model.predict_proba(holed[FEATURES])[:, -1])
+    assert learner.scores.model == (said.prediction == said.label)[said.scored].mean() > 0.6
+    with pytest.raises(sl.ConfigError, match="in that order"):
+        Learner(model, FEATURES[::-1])
+    with pytest.raises(sl.ConfigError, match="unlike 'meta'"):
+        Learner(model, target="meta")
+
+
+def test_lightgbms_own_booster(labels):
+    model = boosted(labels[FEATURES], labels.meta)
+    said = Learner(model.booster_, target="meta").run(labels)
+    assert said.prediction.tolist() == model.predict(labels[FEATURES]).tolist()
+    with pytest.raises(sl.ConfigError, match="classes"):
+        Learner(model.booster_)
 
 
 def test_a_misspelt_name_in_feature_dicts_is_reported_once(labels, caplog):

@@ -50,10 +50,30 @@ def test_any_interleaving_comes_out_in_order_and_as_soon_as_it_can(seed, events)
             reached[record.symbol] = getattr(record, "time", None) or record.start
             assert len(released) >= sum(place(r)[0] <= min(reached.values()) for r in expected)
     buffer.stop_waiting()
-    assert released + due(buffer) == expected
+    released += due(buffer)
+    for symbol in logs:
+        assert [r for r in released if r.symbol == symbol] == [
+            r for r in expected if r.symbol == symbol
+        ]
+    # Symbols may pass each other within a stamp, but no entry passes an earlier stamp's record.
+    latest_entry = 0
+    for stamp, is_entry, *_ in map(place, released):
+        assert stamp >= latest_entry
+        latest_entry = max(latest_entry, stamp * is_entry)
 
 
-def test_each_record_waits_its_own_patience_for_a_halted_symbol():
+def test_a_symbol_with_a_regular_step_holds_up_nobody_on_its_next_stamp():
+    buffer = buffer_of("A", "B")
+    for time in range(0, 600, 60):
+        buffer.push(entry("A", time))
+        buffer.push(entry("B", time))
+    assert len(due(buffer)) == 20
+    buffer.push(entry("A", 600))
+    buffer.push(entry("A", 660))
+    assert due(buffer) == [entry("A", 600)]
+
+
+def test_a_closed_market_is_waited_for_once_and_again_when_it_is_back():
     buffer = buffer_of("A", "halted")
     assert buffer.time_left(5) == math.inf
     buffer.push(entry("A", 1))
@@ -62,9 +82,12 @@ def test_each_record_waits_its_own_patience_for_a_halted_symbol():
     buffer.push(entry("A", 2))
     assert (due(buffer), buffer.time_left(5)) == ([], 2)
     buffer.waited(2, 5)
-    assert (due(buffer), buffer.time_left(5)) == ([entry("A", 1)], 3)
-    buffer.waited(3, 5)
-    assert (due(buffer), buffer.time_left(5)) == ([entry("A", 2)], math.inf)
+    assert (due(buffer), buffer.time_left(5)) == ([entry("A", 1), entry("A", 2)], math.inf)
+    buffer.push(entry("A", 3))
+    assert due(buffer) == [entry("A", 3)]
+    buffer.push(entry("halted", 3))
+    buffer.push(entry("A", 4))
+    assert (due(buffer), buffer.time_left(5)) == ([entry("halted", 3)], 5)
 
 
 def test_unnamed_symbols_are_gathered_first():

@@ -21,8 +21,8 @@ def small_blocks(monkeypatch):
 
 @pytest.mark.parametrize("events", ["every_bar", "cusum"])
 @pytest.mark.parametrize("seed", range(3))
-def test_each_prediction_knows_exactly_the_labels_that_had_resolved(seed, events):
-    bars = market(seed, 120, missing=0.2)
+def test_one_symbol_knows_exactly_the_labels_that_had_resolved(seed, events):
+    bars = market(seed, 200, symbols=1, missing=0.2)
     labels = sl.label(bars, features=["row"], events=events, weights=True)
     labels = labels.sample(frac=1, random_state=seed)
     model = Witness()
@@ -30,7 +30,51 @@ def test_each_prediction_knows_exactly_the_labels_that_had_resolved(seed, events
     for window in labels.itertuples():
         assert model.knew(window.row) == set(labels.row[labels.end <= window.start])
         assert model.lessons[window.row] == (window.label, window.uniqueness)
-    assert model.learned == labels.sort_values(["end", "symbol", "start"]).row.tolist()
+    assert model.learned == labels.sort_values(["end", "start"]).row.tolist()
+
+
+@pytest.mark.parametrize("missing", [0, 0.2])
+@pytest.mark.parametrize("events", ["every_bar", "cusum"])
+@pytest.mark.parametrize("seed", range(3))
+def test_several_symbols_know_the_labels_of_earlier_stamps_only(seed, events, missing):
+    labels = sl.label(market(seed, 120, missing=missing), features=["row"], events=events)
+    labels = labels.sample(frac=1, random_state=seed)
+    model = Witness()
+    Learner(model, ["row"]).run(labels)
+    # By then holes overstate no symbol's step.
+    settled = labels.start.quantile(0.5 if missing else 0.1)
+    for window in labels.itertuples():
+        earlier = set(labels.row[labels.end < window.start])
+        own = set(labels.row[(labels.end == window.start) & (labels.symbol == window.symbol)])
+        assert model.knew(window.row) <= earlier | own
+        assert window.start < settled or model.knew(window.row) == earlier
+    assert sorted(model.learned) == sorted(labels.row)
+
+
+def test_a_label_is_learned_when_it_is_known_and_not_at_its_end():
+    labels = sl.label(market(0, 80, symbols=1), features=["row"])
+    labels["known"] = labels.end + pd.to_timedelta(labels.row % 3 * 90, "min")
+    model = Witness()
+    Learner(model, ["row"]).run(labels)
+    for window in labels.itertuples():
+        assert model.knew(window.row) == set(labels.row[labels.known <= window.start])
+
+
+def test_a_symbol_that_comes_while_anothers_bar_is_open_gets_no_prediction_until_it_closes():
+    bars = two_intervals(0, days=20)
+    noon = bars.time.min() + pd.Timedelta("10D 12h")
+    labels = sl.label(
+        bars[(bars.symbol == "D") | (bars.time >= noon)],
+        features=["row"],
+        volatility=0.02,
+        horizon=1,
+    )
+    model = Witness()
+    learner = Learner(model, ["row"])
+    said = learner.run(labels)
+    afternoon = (labels.symbol == "H") & (labels.start < noon.ceil("D"))
+    assert set(labels.row) - set(model.known) == set(labels.row[afternoon])
+    assert said.prediction[afternoon].isna().all() and learner.scores.late == 12
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -52,11 +96,8 @@ def test_hourly_bars_do_not_know_the_close_of_their_day():
     model = Witness()
     Learner(model, ["row"]).run(labels)
     closed = labels.end + pd.to_timedelta(np.where(labels.symbol == "D", 24, 1), "h")
-    settled = closed[labels.symbol == "D"].nsmallest(5).max()
-    for window in labels[(labels.symbol == "H") & (labels.start > settled)].itertuples():
-        assert model.knew(window.row) == set(
-            labels.row[closed <= window.start + pd.Timedelta("1h")]
-        )
+    for window in labels.itertuples():
+        assert model.knew(window.row) == set(labels.row[closed <= window.start])
 
 
 def test_a_target_that_is_not_finite_is_skipped():
@@ -70,15 +111,15 @@ def test_a_target_that_is_not_finite_is_skipped():
 
 
 def test_baselines_and_scores():
-    labels = sl.label(market(1, 150, missing=0.2), features=FEATURES)
+    labels = sl.label(market(1, 150), features=FEATURES)
     learner = Learner(linear_model.SoftmaxRegression(), FEATURES)
     result = learner.run(labels)
     in_turn = labels.sort_values(["end", "symbol", "start"])
     for window in result.itertuples():
-        known = in_turn[in_turn.end <= window.start]
+        known = in_turn[in_turn.end < window.start]
         assert window.scored == bool(len(known))
         if len(known):
-            own = known[known.symbol == window.symbol]
+            own = in_turn[(in_turn.end <= window.start) & (in_turn.symbol == window.symbol)]
             assert window.last_label == (own if len(own) else known).label.iloc[-1]
             counts = Counter(known.label)
             assert counts[window.majority] == max(counts.values())
@@ -94,7 +135,7 @@ def test_a_regressor_is_scored_beside_the_known_mean():
     labels = sl.label(market(2, 100), features=FEATURES)
     learner = Learner(linear_model.LinearRegression(), FEATURES, target="score")
     scored = learner.run(labels).query("scored")
-    means = [labels.score[labels.end <= start].mean() for start in scored.start]
+    means = [labels.score[labels.end < start].mean() for start in scored.start]
     np.testing.assert_allclose(scored.majority, means, atol=1e-12)
     assert learner.scores.metric == "rmse"
     for name, column in ("model", "prediction"), ("majority",) * 2, ("last_label",) * 2:
@@ -110,7 +151,7 @@ def test_scikit_learn_equals_a_plain_loop(batch):
     model, lessons = make(), labels.iloc[:0]
     expected = pd.DataFrame(np.nan, labels.index, ["prediction", "probability"])
     for now in sorted({*labels.start, *labels.end}):
-        lessons = pd.concat([lessons, labels[labels.end == now]])
+        lessons = pd.concat([lessons, labels[labels.end == now - pd.Timedelta("1h")]])
         if len(lessons) >= batch:
             x = lessons[FEATURES].to_numpy()
             model.partial_fit(x, lessons.label, [-1, 0, 1], lessons.uniqueness.to_numpy())

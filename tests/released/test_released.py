@@ -6,7 +6,8 @@ import pytest
 
 import streamlabel as sl
 from streamlabel.bars.builder import BarBuilder
-from streamlabel.learn import Learner
+from streamlabel.learn import Learner, reorder_buffer
+from streamlabel.learn.trainer import Trainer
 from tests.brokers import TUNED, Mosquitto
 from tests.released import archive, carry_on, inputs
 
@@ -45,6 +46,15 @@ def test_a_trade_builders_state(name, tmp_path):
     assert_same(carry_on.builder(BarBuilder(following["spec"]), tmp_path, following), expected)
 
 
+@pytest.fixture
+def released_order(monkeypatch):
+    """Release 0.1.0 let symbols learn from each other on the same stamp, as one symbol does."""
+    never = property(lambda _: float("inf"), lambda *_: None)
+    monkeypatch.setattr(Trainer, "_shared_from", never, raising=False)
+    monkeypatch.setattr(reorder_buffer, "_REGULAR", float("inf"))
+
+
+@pytest.mark.usefixtures("released_order")
 @pytest.mark.parametrize("name", archive.names("learner"))
 @pytest.mark.parametrize("saved_again", [False, True])
 def test_a_learners_checkpoint(name, saved_again, tmp_path):
@@ -55,6 +65,15 @@ def test_a_learners_checkpoint(name, saved_again, tmp_path):
     assert_same(carry_on.learner(Learner.load(path), following), expected)
 
 
+@pytest.mark.parametrize("name", archive.names("learner"))
+def test_a_learner_from_before_hides_each_stamps_labels_from_then_on(name, tmp_path):
+    following, expected = archive.unpack(name, tmp_path)
+    found = carry_on.learner(Learner.load(tmp_path / "learner.checkpoint"), following)
+    assert found["before"] == expected["before"] and found["said"] != expected["said"]
+    assert "late" not in found["after"]
+
+
+@pytest.mark.usefixtures("released_order")
 @pytest.mark.parametrize("name", archive.names("service"))
 async def test_a_state_file(name, tmp_path):
     """All but "stopped" were left by kill -9. "killed" has an offset file and a learner too."""

@@ -1,0 +1,42 @@
+"""What a trainer needs from a model."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from streamlabel.errors import ConfigError
+from streamlabel.schema import Features
+
+Answer = tuple[Any, float]
+Classes = tuple[Any, ...]
+
+CLASSES: dict[str, Classes] = {
+    "label": (-1, 0, 1),
+    "meta": (0, 1),
+    "outcome": ("stop", "timeout", "profit"),
+}
+
+
+class Adapter(Protocol):
+    #: The attributes that a checkpoint keeps.
+    STORED: tuple[str, ...]
+    model: Any
+    #: None for a regressor.
+    classes: Classes | None
+    learns: bool
+
+    def encode(self, features: Features) -> Any:
+        """The features as the model takes them, or None if it cannot."""
+
+    def predict(self, xs: Sequence[Any]) -> Iterable[Answer]: ...
+
+    def learn(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> None: ...
+
+
+def choose_classes(target: str, given: Classes | None) -> Classes:
+    """Never read from the data: which classes will turn up is knowledge of the future."""
+    classes = CLASSES.get(target) if given is None else given
+    if classes is None:
+        raise ConfigError(f"classes: name the values of {target!r}, or use a regressor")
+    if len(set(classes)) < max(len(classes), 2):
+        raise ConfigError(f"classes: must be two or more different values, not {classes!r:.80}")
+    return classes
