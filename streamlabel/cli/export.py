@@ -1,37 +1,84 @@
 import argparse
+import signal
 import sys
-from pathlib import Path
 
-from streamlabel.cli import broker
+from streamlabel.cli import broker, options
 from streamlabel.errors import ConfigError
+from streamlabel.service.settings import ServiceSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        type=Path,
         metavar="OUT",
-        help="a .parquet, .csv or .jsonl file (default: CSV on standard output)",
+        help="a .parquet, .csv or .jsonl file (default: CSV on standard output); with --follow, "
+        "a folder, postgresql://user@host/database or sqlite:///labels.db",
     )
     parser.add_argument(
         "--offset",
         type=broker.offset,
-        metavar="[LOG:]N",
-        help="where to start (default: the oldest that is kept)",
+        metavar="[LOG:]N|earliest",
+        help="where to start (default: the oldest that is kept, or where --follow had got to)",
     )
     parser.add_argument("--name", help="only the labels of this set of rules")
     parser.add_argument(
         "--bars", action="store_true", help="the bars that counted, instead of their labels"
     )
-    broker.add_state(parser)
+    parser.add_argument(
+        "--follow", action="store_true", help="keep writing the labels that come through the broker"
+    )
+    parser.add_argument("--table", help="with --follow, the database's table (default: labels)")
+    parser.add_argument(
+        "--commit-seconds",
+        type=float,
+        metavar="SECONDS",
+        help="with --follow, the time between commits (default: 1, or 10 for a folder)",
+    )
+    options.add_flags(parser, ServiceSettings, "service", {"state"})
+    broker.add_broker(parser)
+    options.add_config_file(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.follow:
+        broker.run_async(_follow(args))
+    else:
+        _export(args)
+    return 0
+
+
+async def _follow(args: argparse.Namespace) -> None:
+    import asyncio
+
+    from streamlabel.sinks.target import sink_for
+    from streamlabel.sinks.writer import Writer
+
+    if args.bars or args.state:
+        raise ConfigError("--follow takes labels from the broker: leave out --bars and --state")
+    if args.commit_seconds is not None and not 0 < args.commit_seconds <= 3600:
+        raise ConfigError("--commit-seconds must be above 0, and at most 3600")
+    sink = sink_for(args.output or "", args.table, args.name)
+    writer = Writer(sink, broker.load_broker(args), args.name, args.offset, args.commit_seconds)
+    broker.log_to_stderr()
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(writer.stop))
+    await writer.run()
+    summary = f"exported {writer.added:,} labels"
+    if writer.repeats:
+        summary += f"; {writer.repeats:,} more were there already"
+    print(summary, file=sys.stderr)
+
+
+def _export(args: argparse.Namespace) -> None:
     from streamlabel.files.writer import TableWriter
     from streamlabel.service.storage.reader import StateReader
+    from streamlabel.sinks.target import is_url
     from streamlabel.wire.offsets import resume_at
 
+    if is_url(args.output or "") or args.broker or args.table or args.commit_seconds:
+        raise ConfigError("a database's URL, --broker, --table and --commit-seconds need --follow")
     if args.bars and (args.offset is not None or args.name):
         raise ConfigError("--offset and --name choose among labels, so they do not go with --bars")
     path = broker.load_service(args).state_file
@@ -59,4 +106,3 @@ def run(args: argparse.Namespace) -> int:
     if expired and args.offset is None:
         summary += f"; the {expired:,} oldest have expired"
     print(summary, file=sys.stderr)
-    return 0

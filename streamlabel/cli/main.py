@@ -24,7 +24,7 @@ COMMANDS = {
     "tail": "print labels as the service publishes them",
     "status": "show how the service is doing",
     "windows": "list the windows that the service has open for a symbol",
-    "export": "write the service's label log to a file",
+    "export": "write the service's labels to a file, or continuously to a folder or database",
     "backup": "copy the service's state file, also while it runs",
     "restore": "put a backup in the state file's place",
 }
@@ -40,8 +40,8 @@ class _ShowVersion(argparse.Action):
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        # It quotes stray arguments, and a broker's URL may hold a password.
-        super().error(re.sub(r"://\S*@", "://***@", message))
+        # It quotes stray arguments, and a URL may hold a password.
+        super().error(re.sub(r"(?<=://)\S*(?=@)|(?<=password=)\S*", "***", message))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -21,3 +21,10 @@ class StorageError(StreamlabelError):
 
 class OffsetError(StreamlabelError, ValueError):
     """The labels that were asked for have expired, or belong to another log."""
+
+
+class RestoredError(OffsetError):
+    """The service was restored from a backup, which holds `log` only before the offset `end`."""
+
+    log: str
+    end: int

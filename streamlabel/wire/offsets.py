@@ -7,7 +7,7 @@ remembers each such ancestor with the offset at which they part.
 
 from collections.abc import Mapping
 
-from streamlabel.wire.errors import OffsetError
+from streamlabel.wire.errors import OffsetError, RestoredError
 
 
 def instance_of(log: str) -> str:
@@ -51,9 +51,12 @@ def resume_at(saved: int | Mapping[str, int], log: str, ancestors: Mapping[str, 
                 "the service has a new state file. Start again from 'earliest'"
             )
         if offset > ancestors[name]:
-            raise OffsetError(
+            error = RestoredError(
                 f"the log {name} has gone back from offset {offset} to {ancestors[name]}: its "
                 "state file was restored from a backup. Drop what you have from that offset on, "
                 "and resume from there"
             )
+            error.log = name
+            error.end = ancestors[name]
+            raise error
     return max(shared, default=None)
