@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import signal
 import sys
 from collections.abc import Coroutine
 from typing import Any, Literal, TypeVar
@@ -55,9 +56,24 @@ def _load(model: type[S], args: argparse.Namespace, ignored: set[str]) -> S:
     return model(**{**given, **environment, **flags})
 
 
-def log_to_stderr() -> None:
+def log_to_stderr(quiet: bool = False) -> None:
+    """`quiet` leaves out all but warnings and errors."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", stream=sys.stderr)
-    logging.getLogger("streamlabel").setLevel(logging.INFO)
+    logging.getLogger("streamlabel").setLevel(logging.WARNING if quiet else logging.INFO)
+
+
+async def until_terminated(work: Coroutine[Any, Any, None]) -> None:
+    """SIGTERM cancels the work, which is then no failure."""
+    import asyncio
+
+    task = asyncio.create_task(work)
+    if sys.platform != "win32":
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    try:
+        await task
+    except asyncio.CancelledError:
+        if (main := asyncio.current_task()) and main.cancelling():
+            raise  # Ctrl-C, which has an exit code of its own.
 
 
 def run_async(main: Coroutine[Any, Any, T]) -> T:

@@ -15,12 +15,13 @@ from typing import NoReturn
 from streamlabel.errors import StreamlabelError
 
 COMMANDS = {
-    "demo": "stream real prices through a broker and the service, and show the labels",
+    "demo": "stream real prices through the service and a model, and show labels and predictions",
     "label": "label the bars in files",
     "report": "write a one-page HTML report on the labels of a file",
     "serve": "label bars from MQTT and publish the labels",
     "replay": "publish a file's bars to the service",
     "feed": "publish an exchange's live bars to the service",
+    "learn": "train a model on the service's labels, and publish its predictions",
     "tail": "print labels as the service publishes them",
     "status": "show how the service is doing",
     "windows": "list the windows that the service has open for a symbol",

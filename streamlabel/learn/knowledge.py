@@ -48,6 +48,9 @@ class BarLengths:
         self._steps: dict[Hashable, int] = {}
         self._ends: dict[Hashable, int] = {}
 
+    def of(self, symbol: Hashable) -> int:
+        return longest_bar(self._steps.get(symbol, 0))
+
     def closed_by(self, symbol: Hashable, start: int, end: int, bars: int, known: int) -> int:
         """The first stamp at which other symbols may know this label."""
         step = min((end - start) // (bars or 1), self._steps.get(symbol, MAX_STAMP))

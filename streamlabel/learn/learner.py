@@ -20,7 +20,7 @@ from streamlabel.learn.live import Follower
 from streamlabel.learn.models import adapt
 from streamlabel.learn.models.scikit import fitted_features
 from streamlabel.learn.records import Prediction, Scores
-from streamlabel.learn.stored import Pickled
+from streamlabel.learn.stored import Pickled, State
 from streamlabel.learn.table import replay
 from streamlabel.learn.task import Task
 from streamlabel.learn.trainer import Trainer
@@ -64,7 +64,7 @@ class Learner:
         adapter = adapt(model, task.features, task.target, task.weight is not None, chosen)
         self._task = task
         self._trainer = Trainer(adapter, batch)
-        self._follower = Follower(self._trainer, task)
+        self.follower = Follower(self._trainer, task)
 
     @property
     def model(self) -> Any:
@@ -88,7 +88,7 @@ class Learner:
     @property
     def offsets(self) -> dict[str, int]:
         """Where `follow` resumes: the next offset in each instance's log."""
-        return dict(self._follower.offsets)
+        return dict(self.follower.offsets)
 
     def run(self, labels: pd.DataFrame) -> pd.DataFrame:
         """Go through a table of labels, in any row order, as it would have happened.
@@ -116,14 +116,16 @@ class Learner:
         and rules. A symbol that is behind the others is waited for up to `patience` seconds. With
         `forever=False` it needs no patience, and returns at the end of the log, as after a replay.
         """
-        batches = self._batches(broker, checkpoint, symbols, name, start, patience, forever, 1)
+        batches = self.follow_in_batches(
+            broker, checkpoint, symbols, name, start, patience, forever, 1
+        )
         async with aclosing(batches):
             async for unsent in batches:
                 while unsent:
                     yield unsent[0]
                     unsent.popleft()  # only now: a caller that failed on it gets it again
 
-    async def _batches(
+    async def follow_in_batches(
         self,
         broker: str | BrokerSettings,
         checkpoint: str | os.PathLike[str] | None,
@@ -134,12 +136,13 @@ class Learner:
         forever: bool,
         at_once: int,
     ) -> AsyncGenerator[deque[Prediction], None]:
+        """`follow`, for a caller that removes from each batch what it has dealt with."""
         if start not in ("earliest", "now"):
             raise ConfigError(f"start: must be 'earliest' or 'now', not {start!r:.40}")
         if not patience >= 0 or (patience == math.inf and symbols is None):
             raise ConfigError("patience: must be 0 or more seconds, and finite without symbols")
         self._check_consistent()
-        follower = self._follower
+        follower = self.follower
         follower.choose(name)
         if symbols is not None:
             symbols = [symbols] if isinstance(symbols, str) else list(symbols)
@@ -167,27 +170,22 @@ class Learner:
                 async for unsent in batches:
                     yield unsent
         except OffsetError as error:
-            raise OffsetError(f"{error}. A learner starts again after forget_log()") from None
+            raise OffsetError(
+                f"{error}. A learner starts again after forget_log(), or --forget-log"
+            ) from None
 
     def forget_log(self) -> None:
         """Keep the model and scores, but drop the offsets and whatever was pending or on hold."""
-        self._follower = Follower(self._trainer, self._task)
+        self.follower = Follower(self._trainer, self._task)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, scores, pending predictions and offsets to one file, atomically."""
         self._check_consistent()
-        settings = {
-            "features": self._task.features,
-            "target": self._task.target,
-            "weight": self._task.weight,
-            "classes": Pickled(self._trainer.adapter.classes),
-            "batch": self._trainer.batch,
-        }
         state = {
             "model": Pickled(self.model),
-            "settings": settings,
+            "settings": {**self._settings(), "classes": Pickled(self._trainer.adapter.classes)},
             "trainer": self._trainer.state(),
-            "follower": self._follower.state(),
+            "follower": self.follower.state(),
         }
         checkpoints.write(Path(path), self._id, state)
 
@@ -200,11 +198,40 @@ class Learner:
         learner = Learner.__new__(Learner)
         task = Task(settings["features"], settings["target"], settings["weight"])
         learner._assemble(state["model"], task, settings["classes"], settings["batch"])
-        learner._id = learner_id
-        learner._trainer.restore(state["trainer"])
-        learner._follower.restore(state["follower"])
+        learner._restore(learner_id, state)
         return learner
 
+    def resume(self, path: str | os.PathLike[str]) -> None:
+        """Become the learner that was saved, which must have had the same settings.
+
+        A model that only predicts is kept, so that one fitted anew takes over from the saved one.
+        """
+        learner_id, state = checkpoints.read(Path(path))
+        saved = {**state["settings"], "model": type(state["model"]).__name__}
+        for name, own in {**self._settings(), "model": type(self.model).__name__}.items():
+            if saved[name] != own:
+                raise StateError(
+                    f"{path} holds a learner with {name} = {saved[name]!r:.200}, not {own!r:.200}: "
+                    "remove it to start afresh, or give this learner another name"
+                )
+        model = state["model"] if self._trainer.adapter.learns else self.model
+        self._assemble(model, self._task, saved["classes"], saved["batch"])
+        self._restore(learner_id, state)
+
+    def _settings(self) -> State:
+        return {
+            "features": self._task.features,
+            "target": self._task.target,
+            "weight": self._task.weight,
+            "classes": self._trainer.adapter.classes,
+            "batch": self._trainer.batch,
+        }
+
+    def _restore(self, learner_id: str, state: State) -> None:
+        self._id = learner_id
+        self._trainer.restore(state["trainer"])
+        self.follower.restore(state["follower"])
+
     def _check_consistent(self) -> None:
-        if not self._follower.consistent:
+        if not self.follower.consistent:
             raise StateError("this learner failed in the middle of a step: load its checkpoint")

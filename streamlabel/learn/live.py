@@ -24,6 +24,8 @@ from streamlabel.wire.entries import Entry, LoggedMark
 _READ_AHEAD = 1024
 #: Seconds of work after which the event loop gets a turn.
 _TURN = 0.02
+#: Seconds between looks at `is_loading` and `end_at`.
+_POLL = 0.1
 #: Seconds without a first record after which a reason is suggested.
 _SILENCE = 60.0
 #: Seconds from a change to its checkpoint, unless saving would then take a tenth of the time.
@@ -52,6 +54,10 @@ class Follower:
         self.read_until: dict[str, int] = {}
         #: The stamp of each symbol's last entry or mark that has been read.
         self.latest: dict[str, int] = {}
+        #: While this says so, the log is being filled with history, and patience does not run out.
+        self.is_loading: Callable[[], bool] = lambda: False
+        #: Where `follow` returns, once somebody knows where the logs will end.
+        self.end_at: dict[str, int] | None = None
         self._other_names: set[str] = set()
         #: How far each symbol had been learned before this log, which may repeat that history.
         self._history: dict[str, int] = {}
@@ -119,7 +125,9 @@ class Follower:
                     self.consistent = True
                     self._warn_if_silent()
                     return
-                if queue.empty():
+                if queue.empty() and self._has_read_all():
+                    record = None
+                elif queue.empty():
                     try:
                         record = await self._wait(queue, patience, saver.save_if_due())
                     except TimeoutError:
@@ -145,6 +153,15 @@ class Follower:
             raise ConfigError(f"name: this learner has learned from the rules {self.name!r}")
         self.name = name or self.name
 
+    def bar_length(self, symbol: str) -> int:
+        """As far as the symbol's labels have shown it, and otherwise 0."""
+        return self._trainer.lengths.of(symbol)
+
+    def _has_read_all(self) -> bool:
+        if self.end_at is None:
+            return False
+        return all(self.read_until.get(log, 0) >= end for log, end in self.end_at.items())
+
     async def _read(self, records: AsyncGenerator[Entry, None], queue: _Queue) -> None:
         """In a task of its own, since a time-out must not cancel the subscription."""
         try:
@@ -161,14 +178,18 @@ class Follower:
             await queue.put(None)
 
     async def _wait(self, queue: _Queue, patience: float, limit: float) -> Entry | Exception | None:
-        limit = min(limit, self.buffer.time_left(patience))
+        is_loading = self.is_loading()
+        limit = min(limit, _POLL)
+        if not is_loading:
+            limit = min(limit, self.buffer.time_left(patience))
         began = time.monotonic()
         try:
-            async with asyncio.timeout(None if limit == math.inf else limit):
+            async with asyncio.timeout(limit):
                 return await queue.get()
         finally:
-            # Other tasks may have kept the loop busy, and that is no symbol's fault.
-            self.buffer.waited(min(time.monotonic() - began, max(limit, 0)), patience)
+            if not is_loading:
+                # Other tasks may have kept the loop busy, and that is no symbol's fault.
+                self.buffer.waited(min(time.monotonic() - began, max(limit, 0)), patience)
 
     def _warn_if_silent(self) -> None:
         if not self.offsets:

@@ -55,6 +55,9 @@ class ReorderBuffer:
         #: At first more symbols may yet appear. This is when one last did, or None after that.
         self._last_new_symbol: float | None = 0.0
 
+    def __len__(self) -> int:
+        return len(self._held)
+
     def state(self) -> State:
         """Moments are stored as text, since they can outgrow 64 bits."""
         return {

@@ -83,7 +83,7 @@ class Trainer:
         self._first_symbol: str | None = None
         #: The stamp from which the model serves more than one symbol.
         self._shared_from: float = math.inf
-        self._lengths = BarLengths()
+        self.lengths = BarLengths()
         self._resolved = 0
         #: A heap of the labels that are not revealed yet.
         self._waiting: list[tuple[int, str, int, Sample]] = []
@@ -103,7 +103,7 @@ class Trainer:
             **stored.attributes(self, _STORED),
             **self.scoreboard.state(),
             "adapter": stored.attributes(self.adapter, self.adapter.STORED),
-            "lengths": stored.attributes(self._lengths, BarLengths.STORED),
+            "lengths": stored.attributes(self.lengths, BarLengths.STORED),
             "waiting": store_samples([waiting[-1] for waiting in sorted(self._waiting)]),
             "to_learn": store_samples(self._to_learn),
             "baselines": stored.Pickled(stored.attributes(self, _BASELINES)),
@@ -113,7 +113,7 @@ class Trainer:
         stored.set_attributes(self, _STORED, state)
         self.scoreboard.restore(state)
         stored.set_attributes(self.adapter, self.adapter.STORED, state["adapter"])
-        stored.set_attributes(self._lengths, BarLengths.STORED, state["lengths"])
+        stored.set_attributes(self.lengths, BarLengths.STORED, state["lengths"])
         for sample in restore_samples(state["waiting"]):
             self._hold(sample)
         self._to_learn = restore_samples(state["to_learn"])
@@ -147,7 +147,7 @@ class Trainer:
     ) -> None:
         """A window's label has come. It is scored now, and learned once that is fair."""
         made = sample.prediction
-        closed_by = self._lengths.closed_by(made.symbol, made.start, end, bars, known)
+        closed_by = self.lengths.closed_by(made.symbol, made.start, end, bars, known)
         self.ends[made.symbol] = known
         if self._classes is not None:
             y = self._classes.get(y)

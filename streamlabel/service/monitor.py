@@ -4,8 +4,8 @@ It answers on the service's own event loop, so a service that hangs fails its he
 """
 
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from aiohttp import web
 from msgspec.structs import asdict
@@ -91,11 +91,21 @@ async def listening(app: web.Application, host: str, port: int, setting: str) ->
         await runner.cleanup()
 
 
+def monitoring(
+    service: Service, host: str, port: int, others: Sequence[Collector] = ()
+) -> AbstractAsyncContextManager[None]:
+    """Serve the service's /metrics, with those of `others`, and its /health during the block."""
+    return serving([_Metrics(service), *others], lambda: service.status().problem, host, port)
+
+
 @asynccontextmanager
-async def monitoring(service: Service, host: str, port: int) -> AsyncIterator[None]:
+async def serving(
+    collectors: Sequence[Collector], find_problem: Callable[[], str | None], host: str, port: int
+) -> AsyncIterator[None]:
     """Serve /metrics and /health during the block."""
     registry = CollectorRegistry()
-    registry.register(_Metrics(service))
+    for collector in collectors:
+        registry.register(collector)
     ProcessCollector(registry=registry)
 
     async def metrics(_: web.Request) -> web.Response:
@@ -103,7 +113,7 @@ async def monitoring(service: Service, host: str, port: int) -> AsyncIterator[No
         return web.Response(body=generate_latest(registry), headers=headers)
 
     async def health(_: web.Request) -> web.Response:
-        if problem := service.status().problem:
+        if problem := find_problem():
             return web.Response(status=503, text=f"{problem}\n")
         return web.Response(text="ok\n")
 

@@ -122,6 +122,15 @@ def reply(instance: str | None, client: str) -> str:
     return f"{ROOT}/{instance or '+'}/reply/{client}"
 
 
+def predictions(model: str, symbol: str) -> str:
+    return f"predictions/{model}/{escape(symbol)}"
+
+
+def learner(model: str | None) -> str:
+    """Where a learner's status is retained. None stands for any, and gives a filter."""
+    return f"learners/{model or '+'}"
+
+
 def control(topic: str) -> tuple[str, str]:
     """The instance and purpose of one of the topics above; empty for any other topic."""
     levels = topic.split("/", 3)

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from streamlabel.learn.catalogue import make_learner
+
 FEATURES = ["change", "momentum", "hint"]
 
 
@@ -68,6 +70,20 @@ def two_markets(seed, days=400, zones=("UTC", "UTC")):
     bars = pd.concat(markets).sort_values("time", ignore_index=True, kind="stable")
     closed = bars.symbol.map({"TOKYO": 6, "NY": 21}) + 24 * bars.groupby("symbol").cumcount()
     return bars.assign(row=bars.index, hour=closed)
+
+
+def assert_as_on_table(published, labels, features=None, learner=None):
+    """Each label has a prediction, whose every copy is `Learner.run`'s to the bit."""
+    learner = learner or make_learner("logistic", features=features)
+    expected = learner.run(labels).astype({"symbol": str})
+    live = pd.DataFrame(published).drop(columns="catching_up", errors="ignore").drop_duplicates()
+    assert live.id.is_unique
+    live = live.set_index(["symbol", pd.to_datetime(live.start)])
+    live = live.loc[list(zip(expected.symbol, expected.start, strict=True))]
+    assert expected.probability.nunique() > 20
+    for name in "prediction", "probability":
+        np.testing.assert_array_equal(live[name].astype(float), expected[name])
+    return learner
 
 
 class Witness:

@@ -72,10 +72,10 @@ def test_held_records_of_any_date_and_with_any_features_are_kept(year, tmp_path)
     terms = {"bars": 0, "side": 1, "entry": 9.0, "upper": np.inf, "lower": 8.0, "volatility": 0.1}
     window = LoggedWindow(symbol="A", start=start, features={"wei": 10**30}, **terms)
     learner = Learner(Recorder())
-    learner._follower.buffer.expect(["A", "B"])
-    learner._follower.buffer.push(window)
+    learner.follower.buffer.expect(["A", "B"])
+    learner.follower.buffer.push(window)
     learner.save(tmp_path / "file")
-    buffer = Learner.load(tmp_path / "file")._follower.buffer
+    buffer = Learner.load(tmp_path / "file").follower.buffer
     assert buffer.pop() == []
     buffer.push(LoggedMark("B", start))
     assert buffer.pop() == [window]

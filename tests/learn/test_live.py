@@ -196,7 +196,7 @@ async def test_a_closed_symbol_is_not_waited_for_and_leaves_nothing_pending(url,
         follow = learner.follow(url, symbols=SYMBOLS[:2], patience=float("inf"))
         predictions = await take(30 + 80, follow)
     assert predictions[-1].start == bars.time.max().value
-    assert {symbol for symbol, *_ in learner._follower._pending} == {"S1"}
+    assert {symbol for symbol, *_ in learner.follower._pending} == {"S1"}
 
 
 async def test_what_is_on_hold_is_bounded(url, tmp_path, monkeypatch):

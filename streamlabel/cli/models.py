@@ -1,0 +1,77 @@
+"""What the commands that run a model share: its flags, and the display of its predictions."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from streamlabel.cli.files import split_names
+from streamlabel.cli.table import printable
+from streamlabel.wire.predictions import PublishedPrediction
+from streamlabel.wire.protocol import encode
+
+if TYPE_CHECKING:
+    from streamlabel.learn.learner import Learner
+
+log = logging.getLogger("streamlabel.learn")
+
+MODEL_HELP = "logistic (the default), tree, forest, linear, or your own as module:factory"
+#: The flags that mean nothing without a model.
+LEARNER_FLAGS = ("model", "published_as", "target", "weight", "classes", "batch")
+
+
+def add_learner(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("learning").add_argument
+    add("--as", dest="published_as", metavar="NAME", help="its name in topics (default: the model)")
+    add("--target", metavar="COLUMN", help="what it predicts (default: label; for linear, score)")
+    add("--weight", metavar="COLUMN", help="what a label counts for, such as uniqueness")
+    add("--classes", metavar="VALUES", help="skip other labels: --classes=-1,1 skips timeouts")
+    add("--batch", type=int, metavar="N", help="learn once so many labels are known (default: 1)")
+    add(
+        "--patience",
+        type=float,
+        default=5.0,
+        metavar="SECONDS",
+        help="how long to wait for a symbol that is behind the others (default: 5)",
+    )
+
+
+def load_learner(
+    args: argparse.Namespace, features: Sequence[str] = (), known_features: Sequence[str] = ()
+) -> tuple["Learner", str]:
+    """A new learner, and its name in topics."""
+    from streamlabel.learn.catalogue import make_learner, name_of
+
+    model = args.model or "logistic"
+    settings = {name: getattr(args, name) for name in ("target", "weight", "batch")}
+    settings["features"] = features or None
+    if args.classes:
+        settings["classes"] = [_class(text) for text in split_names([args.classes])]
+    given = {name: value for name, value in settings.items() if value is not None}
+    return make_learner(model, known_features, **given), args.published_as or name_of(model)
+
+
+def _class(text: str) -> Any:
+    with suppress(ValueError):
+        return int(text)
+    return text
+
+
+def prediction_printer(*, json: bool = False) -> Callable[[PublishedPrediction], None]:
+    """JSON Lines, or on a terminal a line for each prediction."""
+    if sys.stdout.isatty() and not json:
+        return lambda said: print(describe(said), flush=True)
+    return lambda said: print(encode(said).decode(), flush=True)
+
+
+def describe(said: PublishedPrediction) -> str:
+    answer = "no answer yet"
+    if isinstance(said.prediction, int | float):
+        answer = f"predicts {said.prediction:+.3g}"
+    elif said.prediction is not None:
+        answer = f"predicts {said.prediction}"
+    if said.probability is not None:
+        answer += f"  P(+1) = {said.probability:.2f}"
+    return printable(f"{said.symbol}  {said.start}  {answer}")

@@ -1,0 +1,87 @@
+"""The learner that a command names: a ready River model, or one from the user's own module."""
+
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from streamlabel.errors import ConfigError, MissingExtraError
+from streamlabel.learn.learner import Learner
+from streamlabel.learn.models.scikit import fitted_features
+
+
+def _logistic() -> Any:
+    from river import linear_model, multiclass, preprocessing
+
+    classifier = multiclass.OneVsRestClassifier(linear_model.LogisticRegression())
+    return preprocessing.StandardScaler() | classifier
+
+
+def _tree() -> Any:
+    from river import tree
+
+    return tree.HoeffdingTreeClassifier()
+
+
+def _forest() -> Any:
+    from river import forest
+
+    return forest.ARFClassifier(seed=0)
+
+
+def _linear() -> Any:
+    from river import linear_model, preprocessing
+
+    return preprocessing.StandardScaler() | linear_model.LinearRegression()
+
+
+READY: dict[str, Callable[[], Any]] = {
+    "logistic": _logistic,
+    "tree": _tree,
+    "forest": _forest,
+    "linear": _linear,
+}
+
+
+def name_of(model: str) -> str:
+    """What a model is called in topics, unless the user says otherwise."""
+    return model.rpartition(":")[2].rpartition(".")[2]
+
+
+def make_learner(model: str, known_features: Sequence[str] = (), **settings: Any) -> Learner:
+    """A new learner, with `Learner`'s own keywords.
+
+    Args:
+        model: One of `READY`, or `module:factory`, which returns a model or a whole `Learner`.
+        known_features: The inputs of a model that needs their names and has not been given any.
+    """
+    made = _make(model)
+    if isinstance(made, Learner):
+        if settings:
+            raise ConfigError(f"{next(iter(settings))}: {model} returns a Learner, so set it there")
+        return made
+    if model == "linear":
+        settings.setdefault("target", "score")
+    if known_features and not hasattr(made, "learn_one") and fitted_features(made) is None:
+        settings.setdefault("features", known_features)
+    return Learner(made, **settings)
+
+
+def _make(model: str) -> Any:
+    if model in READY:
+        try:
+            return READY[model]()
+        except ImportError:
+            raise MissingExtraError(f"the model {model!r}", "learn") from None
+    if ":" not in model:
+        raise ConfigError(f"model: {model!r:.60} is none of {', '.join(READY)}, nor module:factory")
+    # As under `python -m`, whereas an installed command does not look in the working folder.
+    sys.path.append(os.getcwd())
+    try:
+        factory = pkgutil.resolve_name(model)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise ConfigError(f"model: cannot load {model}: {error}") from None
+    if not callable(factory):
+        raise ConfigError(f"model: {model} must be a function that returns the model")
+    return factory()

@@ -1,0 +1,68 @@
+"""What a learner publishes: its predictions, and how it is doing."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+
+class PublishedPrediction(Struct, gc=False):
+    """What a model said when a window opened."""
+
+    #: That of the window's label.
+    id: str
+    symbol: str
+    start: str
+    #: None while the model has no answer.
+    prediction: Any
+    #: Of the class 1.
+    probability: float | None
+    #: The window's bar is no longer the latest, so it is too late to trade on this.
+    catching_up: bool
+
+
+class PublishedScores(Struct):
+    """A learner's `Scores`, with None for a figure that there is not yet."""
+
+    metric: str
+    model: float | None
+    majority: float | None
+    last_label: float | None
+    scored: int
+    unscored: int
+    late: int
+    skipped: int
+
+
+class LearnerStatus(Struct, kw_only=True):
+    """The retained message on a learner's topic. The last will is one with `online` false."""
+
+    model: str
+    #: The rules that it learns from. None until it has had a window.
+    name: str | None
+    online: bool
+    #: Differs between any two processes.
+    run: str
+    time: str
+    catching_up: bool
+    #: Entries of the services' logs that it has not read yet.
+    lag: int
+    #: Entries that it has read, and that wait for another symbol.
+    held: int
+    #: How many it has published since the process started.
+    predictions: int
+    total: PublishedScores
+    rolling: PublishedScores
+    #: By how many standard errors the model has got worse of late, and whether that is no chance.
+    drift: float | None
+    drifting: bool
+
+
+_statuses = msgspec.json.Decoder(LearnerStatus)
+
+
+def read_learner_status(payload: bytes) -> LearnerStatus | None:
+    try:
+        return _statuses.decode(payload)
+    except (ValueError, RecursionError):
+        return None
