@@ -16,7 +16,8 @@ async def until_one_ends(*parts: Coroutine[Any, Any, object]) -> None:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         # Those that have ended go first, since theirs is the error that caused any other.
-        for task in sorted(tasks[::-1], key=lambda task: not task.done()):
+        tasks.reverse()
+        for task in sorted(tasks, key=lambda task: not task.done()):
             task.cancel()
             await asyncio.wait([task])
             if not task.cancelled() and (error := task.exception()):

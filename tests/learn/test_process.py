@@ -87,12 +87,12 @@ async def test_only_the_latest_bar_of_now_is_not_catching_up(broker, tmp_path):
     bars = market(1, 60, symbols=1)
     bars["time"] += pd.Timestamp.now("UTC") - pd.Timedelta("1h") - bars.time.max()
     said = []
-    async with service(broker.url, tmp_path, RULES):
-        async with learning(broker.url, symbols=["S0"], on_prediction=said.append):
-            # The first part ends the log for a while, as a page of a feed's backfill does.
-            for part, count in (bars[:40], 20), (bars[40:], 40):
-                await replay(part, broker.url, features=FEATURES)
-                await eventually(lambda count=count: len(said) == count)
+    learner = learning(broker.url, symbols=["S0"], on_prediction=said.append)
+    async with service(broker.url, tmp_path, RULES), learner:
+        # The first part ends the log for a while, as a page of a feed's backfill does.
+        for part, count in (bars[:40], 20), (bars[40:], 40):
+            await replay(part, broker.url, features=FEATURES)
+            await eventually(lambda count=count: len(said) == count)
     assert [one.catching_up for one in said[:38]] == [True] * 38
     assert not said[-1].catching_up
 
