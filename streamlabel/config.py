@@ -83,11 +83,11 @@ def parse_horizon(value: Any) -> int | timedelta:
 
 
 def _volatility(value: Any) -> str | float:
-    if value in ("ewm", "afml", "atr"):
+    if value in ("ewm", "afml", "atr", "given"):
         return str(value)
     fixed = _number(value)
     if not 0 < fixed < math.inf:
-        raise ValueError("must be 'ewm', 'afml', 'atr' or a number above 0")
+        raise ValueError("must be 'ewm', 'afml', 'atr', 'given' or a number above 0")
     return fixed
 
 
@@ -98,7 +98,7 @@ _as_written = PlainSerializer(
 Duration = Annotated[timedelta, PlainValidator(_duration), _as_written]
 Horizon = Annotated[int | timedelta, PlainValidator(parse_horizon), _as_written]
 Volatility = Annotated[
-    Literal["ewm", "afml", "atr"] | float, PlainValidator(_volatility), _as_written
+    Literal["ewm", "afml", "atr", "given"] | float, PlainValidator(_volatility), _as_written
 ]
 
 
@@ -115,7 +115,7 @@ class Config(Settings):
     horizon: Horizon = Field(
         default=10, description="bars after entry, or a duration such as 2h or 7D; 0 is off"
     )
-    volatility: Volatility = Field(default="ewm", description="ewm, afml, atr or a fixed number")
+    volatility: Volatility = Field(default="ewm", description="ewm, afml, atr, given or a number")
     span: float | None = Field(
         default=20, ge=1, le=MAX_SPAN, description="EWM span, or the ATR's window"
     )
@@ -225,7 +225,7 @@ class Rules(TypedDict, total=False):
     profit: float
     stop: float
     horizon: int | str | timedelta
-    volatility: Literal["ewm", "afml", "atr"] | float
+    volatility: Literal["ewm", "afml", "atr", "given"] | float
     span: float | None
     halflife: float | None
     min_periods: int | None

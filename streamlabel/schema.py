@@ -126,6 +126,7 @@ class Bar(Struct, kw_only=True, omit_defaults=True, gc=False):
     nth: Annotated[Count, Field("other", "earlier bars with this stamp, if there is no seq")] = 0
     split: Annotated[Number, Field("number", "new shares per old", _SPLIT, values=_RATIOS)] = None
     dividend: Annotated[Number, Field("number", "cash a share", _DIVIDEND, values=_CASH)] = None
+    volatility: Annotated[Number, _width('for the setting volatility = "given"')] = None
     side: Annotated[int | None, Field("number", "+1 for long, -1 for short", values=_SIDES)] = None
     profit: Annotated[Number, _width("its window's own profit width")] = None
     stop: Annotated[Number, _width("its window's own stop width")] = None

@@ -20,7 +20,7 @@ COLUMN = TILE + SHORT_REACH
 #: Later than any bar or stamp.
 NEVER = 2**63 - 1
 
-EWM, AFML, ATR, FIXED = range(4)
+EWM, AFML, ATR, FIXED, GIVEN = range(5)
 SIMPLE, LOG, DIFFERENCE = range(3)
 EVERY_BAR, CUSUM, SIGNAL = range(3)
 PROFIT, STOP, TIMEOUT, GAP, IDLE = map(ENDINGS.index, ("profit", "stop", "timeout", "gap", "idle"))
@@ -78,6 +78,7 @@ class BarFields(Record, Generic[Int, Float]):
         volume: Float
         split: Float
         dividend: Float
+        volatility: Float
         side: Float
         profit: Float
         stop: Float

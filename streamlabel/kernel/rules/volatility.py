@@ -2,7 +2,7 @@
 
 import math
 
-from streamlabel.kernel.layout import AFML, ATR, DIFFERENCE, FIXED, Bars, Past, Rules, State
+from streamlabel.kernel.layout import AFML, ATR, DIFFERENCE, FIXED, GIVEN, Bars, Past, Rules, State
 from streamlabel.kernel.rules.arithmetic import add_exactly, change, larger, smaller
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import allocate, move_bytes, record_in, release
@@ -18,6 +18,10 @@ def estimate(rules: Rules, state: State, bars: Bars, count: int) -> None:
     if rules.estimator == FIXED:
         for i in range(count):
             bars.estimate[i] = rules.fixed_volatility
+    elif rules.estimator == GIVEN:
+        for i in range(count):
+            given = bars.volatility[i]
+            bars.estimate[i] = given if given < math.inf else math.nan
     elif rules.estimator == ATR:
         _average_true_range(rules, state, bars, count)
     elif rules.estimator == AFML:
