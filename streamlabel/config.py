@@ -1,8 +1,9 @@
 """The settings that decide what a label is."""
 
 import difflib
+import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self, TypedDict
 
@@ -13,10 +14,14 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
 from streamlabel.errors import ConfigError
+from streamlabel.indicators import Indicator, parse_indicators
+from streamlabel.schema import NARROWEST_WIDTH, WIDEST_WIDTH
+from streamlabel.sessions import check_session
 from streamlabel.times import format_duration, parse_duration
 
 MAX_HORIZON_BARS = 10**12
@@ -91,6 +96,12 @@ def _volatility(value: Any) -> str | float:
     return fixed
 
 
+def _implied_timeout(settings: dict[str, Any]) -> str:
+    """A label of 0 at every timeout would ignore a threshold, or leave no other class at all."""
+    has_no_barrier = _number(settings.get("profit")) == _number(settings.get("stop")) == 0
+    return "sign" if has_no_barrier or _number(settings.get("threshold")) > 0 else "zero"
+
+
 _as_written = PlainSerializer(
     lambda value: format_duration(value) if isinstance(value, timedelta) else value,
     when_used="json",
@@ -115,6 +126,9 @@ class Config(Settings):
     horizon: Horizon = Field(
         default=10, description="bars after entry, or a duration such as 2h or 7D; 0 is off"
     )
+    deadline: Literal["strict", "next_bar"] = Field(
+        default="strict", description="whether the first bar after a deadline can still touch"
+    )
     volatility: Volatility = Field(default="ewm", description="ewm, afml, atr, given or a number")
     span: float | None = Field(
         default=20, ge=1, le=MAX_SPAN, description="EWM span, or the ATR's window"
@@ -132,10 +146,14 @@ class Config(Settings):
     returns: Literal["simple", "log", "difference"] = Field(
         default="simple", description="how a move is measured; difference allows prices below 0"
     )
+    entry: Literal["close", "next_open"] = Field(
+        default="close", description="the price at which a window enters"
+    )
+    trail: bool = Field(default=False, description="the stop follows the best price")
     touch: Literal["high_low", "close"] = Field(
         default="high_low", description="which prices can touch a barrier"
     )
-    tie: Literal["stop", "profit"] = Field(
+    tie: Literal["stop", "profit", "path"] = Field(
         default="stop", description="who wins when one bar reaches both barriers"
     )
     timeout: Literal["zero", "sign"] = Field(
@@ -148,24 +166,56 @@ class Config(Settings):
         default="every_bar", description="which bars open a window"
     )
     cusum: float = Field(default=2, gt=0, description="the CUSUM threshold in volatilities")
+    late_signal: Literal["refuse", "next"] = Field(
+        default="refuse", description="what becomes of a signal whose bar is no longer the latest"
+    )
     cost: float = Field(default=0, ge=0, description="round-trip cost as a return, for meta")
     weights: bool = Field(default=False, description="add uniqueness and attribution")
+    excursions: bool = Field(default=False, description="add mae and mfe")
+    indicators: tuple[str, ...] = Field(
+        default=(), description="features to compute: standard, or such as ret:5,rsi:14"
+    )
+    session: str | None = Field(
+        default=None, description="a calendar such as XNYS, or '09:30-16:00 America/New_York'"
+    )
+    overnight: Literal["exit", "hold"] = Field(
+        default="exit", description="whether windows end at the session's close"
+    )
+    stamped: Literal["open", "close"] = Field(
+        default="open", description="which end of its interval a bar's stamp is"
+    )
+    interval: Duration | None = Field(
+        default=None, description="bars are due this often, and a missing one is a hole"
+    )
+    every: Duration | None = Field(
+        default=None, description="label periods this long, and find their touches on the bars"
+    )
     max_idle: Duration | None = Field(
         default=None, description="after a longer pause a symbol is censored and starts afresh"
     )
+
+    @field_validator("indicators", mode="before")
+    @classmethod
+    def _read_indicators(cls, given: Any) -> tuple[str, ...]:
+        return parse_indicators(given)
+
+    @field_validator("session")
+    @classmethod
+    def _check_session(cls, session: str | None) -> str | None:
+        return None if session is None else check_session(session)
 
     @model_validator(mode="before")
     @classmethod
     def _apply_implied(cls, given: Any) -> Any:
         if isinstance(given, dict) and given.get("halflife") is not None:
             given = {"span": None, **given}
-        if isinstance(given, dict) and _number(given.get("threshold")) > 0:
-            given = {"timeout": "sign", **given}
+        if isinstance(given, dict):
+            given = {"timeout": _implied_timeout(given), **given}
         return given
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:
-        if not (self.profit or self.stop or self.horizon):
+        if not (self.profit or self.stop or self.horizon or self.exits_at_close):
             raise ValueError("profit, stop and horizon are all 0, so no window could ever end")
         if (self.span is None) == (self.halflife is None):
             raise ValueError("give either span or halflife")
@@ -177,7 +227,45 @@ class Config(Settings):
             raise ValueError("volatility: at or below min_volatility no window could ever open")
         if self.threshold and self.timeout != "sign":
             raise ValueError("threshold: applies only with timeout = 'sign'")
+        if self.trail and not self.stop:
+            raise ValueError("trail: needs a stop above 0")
+        if self.every and self.interval and self.every < self.interval:
+            raise ValueError("every: must be at least the interval of the bars")
+        self._question_widths()
         return self
+
+    def _question_widths(self) -> None:
+        # Only a warning, since stored states have such settings and must still open.
+        if self.volatility not in ("ewm", "afml", "atr"):
+            return
+        for name, width in (("profit", self.profit), ("stop", self.stop)):
+            if 0 < width <= NARROWEST_WIDTH:
+                advice = "a fraction of the price, set volatility = 1"
+            elif width >= WIDEST_WIDTH:
+                advice = f"a price, give the bar or signal a {name}_price"
+            else:
+                continue
+            logging.getLogger("streamlabel").warning(
+                "%s = %g counts volatilities. If it is meant as %s", name, width, advice
+            )
+
+    @property
+    def exits_at_close(self) -> bool:
+        return self.session is not None and self.overnight == "exit"
+
+    @property
+    def has_deadlines(self) -> bool:
+        """Whether a stamp, rather than a count of bars, can end its windows."""
+        return isinstance(self.horizon, timedelta) or self.exits_at_close
+
+    @property
+    def takes_signals(self) -> bool:
+        return self.events == "signal"
+
+    @property
+    def indicator_names(self) -> list[str]:
+        """The features that `indicators` come back as."""
+        return [Indicator.parse(text).feature for text in self.indicators]
 
     @property
     def alpha(self) -> float:
@@ -206,11 +294,21 @@ class Config(Settings):
     @classmethod
     def from_stored(cls, settings: dict[str, Any]) -> Self:
         """The rules that these settings meant in the release that stored them."""
+        if "deadline" not in settings:  # format 1
+            settings = dict(settings)
+            if isinstance(settings.get("horizon"), str):
+                settings["deadline"] = "next_bar"
+            if settings.get("profit") == settings.get("stop") == 0:
+                settings["timeout"] = "sign"
         return cls(**settings)
 
     def replace(self, **settings: Any) -> Self:
         """A copy with these settings changed."""
-        return self.layered(self.model_dump(exclude_defaults=True), settings)
+        own = self.model_dump(exclude_defaults=True)
+        own["timeout"] = self.timeout
+        if self.timeout == _implied_timeout(own):
+            del own["timeout"]
+        return self.layered(own, settings)
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """Each setting that differs, with its value here and in `other`."""
@@ -232,13 +330,24 @@ class Rules(TypedDict, total=False):
     min_volatility: float
     returns: Literal["simple", "log", "difference"]
     touch: Literal["high_low", "close"]
-    tie: Literal["stop", "profit"]
+    tie: Literal["stop", "profit", "path"]
     timeout: Literal["zero", "sign"]
     threshold: float
     events: Literal["every_bar", "cusum", "signal"]
     cusum: float
     cost: float
     weights: bool
+    excursions: bool
+    indicators: str | Sequence[str]
+    deadline: Literal["strict", "next_bar"]
+    entry: Literal["close", "next_open"]
+    trail: bool
+    late_signal: Literal["refuse", "next"]
+    session: str | None
+    overnight: Literal["exit", "hold"]
+    stamped: Literal["open", "close"]
+    interval: str | timedelta | None
+    every: str | timedelta | None
     max_idle: str | timedelta | None
 
 

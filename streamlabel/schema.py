@@ -11,11 +11,14 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple, fields
 
 Outcome = Literal["profit", "stop", "timeout"]
-CensorReason = Literal["gap", "idle", "closed"]
+CensorReason = Literal["gap", "idle", "closed", "empty", "crossed", "warmup"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 CENSOR_REASONS: tuple[CensorReason, ...] = get_args(CensorReason)
 #: How a window can end. Censored windows share the labels' way out of the kernel.
-ENDINGS = (*OUTCOMES, *CENSOR_REASONS)
+ENDINGS = (*OUTCOMES, *CENSOR_REASONS, "open")
+#: The `outcome` and the `reason` in a table that has rows for windows and signals without a label.
+ALL_OUTCOMES = (*OUTCOMES, "open", "censored")
+REASONS = (*CENSOR_REASONS, "open", "waiting", "repeat", "no_side")
 Features = dict[str, Any]
 #: On the wire, ISO 8601 text or an epoch number. Handed to a `Publisher`, an int is nanoseconds.
 Time = int | float | str
@@ -23,6 +26,10 @@ Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 #: In a column of integers, an absent value. Absent floats are NaN.
 MISSING = -(2**63)
+
+#: Widths count volatilities. One outside these is plainly a fraction or a price.
+NARROWEST_WIDTH = 0.05
+WIDEST_WIDTH = 1000
 
 Kind = Literal["time", "count", "number", "sign", "flag", "horizon", "outcome", "other"]
 #: How a column of each kind is held. The kernel never sees one of the kind "other".
@@ -76,8 +83,8 @@ class Field(NamedTuple):
         return self.kind in ("number", "flag")
 
 
-def extra(kind: Kind, meaning: str, needs: str = "") -> Field:
-    return Field(kind, meaning, on_request=True, needs=needs)
+def extra(kind: Kind, meaning: str, needs: str = "", same_as: str = "") -> Field:
+    return Field(kind, meaning, on_request=True, needs=needs, same_as=same_as)
 
 
 _SYMBOL = (
@@ -107,12 +114,14 @@ _SIDE_WORDS = (("buy", 1), ("long", 1), ("sell", -1), ("short", -1), ("flat", 0)
 _SIDES = Values(only=(-1, 0, 1), words=_SIDE_WORDS + FLAG_VALUES.words)
 _RATIOS = Values(least=0, neutral=(1, 0))
 _CASH = Values(least=0, neutral=(0,))
+_ROLLS = Values(neutral=(0,))
 
 Number = float | None
 _width = partial(Field, "number", values=Values(least=0))
+_event = partial(Field, "flag", values=FLAG_VALUES._replace(neutral=(0,)))
 
 
-class Bar(Struct, kw_only=True, omit_defaults=True, gc=False):
+class Bar(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
     """One period of a symbol's prices. Only `time` and `close` are required."""
 
     symbol: Annotated[str, Field("other", "the instrument", _SYMBOL)] = ""
@@ -131,6 +140,11 @@ class Bar(Struct, kw_only=True, omit_defaults=True, gc=False):
     profit: Annotated[Number, _width("its window's own profit width")] = None
     stop: Annotated[Number, _width("its window's own stop width")] = None
     horizon: Annotated[int | str | None, Field("horizon", "its window's own horizon")] = None
+    profit_price: Annotated[Number, Field("number", "its window's profit barrier")] = None
+    stop_price: Annotated[Number, Field("number", "its window's stop barrier")] = None
+    roll: Annotated[Number, Field("number", "the new contract less the old", values=_ROLLS)] = None
+    final: Annotated[bool | None, _event("the symbol ends with this bar")] = None
+    after_gap: Annotated[bool | None, _event("bars are missing before this one")] = None
     features: Annotated[Features | None, Field("other", "come back with its label")] = None
     closed: Annotated[bool, Field("other", "false marks an unfinished bar")] = True
 
@@ -166,6 +180,11 @@ class Label(Struct, gc=False):
     nth: Annotated[int, extra("count", "earlier windows of the symbol with this start")] = 0
     uniqueness: Annotated[Number, extra("number", "the mean of 1 / open windows", "weights")] = None
     attribution: Annotated[Number, extra("number", "its share of the returns", "weights")] = None
+    known: Annotated[int, extra("time", "when it could first be known", same_as="end")] = MISSING
+    net: Annotated[Number, extra("number", "ret less cost", "cost", same_as="ret")] = None
+    mae: Annotated[Number, extra("number", "the worst return before exit", "excursions")] = None
+    mfe: Annotated[Number, extra("number", "the best return before exit", "excursions")] = None
+    signal_time: Annotated[int | None, extra("time", "of its signal", "takes_signals")] = None
     features: Annotated[Features | None, Field("other", "as they stood at entry")] = None
 
 
@@ -186,6 +205,7 @@ class Window(Struct, gc=False):
     nth: int = 0
     features: Features | None = None
     reason: CensorReason | None = None
+    signal_time: int | None = None
 
 
 class Position(Struct, frozen=True):

@@ -73,9 +73,11 @@ def tidy(chunk: Chunk) -> Chunk:
     absent = np.isnan(columns["close"])
     if absent.any():
         acts = (np.abs(columns.get("split", 1) - 1) > 0) | (columns.get("dividend", 0) > 0)
+        for name in ("roll", "final", "after_gap"):
+            acts |= np.abs(columns.get(name, 0)) > 0
         if (lost := absent & acts).any():
             raise InputError(
-                f"row {lost.argmax()} has a split or dividend but no close: "
+                f"row {lost.argmax()} has a split or dividend, or another event, but no close: "
                 "move it to the symbol's next bar"
             )
         chunk = chunk.keep(~(absent if chunk.order is None else absent[chunk.order]))

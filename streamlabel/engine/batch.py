@@ -1,68 +1,213 @@
 """All the labels of a table's bars at once."""
 
+import logging
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from streamlabel.config import Config
-from streamlabel.engine import arrange, checks
-from streamlabel.engine.chunk import MAX_THREADS, Chunk, run
-from streamlabel.engine.columns import BarColumns, Column, LabelColumns
-from streamlabel.engine.workspace import encode_rules
+from streamlabel.engine import arrange, checks, unresolved
+from streamlabel.engine.chunk import MAX_THREADS, Chunk, Written, run
+from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_under
+from streamlabel.engine.signals import SignalTable
+from streamlabel.engine.workspace import encode_rules, kernel_names, needs_nanoseconds
 from streamlabel.errors import BarError, ConfigError, InputError
-from streamlabel.schema import LABEL, OUTCOMES
+from streamlabel.kernel.layout import NEVER, TIMEOUT
+from streamlabel.kernel.runtime.memory import address_of
+from streamlabel.schema import ENDINGS, LABEL, OUTCOMES
 
 #: Below this many bars a thread, starting it costs more than it saves.
 BARS_PER_THREAD = 50_000
-#: The input's rows of a window's first and last bar, by the kernel's names for their positions.
-_ROWS = {"row": "position", "end_row": "end_position"}
+#: The kernel's names for the fields that are worked out from its own.
+_OUTPUTS = {"row": "position", "end_row": "end_position", "signal_row": "signal"}
+#: The fields that come of running the windows to their vertical barriers.
+_VERTICAL = ("complete", "deadline_row")
+_PRICES = frozenset({"time", "open", "high", "low", "close", "volume"})
 
 
 def label_columns(
-    bars: BarColumns, config: Config, fields: Iterable[str], threads: int | None = None
+    bars: BarColumns,
+    config: Config,
+    fields: Iterable[str],
+    threads: int | None = None,
+    *,
+    signals: BarColumns | None = None,
+    with_unresolved: bool = False,
+    only_complete: bool = False,
 ) -> LabelColumns:
-    """The labels, by symbol then start. `fields` are a label's, `row` or `end_row`.
+    """The labels, by symbol then start. Rows are sorted, and exact repeats dropped.
 
-    Rows are sorted, and exact repeats dropped. A bad bar raises BarError.
+    Args:
+        fields: a label's, an indicator's, or these:
+            `row`, `end_row`: the input's rows of the window's first and last bar.
+            `signal_row`: the row in `signals` that opened it, or -1.
+            `complete`: its whole horizon lies within the data, with no hole.
+            `deadline_row`: the row of its vertical barrier, or -1 if it is not complete.
+        signals: with a `time`, a `side` and any of a window's own terms.
+        with_unresolved: add a row for each window and signal that has no label, and a `reason`.
+
+    Raises:
+        BarError: for the first bad bar.
     """
     fields = list(fields)
+    if signals is not None and not config.takes_signals:
+        config = config.replace(events="signal")
     config = computing(config, fields)
     if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= 256):
         raise ConfigError("threads: must be a whole number from 1 to 256")
-    if config.events == "signal" and "side" not in bars.fields:
-        raise InputError('events = "signal" needs a side column of +1, -1 and 0')
-    if "horizon" in bars.fields:
+    require_columns(config, bars, has_signals=signals is not None)
+    if signals is not None or "horizon" in bars.fields or needs_nanoseconds(config, bars.tick):
         bars = arrange.in_nanoseconds(bars)
+    table = None if signals is None else SignalTable(signals, bars.symbols, config)
 
-    outputs = dict.fromkeys(_ROWS.get(name, name) for name in fields)
-    if "seq" in bars.fields or config.max_idle:
+    names = {**_OUTPUTS, **kernel_names(config)}
+    outputs = dict.fromkeys(names.get(name, name) for name in fields if name not in _VERTICAL)
+    wants_vertical = only_complete or any(name in _VERTICAL for name in fields)
+    lists_all = with_unresolved or wants_vertical
+    is_plain = _PRICES.issuperset(bars.fields) and config.entry == "close"
+    if lists_all or table or checks.uses_clock(config) or not is_plain:
         outputs["outcome"] = None
-    rules = encode_rules(config, bars.tick)
-    # Most tables are tidy, so try that first.
-    chunk = arrange.group(bars)
-    cuts = _cuts(chunk, config, threads, len(outputs))
-    written = run(rules, chunk, outputs, screened=False, cuts=cuts)
-    if written is None:
-        chunk = arrange.admit(rules, bars)
-        cuts = _cuts(chunk, config, threads, len(outputs))
-        written = run(rules, chunk, outputs, screened=True, cuts=cuts)
-        assert written is not None
+    if table and with_unresolved:
+        outputs["signal"] = None
 
+    job = _Job(bars, config, threads, table, lists_all)
+    written = job.run(outputs)
     found = written.columns
-    wanted = {n: chunk.rows(found[_ROWS[n]]) if n in _ROWS else found[n] for n in fields}
-    labels = LabelColumns(bars.symbols, written.codes(), wanted, bars.tick)
-    if written.censored:
-        checks.report_unwatched(written.censored)
-        return labels.take(found["outcome"] < len(OUTCOMES))
+    own = {name: found[names.get(name, name)] for name in fields if name not in _VERTICAL}
+    for name in own.keys() & {"row", "end_row"}:
+        own[name] = job.chunk.rows(own[name])
+    if "signal_row" in own:
+        own["signal_row"] = own["signal_row"] - 1
+    labels = LabelColumns(bars.symbols, written.codes(), own, bars.tick)
+    labels.indicators = [name for name in config.indicator_names if name in own]
+    if not (written.censored or lists_all or written.counted < len(bars)):
+        return labels
+
+    endings = found.get("outcome", np.zeros(len(labels), np.int8))
+    kept = np.full(len(labels), True) if with_unresolved else endings < len(OUTCOMES)
+    _explain(config, job.chunk.size, written, endings, with_unresolved)
+    if wants_vertical:
+        vertical = job.vertical_barriers(endings)
+        own.update({name: vertical[name] for name in _VERTICAL if name in fields})
+        kept &= vertical["complete"] | (not only_complete)
+    if not kept.all():
+        labels = labels.take(kept)
+    if with_unresolved:
+        labels = unresolved.mark(labels, endings[kept])
+    if with_unresolved and table and not only_complete:
+        labels = unresolved.add_signals(labels, table, found["signal"] - 1)
     return labels
+
+
+def require_columns(config: Config, bars: BarColumns, has_signals: bool = False) -> None:
+    """Raise InputError if the rules could open no window on a table with these columns."""
+    if config.takes_signals and "side" not in bars.fields and not has_signals:
+        raise InputError('events = "signal" needs a side column of +1, -1 and 0, or signals')
+    if config.volatility == "given" and "volatility" not in bars.fields:
+        raise InputError('volatility = "given" needs a volatility column')
+
+
+def _explain(config: Config, bars: int, written: Written, endings: Column, quiet: bool) -> None:
+    counts = dict(zip(ENDINGS, np.bincount(endings, minlength=len(ENDINGS)).tolist(), strict=True))
+    if not quiet:
+        checks.report_unwatched(counts)
+    if not any(map(counts.get, OUTCOMES)):
+        cause = checks.why_no_labels(config, bars, written.counted, counts["empty"])
+        if cause:
+            logging.getLogger("streamlabel").warning("there are no labels: %s", cause)
+
+
+class _Job:
+    """One table's runs through the kernel."""
+
+    def __init__(
+        self,
+        bars: BarColumns,
+        config: Config,
+        threads: int | None,
+        signals: SignalTable | None,
+        lists_open: bool,
+    ) -> None:
+        self._bars = bars
+        self._config = config
+        self._threads = 1 if signals else threads
+        self._signals = signals
+        self._job = {
+            "lists_open": lists_open,
+            "screened": False,
+            **(signals.job if signals else {}),
+        }
+        self.chunk = arrange.group(bars)
+
+    def run(self, outputs: Iterable[str], touches: bool = True) -> Written:
+        rules = encode_rules(self._config, self._bars.tick, touches)
+        written = Written(self.chunk, outputs, self._signals.size if self._signals else 0)
+        cuts = _cuts(self.chunk, self._config, self._threads, len(written.columns))
+        # Most tables are tidy, so try that first.
+        if run(rules, self.chunk, written, cuts, **self._job):
+            return written
+        self.chunk = arrange.admit(rules, self._bars)
+        self._job["screened"] = True
+        return self.run(outputs, touches)
+
+    def vertical_barriers(self, endings: Column) -> dict[str, Column]:
+        """Run the same windows again, with no price able to end one."""
+        found = self.run(["outcome", "end_position", "last_bar", "last_time"], False).columns
+        times_out = found["outcome"] == TIMEOUT
+        has_none = (found["last_bar"] == NEVER) & (found["last_time"] == NEVER)
+        return {
+            "complete": times_out | (has_none & (endings < len(OUTCOMES))),
+            "deadline_row": np.where(times_out, self.chunk.rows(found["end_position"]), -1),
+        }
 
 
 def computing(config: Config, fields: Iterable[str]) -> Config:
     """The rules with the settings turned on that these fields need."""
-    needed = {LABEL[name].needs for name in fields if name in LABEL}
-    missing = {setting: True for setting in needed if setting and getattr(config, setting) is False}
-    return config.replace(**missing) if missing else config
+    needs = {name: LABEL[name].needs for name in fields if name in LABEL and LABEL[name].needs}
+    if not needs:
+        return config
+    if "signal_time" in needs and not config.takes_signals:
+        raise ConfigError("columns: signal_time needs signals")
+    available = fields_under(config)
+    lacking = [needs[name] for name in needs if name not in available and not LABEL[name].same_as]
+    return config.replace(**dict.fromkeys(lacking, True)) if lacking else config
+
+
+@dataclass
+class BarValues:
+    """What the kernel makes of each admitted bar, by symbol then time."""
+
+    #: Each one's row in the input, and where each symbol's start.
+    rows: Column
+    bounds: Column
+    #: `volatility`; `open`, `high` and `low` as completed; the `factor` by which its split,
+    #: dividend or roll multiplies earlier prices, and the `shift` that it then takes off them.
+    #: A bar outside the session has NaN for its prices and volatility. With `every`, so has the
+    #: volatility of all but a period's last bar.
+    fields: dict[str, Column]
+
+
+def bar_values(bars: BarColumns, config: Config, prices: bool = True) -> BarValues:
+    """Only the volatility, unless `prices`. Raises BarError."""
+    require_columns(config, bars, has_signals=True)
+    if needs_nanoseconds(config, bars.tick):
+        bars = arrange.in_nanoseconds(bars)
+    rules = encode_rules(config, bars.tick)
+    chunk = arrange.admit(rules, bars)
+    names = {"volatility": "estimate"}
+    if prices:
+        names.update(open="opening", high="top", low="bottom")
+    fields = {name: np.full(chunk.size, np.nan) for name in names}
+    written = Written(chunk, [])
+    written.bar_columns = {names[name]: values for name, values in fields.items()}
+    job = {"period_estimates": address_of(fields["volatility"]), "opens_nothing": True}
+    if prices:
+        fields.update(factor=np.ones(chunk.size), shift=np.zeros(chunk.size))
+        job.update(factors=address_of(fields["factor"]), shifts=address_of(fields["shift"]))
+    run(rules, chunk, written, (), screened=True, **job)
+    return BarValues(chunk.rows(np.arange(chunk.size)), chunk.bounds, fields)
 
 
 def admitted(
@@ -72,6 +217,8 @@ def admitted(
 
     A bad bar raises BarError, or is added to `refused`.
     """
+    if needs_nanoseconds(config, bars.tick):
+        bars = arrange.in_nanoseconds(bars)
     chunk = arrange.admit(encode_rules(config, bars.tick), bars, refused=refused)
     return chunk.rows(np.arange(chunk.size)), chunk.bounds
 
@@ -89,7 +236,8 @@ def _cuts(chunk: Chunk, config: Config, threads: int | None, columns: int) -> li
     if threads == 1 or chunk.size == 0:
         return []
     cuts = np.arange(1, threads) * chunk.size // threads
-    if config.weights:  # they depend on all of a symbol's windows
+    # Weights depend on all of a symbol's windows, and a period's opens after its last bar.
+    if config.weights or config.every:
         cuts = chunk.bounds[np.abs(chunk.bounds[:, None] - cuts).argmin(axis=0)]
     elif chunk.symbols == 1:
         shares = np.cumsum((1 - _cost_of_catching_up(config, columns)) ** np.arange(threads))

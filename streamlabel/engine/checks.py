@@ -1,22 +1,23 @@
 """Checks on what callers pass, made before the kernel sees it, and the words for its refusals."""
 
 import logging
+from collections.abc import Mapping
 from datetime import timedelta
 
 from streamlabel.config import Config
 from streamlabel.errors import BarError, StaleBarError
 from streamlabel.kernel.rules import admission
-from streamlabel.times import SECOND
+from streamlabel.times import SECOND, format_duration
 
 
 def refusal(verdict: int, symbol: object, when: str) -> BarError:
-    kind = StaleBarError if verdict in (admission.OLDER, admission.CONFLICT) else BarError
+    kind = StaleBarError if verdict in admission.STALE else BarError
     return kind(f"the bar of {symbol!r:.80} at {when} is refused: {admission.CAUSES[verdict]}")
 
 
 def uses_clock(config: Config) -> bool:
-    timed = isinstance(config.horizon, timedelta)
-    return timed or config.volatility == "afml" or config.max_idle is not None
+    timed = config.max_idle or config.session or config.interval or config.every
+    return bool(timed or isinstance(config.horizon, timedelta) or config.volatility == "afml")
 
 
 def check_first_stamp(config: Config, stamp: int) -> None:
@@ -29,7 +30,38 @@ def check_first_stamp(config: Config, stamp: int) -> None:
         )
 
 
-def report_unwatched(count: int) -> None:
-    logging.getLogger("streamlabel").warning(
-        "%d windows have no label: a jump in seq or a pause beyond max_idle censored them", count
-    )
+#: A window at a session's last bar is `empty` every day, which is no news.
+_WORTH_A_WARNING = {
+    "gap": "bars were missing",
+    "idle": "their symbol paused for longer than max_idle",
+    "crossed": "their profit_price or stop_price lay on the wrong side of the entry",
+    "warmup": "their signal came while there was no volatility",
+}
+
+
+def report_unwatched(reasons: Mapping[str, int]) -> None:
+    """Say how many windows were censored for each reason, where nobody has asked for them."""
+    for reason, cause in _WORTH_A_WARNING.items():
+        if reasons.get(reason):
+            logging.getLogger("streamlabel").warning(
+                "%d windows have no label: %s", reasons[reason], cause
+            )
+
+
+def why_no_labels(config: Config, bars: int, counted: int, empty: int) -> str | None:
+    """If the settings are at fault for there being no label: `counted` of the `bars` counted, and
+    so many windows were `empty`."""
+    if bars and not counted:
+        return (
+            f"none of the {bars:,} bars lies inside the session {config.session!r}. Check the zone "
+            "of their stamps (one without a zone is UTC) and the setting stamped; "
+            "daily bars need no session"
+        )
+    if empty and isinstance(config.horizon, timedelta):
+        return (
+            f"no bar came within the horizon of {format_duration(config.horizon)} after any entry. "
+            "Make it longer than a bar, or count it in bars"
+        )
+    if empty and config.exits_at_close:
+        return 'every entry was on the last bar of its session. Set overnight = "hold"'
+    return None

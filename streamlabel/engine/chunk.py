@@ -66,14 +66,18 @@ class Chunk:
 class Written:
     """What the kernel writes for a chunk, symbol after symbol."""
 
-    def __init__(self, chunk: Chunk, fields: Iterable[str], carried: int = 0) -> None:
-        """`carried` is how many windows from before the chunk may end in it."""
-        self.capacity = chunk.size + carried
+    def __init__(self, chunk: Chunk, fields: Iterable[str], more: int = 0) -> None:
+        """Beside a window for each bar, so many `more` may need a row."""
+        self.capacity = chunk.size + more
         self.columns = {name: np.empty(self.capacity, output_dtype(name)) for name in fields}
         #: Rows for each symbol. They stay 0 unless the kernel has run.
         self.counts = np.zeros(chunk.symbols, np.int64)
         #: How many of the rows are censored windows.
         self.censored = 0
+        #: How many bars were inside the session.
+        self.counted = 0
+        #: Columns of `layout.Bars` for the kernel to fill, by position.
+        self.bar_columns: dict[str, Column] = {}
 
     def codes(self) -> Column:
         """Each row's symbol, in the narrowest type, which is the one that pandas would choose."""
@@ -111,17 +115,28 @@ def screen(rules: bytes, chunk: Chunk, states: Column | None, sharing: Column) -
     return verdicts
 
 
+#: The job's fields as a run finds them, unless it says otherwise.
+_FRESH_JOB = dict.fromkeys(
+    [
+        *("censored", "reserved", "counted", "left_open", "left_open_positions", "lists_open"),
+        *("signals", "opens_nothing", "period_estimates", "factors"),
+    ],
+    0,
+)
+
+
 def _run_piece(
     rules: bytes, chunk: Chunk, written: Written, counts: Column, states: Column | None, **job: int
-) -> int | None:
-    """Returns how many windows it censored, or None if a bar is in doubt."""
+) -> tuple[int, int] | None:
+    """Returns how many windows it censored and how many bars counted; None if a bar is in doubt."""
     with _workspace(rules, chunk) as work:
         work.write_to(written.columns, written.capacity)
-        work.set(rows=job["open_from"], censored=0, reserved=0, left_open=0, **job)
+        work.write_bars_to(written.bar_columns)
+        work.set(**{**_FRESH_JOB, "rows": job["open_from"], **job})
         tables = map(_address, (chunk.bounds, states, counts))
         finished = many_bars.run(work.address, chunk.symbols, *tables)
-        censored = work.get("censored")
-    return censored if finished else None
+        tallies = work.get("censored"), work.get("counted")
+    return tallies if finished else None
 
 
 def resume(
@@ -135,39 +150,39 @@ def resume(
     listed = address_of(left_open) if len(left_open) else 0
     job = {"tally": address_of(tally), "left_open_positions": listed}
     job.update(screened=True, open_from=0, open_until=chunk.size)
-    written.censored = _run_piece(rules, chunk, written, written.counts, states, **job) or 0
+    tallies = _run_piece(rules, chunk, written, written.counts, states, **job)
+    assert tallies is not None
+    written.censored, written.counted = tallies
 
 
-def run(
-    rules: bytes, chunk: Chunk, fields: Iterable[str], *, screened: bool, cuts: Sequence[int] = ()
-) -> Written | None:
-    """Label a chunk from nothing. Returns None if it was not `screened` and needs to be.
+def run(rules: bytes, chunk: Chunk, written: Written, cuts: Sequence[int], **job: int) -> bool:
+    """Label a chunk from nothing. Returns False if the job is not `screened` and needs to be.
 
     One thread opens the windows between each two `cuts`.
     """
-    written = Written(chunk, fields)
     edges = [0, *cuts, chunk.size]
     counts = [np.zeros_like(written.counts) for _ in cuts] + [written.counts]
 
-    def run_piece(first: int, last: int, counts: Column) -> int | None:
-        job = {"open_from": first, "open_until": last, "left_open_positions": 0}
-        return _run_piece(rules, chunk, written, counts, None, screened=screened, **job)
+    def run_piece(first: int, last: int, counts: Column) -> tuple[int, int] | None:
+        piece = {"open_from": first, "open_until": last, **job}
+        return _run_piece(rules, chunk, written, counts, None, **piece)
 
     if cuts:
         # A pool of our own, since one that outlives the call would not survive a fork.
         with ThreadPoolExecutor(len(cuts)) as pool:
             others = pool.map(run_piece, edges[1:], edges[2:], counts[1:])
-            censored = [run_piece(0, edges[1], counts[0]), *others]
-            if None not in censored:
+            tallies = [run_piece(0, edges[1], counts[0]), *others]
+            if None not in tallies:
                 _close_gaps(pool, written, cuts, [int(piece.sum()) for piece in counts])
                 written.counts = np.sum(counts, axis=0)
     else:
-        censored = [run_piece(0, chunk.size, written.counts)]
-    if None in censored:
-        return None
-    written.censored = sum(filter(None, censored))
+        tallies = [run_piece(0, chunk.size, written.counts)]
+    if None in tallies:
+        return False
+    written.censored = sum(piece[0] for piece in tallies if piece)
+    written.counted = sum(piece[1] for piece in tallies if piece)
     written.trim()
-    return written
+    return True
 
 
 def _close_gaps(

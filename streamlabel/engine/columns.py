@@ -102,6 +102,11 @@ class LabelColumns:
     tick: int = 1
     #: For each row, the features that the engine has held for it since an earlier call, or None.
     held: Column | None = None
+    #: Those of `fields` that are indicators.
+    indicators: Sequence[str] = ()
+    #: If some rows are not labels: for each field, the rows that have no value. `outcome` then
+    #: indexes `schema.ALL_OUTCOMES`, and the field `reason` indexes `schema.REASONS`.
+    missing: dict[str, Column] | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -109,7 +114,9 @@ class LabelColumns:
     def take(self, rows: Column) -> "LabelColumns":
         fields = {name: values[rows] for name, values in self.fields.items()}
         held = None if self.held is None else self.held[rows]
-        return LabelColumns(self.symbols, self.codes[rows], fields, self.tick, held)
+        return LabelColumns(
+            self.symbols, self.codes[rows], fields, self.tick, held, self.indicators
+        )
 
     def features(self, bars: BarColumns) -> list[Features | None]:
         """Each label's features, whether held or among the `bars` that it came of. Needs `row`."""
@@ -126,11 +133,17 @@ class LabelColumns:
         values["symbol"] = map(self.symbols.__getitem__, self.codes.tolist())
         values["outcome"] = map(ENDINGS.__getitem__, values["outcome"])
         values["features"] = self.features(bars)
+        if self.indicators:
+            rows = zip(*(self.fields[name].tolist() for name in self.indicators), strict=True)
+            values["features"] = [
+                dict(zip(self.indicators, row, strict=True), **(own or {}))
+                for row, own in zip(rows, values["features"], strict=True)
+            ]
         return list(map(Label, *values.values()))
 
 
 def fields_under(config: Config) -> list[str]:
-    """The fields of a label that have a value under these rules."""
+    """The fields of a label that have a value under these rules, but for the indicators."""
     needs = {name: LABEL[name].needs for name in LABEL_FIELDS}
     return [name for name, setting in needs.items() if not setting or getattr(config, setting)]
 

@@ -22,17 +22,20 @@ from streamlabel.kernel.layout import KeptState, Window
 from streamlabel.schema import MISSING, Features
 from streamlabel.times import DAY, duration_nanoseconds
 
-# `estimate` was called `volatility`.
+# By today's names.
 _STATE = """
     time seq close open high low volume split dividend side profit stop horizon_bars horizon_time
-    bars newest_start sharing_start returns_seen live remembered estimate mean spread weight
-    weight_squares range_sum range_rest rise fall share share_rest gain gain_rest
+    bars newest_start sharing_start moments.seen live remembered estimate moments.mean
+    moments.spread moments.weight moments.weight_squares range_sum range_rest rise fall
+    share share_rest gain gain_rest
 """
 _WINDOW = """
     number start nth side last_bar last_time entry upper lower volatility profit stop
     share share_rest gain gain_rest
 """
 _LAYOUT: Layout = {"state": _STATE.split(), "windows": _WINDOW.split(), "past": ["time", "value"]}
+#: Settings that format 1 had no way to differ in.
+_ADDED_SINCE = {"entry", "trail", "excursions", "indicators", "session", "interval", "every"}
 _LATEST_BAR = (MISSING, 0)
 
 
@@ -52,16 +55,27 @@ def load_symbol(data: bytes, config: Config) -> Packed:
     body = SYMBOL.unseal(bytes(data[:8]) + bytes(data[12:]))
     if int.from_bytes(data[8:12], "little") not in _rules_checksums(config):
         raise StateError("the snapshot was made under other settings")
+    if isinstance(config.horizon, timedelta) and config.deadline != "next_bar":
+        raise StateError('the snapshot was made under other settings: deadline = "next_bar"')
+    if config.model_dump(include=_ADDED_SINCE, exclude_defaults=True) or config.tie == "path":
+        raise StateError("the snapshot was made under other settings")
     try:
-        stored, size = snapshot.split(body, _LAYOUT)
+        stored, size = _split(body)
         kind = dict[tuple[int, int], Features]
         features = msgspec.msgpack.decode(body[size:], type=kind) if body[size:] else {}
     except (ValueError, OverflowError, msgspec.DecodeError) as error:
         raise SYMBOL.damaged(error) from None
 
-    tables = snapshot.rearrange(stored, _LAYOUT)
+    tables = snapshot.rearrange(stored, _LAYOUT, config)
     state = tables["state"].view(KeptState.dtype)[0, 0]
-    windows = tables["windows"].view(Window.dtype)[:, 0]
+    whole = np.zeros((len(tables["windows"]), Window.words()), np.int64)
+    in_use = whole[:, : tables["windows"].shape[1]]
+    in_use[:] = tables["windows"]
+    tables["windows"] = in_use
+    windows = whole.view(Window.dtype)[:, 0]
+    windows["signal_time"] = windows["start"]
+    windows["profit_price"] = windows["stop_price"] = np.nan
+    state["previous_time"] = state["time"] - 1
     state["seen"] = state["bars"]
     windows["ordinal"] = windows["number"]
     bars, duration = stored["state"][0, 12:14].tolist()
@@ -80,6 +94,21 @@ def load_symbol(data: bytes, config: Config) -> Packed:
         if place in features:
             by_window[key] = features[place]
     return Packed(snapshot.join(tables), held if features else None)
+
+
+def _split(body: memoryview) -> tuple[snapshot.Tables, int]:
+    """The parts, and their size."""
+    state = np.frombuffer(body, np.int64, len(_LAYOUT["state"]))
+    tables = {"state": state.reshape(1, -1)}
+    size = state.nbytes
+    for part, counter in (("windows", "live"), ("past", "remembered")):
+        rows = int(state[_LAYOUT["state"].index(counter)])
+        if rows < 0:
+            raise ValueError("a count is out of range")
+        width = len(_LAYOUT[part])
+        tables[part] = np.frombuffer(body, np.int64, rows * width, size).reshape(rows, width)
+        size += tables[part].nbytes
+    return tables, size
 
 
 def _rules_checksums(config: Config) -> list[int]:
@@ -113,5 +142,6 @@ def _rules_checksums(config: Config) -> list[int]:
         config.cusum,
         config.cost,
     )
-    timeouts = [config.timeout == "sign"]
+    # With both barriers off, a timeout did not yet take its sign by default.
+    timeouts = [config.timeout == "sign"] if config.profit or config.stop else [False, True]
     return [zlib.crc32(struct.pack("<13q8d", *before_timeout, t, *after_timeout)) for t in timeouts]

@@ -1,6 +1,7 @@
 """Feeds the kernel one bar or signal at a time."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
@@ -11,13 +12,14 @@ import numpy as np
 
 from streamlabel.config import Config, Rules, resolve
 from streamlabel.engine import checks
-from streamlabel.engine.columns import fields_under, to_word
+from streamlabel.engine.columns import Column, fields_under, to_word
 from streamlabel.engine.features import HeldFeatures, freeze
-from streamlabel.engine.symbols import Symbols, SymbolState
-from streamlabel.errors import BarError, LookAheadError, SignalError
-from streamlabel.kernel import one_bar
+from streamlabel.engine.symbol_state import SymbolState
+from streamlabel.engine.symbols import Symbols
+from streamlabel.errors import BarError
+from streamlabel.kernel import layout, one_bar
 from streamlabel.kernel.rules import admission
-from streamlabel.kernel.runtime.boxing import MAKERS, ROW_FIELDS
+from streamlabel.kernel.runtime.boxing import ROW_FIELDS, makers_for
 from streamlabel.kernel.runtime.jit import without_dispatch
 from streamlabel.schema import BAR_COLUMNS, OUTCOMES, Bar, Features, Label, Window
 from streamlabel.times import format_stamp, to_nanoseconds
@@ -28,17 +30,23 @@ _OTHERS = tuple(name for name in BAR_COLUMNS if name not in ("time", *_ARGUMENTS
 _get_arguments = attrgetter(*_ARGUMENTS, "features")
 _get_others = attrgetter(*_OTHERS)
 _NO_OTHERS = (None,) * len(_OTHERS)
-#: A row of output: a label, then what its features are held by.
-_OUTPUTS = (*ROW_FIELDS, "ordinal", "signal")
+#: The arguments after the time, for a step that takes no bar.
+NO_BAR = (0.0, *[None] * (len(_ARGUMENTS) - 1))
 _CENSORED_FIELDS = [name for name in Window.__struct_fields__ if name != "reason"]
 
 
 class MoreFields(TypedDict, total=False):
     """The keywords of `update` that few bars need."""
 
+    volatility: float | None
     profit: float | None
     stop: float | None
     horizon: int | str | timedelta | None
+    profit_price: float | None
+    stop_price: float | None
+    roll: float | None
+    final: bool | None
+    after_gap: bool | None
     opens: bool
     same_stamp: bool
 
@@ -48,7 +56,8 @@ class SingleBars(Symbols):
         super().__init__(resolve(config, settings))
         #: Called with the windows that have been censored, such as after missing bars.
         self.on_censored: Callable[[list[Window]], object] | None = None
-        self._work_address = self._work.address
+        self._makers = makers_for(self._indicators)
+        self._outputs_in_use: list[Column] = []
         self._step = without_dispatch(one_bar.step, one_bar.STEP_SIGNATURE)
         self._make_output(64)
 
@@ -86,7 +95,7 @@ class SingleBars(Symbols):
                 step = self._step  # called as a method, it would be looked up the slow way
                 try:
                     verdict = step(
-                        self._work_address, self._addresses[symbol], 0, labels, MAKERS, symbol,
+                        self._work_address, self._addresses[symbol], 0, labels, self._makers, symbol,
                         stamp, close, open, high, low, volume, seq, split, dividend, side,
                     )  # fmt: skip
                     if not verdict:
@@ -121,7 +130,7 @@ class SingleBars(Symbols):
             freeze(features)
         with self._exclusively():
             mode = self._prepare(dict(zip(_OTHERS, _get_others(bar), strict=True)))
-            state = self._unused[-1] if self._unused else SymbolState()
+            state = self._unused[-1] if self._unused else SymbolState(self._work_address)
             self._call_step(state, mode | one_bar.ONLY_JUDGE, [], bar.symbol, (time, *arguments))
 
     def opened(self, symbol: str) -> list[Window]:
@@ -131,54 +140,6 @@ class SingleBars(Symbols):
             if not count or self._work.get("symbol") != self._addresses.get(symbol):
                 return []
             return self._newest(symbol, count)
-
-    def signal(
-        self,
-        symbol: str,
-        time: Any,
-        side: int,
-        *,
-        profit: float | None = None,
-        stop: float | None = None,
-        horizon: int | str | timedelta | None = None,
-        features: Features | None = None,
-    ) -> Window | None:
-        """Open a window on the symbol's latest bar, whose stamp `time` must be.
-
-        A bar may have several signals. One that repeats another's side, widths and horizon opens
-        nothing and returns None, as does any while volatility warms up.
-        """
-        if self._config.events != "signal":
-            raise SignalError('signals need the setting events = "signal"')
-        if side not in (1, -1):
-            raise SignalError(f"a signal's side must be +1 or -1, not {side!r:.40}")
-        stamp = to_nanoseconds(time)
-        subject = f"the signal for {symbol!r:.80} at {format_stamp(stamp)}"
-        frozen = None if features is None else freeze(features)
-        with self._exclusively():
-            position = self.position(symbol)
-            if position is None or stamp > position.time:
-                raise SignalError(f"{subject} is refused: that bar has not arrived")
-            if stamp < position.time:
-                latest = format_stamp(position.time)
-                raise LookAheadError(f"{subject} is look-ahead: the bar of {latest} came before it")
-            try:
-                self._prepare({"side": side, "profit": profit, "stop": stop, "horizon": horizon})
-            except BarError as error:
-                raise SignalError(f"{subject} is refused: {error}") from None
-
-            state = self._states[symbol]
-            if frozen is not None:
-                self._holder(state).signals[state.signals + 1] = frozen
-            elif state.features is not None:  # a refused signal may have left its own there
-                state.features.signals.pop(state.signals + 1, None)
-            verdict = one_bar.open_on_signal(self._work_address, state.address)
-            if verdict == one_bar.TOO_MANY:
-                limit = one_bar.MAX_SIGNALS_PER_BAR
-                raise SignalError(f"{subject} is refused: a bar takes at most {limit} signals")
-            if verdict > admission.ACCEPTED:
-                raise SignalError(f"{subject} is refused: {admission.CAUSES[verdict]}")
-            return next(iter(self.opened(symbol)), None)
 
     def _take(
         self,
@@ -195,24 +156,33 @@ class SingleBars(Symbols):
             self._begin()
             mode = self._prepare(more) if more else 0
             state = self._state(symbol)
-            if state.live >= len(self._output):
-                self._make_output(2 * state.live)
             if features is not None:
                 self._holder(state).bars[state.seen] = features
             elif state.features is not None:  # a refused bar may have left its own there
                 state.features.bars.pop(state.seen, None)
 
-            resolved: list[Label] = []
-            self._unfinished = partial(self._add_features, state, resolved)
             try:
-                self._call_step(state, mode, resolved, symbol, bar)
+                self._run_step(state, mode, symbol, bar)
             except BarError:
                 self._drop_if_empty(symbol)
                 raise
-            self._begin()
-            labels += self._kept
-            self._kept = []
-            self._end()
+            self._hand_over(labels)
+
+    def _run_step(self, state: SymbolState, mode: int, symbol: str, bar: tuple[Any, ...]) -> int:
+        """With the lock held. What the step resolves is added to the labels that are kept."""
+        resolved: list[Label] = []
+        self._unfinished = partial(self._add_features, state, resolved)
+        verdict = self._call_step(state, mode, resolved, symbol, bar)
+        if verdict == one_bar.NEEDS_CARE:
+            self._make_output(2 * state.most_rows)
+            verdict = self._call_step(state, mode, resolved, symbol, bar)
+        self._begin()
+        return verdict
+
+    def _hand_over(self, labels: list[Label]) -> None:
+        labels += self._kept
+        self._kept = []
+        self._end()
 
     def _prepare(self, more: dict[str, Any]) -> int:
         """Put a bar's further fields in `Work.given`, and return the mode of its step."""
@@ -226,19 +196,20 @@ class SingleBars(Symbols):
 
     def _call_step(
         self, state: SymbolState, mode: int, labels: list[Label], symbol: str, bar: tuple[Any, ...]
-    ) -> None:
+    ) -> int:
         mode |= one_bar.CAREFUL
         try:
             verdict = self._step(
-                self._work_address, state.address, mode, labels, MAKERS, symbol, *bar
+                self._work_address, state.address, mode, labels, self._makers, symbol, *bar
             )
         except (TypeError, ValueError, OverflowError):
             raise BarError(
                 f"the bar of {symbol!r:.80} at {format_stamp(to_nanoseconds(bar[0]))} is refused: "
                 "its values must be numbers, and seq a 64-bit integer"
             ) from None
-        if verdict > admission.REPEAT:
+        if verdict > admission.REPEAT and not mode & one_bar.SIGNAL:
             raise checks.refusal(verdict, symbol, format_stamp(bar[0]))
+        return verdict
 
     def _holder(self, state: SymbolState) -> HeldFeatures:
         self._has_features = True
@@ -248,10 +219,12 @@ class SingleBars(Symbols):
         """For the labels that the kernel has just made from its rows of output."""
         if labels and state.features is not None:
             # Only signals can open several windows on one bar.
-            copy = self._config.events == "signal"
+            copy = self._config.takes_signals
             keys = self._output[: len(labels), -2:].tolist()
             for label, (ordinal, signal) in zip(labels, keys, strict=True):
-                label.features = state.features.of(ordinal, signal if copy else 0, copy)
+                own = state.features.of(ordinal, signal if copy else 0, copy)
+                if own is not None:
+                    label.features = label.features | own if self._indicators else own  # type: ignore[operator]
         return labels
 
     def _keep(self, labels: list[Label]) -> None:
@@ -268,7 +241,7 @@ class SingleBars(Symbols):
             return
         labels[:] = [label for label in labels if label.outcome in OUTCOMES]
         if self.on_censored is None:
-            checks.report_unwatched(len(censored))
+            checks.report_unwatched(Counter(window.reason or "" for window in censored))
             return
         try:
             self.on_censored(censored)
@@ -276,12 +249,15 @@ class SingleBars(Symbols):
             logging.getLogger("streamlabel").exception("on_censored failed")
 
     def _make_output(self, rows: int) -> None:
-        output = np.zeros((rows, len(_OUTPUTS)), np.int64)
+        # A row is a label, its indicators, and what its features are held by.
+        indicators = layout.INDICATOR_FIELDS[: len(self._indicators)]
+        names = (*ROW_FIELDS, *indicators, "ordinal", "signal")
+        output = np.zeros((rows, len(names)), np.int64)
         shown = fields_under(self._config)
-        used = {*shown, "ordinal", "signal"}
-        columns = {name: output[:, at] for at, name in enumerate(_OUTPUTS) if name in used}
+        unused = set(ROW_FIELDS).difference(shown)
+        columns = {name: output[:, at] for at, name in enumerate(names) if name not in unused}
         # The old rows stay alive until the kernel has been pointed away from all of them.
-        self._outputs_in_use = [*getattr(self, "_outputs_in_use", ()), output]
+        self._outputs_in_use = [*self._outputs_in_use, output]
         self._work.write_to(columns, rows)
         self._work.set(shown=sum(1 << ROW_FIELDS.index(name) for name in shown))
         self._output = output

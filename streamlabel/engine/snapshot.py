@@ -16,27 +16,20 @@ from msgspec import Struct
 from streamlabel.config import Config
 from streamlabel.engine.columns import Column
 from streamlabel.engine.features import HeldFeatures
+from streamlabel.engine.workspace import ABSENT_BAR, window_words
 from streamlabel.envelope import Envelope
 from streamlabel.errors import ConfigError, StateError
-from streamlabel.kernel.layout import BAR_FIELDS, KeptState, Past, Window
-from streamlabel.schema import BAR, MISSING
+from streamlabel.kernel.layout import Bar, KeptState, Past, Recent, Running, Window
 
 FORMAT = 2
 SYMBOL = Envelope(b"SLSY", FORMAT, "snapshot")
 LABELER = Envelope(b"SLAB", FORMAT, "snapshot")
-#: The records that are packed one after another, each with the field of the state that counts it.
-PARTS: dict[str, tuple[Any, str]] = {
-    "state": (KeptState, ""),
-    "windows": (Window, "live"),
-    "past": (Past, "remembered"),
-}
-_DAMAGE = (ValueError, OverflowError, KeyError, msgspec.DecodeError, zlib.error)
-_NAN_WORD = int(np.float64(np.nan).view(np.int64))
+_DAMAGE = (ValueError, OverflowError, LookupError, msgspec.DecodeError, zlib.error)
+_ABSENT = dict(zip(Bar.names(), np.frombuffer(ABSENT_BAR, np.int64).tolist(), strict=True))
 _encode = msgspec.msgpack.encode
 
 #: The names of the words of each part.
 Layout = dict[str, list[str]]
-LAYOUT: Layout = {part: list(record.hints) for part, (record, _) in PARTS.items()}
 #: Each part of a state as a table of words, with a row for each record.
 Tables = dict[str, Column]
 
@@ -61,9 +54,22 @@ class _Whole(Struct):
 
 
 @functools.lru_cache(maxsize=64)
+def layout_of(config: Config) -> Layout:
+    """The parts in the order in which `kernel.packing` has them."""
+    return {
+        "state": KeptState.names(),
+        "windows": Window.names()[: window_words(config)],
+        "past": Past.names(),
+        "recent": Recent.names(),
+        "running": Running.names(),
+        "waiting": Bar.names(),
+    }
+
+
+@functools.lru_cache(maxsize=64)
 def describe(config: Config) -> bytes:
     # A service stores it with every symbol, so its size matters.
-    return zlib.compress(_encode(Description(config.model_dump(mode="json"), LAYOUT)))
+    return zlib.compress(_encode(Description(config.model_dump(mode="json"), layout_of(config))))
 
 
 @functools.lru_cache(maxsize=64)
@@ -88,7 +94,7 @@ def load_symbol(data: bytes, config: Config) -> Packed:
         stored, layout = _read_description(description)
         if stored != config and stored.differences(config).keys() - {"name"}:
             raise StateError("the snapshot was made under other settings")
-        return _in_todays_layout(packed, layout)
+        return _in_todays_layout(packed, layout, config)
     except StateError:
         raise
     except _DAMAGE as error:
@@ -106,7 +112,9 @@ def load_labeler(data: bytes) -> tuple[Config, dict[str, Packed], list[dict[str,
     try:
         whole = msgspec.msgpack.decode(body, type=_Whole)
         config, layout = _read_description(whole.description)
-        symbols = {name: _in_todays_layout(own, layout) for name, own in whole.symbols.items()}
+        symbols = {
+            name: _in_todays_layout(own, layout, config) for name, own in whole.symbols.items()
+        }
     except StateError:
         raise
     except _DAMAGE as error:
@@ -114,43 +122,45 @@ def load_labeler(data: bytes) -> tuple[Config, dict[str, Packed], list[dict[str,
     return config, symbols, whole.labels
 
 
-def split(data: bytes | memoryview, layout: Layout) -> tuple[Tables, int]:
-    """The parts that the data starts with, and their size. Raises ValueError if they do not fit."""
+def _split(data: bytes, layout: Layout) -> Tables:
+    """Raises ValueError if the parts do not fit the data."""
+    words = np.frombuffer(data, np.int64)
     tables: Tables = {}
-    offset = 0
     for part, names in layout.items():
-        counter = PARTS[part][1]
-        rows = int(tables["state"][0, layout["state"].index(counter)]) if counter else 1
-        if rows < 0:
+        rows = 1
+        if part != "state":
+            rows = int(words[0])
+            words = words[1:]
+        if not 0 <= rows * len(names) <= len(words):
             raise ValueError("a count is out of range")
-        tables[part] = np.frombuffer(data, np.int64, rows * len(names), offset).reshape(
-            rows, len(names)
-        )
-        offset += tables[part].nbytes
-    return tables, offset
+        tables[part] = words[: rows * len(names)].reshape(rows, len(names))
+        words = words[rows * len(names) :]
+    return tables
 
 
-def rearrange(tables: Tables, layout: Layout) -> Tables:
+def rearrange(tables: Tables, layout: Layout, config: Config) -> Tables:
     """The same in today's layout. A word that was not stored is 0 or, in a bar, absent."""
     result = {}
-    for part, names in LAYOUT.items():
+    for part, names in layout_of(config).items():
         stored = tables.get(part, np.empty((0, 0), np.int64))
+        places = {name: column for column, name in enumerate(layout.get(part, ()))}
         table = result[part] = np.zeros((len(stored), len(names)), np.int64)
         for column, name in enumerate(names):
-            if name in layout.get(part, ()):
-                table[:, column] = stored[:, layout[part].index(name)]
-            elif names[: len(BAR_FIELDS)] == list(BAR_FIELDS) and name in BAR_FIELDS:
-                table[:, column] = _NAN_WORD if BAR[name].is_float else MISSING
+            if name in places:
+                table[:, column] = stored[:, places[name]]
+            elif part in ("state", "waiting"):
+                table[:, column] = _ABSENT.get(name.removeprefix("counted."), 0)
     return result
 
 
 def join(tables: Tables) -> bytes:
-    return b"".join(tables[part].tobytes() for part in LAYOUT)
+    counted = [np.append(len(table), table) for part, table in tables.items() if part != "state"]
+    return np.concatenate([tables["state"].ravel(), *counted]).tobytes()
 
 
-def _in_todays_layout(packed: Packed, layout: Layout) -> Packed:
+def _in_todays_layout(packed: Packed, layout: Layout, config: Config) -> Packed:
     """It also makes sure that the kernel may read the words."""
-    tables, _ = split(packed.words, layout)
-    if layout == LAYOUT:
+    tables = _split(packed.words, layout)
+    if layout == layout_of(config):
         return packed
-    return Packed(join(rearrange(tables, layout)), packed.features)
+    return Packed(join(rearrange(tables, layout, config)), packed.features)

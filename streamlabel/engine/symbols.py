@@ -8,6 +8,7 @@ kernel it leaves in `_unfinished` a function that does the rest, and that may sa
 the call is interrupted, the next one runs that function and returns its labels.
 """
 
+import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator, KeysView
@@ -21,8 +22,9 @@ from msgspec import structs
 from streamlabel.config import Config
 from streamlabel.engine import format_1, snapshot
 from streamlabel.engine.columns import Column
-from streamlabel.engine.features import HeldFeatures, check_text
+from streamlabel.engine.features import check_text
 from streamlabel.engine.snapshot import Packed
+from streamlabel.engine.symbol_state import SymbolState
 from streamlabel.engine.workspace import JOB, Workspace, encode_rules
 from streamlabel.errors import BarError, InputError
 from streamlabel.kernel import layout, packing
@@ -31,11 +33,11 @@ from streamlabel.kernel.runtime.records import Record
 from streamlabel.schema import MISSING, CensorReason, Label, Position, Window
 
 _CAREFUL = JOB["careful"]
-_SEEN, _LIVE, _SIGNALS = map(layout.State.word, ("seen", "live", "signals"))
+_BARS = layout.State.word("bars")
 
 
 def _getter(record: type[Record], *fields: str) -> Any:
-    return itemgetter(*map(record.word, fields))
+    return itemgetter(*map(list(record.hints).index, fields))
 
 
 _POSITION = _getter(layout.State, "time", "seq", "close", "estimate", "bars", "live")
@@ -43,52 +45,6 @@ _KEYS = _getter(layout.Window, "number", "ordinal", "signal")
 #: The fields that a `Window` takes from the kernel's as they are.
 _SHOWN = [name for name in Window.__struct_fields__ if name in layout.Window.hints]
 _SHOWN_VALUES = _getter(layout.Window, *_SHOWN)
-
-
-class SymbolState:
-    """A `layout.State`, and the features that go with it."""
-
-    __slots__ = ("address", "features", "record", "words")
-
-    def __init__(self) -> None:
-        self.record = np.zeros(1, layout.State.dtype)
-        self.address = address_of(self.record)
-        self.words = self.record.view(np.int64).data
-        self.features: HeldFeatures | None = None
-
-    @property
-    def seen(self) -> int:
-        return self.words[_SEEN]
-
-    @property
-    def live(self) -> int:
-        return self.words[_LIVE]
-
-    @property
-    def signals(self) -> int:
-        return self.words[_SIGNALS]
-
-    def newest_windows(self, count: int) -> Column:
-        """A copy of the newest open windows, oldest first."""
-        windows = np.empty(min(count, self.live), layout.Window.dtype)
-        packing.copy_newest_windows(self.address, address_of(windows), len(windows))
-        return windows
-
-    def needed_features(self) -> HeldFeatures | None:
-        """Those of the open windows, and of the latest bar, on which a window may yet open."""
-        if self.features is None:
-            return None
-        windows = self.newest_windows(self.live)
-        ordinals = [*windows["ordinal"].tolist(), self.seen - 1]
-        return self.features.pruned(ordinals, windows["signal"].tolist())
-
-    def held_features(self) -> HeldFeatures:
-        """For adding to. Call it before the kernel runs, as it drops those of ended windows."""
-        if self.features is not None and self.features.is_crowded:
-            self.features = self.needed_features()
-        if self.features is None:
-            self.features = HeldFeatures()
-        return self.features
 
 
 class Symbols:
@@ -102,19 +58,21 @@ class Symbols:
         self._unused: list[SymbolState] = []
         # The kernel keeps it, so that no interrupt can leave it too low to size the output.
         self._tally = np.zeros(1, np.int64)
-        self._tally_address = address_of(self._tally)
         self._buffer = np.empty(0, np.uint8)
         self._buffer_address = 0
 
         self._work = Workspace()
-        self._work.set_rules(encode_rules(config))
-        self._work.set(tally=self._tally_address)
+        self._rules = encode_rules(config)
+        self._work.set_rules(self._rules)
+        self._work.set(tally=address_of(self._tally))
+        self._work_address = self._work.address
+        self._indicators = config.indicator_names
         self._lock = threading.RLock()
         self._unfinished: Callable[[], list[Label]] | None = None
         #: The labels and censored windows of an interrupted call.
         self._kept: list[Label] = []
         self._has_features = False
-        weakref.finalize(self, _free, self._states, self._tally).atexit = False
+        weakref.finalize(self, _free, self._work, self._states, self._tally).atexit = False
 
     def __repr__(self) -> str:
         counts = f"{len(self._states):,} symbols, {self.open_count:,} open windows"
@@ -148,10 +106,26 @@ class Symbols:
             names = sorted(self._states) if symbol is None else {symbol} & self._states.keys()
             return [w for name in names for w in self._newest(name, self._states[name].live)]
 
-    def close(self, symbol: str, reason: CensorReason = "closed") -> list[Window]:
-        """Forget a symbol, and return its open windows as censored."""
+    def waiting(self, symbol: str) -> list[Window]:
+        """The signals that wait for their bar, as windows that start at their time."""
         with self._exclusively():
-            censored = self.windows(symbol)
+            state = self._states.get(symbol)
+            if state is None:
+                return []
+            windows: list[Window] = []
+            for time, number, side in state.waiting_signals()[["time", "seq", "side"]].tolist():
+                window = Window(symbol, time, 0, int(side), *[math.nan] * 4, signal_time=time)
+                if windows and windows[-1].start == time:
+                    window.nth = windows[-1].nth + 1
+                if state.features is not None:
+                    window.features = state.features.of(MISSING, number, copy=True)
+                windows.append(window)
+            return windows
+
+    def close(self, symbol: str, reason: CensorReason = "closed") -> list[Window]:
+        """Forget a symbol, and return its open windows and waiting signals as censored."""
+        with self._exclusively():
+            censored = self.windows(symbol) + self.waiting(symbol)
             for window in censored:
                 window.reason = reason
             self._remove(symbol)
@@ -221,7 +195,7 @@ class Symbols:
         if symbol in self._addresses:
             return self._states[symbol]
         symbol = self._check_symbol(symbol)
-        state = self._unused.pop() if self._unused else SymbolState()
+        state = self._unused.pop() if self._unused else SymbolState(self._work_address)
         self._states[symbol] = state
         self._addresses[symbol] = state.address
         return state
@@ -234,20 +208,22 @@ class Symbols:
         return as_key(symbol)
 
     def _drop_if_empty(self, symbol: str) -> None:
-        if symbol in self._states and not self._states[symbol].seen:
+        if symbol in self._states and self._states[symbol].is_empty:
             self._remove(symbol)
 
     def _remove(self, symbol: str) -> None:
         state = self._states.get(symbol)
         if state is not None:
-            packing.unpack(state.address, 0, self._tally_address)
+            packing.unpack(self._work_address, state.address, 0)
             state.features = None
             self._addresses.pop(symbol, None)
             del self._states[symbol]
             self._unused.append(state)
 
     def _pack(self, state: SymbolState) -> Packed:
-        size = packing.pack(state.address, self._buffer_address, len(self._buffer))
+        size = packing.pack(
+            self._work_address, state.address, self._buffer_address, len(self._buffer)
+        )
         if size > len(self._buffer):
             buffer = np.empty(2 * size, np.uint8)
             self._buffer, self._buffer_address = buffer, address_of(buffer)
@@ -262,12 +238,12 @@ class Symbols:
         state = self._state(symbol)
         self._has_features |= packed.features is not None
         state.features = packed.features
-        packing.unpack(state.address, address_of(words), self._tally_address)
+        packing.unpack(self._work_address, state.address, address_of(words))
         self._drop_if_empty(symbol)
 
     def _newest(self, symbol: str, count: int) -> list[Window]:
         state = self._states[symbol]
-        latest = state.words[layout.State.word("bars")] - 1
+        latest = state.words[_BARS] - 1
         windows = []
         for record in state.newest_windows(count).tolist():
             number, ordinal, signal = _KEYS(record)
@@ -275,6 +251,11 @@ class Symbols:
             window = Window(symbol=symbol, bars=latest - number, **fields)
             if state.features is not None:
                 window.features = state.features.of(ordinal, signal, copy=True)
+            if self._indicators:
+                values = zip(self._indicators, record[layout.FULL_WORDS :], strict=False)
+                window.features = dict(values, **(window.features or {}))
+            if not self._config.takes_signals:
+                window.signal_time = None
             windows.append(window)
         return windows
 
@@ -284,6 +265,6 @@ def as_key(symbol: object) -> str:
     return str.__str__(symbol) if isinstance(symbol, str) else str(symbol)
 
 
-def _free(states: dict[str, SymbolState], tally: Column) -> None:
+def _free(work: Workspace, states: dict[str, SymbolState], _tally: Column) -> None:
     for state in states.values():
-        packing.unpack(state.address, 0, address_of(tally))
+        packing.unpack(work.address, state.address, 0)

@@ -3,17 +3,31 @@
 import functools
 import mmap
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
+from streamlabel import sessions
 from streamlabel.config import Config
 from streamlabel.engine.columns import Column, horizon_word
+from streamlabel.indicators import KINDS, MAX_INDICATORS, Indicator
 from streamlabel.kernel import layout
-from streamlabel.kernel.layout import BAR_FIELDS, Job, Output, Rules, Window, Windows, Work
+from streamlabel.kernel.layout import (
+    BAR_FIELDS,
+    INDICATOR_FIELDS,
+    Bars,
+    Job,
+    Output,
+    Rules,
+    Window,
+    Windows,
+    Work,
+)
 from streamlabel.kernel.runtime.memory import address_of
+from streamlabel.kernel.runtime.records import WORD
 from streamlabel.schema import BAR, LABEL, MISSING
-from streamlabel.times import DAY, duration_nanoseconds
+from streamlabel.times import DAY, MAX_STAMP, duration_nanoseconds
 
 #: Where each of the job's fields is, as an index into `Workspace.words`.
 JOB = {name: Work.word("job") + Job.word(name) for name in Job.hints}
@@ -23,15 +37,17 @@ _USUAL = frozenset({"time", "seq", "open", "high", "low", "close", "volume"})
 _WITHOUT_RETURNS = frozenset(
     {*Window.hints, "outcome", "label", "ambiguous", "gapped", "position", "end_position"}
 )
-_POSITIONS = frozenset(name for name in Windows.hints if name.endswith("position"))
+_POSITIONS = frozenset({"position", "end_position", "moment"})
+_EXTRAS = frozenset({"known", "net", "mae", "mfe", "moment"})
 _COLUMN_NUMBERS = {name: number for number, name in enumerate(Windows.hints)}
-_ABSENT_BAR = np.array(
+_BAR_COLUMN_NUMBERS = {name: number for number, name in enumerate(Bars.hints)}
+ABSENT_BAR = np.array(
     tuple(np.nan if BAR[name].is_float else MISSING for name in BAR_FIELDS), layout.Bar.dtype
 ).tobytes()
 
 
 def _bytes_of(name: str) -> slice:
-    start = Work.word(name) * 8
+    start = Work.word(name) * WORD
     return slice(start, start + Work.dtype[name].itemsize)
 
 
@@ -43,29 +59,101 @@ _GIVEN_WORDS = {name: Work.word("given") + layout.Bar.word(name) for name in BAR
 @functools.cache
 def output_dtype(name: str) -> np.dtype[Any]:
     """The type of a column of labels."""
-    return np.dtype(LABEL[name].dtype) if name in LABEL else Windows.dtype[name].base
+    if name in LABEL:
+        return np.dtype(LABEL[name].dtype)
+    return Windows.dtype[name].base if name in Windows.hints else np.dtype(np.float64)
 
 
 @functools.lru_cache(maxsize=256)
-def encode_rules(config: Config, tick: int = 1) -> bytes:
-    """The `Rules` record, for stamps that count `tick` nanoseconds."""
+def kernel_names(config: Config) -> dict[str, str]:
+    """The kernel's column for each indicator."""
+    return dict(zip(config.indicator_names, INDICATOR_FIELDS, strict=False))
+
+
+def window_words(config: Config) -> int:
+    """How many of a window's first words these rules use."""
+    follows = config.trail or config.excursions
+    has_more = config.weights or config.takes_signals or config.entry == "next_open"
+    if follows or has_more or config.indicators:
+        return layout.FULL_WORDS + len(config.indicators)
+    return layout.CORE_WORDS
+
+
+def needs_nanoseconds(config: Config, tick: int) -> bool:
+    """Whether stamps that count `tick` nanoseconds are too coarse for these rules."""
+    if config.session or config.every or config.interval:
+        return True
+    return horizon_word(config.horizon) < 0 and horizon_word(config.horizon) % tick != 0
+
+
+@functools.lru_cache(maxsize=256)
+def encode_rules(config: Config, tick: int = 1, touches: bool = True) -> bytes:
+    """The `Rules` record, for stamps that count `tick` nanoseconds.
+
+    Without `touches` no price reaches a barrier, which shows where the vertical ones stand.
+    """
     estimator = config.volatility if isinstance(config.volatility, str) else "fixed"
-    horizon = horizon_word(config.horizon)
     derived = {
         "estimator": getattr(layout, estimator.upper()),
         "fixed_volatility": config.volatility if estimator == "fixed" else 0.0,
+        "atr_window": int(config.span or 0),
         "returns": getattr(layout, config.returns.upper()),
         "events": getattr(layout, config.events.upper()),
-        "horizon": horizon // tick if horizon < 0 else horizon,
-        "atr_window": int(config.span or 0),
-        "day": DAY // tick,
-        "idle_from": duration_nanoseconds(config.max_idle) // tick + 1 if config.max_idle else 0,
-        "close_only": config.touch == "close",
-        "tie_is_profit": config.tie == "profit",
+        "touch": getattr(layout, f"TOUCH_{config.touch.upper() if touches else 'NOTHING'}"),
+        "tie": getattr(layout, f"TIE_{config.tie.upper()}"),
         "timeout_is_sign": config.timeout == "sign",
+        "next_open": config.entry == "next_open",
+        "follows": config.trail or config.excursions,
+        "late_signal_waits": config.late_signal == "next",
+        "window_words": window_words(config),
+        **_time_rules(config, tick),
+        **_indicator_rules(config),
     }
     row = tuple(derived[name] if name in derived else getattr(config, name) for name in Rules.hints)
     return np.array(row, Rules.dtype).tobytes()
+
+
+def _time_rules(config: Config, tick: int) -> dict[str, Any]:
+    def ticks(duration: timedelta | None) -> int:
+        return duration_nanoseconds(duration) // tick if duration else 0
+
+    horizon = horizon_word(config.horizon)
+    timed = (horizon < 0, config.session, config.interval, config.every, config.max_idle)
+    rules = {
+        "horizon": horizon // tick if horizon < 0 else horizon,
+        "strict": config.deadline == "strict",
+        "day": DAY // tick,
+        "idle_from": ticks(config.max_idle) + 1 if config.max_idle else 0,
+        "interval": ticks(config.interval),
+        "every": ticks(config.every),
+        "stamp_shift": config.stamped == "close",
+        "is_timed": any(timed),
+        "earliest": -MAX_STAMP - 1,
+        "latest": MAX_STAMP,
+        **dict.fromkeys(["parts", "part_count", "knows_holidays"], 0),
+    }
+    if config.session:
+        parts = sessions.parts(config.session)
+        rules.update(
+            parts=address_of(parts),
+            part_count=len(parts),
+            knows_holidays=sessions.read_hours(config.session) is None,
+            earliest=sessions.EARLIEST,
+            latest=sessions.LATEST - 1,
+        )
+    return rules
+
+
+def _indicator_rules(config: Config) -> dict[str, Any]:
+    indicators = list(map(Indicator.parse, config.indicators))
+    unused = [0] * (MAX_INDICATORS - len(indicators))
+    looking_back = [own.length for own in indicators if own.kind in ("ret", "range")]
+    return {
+        "indicator_count": len(indicators),
+        "indicator_kinds": [list(KINDS).index(own.kind) for own in indicators] + unused,
+        "indicator_lengths": [own.length for own in indicators] + unused,
+        "look_back": max(looking_back, default=0),
+    }
 
 
 class Workspace:
@@ -80,7 +168,8 @@ class Workspace:
         self.words = self._bytes.cast("q")
         self._floats = self._bytes.cast("d")
         self._outputs = np.zeros(len(Windows.hints) * Output.words(), np.int64)
-        self.words[JOB["outputs"]] = address_of(self._outputs)
+        self._bar_outputs = np.zeros(len(Bars.hints) * Output.words(), np.int64)
+        self.set(outputs=address_of(self._outputs), bar_outputs=address_of(self._bar_outputs))
 
     def set(self, **job: int) -> None:
         """Set fields of the job."""
@@ -95,7 +184,7 @@ class Workspace:
 
     def give(self, fields: Mapping[str, Any]) -> None:
         """Make these the fields of `given`, and the others absent. Raises TypeError, ValueError."""
-        self._bytes[_GIVEN] = _ABSENT_BAR
+        self._bytes[_GIVEN] = ABSENT_BAR
         for name, value in fields.items():
             if BAR[name].is_float:
                 self._floats[_GIVEN_WORDS[name]] = value
@@ -120,5 +209,14 @@ class Workspace:
             output_count=len(columns),
             capacity=capacity,
             wants_returns=not _WITHOUT_RETURNS.issuperset(columns),
+            wants_extras=not _EXTRAS.isdisjoint(columns),
             wants_positions=not _POSITIONS.isdisjoint(columns),
         )
+
+    def write_bars_to(self, columns: Mapping[str, Column]) -> None:
+        """For columns of `Bars`, by position."""
+        table: list[int] = []
+        for name, column in columns.items():
+            table += _BAR_COLUMN_NUMBERS[name], address_of(column), WORD, WORD
+        self._bar_outputs[: len(table)] = table
+        self.set(bar_output_count=len(columns))

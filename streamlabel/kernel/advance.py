@@ -6,60 +6,135 @@ tiles were cut. That is why labels agree to the bit however the bars arrive.
 
 import math
 
-from streamlabel.kernel import interruptions
-from streamlabel.kernel.find import open_windows
-from streamlabel.kernel.find.search import find_ends
-from streamlabel.kernel.layout import State, Work
-from streamlabel.kernel.rules import prices, volatility, weights
+from streamlabel.kernel import deadlines, interruptions, latest, periods, signals
+from streamlabel.kernel.derive import find_events
+from streamlabel.kernel.find import open_windows, search, trail_search
+from streamlabel.kernel.find.slots import NO_SLOT
+from streamlabel.kernel.layout import NEVER, TOUCH_HIGH_LOW, Bar, State, Work
+from streamlabel.kernel.rules import clock, prices, trailing, weights
 from streamlabel.kernel.rules.admission import remember
-from streamlabel.kernel.rules.barriers import set_up_windows
-from streamlabel.kernel.rules.events import choose_events, tell_apart
-from streamlabel.kernel.runtime.jit import routine
+from streamlabel.kernel.rules.barriers import AT_ONCE, expires
+from streamlabel.kernel.rules.entries import set_up_windows
+from streamlabel.kernel.runtime import output
+from streamlabel.kernel.runtime.jit import inlined, routine
+from streamlabel.kernel.runtime.memory import address_in, move_bytes
 from streamlabel.kernel.settle import LABELLED, settle_chain, settle_fresh
+from streamlabel.schema import MISSING
+
+_BAR_BYTES = Bar.dtype.itemsize
+#: As a tile's first number, it lets no bar reach a horizon.
+_UNCOUNTED = -(2**62)
 
 
 @routine
-def advance(work: Work, state: State, count: int, opens: bool) -> None:
+def advance(work: Work, state: State, count: int) -> None:
     """Take in the first `count` of `work.bars`, all admitted, and write the labels they resolve.
 
-    1. What stands before the first bar is applied: a pause, missing bars, a split or a dividend.
-       Callers cut tiles so that no later bar has any of these.
+    1. What stands before the first bar is applied. Callers cut tiles by `bars_until_next`, so
+       nothing stands between the others.
     2. Volatility runs over the bars, and events choose those that open a window.
-    3. Each window's last bar is found: in the tree if it was open, by `search` if it is fresh.
+    3. Each window's last bar is found: in the tree if it was open, by a search if it is fresh.
     4. Windows that have ended become labels, and the other fresh ones join the open ones.
+    5. Signals that have waited for the last bar enter on it.
     """
     rules = work.rules
     bars = work.bars
-    fresh = work.fresh
+    job = work.job
 
     # 1.
-    if state.seen:
-        interruptions.apply(work, state)
+    if not interruptions.is_quiet(work, state) and not interruptions.apply(work, state):
+        _pass_outside(work, state, count)
+        return
+    is_final = bars.final[0] > 0
+    if rules.next_open and state.live:
+        latest.enter_at_open(
+            work, state, bars.close[0] if math.isnan(bars.open[0]) else bars.open[0]
+        )
+    clock.note_steps(rules, state, bars, count, interruptions.may_have_deadlines(work, state))
 
     # 2.
-    prices.complete_bars(rules, bars, count, state.close if state.bars else math.nan)
-    volatility.estimate(rules, state, bars, count)
-    windows = choose_events(rules, state, bars, count, fresh)
-    tell_apart(state, bars, fresh, windows)
-    if not opens:
-        windows = 0
-    set_up_windows(work, state, bars, windows, 0)
+    last = latest.counted_bar(state)
+    prices.complete_bars(rules, bars, count, last.close if state.bars else math.nan)
+    windows = 0
+    number = state.bars
+    if is_final:
+        open_windows.move_vertical_barriers(state, AT_ONCE, MISSING, 0)
+        bars.estimate[0] = math.nan
+        state.period_bars = 0
+    elif rules.every:
+        periods.gather(work, state, count)
+        number = _UNCOUNTED
+    else:
+        windows = find_events(work, state, bars, count, state.has_break != 0)
+        set_up_windows(work, state, bars, count, windows, False)
+        earlier = last.time if state.seen else MISSING
+        state.previous_time = bars.time[count - 2] if count > 1 else earlier
+    state.has_break = 0
+    if job.bar_output_count:
+        output.write_bars(job, bars, count, state.seen + job.to_position)
 
     # 3.
-    if rules.close_only:
-        prices.keep_closes_only(bars, count)
+    if rules.touch != TOUCH_HIGH_LOW:
+        prices.limit_touches(rules, bars, count)
     carried = state.live
-    ended = open_windows.take_ended(state, bars, count)
-    if count > 1:
-        find_ends(work, state.bars, count, windows)
-    else:
-        fresh.at[0] = count
+    ended = open_windows.take_ended(rules, state, bars, count, number)
+    if windows:
+        _find_fresh_ends(work, number, count, windows)
     if rules.weights:
         weights.accumulate(work, state, count, carried, ended, windows)
 
     # 4.
-    settle_chain(work, state, ended, LABELLED)
+    if ended != NO_SLOT:
+        settle_chain(work, state, ended, False, LABELLED)
     settle_fresh(work, state, windows, count)
     state.bars += count
     state.seen += count
+    state.outside = 0
+    job.counted += count
     remember(state, bars, count - 1)
+
+    # 5.
+    if state.period_bars:
+        _finish_period_if_over(work, state, bars.reached[count - 1])
+    elif state.waiting.length:
+        signals.enter_those_due(work, state)
+
+
+@inlined
+def _find_fresh_ends(work: Work, number: int, count: int, windows: int) -> None:
+    rules = work.rules
+    fresh = work.fresh
+    if count == 1:
+        is_over = expires(number, work.bars.reached[0], fresh.last_bar[0], fresh.last_time[0])
+        fresh.at[0] = 0 if is_over else 1
+        return
+    reach = search.find_limits(work.bars, number, count, fresh, windows)
+    if rules.trail:
+        trail_search.find_ends(work, count, windows, reach)
+        trailing.move_stops(rules, fresh, windows, False)
+    else:
+        search.find_ends(work, count, windows, reach)
+        if rules.follows:
+            search.find_extremes(work, windows)
+
+
+@routine
+def _finish_period_if_over(work: Work, state: State, reached: int) -> None:
+    interval = work.rules.interval
+    if interval:
+        reached = min(state.time, NEVER - interval) + interval - 1
+    if reached >= state.period_last:
+        deadlines.pass_time(work, state, state.period_last, 0, False)
+
+
+@routine
+def _pass_outside(work: Work, state: State, count: int) -> None:
+    """Bars outside the session do not count. They only tell the time."""
+    if not state.outside:
+        move_bytes(address_in(state.counted), address_in(state), _BAR_BYTES)
+    for i in range(count):
+        if i:
+            deadlines.pass_time(work, state, work.bars.time[i] - 1, 0, False)
+        state.outside += 1
+        state.seen += 1
+        remember(state, work.bars, i)

@@ -1,21 +1,33 @@
-"""What can stand between two bars: a long pause, missing bars, a split or a dividend."""
+"""What can stand between two bars: a deadline, a night, a pause, missing bars, a split.
 
-from streamlabel.kernel.find import open_windows
-from streamlabel.kernel.layout import DIFFERENCE, GAP, IDLE, Bars, Rules, State, Work
-from streamlabel.kernel.rules import volatility, weights
-from streamlabel.kernel.rules.admission import close_after_action
+A tile has none of these inside it, but for deadlines.
+"""
+
+from streamlabel.kernel import deadlines, latest, periods, signals
+from streamlabel.kernel.find import open_windows, tree
+from streamlabel.kernel.layout import (
+    BAR_FIELDS,
+    DIFFERENCE,
+    GAP,
+    IDLE,
+    NEVER,
+    Bars,
+    Part,
+    State,
+    Work,
+)
+from streamlabel.kernel.rules import clock, indicators, volatility, weights
+from streamlabel.kernel.rules.admission import after_split, cash
 from streamlabel.kernel.runtime.jit import inlined, routine
-from streamlabel.kernel.runtime.memory import release, words_of
-from streamlabel.kernel.settle import settle_chain
+from streamlabel.kernel.runtime.memory import address_in, floats_at, move_bytes, release, words_of
+from streamlabel.kernel.settle import LABELLED
 from streamlabel.schema import MISSING
 
 _STATE_WORDS = State.words()
 _AFRESH_FROM = State.word("bars")
-
-
-@inlined
-def _is_idle(rules: Rules, last_time: int, time: int) -> bool:
-    return (rules.idle_from != 0) & (time - rules.idle_from >= last_time)
+_AFRESH_UNTIL = State.word("waiting")
+_PART_BYTES = Part.dtype.itemsize
+_SEQ = BAR_FIELDS.index("seq")
 
 
 @inlined
@@ -25,64 +37,170 @@ def _is_jump(last_seq: int, seq: int) -> bool:
 
 @inlined
 def _is_action(bars: Bars, i: int) -> bool:
-    return (abs(bars.split[i] - 1.0) > 0) | (bars.dividend[i] > 0)
+    return (abs(bars.split[i] - 1.0) > 0) | (cash(bars, i) != 0)
+
+
+@inlined
+def may_have_deadlines(work: Work, state: State) -> bool:
+    return bool(work.rules.is_timed or work.job.has_more or tree.next_deadline(state) != NEVER)
 
 
 @routine
-def bars_until_next(work: Work, count: int) -> int:
-    """How many of the first `count` bars come before the next interruption."""
+def bars_until_next(work: Work, state: State, count: int) -> int:
+    """How many of the first `count` bars make one tile."""
     rules = work.rules
     bars = work.bars
+    if rules.parts or rules.every or state.waiting.length:
+        count = _bars_until_edge(work, state, count)
+    if work.job.has_more:
+        for i in range(1, count):
+            is_last = (bars.final[i - 1] > 0) | (bars.final[i] > 0)
+            if is_last | (bars.after_gap[i] > 0) | _is_action(bars, i):
+                count = i
+                break
+    if work.job.sources[_SEQ] or rules.idle_from or rules.interval:
+        for i in range(1, count):
+            is_idle = deadlines.is_idle(rules, bars.time[i - 1], bars.time[i])
+            is_overdue = (rules.interval != 0) & (bars.time[i] - rules.interval > bars.time[i - 1])
+            if is_idle | is_overdue | _is_jump(bars.seq[i - 1], bars.seq[i]):
+                count = i
+                break
+    if may_have_deadlines(work, state) and not rules.parts:
+        for i in range(1, count):
+            step = bars.time[i] - bars.time[i - 1]
+            if step < rules.day - rules.day // 24:
+                break
+            if clock.clock_change(rules, step):
+                return i
+    return count
+
+
+@routine
+def _bars_until_edge(work: Work, state: State, count: int) -> int:
+    """A tile ends with its session, night or period, and on the bar where a signal enters."""
+    rules = work.rules
+    time = work.bars.time
+    last = NEVER
+    part = state.part
+    is_inside = True
+    if rules.parts:
+        part = clock.part_of(rules, state, time[0])
+        is_inside = clock.is_inside(rules, part, time[0])
+        last = clock.last_stamp(rules, part.close if is_inside else part.open)
+    if rules.every and is_inside:
+        last = min(last, clock.period_last(rules, part, time[0]))
+    entry = signals.next_time(state) if is_inside and not rules.every else NEVER
     for i in range(1, count):
-        is_idle = _is_idle(rules, bars.time[i - 1], bars.time[i])
-        if is_idle | _is_jump(bars.seq[i - 1], bars.seq[i]) | _is_action(bars, i):
+        # A bar that ends its period does so even if the next shares its stamp.
+        is_done = rules.every != 0 and time[i - 1] >= last - max(rules.interval - 1, 0)
+        if time[i] > last or time[i - 1] >= entry or is_done:
             return i
     return count
 
 
-@inlined
-def apply(work: Work, state: State) -> None:
-    """Apply what stands between the symbol's latest bar and the tile's first."""
+@routine
+def apply(work: Work, state: State) -> bool:
+    """Apply what stands before the tile's first bar. Returns whether the tile's bars count."""
     rules = work.rules
     bars = work.bars
-    if _is_idle(rules, state.time, bars.time[0]):
-        settle_chain(work, state, open_windows.take_all(state), IDLE)
-        _clear(state, _AFRESH_FROM)
+    time = bars.time[0]
+    if state.seen:
+        _catch_up(work, state)
+    if state.bars and _is_action(bars, 0):
+        _restate(work, state)
+    if not rules.parts:
+        return True
+
+    part = clock.part_of(rules, state, time)
+    if not clock.is_inside(rules, part, time):
+        return bars.final[0] > 0 and state.bars > 0  # a last price counts, whenever it is set
+    if not state.bars or part.close != state.part.close:
+        state.has_break |= not state.bars or part.session_close != state.part.session_close
+        if rules.interval and time > clock.first_due(rules, part):
+            state.has_break = 1
+            latest.censor(work, state, GAP)
+        move_bytes(address_in(state.part), address_in(part), _PART_BYTES)
+    return True
+
+
+@inlined
+def is_quiet(work: Work, state: State) -> bool:
+    """A quick test that `apply` has nothing to do. False proves nothing."""
+    is_jump = _is_jump(state.seq, work.bars.seq[0])
+    return not (is_jump or state.final > 0 or may_have_deadlines(work, state))
+
+
+@inlined
+def _catch_up(work: Work, state: State) -> None:
+    rules = work.rules
+    bars = work.bars
+    time = bars.time[0]
+    if state.final > 0:
+        _clear(state, _AFRESH_FROM, _AFRESH_UNTIL)
         return
-    if _is_jump(state.seq, bars.seq[0]):
-        settle_chain(work, state, open_windows.take_all(state), GAP)
-    if _is_action(bars, 0):
-        _restate(rules, state, bars.split[0], bars.dividend[0])
+    has_lost_bars = _is_jump(state.seq, bars.seq[0])
+    if has_lost_bars and state.outside:  # those of one night would not have counted
+        part = clock.part_at(rules, state.time - rules.stamp_shift)
+        has_lost_bars = clock.is_inside(rules, part, time)
+    has_lost_bars |= bars.after_gap[0] > 0
+
+    # Daily bars keep their dates when the clocks change, so deadlines move with them.
+    shift = clock.clock_change(rules, time - state.time) if clock.is_daily(rules, state) else 0
+    leeway = clock.leeway(rules, state) if shift else 0
+    reason = deadlines.pass_time(work, state, time - 1, leeway, has_lost_bars)
+    if shift and tree.next_deadline(state) != NEVER:
+        open_windows.move_vertical_barriers(state, NEVER, MISSING, shift)
+        deadlines.pass_time(work, state, time - 1, 0, False)
+    if reason == IDLE:
+        _clear(state, _AFRESH_FROM, _AFRESH_UNTIL)
+    elif reason != LABELLED:
+        state.has_break = 1
 
 
 @routine
-def _restate(rules: Rules, state: State, split: float, dividend: float) -> None:
-    """Put all that is remembered in the terms of the prices after the action."""
-    is_difference = rules.returns == DIFFERENCE
-    factor = close_after_action(1.0, split, 0.0)
+def _restate(work: Work, state: State) -> None:
+    """Put all that is remembered in the terms of the prices after the first bar's action."""
+    rules = work.rules
+    bars = work.bars
+    job = work.job
+    last = latest.counted_bar(state)
+    split = bars.split[0]
+    paid = cash(bars, 0)
+    factor = after_split(1.0, split)
     shift = 0.0
-    if dividend > 0 and is_difference:
-        shift = dividend
-    elif dividend > 0:
-        factor = close_after_action(state.close, split, dividend) / state.close
-    state.close = state.close * factor - shift
+    if rules.returns == DIFFERENCE:
+        shift = paid
+    elif paid != 0:
+        factor = (after_split(last.close, split) - paid) / last.close
+    if job.factors:
+        floats_at(job.factors, job.source_rows)[state.seen + job.to_position] = factor
+        floats_at(job.shifts, job.source_rows)[state.seen + job.to_position] = shift
+    last.close = last.close * factor - shift
+    last.profit_price = last.profit_price * factor - shift
+    last.stop_price = last.stop_price * factor - shift
     volatility.rescale(rules, state, factor, shift)
-    if is_difference:
+    indicators.rescale(rules, state, factor, shift, split)
+    periods.rescale(state, factor, shift, split)
+    if rules.returns == DIFFERENCE:
         state.rise *= factor
         state.fall *= factor
-        weights.rescale(state, factor)
-    open_windows.rescale(state, factor, shift, factor if is_difference else 1.0)
+        if rules.weights:
+            weights.rescale(state, factor)
+    open_windows.rescale(rules, state, factor, shift)
 
 
 @inlined
 def forget(state: State) -> None:
     """Free all that a symbol holds, and make it one that has seen nothing."""
-    _clear(state, 0)
+    release(state.waiting.address)
+    _clear(state, 0, _STATE_WORDS)
 
 
 @routine
-def _clear(state: State, first_word: int) -> None:
+def _clear(state: State, first_word: int, last_word: int) -> None:
     release(state.slots)
-    release(state.past)
-    for field in range(first_word, _STATE_WORDS):
+    release(state.past.address)
+    release(state.recent.address)
+    release(state.running.address)
+    for field in range(first_word, last_word):
         words_of(state)[field] = 0

@@ -1,11 +1,12 @@
 """The records that the kernel works on.
 
-Snapshots store `KeptState`, `Window` and `Past` by the names of their fields. A field that is new
-to a snapshot starts at 0 or, if it is a bar's, as absent.
+Snapshots store `KeptState`, `Window` and the records in its queues by the names of their fields. A
+field that is new to a snapshot starts at 0 or, if it is a bar's, as absent.
 """
 
 from typing import TYPE_CHECKING, Annotated, Generic, TypeVar
 
+from streamlabel.indicators import KINDS, MAX_INDICATORS
 from streamlabel.kernel.runtime.records import Cells, Record
 from streamlabel.schema import BAR, BAR_COLUMNS, ENDINGS
 
@@ -23,7 +24,13 @@ NEVER = 2**63 - 1
 EWM, AFML, ATR, FIXED, GIVEN = range(5)
 SIMPLE, LOG, DIFFERENCE = range(3)
 EVERY_BAR, CUSUM, SIGNAL = range(3)
-PROFIT, STOP, TIMEOUT, GAP, IDLE = map(ENDINGS.index, ("profit", "stop", "timeout", "gap", "idle"))
+TIE_STOP, TIE_PROFIT, TIE_PATH = range(3)
+TOUCH_HIGH_LOW, TOUCH_CLOSE, TOUCH_NOTHING = range(3)
+PROFIT, STOP, TIMEOUT = map(ENDINGS.index, ("profit", "stop", "timeout"))
+GAP, IDLE, EMPTY, CROSSED = map(ENDINGS.index, ("gap", "idle", "empty", "crossed"))
+WARMUP, STILL_OPEN = map(ENDINGS.index, ("warmup", "open"))
+RET, RSI, EMA, VOL, RANGE, VOLUME, TIME_OF_DAY = range(len(KINDS))
+INDICATOR_FIELDS = tuple(f"indicator_{index}" for index in range(MAX_INDICATORS))
 
 Ints = Annotated[Cells[int], COLUMN]
 Floats = Annotated[Cells[float], COLUMN]
@@ -44,10 +51,40 @@ class Rules(Record):
     day: int
     #: The shortest pause that is beyond `max_idle`.
     idle_from: int
-    close_only: int
-    tie_is_profit: int
+    #: The first and the last stamp that a bar may have.
+    earliest: int
+    latest: int
+    touch: int
+    tie: int
     timeout_is_sign: int
     weights: int
+    #: No bar after a deadline can touch.
+    strict: int
+    #: The address of the `Part`s of the sessions, and how many there are.
+    parts: int
+    part_count: int
+    #: They come from a calendar, which knows the days without one.
+    knows_holidays: int
+    exits_at_close: int
+    #: 1 if a bar is stamped at its close: its interval then holds the moment before its stamp.
+    stamp_shift: int
+    interval: int
+    every: int
+    #: Some setting makes deadlines, or makes the passing of time matter.
+    is_timed: int
+    next_open: int
+    trail: int
+    excursions: int
+    #: Windows follow their highest and lowest price, for either of those two.
+    follows: int
+    late_signal_waits: int
+    #: How many of a window's first words these rules keep up.
+    window_words: int
+    indicator_count: int
+    indicator_kinds: Annotated[Cells[int], MAX_INDICATORS]
+    indicator_lengths: Annotated[Cells[int], MAX_INDICATORS]
+    #: The most bars that one of them looks back.
+    look_back: int
     profit: float
     stop: float
     fixed_volatility: float
@@ -56,6 +93,15 @@ class Rules(Record):
     threshold: float
     cusum: float
     cost: float
+
+
+class Part(Record):
+    """A session, or the part of one on either side of a break: from `open` up to `close`."""
+
+    open: int
+    close: int
+    session_open: int
+    session_close: int
 
 
 #: A bar's fields in the kernel's order: the integers, then the floats.
@@ -82,12 +128,17 @@ class BarFields(Record, Generic[Int, Float]):
         side: Float
         profit: Float
         stop: Float
+        profit_price: Float
+        stop_price: Float
+        roll: Float
+        final: Float
+        after_gap: Float
     else:
         __annotations__ = {name: Float if BAR[name].is_float else Int for name in BAR_FIELDS}
 
 
 class Bar(BarFields[int, float]):
-    """One bar."""
+    """One bar. Or a signal, whose `seq` says which of its symbol's signals it is."""
 
 
 class Bars(BarFields[Ints, Floats]):
@@ -103,6 +154,8 @@ class Bars(BarFields[Ints, Floats]):
     change: Floats
     #: Volatility, with this bar in it.
     estimate: Floats
+    #: A deadline at or before this stamp ends its window on this bar.
+    reached: Ints
     #: How many more windows end on this bar than open on it.
     ending: Ints
     #: The running totals of `weights`.
@@ -110,6 +163,8 @@ class Bars(BarFields[Ints, Floats]):
     share_rest: Floats
     gain: Floats
     gain_rest: Floats
+    if not TYPE_CHECKING:
+        __annotations__.update(dict.fromkeys(INDICATOR_FIELDS, Floats))
 
 
 class WindowFields(Record, Generic[Int, Float]):
@@ -119,9 +174,10 @@ class WindowFields(Record, Generic[Int, Float]):
     start: Int
     nth: Int
     side: Int
-    #: The vertical barrier, as a bar's number and as a stamp.
+    #: The vertical barrier, as the number of a bar (of a period, with `every`) and as a stamp.
     last_bar: Int
     last_time: Int
+    #: NaN until the next open, if the window enters there.
     entry: Float
     upper: Float
     lower: Float
@@ -132,19 +188,29 @@ class WindowFields(Record, Generic[Int, Float]):
     #: Which of the symbol's signals opened it, from 1; 0 if a bar did. The fields from here on
     #: are kept up only under the settings that need them.
     signal: Int
+    signal_time: Int
+    #: Barriers that were given as prices, or NaN.
+    profit_price: Float
+    stop_price: Float
+    #: The extremes since entry, and what to multiply the best by, or add to it, to get the stop.
+    highest: Float
+    lowest: Float
+    trail: Float
     #: The totals of `weights` at entry.
     share: Float
     share_rest: Float
     gain: Float
     gain_rest: Float
+    if not TYPE_CHECKING:
+        __annotations__.update(dict.fromkeys(INDICATOR_FIELDS, Float))
 
 
 class Window(WindowFields[int, float]):
     """One open window."""
 
 
-class Slot(Window):
-    """A window among a symbol's open windows."""
+class Slot(Record):
+    """A place among a symbol's open windows. The window's words in use follow it."""
 
     #: The row of output that it has reserved in this call, or NO_ROW.
     row: int
@@ -170,6 +236,8 @@ class Windows(WindowFields[Ints, Floats]):
     #: Where its first and last bars stand in the chunk. Those of earlier chunks come before it.
     position: Ints
     end_position: Ints
+    #: Twice the position of the bar that shows it to have ended, plus 1 if it ends on that bar.
+    moment: Ints
     # The rest of a label.
     end: Ints
     bars: Ints
@@ -178,11 +246,15 @@ class Windows(WindowFields[Ints, Floats]):
     ambiguous: Ints
     meta: Ints
     gapped: Ints
+    known: Ints
     score: Floats
     ret: Floats
     exit: Floats
     uniqueness: Floats
     attribution: Floats
+    net: Floats
+    mae: Floats
+    mfe: Floats
 
 
 class Node(Record):
@@ -194,6 +266,20 @@ class Node(Record):
     lower: float
 
 
+class TrailNode(Record):
+    """A node of the tree that follows the prices since each window's entry."""
+
+    #: Prices that every window beneath has seen, and that the children have not been told of.
+    highest: float
+    lowest: float
+    #: The tightest `trail` among the long and among the short windows beneath.
+    long_trail: float
+    short_trail: float
+    #: Their nearest stops, as they now stand.
+    lower: float
+    upper: float
+
+
 class Past(Record):
     """An earlier close (for `afml`) or true range (for `atr`)."""
 
@@ -201,26 +287,93 @@ class Past(Record):
     value: float
 
 
-class KeptState(Bar):
-    """What a snapshot keeps of a symbol. It starts with the latest bar, as that was given."""
+class Recent(Record):
+    """A bar that indicators still look back to."""
 
-    #: Bars taken in all, and since the symbol last started afresh.
+    close: float
+    top: float
+    bottom: float
+
+
+class Moments(Record):
+    """The running sums of an exponentially weighted deviation."""
+
     seen: int
-    signals: int
-    bars: int
-    #: `sharing_start` windows have the stamp `newest_start`.
-    newest_start: int
-    sharing_start: int
-    #: How many windows are open, and how many `Past` values are remembered.
-    live: int
-    remembered: int
-    #: Volatility after the latest bar, and the estimators' running sums.
-    estimate: float
-    returns_seen: int
     mean: float
+    #: The weighted variance, before its correction for bias.
     spread: float
     weight: float
     weight_squares: float
+
+
+class Running(Record):
+    """What one indicator remembers."""
+
+    #: Its value on the latest bar, and how many bars it has taken in.
+    value: float
+    seen: int
+    #: An average of closes or volumes; for the RSI, the last close.
+    level: float
+    #: The RSI's average gain and loss.
+    gain: float
+    loss: float
+    #: The extremes of a range, and how many bars ago they were.
+    top: float
+    bottom: float
+    top_age: int
+    bottom_age: int
+    moments: Moments
+
+
+class Queue(Record):
+    """Records of one kind, oldest first: `length` of them from the index `oldest` on."""
+
+    address: int
+    capacity: int
+    oldest: int
+    length: int
+
+
+class KeptState(Bar):
+    """What a snapshot keeps of a symbol. It starts with the latest bar, as that was given."""
+
+    #: Bars and signals taken in all.
+    seen: int
+    signals: int
+    #: How many bars outside the session have come since the last that counted, which is here.
+    outside: int
+    counted: Bar
+    #: The stamp of the last bar before the latest on which a window could open.
+    previous_time: int
+    #: No bar stamped at or before `clock` is still to come.
+    has_clock: int
+    clock: int
+    #: `sharing_start` windows have the stamp `newest_start`.
+    newest_start: int
+    sharing_start: int
+    #: Bars that have counted. It and all that follows start afresh after a pause or a last bar.
+    bars: int
+    live: int
+    #: Two of its bars have shared a stamp; two have been less than a day apart.
+    shares_stamps: int
+    is_intraday: int
+    #: A hole or a night lies before the next bar that counts.
+    has_break: int
+    #: Where its latest bar that counted lies.
+    part: Part
+    #: With `every`: periods finished, and the one in progress, if it has bars.
+    periods: int
+    period_bars: int
+    period_last: int
+    period_has_break: int
+    period_previous: float
+    period_open: float
+    period_top: float
+    period_bottom: float
+    period_volume: float
+    #: Volatility after the latest bar, and the estimators' running sums.
+    estimate: float
+    moments: Moments
     range_sum: float
     range_rest: float
     #: The CUSUM filter's sums.
@@ -237,12 +390,17 @@ class State(KeptState):
     """One symbol, with the memory that it owns. All zeros is a symbol that has seen nothing."""
 
     slots: int
+    slot_bytes: int
     tree: int
+    #: The address of the `TrailNode`s, if windows follow prices.
+    trail_tree: int
     capacity: int
     used: int
-    past: int
-    past_capacity: int
-    oldest: int
+    past: Queue
+    recent: Queue
+    running: Queue
+    #: The signals that wait for their bar, by time. They outlast a fresh start.
+    waiting: Queue
 
 
 class Output(Record):
@@ -277,8 +435,10 @@ class Job(Record):
     outputs: int
     output_count: int
     capacity: int
-    #: Whether they need more than a window's own fields and its outcome, and need positions.
+    #: Whether they need more than a window's own fields and its outcome; more than a table's
+    #: usual columns; and positions.
     wants_returns: int
+    wants_extras: int
     wants_positions: int
     #: Rows written or reserved, how many of them are censored, and how many are reserved.
     rows: int
@@ -291,6 +451,24 @@ class Job(Record):
     symbol: int
     #: A bit for each field of a `Label` that has a value under these rules.
     shown: int
+    #: The same for columns of `Bars`, which are copied to the bars' positions.
+    bar_outputs: int
+    bar_output_count: int
+    #: The addresses of columns for each period's volatility, and for the factor and the shift by
+    #: which a bar has restated earlier prices.
+    period_estimates: int
+    factors: int
+    shifts: int
+    #: The address of the signals of all symbols, and of where each symbol's start.
+    signals: int
+    signal_bounds: int
+    #: No bar of the call may open windows; whether those at hand may.
+    opens_nothing: int
+    opens: int
+    #: Windows that are open at a symbol's end get a row too.
+    lists_open: int
+    #: How many bars have counted.
+    counted: int
     #: The address of the count of open windows over all symbols.
     tally: int
     #: Python has more to do than pass a bar on: see `one_bar.step`.
@@ -306,14 +484,19 @@ class Work(Record):
     given: Bar
     spare: State
     bars: Bars
+    #: In its first cells, the symbol's latest bar, for what happens between two bars.
+    latest: Bars
     #: The windows that the tile opens, and those of earlier tiles that it ends.
     fresh: Windows
     ended: Windows
     #: A column for each level: the extremes of the runs of 1, 2, 4, ... bars.
     highest: Annotated[Cells[float], LEVELS * COLUMN]
     lowest: Annotated[Cells[float], LEVELS * COLUMN]
+    #: For trailing stops: the deepest fall from a high, and the steepest rise from a low, in each.
+    deepest: Annotated[Cells[float], LEVELS * COLUMN]
+    steepest: Annotated[Cells[float], LEVELS * COLUMN]
 
 
-WINDOW_WORDS = Window.words()
-#: How many of them every window uses.
+#: How many words every window uses, and how many come before the indicators.
 CORE_WORDS = Window.word("signal")
+FULL_WORDS = Window.word(INDICATOR_FIELDS[0])

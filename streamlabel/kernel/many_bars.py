@@ -7,19 +7,34 @@ every symbol starts from nothing and is forgotten afterwards.
 
 import numpy as np
 
-from streamlabel.kernel import interruptions
+from streamlabel.kernel import interruptions, latest, signals
 from streamlabel.kernel.advance import advance
-from streamlabel.kernel.layout import BAR_FIELDS, BAR_INTEGERS, BAR_WORDS, COLUMN, TILE, State, Work
+from streamlabel.kernel.layout import (
+    BAR_INTEGERS,
+    BAR_WORDS,
+    COLUMN,
+    STILL_OPEN,
+    TILE,
+    Bar,
+    State,
+    Work,
+)
 from streamlabel.kernel.rules.admission import ACCEPTED, REPEAT, all_plain, remember, verdict
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.jit import compiled, inlined, routine
-from streamlabel.kernel.runtime.memory import bytes_at, cells_from, ints_at, record_at, words_of
+from streamlabel.kernel.runtime.memory import (
+    bytes_at,
+    cells_from,
+    ints_at,
+    record_at,
+    record_in,
+    words_of,
+)
 from streamlabel.schema import MISSING
 
 SHORT_TILE = 768
 #: The bits of `screen`'s `sharing`: a bar may share the stamp of one in this chunk, or in the last.
 WITHIN, ACROSS = 1, 2
-_SEQ = BAR_FIELDS.index("seq")
 _NAN_BITS = int(np.float64(np.nan).view(np.int64))
 
 
@@ -54,24 +69,26 @@ def _load(work: Work, position: int, count: int) -> None:
 def _run_symbol(work: Work, state: State, position: int, last: int) -> bool:
     job = work.job
     job.to_position = position - state.seen
-    may_interrupt = job.has_more or job.sources[_SEQ] or work.rules.idle_from
     # Where interruptions are frequent, most of a long tile would be loaded for nothing.
     longest = TILE
     while position < last and (position < job.open_until or state.live):
-        opens = job.open_from <= position < job.open_until
+        is_own = job.open_from <= position < job.open_until
+        job.opens = is_own and not job.opens_nothing
         edge = last
         if position < job.open_until:
-            edge = min(last, job.open_until if opens else job.open_from)
+            edge = min(last, job.open_until if is_own else job.open_from)
         # Short tiles stay in the cache. Long ones leave fewer windows to the slower tree.
-        count = min(edge - position, SHORT_TILE + 32 * state.live, longest)
+        count = min(edge - position, SHORT_TILE + 32 * state.live, longest, TILE)
         _load(work, position, count)
-        if may_interrupt:
-            count = interruptions.bars_until_next(work, count)
-            longest = min(2 * count + 8, TILE)
+        loaded = count
+        count = interruptions.bars_until_next(work, state, count)
+        longest = count + (count >> 2) + 2 if count < loaded else min(4 * longest, TILE)
         if not job.screened and not all_plain(work, state, count):
             return False
-        advance(work, state, count, opens)
+        advance(work, state, count)
         position += count
+    if job.lists_open:
+        latest.censor(work, state, STILL_OPEN)
     output.close_up(job, state)
     return True
 
@@ -95,6 +112,10 @@ def run(work_address: int, symbols: int, bounds_address: int, states: int, count
             state = record_at(ints_at(states, symbols)[symbol], State)
         rows_before = job.rows
         open_before = state.live
+        if job.signals:
+            starts = ints_at(job.signal_bounds, symbols + 1)
+            for index in range(starts[symbol], starts[symbol + 1]):
+                signals.make_wait(state, record_in(job.signals, Bar, index, starts[symbols]))
         finished = _run_symbol(work, state, first, last)
         if states:
             ints_at(job.tally, 1)[0] += state.live - open_before
@@ -119,9 +140,12 @@ def screen(
     last = work.spare
     for symbol in range(symbols):
         last.seen = 0
+        last.has_clock = 0
         if states and ints_at(states, symbols)[symbol]:
             state = record_at(ints_at(states, symbols)[symbol], State)
             last.seen = state.seen
+            last.has_clock = state.has_clock
+            last.clock = state.clock
             for field in range(BAR_WORDS):
                 words_of(last)[field] = words_of(state)[field]
         allowed = bytes_at(sharing, symbols)[symbol]

@@ -1,33 +1,56 @@
 """Labels the windows that have ended, and writes them out."""
 
 from streamlabel.kernel.find import open_windows
-from streamlabel.kernel.find.open_windows import NO_ROW, NO_SLOT
-from streamlabel.kernel.layout import COLUMN, TILE, Bars, State, Windows, Work
-from streamlabel.kernel.rules import outcomes, weights
-from streamlabel.kernel.rules.barriers import words_in_use
+from streamlabel.kernel.find.slots import NO_ROW, NO_SLOT, slot_at
+from streamlabel.kernel.layout import TILE, Bars, State, Windows, Work
+from streamlabel.kernel.rules import outcomes, trailing, weights
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.jit import routine
-from streamlabel.kernel.runtime.memory import words_of
 
 #: In place of a reason for censoring.
 LABELLED = 0
 
 
 @routine
-def _settle(work: Work, state: State, bars: Bars, windows: Windows, count: int) -> None:
+def _settle(work: Work, state: State, is_latest: bool, windows: Windows, count: int) -> int:
+    """Returns how many of them it has censored."""
     job = work.job
     rules = work.rules
+    bars = work.latest if is_latest else work.bars
+    first_number = state.bars - is_latest
     outcomes.decide(rules, bars, windows, count)
-    if job.wants_returns or rules.timeout_is_sign:
-        outcomes.measure(rules, bars, state.bars, windows, count)
+    if rules.follows:
+        trailing.take_in_last_bar(windows, count)
+    if rules.trail:  # a bar that does not touch has moved the stop
+        trailing.move_stops(rules, windows, count, True)
+    if job.wants_returns or rules.timeout_is_sign or rules.trail:
+        outcomes.measure(rules, bars, first_number, windows, count)
     if job.wants_returns and rules.weights:
         weights.weigh(bars, windows, count)
+    if job.wants_extras:
+        outcomes.add_extras(rules, bars, windows, count)
+        if rules.excursions:
+            trailing.measure_excursions(rules, windows, count)
     if job.wants_positions:
-        to_position = job.to_position
-        first_position = state.seen + to_position
-        for k in range(count):
-            windows.position[k] = windows.ordinal[k] + to_position
-            windows.end_position[k] = first_position + windows.at[k]
+        _place(work, state, is_latest, bars, windows, count)
+    return outcomes.censor_those_without_bars(rules, first_number, windows, count)
+
+
+@routine
+def _place(
+    work: Work, state: State, is_latest: bool, bars: Bars, windows: Windows, count: int
+) -> None:
+    to_position = work.job.to_position
+    next_position = state.seen + to_position
+    first_position = next_position - 1 - state.outside if is_latest else next_position
+    for k in range(count):
+        windows.position[k] = windows.ordinal[k] + to_position
+        windows.end_position[k] = first_position + windows.at[k]
+        moment = 2 * (next_position + windows.at[k]) + 1
+        windows.moment[k] = 2 * next_position if is_latest else moment
+    if work.job.wants_extras and not is_latest:
+        for k in range(count):  # only the next bar showed that these had met their deadline
+            windows.moment[k] += windows.known[k] > windows.end[k]
 
 
 @routine
@@ -38,38 +61,38 @@ def settle_fresh(work: Work, state: State, windows: int, count: int) -> None:
     settled = windows
     while settled and fresh.at[settled - 1] == count:
         settled -= 1
-    if settled:  # those among them that are still open get a row of nonsense, for now
-        _settle(work, state, work.bars, fresh, settled)
-        output.write_block(job, fresh, settled, job.rows)
     open_windows.carry(work, state, windows, count)
-    job.rows += windows
+    if settled:  # those among them that are still open get a row of nonsense, for now
+        job.censored += _settle(work, state, False, fresh, settled)
+        output.write_block(job, fresh, settled, job.rows - windows)
 
 
 @routine
-def settle_chain(work: Work, state: State, slot: int, reason: int) -> None:
-    """Write a chain of windows that were taken from the open ones, with a reason if censored."""
+def settle_chain(work: Work, state: State, slot: int, is_latest: bool, reason: int) -> None:
+    """Write a chain of windows that were taken from the open ones, with a reason if censored.
+
+    They end on bars of the tile, or else on the symbol's latest bar.
+    """
     job = work.job
     ended = work.ended
-    in_use = words_in_use(work.rules)
     while slot != NO_SLOT:
         count = 0
         while slot != NO_SLOT and count < TILE:
-            window = open_windows.slot_at(state, slot)
-            for field in range(in_use):
-                words_of(ended)[field * COLUMN + count] = words_of(window)[field]
-            ended.at[count] = window.at
-            if window.row == NO_ROW:
+            header = slot_at(state, slot)
+            open_windows.copy_out(work.rules, state, slot, ended, count)
+            ended.at[count] = header.at
+            if header.row == NO_ROW:
                 ended.row[count] = job.rows
                 job.rows += 1
             else:
-                ended.row[count] = window.row
+                ended.row[count] = header.row
                 job.reserved -= 1
-            slot = window.next
+            slot = header.next
             count += 1
-        _settle(work, state, work.bars, ended, count)
+        censored = _settle(work, state, is_latest, ended, count)
         if reason != LABELLED:
-            job.censored += count
+            censored = count
             for k in range(count):
                 ended.outcome[k] = reason
-                ended.bars[k] -= 1
+        job.censored += censored
         output.write_scattered(job, ended, count)

@@ -7,17 +7,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamlabel.config import Config
 from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.errors import ConfigError
-from streamlabel.schema import BAR, EXTRA_COLUMNS, LABEL, LABEL_COLUMNS, OUTCOMES, WEIGHT_COLUMNS
+from streamlabel.schema import (
+    ALL_OUTCOMES,
+    BAR,
+    EXTRA_COLUMNS,
+    LABEL,
+    LABEL_COLUMNS,
+    OUTCOMES,
+    REASONS,
+)
 from streamlabel.tables.clock import Clock
 from streamlabel.tables.table import Table
 
 _KNOWN = (*LABEL_COLUMNS, *EXTRA_COLUMNS, "row")
 #: The words that the engine's numbers stand for, by the kind of field.
-_WORDS: dict[str, tuple[str, ...]] = {"outcome": OUTCOMES}
+_WORDS: dict[str, tuple[str, ...]] = {
+    "outcome": OUTCOMES,
+    "any outcome": ALL_OUTCOMES,
+    "reason": REASONS,
+}
 _CATEGORIES = {kind: pd.CategoricalDtype(list(words)) for kind, words in _WORDS.items()}
 #: pandas has it from version 3.
 _from_blocks = getattr(getattr(pd.api, "internals", None), "create_dataframe_from_blocks", None)
@@ -29,18 +42,29 @@ def as_names(names: Iterable[str] | None) -> list[str]:
     return [] if names is None else list(names)
 
 
-def choose_columns(config: Config, columns: Iterable[str] | None, features: list[str]) -> list[str]:
-    """The label's own columns after `symbol`, in order. `features` is not one of them."""
+def choose_columns(
+    config: Config, columns: Iterable[str] | None, features: list[str], has_deadlines: bool = False
+) -> list[str]:
+    """The label's own columns after `symbol`, then the indicators. `features` is not one of them.
+
+    `has_deadlines` says that bars or signals bring horizons that are durations.
+    """
     if columns is None:
         chosen = list(LABEL_COLUMNS)
-        if config.events == "signal" or config.cost:
+        if config.has_deadlines or has_deadlines:
+            chosen.append("known")
+        if config.takes_signals or config.cost:
             chosen.append("meta")
-        if config.weights:
-            chosen += WEIGHT_COLUMNS
+        chosen += [
+            name
+            for name in EXTRA_COLUMNS
+            if getattr(config, LABEL[name].needs, 0) is True and name != "signal_time"
+        ]
     else:
         chosen = list(dict.fromkeys(["symbol", "start", *as_names(columns)]))
+    chosen = list(dict.fromkeys([*chosen, *config.indicator_names]))
     for name in chosen:
-        if name not in _KNOWN and name != "features":
+        if name not in (*_KNOWN, *config.indicator_names, "features"):
             raise ConfigError(f"columns: there is no {name!r}; choose from {', '.join(_KNOWN)}")
     for name in features:
         if name in chosen:
@@ -79,12 +103,15 @@ def pandas_columns(labels: LabelColumns, shown: list[str], clock: Clock) -> dict
     columns = {}
     for name in shown:
         values: Any = labels.fields[name]
-        kind = _kind(name)
+        kind = _kind(name, labels)
         if kind == "time":
             counts, fitted = _fit(values, labels.tick, clock)
             values = fitted.times(counts)
         elif kind in _WORDS:
             values = pd.Categorical.from_codes(values, dtype=_CATEGORIES[kind], validate=False)
+        if labels.missing and name in labels.missing:
+            values = values.copy() if kind == "number" else pd.array(values)
+            values[labels.missing[name]] = np.nan if kind == "number" else None
         columns[name] = values
     return columns
 
@@ -93,7 +120,7 @@ def arrow_columns(labels: LabelColumns, shown: list[str], clock: Clock) -> dict[
     columns = {}
     for name in shown:
         values = labels.fields[name]
-        kind = _kind(name)
+        kind = _kind(name, labels)
         if kind == "time":
             counts, fitted = _fit(values, labels.tick, clock)
             columns[name] = fitted.arrow_times(counts)
@@ -101,12 +128,18 @@ def arrow_columns(labels: LabelColumns, shown: list[str], clock: Clock) -> dict[
             columns[name] = pa.array(_WORDS[kind]).take(values)
         else:
             columns[name] = pa.array(values)
+        if labels.missing and name in labels.missing:
+            columns[name] = pc.if_else(labels.missing[name], None, columns[name])
     return columns
 
 
-def _kind(name: str) -> str:
+def _kind(name: str, labels: LabelColumns) -> str:
+    if name == "outcome" and labels.missing is not None:
+        return "any outcome"
+    if name in labels.indicators:
+        return "number"
     field = LABEL.get(name) or BAR.get(name)
-    return field.kind if field else "count"
+    return field.kind if field else name
 
 
 def _fit(counts: Column, tick: int, clock: Clock) -> tuple[Column, Clock]:

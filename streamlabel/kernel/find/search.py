@@ -6,29 +6,30 @@ whatever the prices do, and has no branch to mispredict. For short horizons it i
 test every bar ahead, with neighbouring windows side by side in vector lanes.
 """
 
+import math
+
 from streamlabel.kernel.layout import COLUMN, NEVER, SHORT_REACH, Bars, Windows, Work
 from streamlabel.kernel.rules.arithmetic import larger, smaller
 from streamlabel.kernel.rules.barriers import touches
 from streamlabel.kernel.rules.events import consecutive
 from streamlabel.kernel.runtime.jit import inlined, routine
-from streamlabel.kernel.runtime.memory import cells_from
+from streamlabel.kernel.runtime.memory import cells_from, highest_bit
 from streamlabel.kernel.runtime.records import Cells
 
 
 @routine
-def find_ends(work: Work, first_number: int, count: int, windows: int) -> None:
+def find_ends(work: Work, count: int, windows: int, reach: int) -> None:
     """Set `fresh.at` to the bar that ends each window, or to `count` if none here does."""
     fresh = work.fresh
-    reach = _find_limits(work.bars, first_number, count, fresh, windows)
-    if reach <= SHORT_REACH and consecutive(fresh, windows):
+    is_short = reach <= SHORT_REACH and consecutive(fresh, windows)
+    levels = levels_for(reach)
+    if work.rules.follows or not is_short:
+        tabulate(work, count, levels)
+    if is_short:
         _look_ahead(work.bars, fresh, windows, reach)
         return
-    levels = 0
-    while reach >> levels:
-        levels += 1
-    _tabulate(work, count, levels)
     for k in range(windows):
-        fresh.at[k] = fresh.opened[k] + 1
+        fresh.at[k] = min(fresh.opened[k] + 1, fresh.limit[k])
     for level in range(levels - 1, -1, -1):
         highest = cells_from(work.highest, level * COLUMN)
         lowest = cells_from(work.lowest, level * COLUMN)
@@ -36,6 +37,27 @@ def find_ends(work: Work, first_number: int, count: int, windows: int) -> None:
             at = fresh.at[k]
             touched = touches(highest[at], lowest[at], fresh.upper[k], fresh.lower[k])
             fresh.at[k] = min(at + (int(not touched) << level), fresh.limit[k])
+
+
+@inlined
+def levels_for(reach: int) -> int:
+    return highest_bit(reach) + 1 if reach else 0
+
+
+@routine
+def find_extremes(work: Work, windows: int) -> None:
+    """Take into each window's extremes the bars between its entry and `at`: two runs cover them."""
+    fresh = work.fresh
+    for k in range(windows):
+        first = fresh.opened[k] + 1
+        length = fresh.at[k] - first
+        level = highest_bit(max(length, 1))
+        early = level * COLUMN + first
+        late = early + max(length, 1) - (1 << level)
+        highest = larger(work.highest[early], work.highest[late])
+        lowest = smaller(work.lowest[early], work.lowest[late])
+        fresh.highest[k] = larger(highest if length > 0 else math.nan, fresh.highest[k])
+        fresh.lowest[k] = smaller(lowest if length > 0 else math.nan, fresh.lowest[k])
 
 
 @inlined
@@ -57,8 +79,8 @@ def _look_ahead(bars: Bars, fresh: Windows, windows: int, reach: int) -> None:
             fresh.at[k] = min(fresh.at[k], at)
 
 
-@inlined
-def _find_limits(bars: Bars, first_number: int, count: int, fresh: Windows, windows: int) -> int:
+@routine
+def find_limits(bars: Bars, first_number: int, count: int, fresh: Windows, windows: int) -> int:
     """Set `fresh.limit` to each window's vertical barrier. Returns the most bars to skip."""
     timed = False
     for k in range(windows):
@@ -68,10 +90,11 @@ def _find_limits(bars: Bars, first_number: int, count: int, fresh: Windows, wind
         expiring = 0
         for k in range(windows):
             if fresh.last_time[k] != NEVER:
-                expiring = _first_reaching(bars.time, count, fresh.last_time[k], expiring)
+                expiring = _first_reaching(bars.reached, count, fresh.last_time[k], expiring)
                 fresh.limit[k] = min(fresh.limit[k], expiring)
     reach = 0
     for k in range(windows):
+        fresh.limit[k] = max(fresh.limit[k], fresh.opened[k])
         reach = max(reach, fresh.limit[k] - fresh.opened[k] - 1)
     return reach
 
@@ -97,7 +120,7 @@ def _first_reaching(times: Cells[int], count: int, deadline: int, guess: int) ->
 
 
 @routine
-def _tabulate(work: Work, count: int, levels: int) -> None:
+def tabulate(work: Work, count: int, levels: int) -> None:
     for i in range(count):
         work.highest[i] = work.bars.top[i]
         work.lowest[i] = work.bars.bottom[i]

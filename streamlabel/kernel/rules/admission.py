@@ -8,16 +8,18 @@ from streamlabel.kernel.layout import (
     BAR_WORDS,
     COLUMN,
     DIFFERENCE,
-    NEVER,
+    FIXED,
+    GIVEN,
     SIGNAL,
     Bars,
     Rules,
     State,
     Work,
 )
+from streamlabel.kernel.rules.arithmetic import smaller
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import floats_of, words_of
-from streamlabel.schema import MISSING
+from streamlabel.schema import MISSING, NARROWEST_WIDTH, WIDEST_WIDTH
 
 # Within these, no return or squared return overflows.
 MAX_PRICE = 1e50
@@ -41,7 +43,12 @@ MAX_SPLIT = 1e6
     BAD_PROFIT,
     BAD_STOP,
     ENDLESS,
-) = range(15)
+    BAD_BARRIER,
+    NOT_A_WIDTH,
+    BAD_ROLL,
+    NO_OPEN,
+    LATE,
+) = range(20)
 
 CAUSES = {
     OLDER: "it is older than the symbol's last bar",
@@ -53,28 +60,39 @@ CAUSES = {
     BAD_SPLIT: f"split must be new shares per old, from {1 / MAX_SPLIT:g} to {MAX_SPLIT:g}",
     BAD_DIVIDEND: "dividend must be at least 0, and below the previous close",
     BAD_SIDE: "side must be +1, -1 or 0",
-    BAD_TIME: "its time is outside the years 1678 to 2262",
+    BAD_TIME: "its time is outside the years 1678 to 2262, or 1970 to 2099 with a session",
     BAD_PROFIT: "its profit must be a number from 0 up",
     BAD_STOP: "its stop must be a number from 0 up",
     ENDLESS: "its profit, stop and horizon are all 0, so its window could never end",
+    BAD_BARRIER: f"its profit_price and stop_price must be prices, up to {MAX_PRICE:g}",
+    NOT_A_WIDTH: "its profit and stop count volatilities, and one looks like a price or a fraction: "
+    "give prices as profit_price and stop_price, and fractions with volatility = 1",
+    BAD_ROLL: "roll must be the new contract's price less the old one's, and leave that above 0",
+    NO_OPEN: 'it has no open, which entry = "next_open" needs',
+    LATE: "the clock had already said that no bar with this stamp was still to come",
 }
 #: The faults of a window's own terms.
-TERM_FAULTS = (BAD_PROFIT, BAD_STOP, ENDLESS)
+TERM_FAULTS = (BAD_PROFIT, BAD_STOP, ENDLESS, BAD_BARRIER, NOT_A_WIDTH)
+#: The bar may be sound, but comes at the wrong time.
+STALE = (OLDER, CONFLICT, LATE)
 
 _SEQ = BAR_FIELDS.index("seq")
+_EVENTS = tuple(map(BAR_FIELDS.index, ("side", "dividend", "roll", "final", "after_gap")))
 
 
 # The three kinds of fault select rather than return, so that a tile is checked in vector lanes.
 # NaN is an absent value, and fails every comparison.
 @inlined
 def _price_fault(rules: Rules, bars: Bars, i: int) -> int:
+    time = bars.time[i]
     close = bars.close[i]
     opening = bars.open[i]
     high = bars.high[i]
     low = bars.low[i]
     huge = (abs(opening) > MAX_PRICE) | (abs(high) > MAX_PRICE) | (abs(low) > MAX_PRICE)
     tiny = (close < MIN_PRICE) | (opening < MIN_PRICE) | (high < MIN_PRICE) | (low < MIN_PRICE)
-    fault = BAD_TIME if (bars.time[i] == MISSING) | (bars.time[i] == NEVER) else ACCEPTED
+    fault = BAD_TIME if (time < rules.earliest) | (time > rules.latest) else ACCEPTED
+    fault = NO_OPEN if (rules.next_open != 0) & math.isnan(opening) else fault
     fault = HIGH_BELOW_LOW if high < low else fault
     fault = NOT_POSITIVE if tiny & (rules.returns != DIFFERENCE) else fault
     return NOT_FINITE if huge | (not abs(close) <= MAX_PRICE) else fault
@@ -85,7 +103,14 @@ def _action_fault(bars: Bars, i: int) -> int:
     split = bars.split[i]
     dividend = bars.dividend[i]
     fault = BAD_DIVIDEND if (dividend < 0) | (dividend > MAX_PRICE) else ACCEPTED
+    fault = BAD_ROLL if abs(bars.roll[i]) > MAX_PRICE else fault
     return BAD_SPLIT if (split < 1 / MAX_SPLIT) | (split > MAX_SPLIT) else fault
+
+
+@inlined
+def _is_no_width(width: float, close: float) -> bool:
+    is_near_close = (width >= 50) & (abs(width - close) < 0.25 * close)
+    return ((width > 0) & (width <= NARROWEST_WIDTH)) | (width >= WIDEST_WIDTH) | is_near_close
 
 
 @inlined
@@ -94,11 +119,39 @@ def terms_fault(rules: Rules, bars: Bars, i: int) -> int:
     profit = rules.profit if math.isnan(bars.profit[i]) else bars.profit[i]
     stop = rules.stop if math.isnan(bars.stop[i]) else bars.stop[i]
     horizon = rules.horizon if bars.horizon[i] == MISSING else bars.horizon[i]
-    fault = ENDLESS if (profit == 0) & (stop == 0) & (horizon == 0) else ACCEPTED
+    profit_price = bars.profit_price[i]
+    stop_price = bars.stop_price[i]
+    has_no_price = math.isnan(profit_price) & math.isnan(stop_price)
+    has_no_end = (profit == 0) & (stop == 0) & (horizon == 0) & (rules.exits_at_close == 0)
+    close = bars.close[i]
+    is_misread = _is_no_width(bars.profit[i], close) | _is_no_width(bars.stop[i], close)
+    is_estimated = (rules.estimator != FIXED) & (rules.estimator != GIVEN)
+    is_huge = (abs(profit_price) > MAX_PRICE) | (abs(stop_price) > MAX_PRICE)
+    may_open = (side == 1) | ((side != 0) & (rules.events != SIGNAL))
+
+    fault = ENDLESS if has_no_end & has_no_price else ACCEPTED
+    fault = NOT_A_WIDTH if is_misread & is_estimated else fault
+    fault = BAD_BARRIER if is_huge else fault
     fault = BAD_STOP if (stop < 0) | (stop == math.inf) else fault
     fault = BAD_PROFIT if (profit < 0) | (profit == math.inf) else fault
-    fault = fault if (side == 1) & (rules.events == SIGNAL) else ACCEPTED
+    fault = fault if may_open else ACCEPTED
     return BAD_SIDE if (side > 0) & (side != 1) else fault
+
+
+@routine
+def _last_bar_fault(rules: Rules, bars: Bars, i: int, fault: int) -> int:
+    """A symbol's last bar may have prices of 0, and needs no open."""
+    lowest = smaller(bars.open[i], smaller(bars.high[i], smaller(bars.low[i], bars.close[i])))
+    if fault != NO_OPEN and (fault != NOT_POSITIVE or lowest < 0):
+        return fault
+    if not rules.earliest <= bars.time[i] <= rules.latest:
+        return BAD_TIME
+    return HIGH_BELOW_LOW if bars.high[i] < bars.low[i] else ACCEPTED
+
+
+@inlined
+def _or_zero(value: float) -> float:
+    return 0.0 if math.isnan(value) else value
 
 
 @routine
@@ -110,19 +163,23 @@ def _repeats(last: State, bars: Bars, i: int) -> bool:
     for field in range(BAR_INTEGERS, BAR_WORDS):
         given = floats_of(bars)[field * COLUMN + i]
         kept = floats_of(last)[field]
+        if field in _EVENTS:  # these say the same by 0 as by nothing
+            given = _or_zero(given)
+            kept = _or_zero(kept)
         if given != kept and not (math.isnan(given) and math.isnan(kept)):
             return False
     return True
 
 
 @inlined
-def close_after_action(close: float, split: float, dividend: float) -> float:
-    """A price from before a split and dividend, as it would stand after them."""
-    if not math.isnan(split):
-        close /= split
-    if dividend > 0:
-        close -= dividend
-    return close
+def cash(bars: Bars, i: int) -> float:
+    """What a dividend and a roll together take off the previous close."""
+    return _or_zero(bars.dividend[i]) - _or_zero(bars.roll[i])
+
+
+@inlined
+def after_split(price: float, split: float) -> float:
+    return price if math.isnan(split) else price / split
 
 
 @routine
@@ -131,6 +188,8 @@ def verdict(work: Work, last: State, i: int, may_share_stamp: bool) -> int:
     rules = work.rules
     bars = work.bars
     fault = _price_fault(rules, bars, i)
+    if fault != ACCEPTED and bars.final[i] > 0:
+        fault = _last_bar_fault(rules, bars, i, fault)
     if fault == ACCEPTED and work.job.has_more:
         fault = _action_fault(bars, i) or terms_fault(rules, bars, i)
     if fault != ACCEPTED or last.seen == 0:
@@ -148,9 +207,11 @@ def verdict(work: Work, last: State, i: int, may_share_stamp: bool) -> int:
         if numbered or not may_share_stamp:
             return CONFLICT
         accepted = SHARES_STAMP
-    pays = bars.dividend[i] > 0 and rules.returns != DIFFERENCE
-    if pays and close_after_action(last.close, bars.split[i], bars.dividend[i]) < MIN_PRICE:
-        return BAD_DIVIDEND
+    if last.has_clock and time <= last.clock:
+        return LATE
+    if work.job.has_more and cash(bars, i) > 0 and rules.returns != DIFFERENCE:
+        if after_split(last.close, bars.split[i]) - cash(bars, i) < MIN_PRICE and last.close > 0:
+            return BAD_DIVIDEND if bars.dividend[i] > 0 else BAD_ROLL
     return accepted
 
 
@@ -165,7 +226,7 @@ def all_plain(work: Work, last: State, count: int) -> bool:
     if work.job.has_more:
         for i in range(1, count):
             doubts |= _action_fault(bars, i) | terms_fault(rules, bars, i)
-            doubts |= int(bars.dividend[i] > 0)
+            doubts |= int(cash(bars, i) > 0)
     return doubts == 0
 
 

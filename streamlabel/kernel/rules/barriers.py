@@ -1,119 +1,32 @@
 """Where a window's barriers stand, and what reaches them."""
 
 import math
-from typing import TypeVar
 
-from streamlabel.kernel.layout import (
-    COLUMN,
-    CORE_WORDS,
-    NEVER,
-    SIGNAL,
-    WINDOW_WORDS,
-    Bars,
-    Rules,
-    State,
-    Windows,
-    Work,
-)
-from streamlabel.kernel.rules.arithmetic import move_all
-from streamlabel.kernel.rules.events import consecutive
+from streamlabel.kernel.layout import CROSSED, EMPTY, WARMUP, Rules, Windows
+from streamlabel.kernel.rules import trailing
+from streamlabel.kernel.rules.arithmetic import change, move_all
 from streamlabel.kernel.runtime.jit import inlined, routine
-from streamlabel.kernel.runtime.memory import cells_from, words_of
-from streamlabel.kernel.runtime.records import Cells
-from streamlabel.schema import MISSING
 
-T = TypeVar("T")
+#: A price this near to a barrier, relatively, touches it: 100 * 1.1 is a hair above 110.
+TOLERANCE = 1e-12
+#: As a `last_bar`, it ends a window at the first chance.
+AT_ONCE = -1
 
 
 @inlined
 def touches(top: float, bottom: float, upper: float, lower: float) -> bool:
     """Whether a range of prices reaches a barrier. One that is off is NaN, and out of reach."""
-    return (top >= upper) | (bottom <= lower)
+    return (top >= upper - abs(upper) * TOLERANCE) | (bottom <= lower + abs(lower) * TOLERANCE)
 
 
 @inlined
-def expires(number: int, time: int, last_bar: int, last_time: int) -> bool:
-    return (number >= last_bar) | (time >= last_time)
-
-
-@inlined
-def words_in_use(rules: Rules) -> int:
-    """How many of a window's first words these rules keep up. The rest are 0."""
-    if rules.weights or rules.events == SIGNAL:
-        return WINDOW_WORDS
-    return CORE_WORDS
+def expires(number: int, reached: int, last_bar: int, last_time: int) -> bool:
+    return (number >= last_bar) | (reached >= last_time)
 
 
 @routine
-def set_up_windows(work: Work, state: State, bars: Bars, count: int, back: int) -> None:
-    """Set up a window at the close of each bar in `fresh.opened`.
-
-    The first of `bars` is the symbol's next bar, or with `back` of 1 its latest.
-    """
-    rules = work.rules
-    fresh = work.fresh
-    _pick(bars.time, fresh, count, fresh.start)
-    _pick(bars.close, fresh, count, fresh.entry)
-    _pick(bars.estimate, fresh, count, fresh.volatility)
-    words = words_of(fresh)
-    for field in range(CORE_WORDS, words_in_use(rules)):
-        for k in range(count):
-            words[field * COLUMN + k] = 0
-
-    first_number = state.bars - back
-    first_ordinal = state.seen - back
-    profit = rules.profit
-    stop = rules.stop
-    horizon = rules.horizon
-    for k in range(count):
-        fresh.number[k] = first_number + fresh.opened[k]
-        fresh.ordinal[k] = first_ordinal + fresh.opened[k]
-        fresh.side[k] = 1
-        fresh.profit[k] = profit
-        fresh.stop[k] = stop
-        _set_horizon(fresh, k, horizon)
-    if work.job.has_more:
-        _take_own_terms(rules, bars, fresh, count)
-    _place_barriers(rules, fresh, count)
-
-
-@routine
-def _pick(column: Cells[T], fresh: Windows, count: int, picked: Cells[T]) -> None:
-    """A column's value at each fresh window's entry."""
-    if consecutive(fresh, count):
-        run = cells_from(column, fresh.opened[0])
-        for k in range(count):
-            picked[k] = run[k]
-    else:
-        for k in range(count):
-            picked[k] = column[fresh.opened[k]]
-
-
-@inlined
-def _set_horizon(fresh: Windows, k: int, horizon: int) -> None:
-    duration = max(-horizon, 0)
-    deadline = min(fresh.start[k], NEVER - duration) + duration
-    fresh.last_bar[k] = fresh.number[k] + horizon if horizon > 0 else NEVER
-    fresh.last_time[k] = deadline if horizon < 0 else NEVER
-
-
-@routine
-def _take_own_terms(rules: Rules, bars: Bars, fresh: Windows, count: int) -> None:
-    for k in range(count):
-        i = fresh.opened[k]
-        fresh.side[k] = -1 if bars.side[i] < 0 else 1
-        if rules.events != SIGNAL:
-            continue
-        if not math.isnan(bars.profit[i]):
-            fresh.profit[k] = bars.profit[i]
-        if not math.isnan(bars.stop[i]):
-            fresh.stop[k] = bars.stop[i]
-        if bars.horizon[i] != MISSING:
-            _set_horizon(fresh, k, bars.horizon[i])
-
-
-@inlined
-def _place_barriers(rules: Rules, windows: Windows, count: int) -> None:
+def place_barriers(rules: Rules, windows: Windows, count: int, has_prices: bool) -> None:
+    """Around each window's entry. With `has_prices`, some may have been given as prices."""
     for k in range(count):
         volatility = windows.volatility[k]
         profit = windows.profit[k]
@@ -125,3 +38,38 @@ def _place_barriers(rules: Rules, windows: Windows, count: int) -> None:
         windows.lower[k] = -below * volatility if below > 0 else math.nan
     move_all(rules.returns, windows.entry, windows.upper, count)
     move_all(rules.returns, windows.entry, windows.lower, count)
+    if has_prices:
+        _take_prices(rules, windows, count)
+    if rules.follows:
+        trailing.start_following(rules, windows, count)
+
+
+@routine
+def _take_prices(rules: Rules, windows: Windows, count: int) -> None:
+    for k in range(count):
+        entry = windows.entry[k]
+        volatility = windows.volatility[k]
+        is_long = windows.side[k] > 0
+        # `score` and `trail` need the widths that the prices come to.
+        if not math.isnan(entry + windows.profit_price[k]):
+            price = windows.profit_price[k]
+            barriers = windows.upper if is_long else windows.lower
+            barriers[k] = price
+            windows.profit[k] = abs(change(rules.returns, entry, price)) / volatility
+        if not math.isnan(entry + windows.stop_price[k]):
+            price = windows.stop_price[k]
+            barriers = windows.lower if is_long else windows.upper
+            barriers[k] = price
+            windows.stop[k] = abs(change(rules.returns, entry, price)) / volatility
+        if why_no_bars(rules, windows, k) != EMPTY:
+            windows.last_bar[k] = AT_ONCE
+
+
+@inlined
+def why_no_bars(rules: Rules, windows: Windows, k: int) -> int:
+    """The reason for censoring a window that ends on its own entry bar."""
+    if not windows.volatility[k] > rules.min_volatility:
+        return WARMUP
+    if windows.upper[k] <= windows.entry[k] or windows.lower[k] >= windows.entry[k]:
+        return CROSSED
+    return EMPTY

@@ -30,7 +30,9 @@ def choose_events(rules: Rules, state: State, bars: Bars, count: int, fresh: Win
 
 @inlined
 def _opens(events: int, floor: float, bars: Bars, i: int) -> bool:
-    return (bars.estimate[i] > floor) & ((events == EVERY_BAR) | (abs(bars.side[i]) == 1))
+    side = bars.side[i]
+    # A signal during the warm-up gets a window too, which is censored at once and says why.
+    return (bars.estimate[i] > floor) & (side != 0) if events == EVERY_BAR else abs(side) == 1
 
 
 @inlined
@@ -51,7 +53,7 @@ def _cusum(rules: Rules, state: State, bars: Bars, count: int, fresh: Windows) -
             rise = 0.0 if rose else rise
             fall = 0.0 if fell else fall
             fresh.opened[found] = i
-            found += rose | fell
+            found += (rose | fell) & (bars.side[i] != 0)
     state.rise = rise
     state.fall = fall
     return found

@@ -5,9 +5,18 @@ The loops select rather than branch, so that they run in vector lanes.
 
 import math
 
-from streamlabel.kernel.layout import PROFIT, STOP, TIMEOUT, Bars, Rules, Windows
+from streamlabel.kernel.layout import (
+    PROFIT,
+    STOP,
+    TIE_PATH,
+    TIE_PROFIT,
+    TIMEOUT,
+    Bars,
+    Rules,
+    Windows,
+)
 from streamlabel.kernel.rules.arithmetic import change_all, larger, smaller
-from streamlabel.kernel.rules.barriers import touches
+from streamlabel.kernel.rules.barriers import touches, why_no_bars
 from streamlabel.kernel.runtime.jit import routine
 
 
@@ -19,7 +28,10 @@ def decide(rules: Rules, bars: Bars, windows: Windows, count: int) -> None:
         windows.opening[k] = bars.opening[i]
         windows.top[k] = bars.top[i]
         windows.bottom[k] = bars.bottom[i]
-    tie_is_profit = rules.tie_is_profit != 0
+    tie_is_profit = rules.tie == TIE_PROFIT
+    by_path = rules.tie == TIE_PATH
+    for k in range(count if by_path else 0):
+        windows.close[k] = bars.close[windows.at[k]]
     for k in range(count):
         opening = windows.opening[k]
         upper = windows.upper[k]
@@ -32,7 +44,9 @@ def decide(rules: Rules, bars: Bars, windows: Windows, count: int) -> None:
         bottom = opening if gapped else windows.bottom[k]
         hit_upper = touches(top, bottom, upper, math.nan)
         hit_lower = touches(top, bottom, math.nan, lower)
-        tie_goes_up = is_long == tie_is_profit
+        close = windows.close[k]
+        has_path = by_path & (close != opening)
+        tie_goes_up = close < opening if has_path else is_long == tie_is_profit
         upper_wins = hit_upper & ((not hit_lower) | tie_goes_up)
 
         touched = hit_upper | hit_lower
@@ -61,6 +75,7 @@ def measure(rules: Rules, bars: Bars, first_number: int, windows: Windows, count
     change_all(rules.returns, windows.entry, windows.exit, windows.ret, count)
 
     cost = rules.cost
+    trails = rules.trail != 0
     threshold = rules.threshold if rules.timeout_is_sign else math.inf
     for k in range(count):
         ret = windows.ret[k] * windows.side[k] + 0.0  # never -0.0
@@ -72,8 +87,38 @@ def measure(rules: Rules, bars: Bars, first_number: int, windows: Windows, count
         sign = int(ret > threshold) - int(ret < -threshold)
 
         timed_out = windows.outcome[k] == TIMEOUT
-        windows.score[k] = score if timed_out else float(windows.label[k])
-        windows.label[k] = sign if timed_out else windows.label[k]
+        # A trailing stop often ends in a gain, so it says nothing by itself.
+        trailed = trails & (windows.outcome[k] == STOP)
+        label = int(ret > 0) - int(ret < 0) if trailed else windows.label[k]
+        windows.score[k] = score if timed_out | trailed else float(label)
+        windows.label[k] = sign if timed_out else label
         windows.ret[k] = ret
         windows.meta[k] = ret > cost
         windows.bars[k] = first_number + windows.at[k] - windows.number[k]
+
+
+@routine
+def add_extras(rules: Rules, bars: Bars, windows: Windows, count: int) -> None:
+    """After `measure`: when each label could first be known, and its return after cost."""
+    cost = rules.cost
+    counts_periods = rules.every != 0
+    for k in range(count):
+        end = windows.end[k]
+        deadline = windows.last_time[k]
+        has_bars_left = counts_periods | (windows.number[k] + windows.bars[k] < windows.last_bar[k])
+        is_due = (bars.reached[windows.at[k]] >= deadline) & has_bars_left
+        by_deadline = is_due & (windows.outcome[k] == TIMEOUT)
+        windows.known[k] = max(end, deadline) if by_deadline else end
+        windows.net[k] = windows.ret[k] - cost
+
+
+@routine
+def censor_those_without_bars(rules: Rules, first_number: int, windows: Windows, count: int) -> int:
+    """Returns how many ended on their own entry bar."""
+    censored = 0
+    for k in range(count):
+        censored += first_number + windows.at[k] == windows.number[k]
+    for k in range(count if censored else 0):
+        if first_number + windows.at[k] == windows.number[k]:
+            windows.outcome[k] = why_no_bars(rules, windows, k)
+    return censored

@@ -2,7 +2,7 @@
 
 import math
 
-from streamlabel.kernel.layout import Bars, Rules
+from streamlabel.kernel.layout import TOUCH_CLOSE, Bars, Rules
 from streamlabel.kernel.rules.arithmetic import change_all, larger, smaller
 from streamlabel.kernel.runtime.jit import routine
 
@@ -26,9 +26,11 @@ def complete_bars(rules: Rules, bars: Bars, count: int, previous: float) -> None
 
 
 @routine
-def keep_closes_only(bars: Bars, count: int) -> None:
+def limit_touches(rules: Rules, bars: Bars, count: int) -> None:
+    """Leave only the close able to touch a barrier, or nothing."""
+    keeps_close = rules.touch == TOUCH_CLOSE
     for i in range(count):
-        close = bars.close[i]
-        bars.opening[i] = close
-        bars.top[i] = close
-        bars.bottom[i] = close
+        price = bars.close[i] if keeps_close else math.nan
+        bars.opening[i] = price
+        bars.top[i] = price
+        bars.bottom[i] = price

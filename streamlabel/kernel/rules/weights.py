@@ -6,7 +6,7 @@ over c. A window notes both totals at entry.
 
 import math
 
-from streamlabel.kernel.find.open_windows import NO_SLOT, slot_at
+from streamlabel.kernel.find.slots import NO_SLOT, slot_at, window_at
 from streamlabel.kernel.layout import SIMPLE, Bars, State, Windows, Work
 from streamlabel.kernel.rules.arithmetic import add_exactly
 from streamlabel.kernel.runtime.jit import inlined, routine
@@ -89,7 +89,7 @@ def weigh(bars: Bars, windows: Windows, count: int) -> None:
 def rescale(state: State, factor: float) -> None:
     """Restate the gains in the new shares, where they are differences of prices."""
     for slot in range(state.used):
-        window = slot_at(state, slot)
+        window = window_at(state, slot)
         so_far = (state.gain - window.gain) + (state.gain_rest - window.gain_rest)
         window.gain = -so_far * factor
         window.gain_rest = 0.0

@@ -1,6 +1,7 @@
 """Makes `Label` objects inside the kernel's call, in half the time that Python takes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -10,10 +11,15 @@ from numba.extending import NativeValue, intrinsic, models, register_model, unbo
 
 from streamlabel.schema import ENDINGS, LABEL, Label
 
-#: A row of output starts with a `Label`, word for word, but for the symbol and the features.
+#: A row of output starts with a `Label`, word for word, but for the symbol and the features. The
+#: indicators follow.
 ROW_FIELDS = tuple(name for name, field in LABEL.items() if field.kind != "other")
-#: The class, then the text of each outcome code. Censored windows pass through as labels.
-MAKERS = [Label, *ENDINGS]
+_FEATURES = 1 + len(ENDINGS)
+
+
+def makers_for(indicators: list[str]) -> list[Any]:
+    """The class, the text of each outcome code, a dict of the indicators, and their names."""
+    return [Label, *ENDINGS, dict.fromkeys(indicators), *indicators]
 
 
 class _Borrowed(types.Opaque):  # type: ignore[misc]
@@ -41,48 +47,101 @@ def _call(api: Any, function: Any, arguments: list[Any]) -> Any:
     )
 
 
-def _append_label(_: Any, labels: Any, makers: Any, symbol: Any, row: Any, shown: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        labels, makers, symbol, row, shown = args
-        api = context.get_python_api(builder)
+class _Boxer:
+    """Generates the code that makes Python objects of one row."""
 
-        def box(index: int, name: str) -> Any:
-            kind = LABEL[name].kind
-            number = types.float64 if kind == "number" else types.int64
-            words = builder.inttoptr(row, context.get_value_type(number).as_pointer())
-            value = builder.load(cgutils.gep_inbounds(builder, words, index))
-            if kind == "outcome":
-                text = api.list_getitem(makers, builder.add(value, value.type(1)))
-                api.incref(text)
-                return text
-            if kind == "flag":
-                return api.bool_from_long(builder.trunc(value, api.long))
-            return api.from_native_value(number, value)
+    def __init__(self, context: Any, builder: Any, makers: Any, row: Any) -> None:
+        self.api = context.get_python_api(builder)
+        self._context = context
+        self._builder = builder
+        self._makers = makers
+        self._row = row
+        self.values: dict[str, Any] = {}
 
-        def box_if_shown(index: int, name: str) -> Any:
-            if not LABEL[name].needs:
-                return box(index, name)
-            result = cgutils.alloca_once(builder, api.pyobj)
+    def _load(self, index: Any, number: Any = types.int64) -> Any:
+        words = self._builder.inttoptr(self._row, self._context.get_value_type(number).as_pointer())
+        return self._builder.load(cgutils.gep_inbounds(self._builder, words, index))
+
+    def _shared(self, value: Any) -> Any:
+        self.api.incref(value)
+        return value
+
+    def _either(self, test: Any, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
+        builder = self._builder
+        result = cgutils.alloca_once(builder, self.api.pyobj)
+        with builder.if_else(test) as (then, otherwise):
+            with then:
+                builder.store(first(), result)
+            with otherwise:
+                builder.store(second(), result)
+        return builder.load(result)
+
+    def _box(self, index: int, kind: str) -> Any:
+        if kind == "number":
+            return self.api.float_from_double(self._load(index, types.float64))
+        value = self._load(index)
+        if kind == "outcome":
+            code = self._builder.add(value, value.type(1))
+            return self._shared(self.api.list_getitem(self._makers, code))
+        if kind == "flag":
+            return self.api.bool_from_long(self._builder.trunc(value, self.api.long))
+        return self.api.long_from_longlong(value)
+
+    def field(self, index: int, name: str, shown: Any) -> Any:
+        field = LABEL[name]
+        builder = self._builder
+        box = partial(self._box, index, field.kind)
+        if field.needs:
             is_shown = cgutils.is_not_null(builder, builder.and_(shown, shown.type(1 << index)))
-            with builder.if_else(is_shown) as (present, absent):
-                with present:
-                    builder.store(box(index, name), result)
-                with absent:
-                    builder.store(api.make_none(), result)
-            return builder.load(result)
+            return self._either(is_shown, box, self.api.make_none)
+        if field.same_as:
+            other = self._load(ROW_FIELDS.index(field.same_as))
+            is_same = builder.icmp_signed("==", self._load(index), other)
+            return self._either(is_same, partial(self._shared, self.values[field.same_as]), box)
+        return box()
 
-        values = [box_if_shown(index, name) for index, name in enumerate(ROW_FIELDS)]
+    def features(self, count: Any) -> Any:
+        api = self.api
+        builder = self._builder
+
+        def indicators() -> Any:
+            kind = ir.FunctionType(api.pyobj, [api.pyobj])
+            copy = cgutils.get_or_insert_function(builder.module, kind, "PyDict_Copy")
+            features = builder.call(copy, [api.list_getitem(self._makers, _FEATURES)])
+            with cgutils.if_likely(builder, cgutils.is_not_null(builder, features)):
+                with cgutils.for_range(builder, count) as loop:
+                    word = builder.add(loop.index, count.type(len(ROW_FIELDS)))
+                    name = builder.add(loop.index, count.type(_FEATURES + 1))
+                    value = self._box(word, "number")
+                    with cgutils.if_likely(builder, cgutils.is_not_null(builder, value)):
+                        api.dict_setitem(features, api.list_getitem(self._makers, name), value)
+                        api.decref(value)
+            return features
+
+        return self._either(cgutils.is_not_null(builder, count), indicators, api.make_none)
+
+
+def _append_label(
+    _: Any, labels: Any, makers: Any, symbol: Any, row: Any, shown: Any, indicators: Any
+) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        labels, makers, symbol, row, shown, indicators = args
+        boxer = _Boxer(context, builder, makers, row)
+        api = boxer.api
+        for index, name in enumerate(ROW_FIELDS):
+            boxer.values[name] = boxer.field(index, name, shown)
+        values = [*boxer.values.values(), boxer.features(indicators)]
         label = _call(api, api.list_getitem(makers, 0), [symbol, *values])
         appended = cgutils.alloca_once_value(builder, cgutils.false_bit)
-        with builder.if_then(cgutils.is_not_null(builder, label), likely=True):
+        with cgutils.if_likely(builder, cgutils.is_not_null(builder, label)):
             builder.store(cgutils.is_null(builder, api.list_append(labels, label)), appended)
         for value in (*values, label):
             api.decref(value)
         return builder.load(appended)
 
-    return types.boolean(labels, makers, symbol, types.int64, types.int64), generate
+    return types.boolean(labels, makers, symbol, *[types.int64] * 3), generate
 
 
-#: (a list, MAKERS, the symbol, a row's address, `Job.shown`). It needs the GIL, and returns False
-#: if Python ran out of memory.
-append_label: Callable[[list[Label], object, str, int, int], bool] = intrinsic(_append_label)
+#: (a list, the makers, the symbol, a row's address, `Job.shown`, the count of indicators). It needs
+#: the GIL, and returns False if Python ran out of memory.
+append_label: Callable[[list[Label], object, str, int, int, int], bool] = intrinsic(_append_label)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from streamlabel import schema
+from streamlabel import indicators, schema
 from streamlabel.kernel.runtime import shortcuts
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,7 +25,8 @@ _PART: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, **_COMMON}
 @functools.cache
 def source_digest() -> int:
     """Changes with anything that compiled code depends on."""
-    sources = [*sorted(Path(__file__).parent.parent.rglob("*.py")), Path(schema.__file__)]
+    sources = [*sorted(Path(__file__).parent.parent.rglob("*.py"))]
+    sources += [Path(schema.__file__), Path(indicators.__file__)]
     text = b"".join(source.read_bytes() for source in sources)
     return zlib.crc32(text, bool(numba.config.BOUNDSCHECK))
 

@@ -70,6 +70,20 @@ def _cells_from(_: Any, cells: Any, first: Any) -> Any:
     return cells(cells, _INT), generate
 
 
+def _address_in(_: Any, record: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.ptrtoint(args[0], cgutils.intp_t)
+
+    return _INT(record), generate
+
+
+def _highest_bit(_: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.sub(args[0].type(63), builder.ctlz(args[0], cgutils.false_bit))
+
+    return _INT(_INT), generate
+
+
 def _move_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         to, start = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
@@ -112,6 +126,10 @@ words_of: Callable[[Record], Cells[int]] = _cells_of(types.int64)
 floats_of: Callable[[Record], Cells[float]] = _cells_of(types.float64)
 #: (cells, first): those from that index on.
 cells_from: Callable[[Cells[T], int], Cells[T]] = intrinsic(_cells_from)
+#: Where a record lies.
+address_in: Callable[[Record], int] = intrinsic(_address_in)
+#: The whole part of log2 of a number above 0.
+highest_bit: Callable[[int], int] = intrinsic(_highest_bit)
 #: (target, source, size), by address. The two may overlap.
 move_bytes: Callable[[int, int, int], None] = intrinsic(_move_bytes)
 #: Gives back what `allocate` returned. Address 0 is ignored.

@@ -5,8 +5,8 @@ sorting. Windows from earlier calls take the next free row when they end. At the
 the rows of those still open are closed up.
 """
 
-from streamlabel.kernel.find.open_windows import NO_ROW, OPEN, slot_at
-from streamlabel.kernel.layout import COLUMN, Job, Output, State, Windows
+from streamlabel.kernel.find.slots import NO_ROW, OPEN, slot_at, window_at
+from streamlabel.kernel.layout import COLUMN, Bars, Job, Output, State, Windows
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import (
     bytes_at,
@@ -57,6 +57,16 @@ def write_scattered(job: Job, windows: Windows, count: int) -> None:
 
 
 @routine
+def write_bars(job: Job, bars: Bars, count: int, position: int) -> None:
+    """Write what was derived from bars to their positions."""
+    for index in range(job.bar_output_count):
+        output = record_in(job.bar_outputs, Output, index, job.bar_output_count)
+        target = cells_from(ints_at(output.address, job.source_rows), position)
+        for i in range(count):
+            target[i] = words_of(bars)[output.column * COLUMN + i]
+
+
+@routine
 def _move_rows(job: Job, target: int, first: int, last: int) -> None:
     for index in range(job.output_count if first < last else 0):
         output = output_at(job, index)
@@ -83,7 +93,7 @@ def close_up(job: Job, state: State) -> None:
             _move_rows(job, after - holes, after, window.row)
         if job.left_open_positions:
             positions = ints_at(job.left_open_positions, job.capacity)
-            positions[job.left_open] = window.ordinal + job.to_position
+            positions[job.left_open] = window_at(state, slot).ordinal + job.to_position
         job.left_open += 1
         holes += 1
         after = window.row + 1

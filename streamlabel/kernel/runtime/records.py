@@ -59,6 +59,15 @@ class Record(metaclass=_RecordClass):
         return int(cast(Any, cls.dtype).fields[name][1]) // WORD
 
     @classmethod
+    def names(cls) -> list[str]:
+        """A name for each word of a record that has no cells."""
+        names = []
+        for name, hint in cls.hints.items():
+            is_word = hint in (int, float)
+            names += [name] if is_word else [f"{name}.{inner}" for inner in hint.names()]
+        return names
+
+    @classmethod
     def words(cls) -> int:
         return cls.dtype.itemsize // WORD
 

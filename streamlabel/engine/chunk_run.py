@@ -1,0 +1,183 @@
+"""One chunk's way through a streaming engine's kernel, and the labels that come of it."""
+
+import numpy as np
+
+from streamlabel.config import Config
+from streamlabel.engine import arrange
+from streamlabel.engine.chunk import Chunk, Written
+from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_under
+from streamlabel.engine.symbol_state import SymbolState
+from streamlabel.engine.symbols import as_key
+from streamlabel.engine.workspace import kernel_names, output_dtype
+from streamlabel.schema import ENDINGS, LABEL, MISSING, OUTCOMES, Features, Label
+
+_INTERNAL = ("position", "end_position", "moment")
+
+
+class ChunkRun:
+    """Each of its methods can safely run twice."""
+
+    def __init__(
+        self,
+        bars: BarColumns,
+        keys: list[str],
+        chunk: Chunk,
+        states: dict[int, SymbolState],
+        config: Config,
+    ) -> None:
+        """`keys` are the symbols as text, and `states` those of the symbols that have bars."""
+        self.keys = keys
+        self.states = states
+        self._bars = bars
+        self._chunk = chunk
+        self._indicators = kernel_names(config)
+        self._has_signals = config.takes_signals
+        self._fields = [*fields_under(config), *self._indicators, "row"]
+        self._seen_before = np.zeros(chunk.symbols, np.int64)
+        self._seen_before[list(states)] = [state.seen for state in states.values()]
+
+        # Every field is written, as nobody knows what the call after an interrupt will ask for.
+        outputs = [*fields_under(config), *self._indicators.values(), *_INTERNAL]
+        if self._has_signals:
+            outputs.append("signal")
+        self.written = Written(chunk, outputs, sum(state.most_rows for state in states.values()))
+        #: The kernel lists here the positions of the windows that it opens and leaves open.
+        self.left_open = np.full(self.written.capacity if bars.features else 0, MISSING)
+
+    def hold_features(self) -> None:
+        """Keep the features of the bars whose windows are still open, and of each latest bar."""
+        chunk = self._chunk
+        if self._bars.features is None:
+            return
+        to_position = chunk.bounds[:-1] - self._seen_before
+        latest = [
+            state.latest + to_position[code]
+            for code, state in self.states.items()
+            if state.latest >= self._seen_before[code]
+        ]
+        positions = np.union1d(self.left_open[self.left_open >= 0], np.array(latest, np.int64))
+        codes = chunk.symbols_at(positions)
+        ordinals = (positions - to_position[codes]).tolist()
+        given = self._bars.features(chunk.rows(positions))
+        for code, ordinal, features in zip(codes.tolist(), ordinals, given, strict=True):
+            held = self.states[code].features
+            if features is not None and held is not None:
+                held.bars[ordinal] = features
+
+    def labels(self, fields: list[str]) -> tuple[LabelColumns, list[Label]]:
+        """The labels, and the censored windows."""
+        order = self._order()
+        if not self.written.censored:
+            return self._take(order, fields), []
+        is_label = self.written.columns["outcome"][order] < len(OUTCOMES)
+        return self._take(order[is_label], fields), self._records(order[~is_label])
+
+    def records(self) -> list[Label]:
+        """Labels and censored windows alike."""
+        return self._records(self._order())
+
+    def _records(self, rows: Column) -> list[Label]:
+        columns = self._take(rows, self._fields)
+        columns.symbols = self.keys
+        return columns.records(self._bars)
+
+    def _order(self) -> Column:
+        """Of resolution: by the time and row of the bar that showed it, then by start."""
+        chunk = self._chunk
+        codes = self.written.codes()
+        found = self.written.columns
+        moment = found["moment"][: len(codes)]
+        rank = moment >> 1
+        time = chunk.columns["time"]
+        if chunk.symbols > 1:
+            rank = np.minimum(rank, chunk.bounds[1:][codes] - 1)
+            if (time[1:] >= time[:-1]).all() and _follows_rows(chunk):
+                rank = chunk.rows(rank)
+            else:
+                ranks = np.empty(chunk.size, np.int64)
+                ranks[np.argsort(chunk.in_order("time"), kind="stable")] = np.arange(chunk.size)
+                rank = ranks[rank]
+        # The kernel wrote both kinds in order of start, and those from earlier chunks start first.
+        is_new = found["position"][: len(codes)] >= chunk.bounds[codes]
+        return arrange.counting_order(4 * rank + 2 * (moment & 1) + is_new, 4 * len(time) + 4)
+
+    def _take(self, rows: Column, fields: list[str]) -> LabelColumns:
+        chunk = self._chunk
+        found = self.written.columns
+        codes = self.written.codes()[rows]
+        columns = {}
+        for name in fields:
+            if name in ("row", "end_row"):
+                positions = found["position" if name == "row" else "end_position"][rows]
+                is_earlier = positions < chunk.bounds[codes]
+                columns[name] = np.where(is_earlier, -1, chunk.rows(np.maximum(positions, 0)))
+            else:
+                source = self._indicators.get(name, name)
+                columns[name] = found[source if source in found else LABEL[name].same_as][rows]
+        labels = LabelColumns(self._bars.symbols, codes, columns)
+        labels.indicators = [name for name in self._indicators if name in columns]
+        if any(state.features for state in self.states.values()):
+            labels.held = self._held(rows, codes)
+        return labels
+
+    def _held(self, rows: Column, codes: Column) -> Column:
+        """The features that came before this chunk: of a window's bar, of its signal, or both."""
+        found = self.written.columns
+        steps = found["position"][rows] - self._chunk.bounds[codes]
+        signals = found["signal"][rows] if self._has_signals else np.zeros_like(steps)
+        held = np.full(len(rows), None)
+        for at in np.flatnonzero((steps < 0) | (signals > 0)).tolist():
+            holder = self.states[codes[at]].features
+            if holder is None:
+                continue
+            ordinal = int(self._seen_before[codes[at]] + steps[at])
+            held[at] = holder.of(ordinal, int(signals[at]), self._has_signals)
+            if steps[at] >= 0 and held[at] is not None:
+                held[at] = {**self._given(found["position"][rows[at]]), **held[at]}
+        return held
+
+    def _given(self, position: int) -> Features:
+        if self._bars.features is None:
+            return {}
+        return self._bars.features(self._chunk.rows(np.array([position])))[0] or {}
+
+
+def _follows_rows(chunk: Chunk) -> bool:
+    """Whether each symbol's bars are taken in the order of their rows."""
+    order = chunk.order
+    return order is None or not chunk.within_symbols(order[1:] < order[:-1]).any()
+
+
+def with_earlier(kept: list[Label], labels: LabelColumns) -> LabelColumns:
+    """The labels of an interrupted call, then these."""
+    earlier = [label for label in kept if label.outcome in OUTCOMES]
+    codes = {as_key(symbol): code for code, symbol in enumerate(labels.symbols)}
+    symbols = list(labels.symbols)
+    for label in earlier:
+        if label.symbol not in codes:
+            codes[label.symbol] = len(symbols)
+            symbols.append(label.symbol)
+
+    def value(label: Label, name: str) -> object:
+        if name in labels.indicators:
+            return (label.features or {})[name]
+        if name == "outcome":
+            return ENDINGS.index(label.outcome)
+        own = getattr(label, name)
+        return getattr(label, LABEL[name].same_as) if own is None else own
+
+    def column(name: str) -> Column:
+        if name in ("row", "end_row"):
+            return np.full(len(earlier), -1)
+        return np.array([value(label, name) for label in earlier], output_dtype(name))
+
+    held = np.full(len(earlier) + len(labels), None)
+    held[: len(earlier)] = [label.features for label in earlier]
+    held[len(earlier) :] = labels.held
+    return LabelColumns(
+        symbols,
+        np.concatenate([np.array([codes[e.symbol] for e in earlier], np.int64), labels.codes]),
+        {name: np.concatenate([column(name), own]) for name, own in labels.fields.items()},
+        held=held,
+        indicators=labels.indicators,
+    )

@@ -1,0 +1,91 @@
+"""One symbol's state, as Python sees it."""
+
+import ctypes
+
+import numpy as np
+
+from streamlabel.engine.columns import Column
+from streamlabel.engine.features import HeldFeatures
+from streamlabel.kernel import one_bar, packing
+from streamlabel.kernel.layout import Bar, Queue, State, Window
+from streamlabel.kernel.runtime.memory import address_of
+
+_SEEN, _BARS, _LIVE = map(State.word, ("seen", "bars", "live"))
+_SIGNALS, _OUTSIDE = map(State.word, ("signals", "outside"))
+_QUEUE = {name: State.word("waiting") + Queue.word(name) for name in Queue.hints}
+_WAITING = _QUEUE["length"]
+
+
+class SymbolState:
+    """A `layout.State`, and the features that go with it."""
+
+    __slots__ = ("_work", "address", "features", "record", "words")
+
+    def __init__(self, work: int) -> None:
+        """`work` is the address of a `Work` record with the symbol's rules."""
+        self._work = work
+        self.record = np.zeros(1, State.dtype)
+        self.address = address_of(self.record)
+        self.words = self.record.view(np.int64).data
+        self.features: HeldFeatures | None = None
+
+    @property
+    def seen(self) -> int:
+        return self.words[_SEEN]
+
+    @property
+    def bars(self) -> int:
+        return self.words[_BARS]
+
+    @property
+    def live(self) -> int:
+        return self.words[_LIVE]
+
+    @property
+    def signals(self) -> int:
+        return self.words[_SIGNALS]
+
+    @property
+    def latest(self) -> int:
+        """The ordinal of the latest bar that counted."""
+        return self.words[_SEEN] - 1 - self.words[_OUTSIDE]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.words[_SEEN] or self.words[_WAITING])
+
+    @property
+    def most_rows(self) -> int:
+        """How many rows of output it may need, beside one for each new bar."""
+        return self.words[_LIVE] + self.words[_WAITING] + one_bar.SPARE_ROWS
+
+    def newest_windows(self, count: int) -> Column:
+        """A copy of the newest open windows, oldest first."""
+        windows = np.zeros(min(count, self.live), Window.dtype)
+        packing.copy_newest_windows(self._work, self.address, address_of(windows), len(windows))
+        return windows
+
+    def waiting_signals(self) -> Column:
+        """A copy of the signals that wait, as `layout.Bar`s."""
+        size = Bar.dtype.itemsize
+        start = self.words[_QUEUE["address"]] + self.words[_QUEUE["oldest"]] * size
+        return np.frombuffer(ctypes.string_at(start, self.words[_WAITING] * size), Bar.dtype)
+
+    def needed_features(self) -> HeldFeatures | None:
+        """Those of open windows, of waiting signals, and of the bar that may yet open a window."""
+        if self.features is None:
+            return None
+        windows = self.newest_windows(self.live)
+        ordinals = [*windows["ordinal"].tolist(), self.latest]
+        signals = windows["signal"].tolist()
+        if self.words[_WAITING]:
+            signals += self.waiting_signals()["seq"].tolist()
+        return self.features.pruned(ordinals, signals)
+
+    def held_features(self) -> HeldFeatures:
+        """For adding to. Call it before the kernel runs, as it drops those of ended windows."""
+        if self.features is not None and self.features.is_crowded:
+            self.features = self.needed_features()
+        if self.features is None:
+            self.features = HeldFeatures()
+        return self.features

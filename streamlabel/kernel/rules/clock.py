@@ -1,0 +1,127 @@
+"""What a stamp says: which session and period it lies in, and which bars can no longer come."""
+
+from streamlabel.kernel.layout import NEVER, Bars, Part, Rules, State
+from streamlabel.kernel.runtime.jit import inlined, routine
+from streamlabel.kernel.runtime.memory import record_in
+from streamlabel.schema import MISSING
+
+
+@routine
+def part_at(rules: Rules, moment: int) -> Part:
+    """The first part of a session that has not closed by this moment."""
+    low = 0
+    high = rules.part_count - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if record_in(rules.parts, Part, middle, rules.part_count).close > moment:
+            high = middle
+        else:
+            low = middle + 1
+    return record_in(rules.parts, Part, low, rules.part_count)
+
+
+@inlined
+def part_of(rules: Rules, state: State, time: int) -> Part:
+    """The same for a bar. A symbol's own record of its session stands, if the calendar changes."""
+    moment = time - rules.stamp_shift
+    if state.bars and moment < state.part.close:
+        return state.part
+    return part_at(rules, moment)
+
+
+@inlined
+def is_inside(rules: Rules, part: Part, time: int) -> bool:
+    return time - rules.stamp_shift >= part.open
+
+
+@inlined
+def last_stamp(rules: Rules, end: int) -> int:
+    """The last stamp of a bar that lies before this moment."""
+    return end - 1 + rules.stamp_shift
+
+
+@routine
+def period_last(rules: Rules, part: Part, time: int) -> int:
+    """The last stamp of the period that this one lies in."""
+    moment = time - rules.stamp_shift
+    origin = part.session_open if rules.parts else 0
+    start = moment - (moment - origin) % rules.every
+    end = min(start, NEVER - 1 - rules.every) + rules.every
+    return last_stamp(rules, min(end, part.session_close) if rules.parts else end)
+
+
+@inlined
+def clock_change(rules: Rules, step: int) -> int:
+    """The hour, of either sign, by which a step between daily bars misses whole days; or 0."""
+    hour = rules.day // 24
+    if step == rules.day or step < rules.day - hour:
+        return 0
+    rest = step % rules.day
+    if rest == hour:
+        return hour
+    return -hour if rest == rules.day - hour else 0
+
+
+@inlined
+def is_daily(rules: Rules, state: State) -> bool:
+    return not (state.is_intraday or rules.parts)
+
+
+@inlined
+def leeway(rules: Rules, state: State) -> int:
+    """How much later than usual a change of the clocks may stamp the symbol's next bar."""
+    if is_daily(rules, state) and state.time % rules.day != 0:
+        return rules.day // 24
+    return 0
+
+
+@routine
+def next_due(rules: Rules, state: State, time: int) -> tuple[int, int]:
+    """The first and last stamp that the bar after this one may have, with `interval`."""
+    due = min(time, NEVER - rules.interval - rules.day) + rules.interval
+    if not rules.parts:
+        return due, due + (leeway(rules, state) if rules.interval >= rules.day else 0)
+    if due <= last_stamp(rules, state.part.close):
+        return due, due
+    if not rules.knows_holidays:  # a day without bars may be a weekend
+        return NEVER, NEVER
+    part = part_at(rules, state.part.close)
+    return part.open + rules.stamp_shift, first_due(rules, part)
+
+
+@inlined
+def first_due(rules: Rules, part: Part) -> int:
+    """The last stamp that a part's first bar may have."""
+    return last_stamp(rules, min(part.open + rules.interval, part.close))
+
+
+@routine
+def note_steps(rules: Rules, state: State, bars: Bars, count: int, wants_reached: bool) -> None:
+    """Learn the symbol's rhythm from a tile, and fill in `bars.reached`."""
+    first_step = bars.time[0] - state.time if state.bars else NEVER
+    shortest = first_step
+    for i in range(1, count):
+        shortest = min(shortest, bars.time[i] - bars.time[i - 1])
+    if wants_reached and rules.strict:
+        _fill_reached(rules, state, bars, count, first_step == 0, shortest == 0)
+    elif wants_reached:
+        for i in range(count):
+            bars.reached[i] = bars.time[i]
+    state.shares_stamps |= shortest == 0
+    state.is_intraday |= shortest < rules.day - rules.day // 24
+
+
+@inlined
+def _fill_reached(
+    rules: Rules, state: State, bars: Bars, count: int, first_shares: bool, some_share: bool
+) -> None:
+    """A bar is the last at or before every stamp short of the next bar's."""
+    for i in range(count - 1):
+        bars.reached[i] = bars.time[i + 1] - 1
+    bars.reached[count - 1] = bars.time[count - 1] - 1
+    # Where no other can share its stamp, that counts too, so that no label waits for nothing.
+    shares = state.shares_stamps != 0 or first_shares
+    for i in range(0 if some_share else count - 1, count):
+        shares |= i > 0 and bars.time[i] == bars.time[i - 1]
+        if rules.interval or not (shares or bars.seq[i] != MISSING):
+            bars.reached[i] = max(bars.reached[i], bars.time[i])

@@ -1,0 +1,79 @@
+"""A stop that follows the best price, and the extremes between entry and exit."""
+
+import math
+
+from streamlabel.kernel.layout import DIFFERENCE, TIMEOUT, Rules, Windows
+from streamlabel.kernel.rules.arithmetic import change_all, larger, move, smaller
+from streamlabel.kernel.runtime.jit import inlined, routine
+
+
+@inlined
+def trailed(rules: Rules, best: float, trail: float) -> float:
+    """Where a stop stands at its first width from this price."""
+    return best + trail if rules.returns == DIFFERENCE else best * trail
+
+
+@inlined
+def raised(rules: Rules, stop: float, entry: float, highest: float, trail: float) -> float:
+    """A long window's stop. It moves only with a price better than the entry, and never back."""
+    return larger(trailed(rules, highest, trail), stop) if highest > entry else stop
+
+
+@inlined
+def lowered(rules: Rules, stop: float, entry: float, lowest: float, trail: float) -> float:
+    return smaller(trailed(rules, lowest, trail), stop) if lowest < entry else stop
+
+
+@routine
+def start_following(rules: Rules, windows: Windows, count: int) -> None:
+    for k in range(count):
+        windows.highest[k] = windows.entry[k]
+        windows.lowest[k] = windows.entry[k]
+    neutral = 0.0 if rules.returns == DIFFERENCE else 1.0
+    for k in range(count if rules.trail else 0):
+        width = windows.stop[k] * windows.volatility[k]
+        trail = move(rules.returns, neutral, -windows.side[k] * width)
+        windows.trail[k] = trail if width > 0 else math.nan
+
+
+@routine
+def move_stops(rules: Rules, windows: Windows, count: int, only_timeouts: bool) -> None:
+    """Put each stop where the window's extremes say."""
+    for k in range(count):
+        entry = windows.entry[k]
+        lower = windows.lower[k]
+        upper = windows.upper[k]
+        moved_lower = raised(rules, lower, entry, windows.highest[k], windows.trail[k])
+        moved_upper = lowered(rules, upper, entry, windows.lowest[k], windows.trail[k])
+        moves = (not only_timeouts) | (windows.outcome[k] == TIMEOUT)
+        windows.lower[k] = moved_lower if moves & (windows.side[k] > 0) else lower
+        windows.upper[k] = moved_upper if moves & (windows.side[k] < 0) else upper
+
+
+@routine
+def take_in_last_bar(windows: Windows, count: int) -> None:
+    """Of a bar that touches, only the open and the exit are sure to have come in time."""
+    for k in range(count):
+        opening = windows.opening[k]
+        price = windows.exit[k]
+        timed_out = windows.outcome[k] == TIMEOUT
+        top = windows.top[k]
+        bottom = windows.bottom[k]
+        windows.highest[k] = larger(
+            top if timed_out else larger(opening, price), windows.highest[k]
+        )
+        windows.lowest[k] = smaller(
+            bottom if timed_out else smaller(opening, price), windows.lowest[k]
+        )
+
+
+@routine
+def measure_excursions(rules: Rules, windows: Windows, count: int) -> None:
+    change_all(rules.returns, windows.entry, windows.highest, windows.mfe, count)
+    change_all(rules.returns, windows.entry, windows.lowest, windows.mae, count)
+    for k in range(count):
+        rise = windows.mfe[k]
+        fall = windows.mae[k]
+        is_long = windows.side[k] > 0
+        windows.mfe[k] = rise if is_long else 0.0 - fall
+        windows.mae[k] = fall if is_long else 0.0 - rise
