@@ -263,6 +263,10 @@ class Config(Settings):
         return self.events == "signal"
 
     @property
+    def takes_volatility(self) -> bool:
+        return self.volatility == "given"
+
+    @property
     def indicator_names(self) -> list[str]:
         """The features that `indicators` come back as."""
         return [Indicator.parse(text).feature for text in self.indicators]

@@ -55,6 +55,8 @@ class Values(NamedTuple):
     words: tuple[tuple[str, float], ...] = ()
     #: For an event, which few bars have: the values that say none, the engine's own first.
     neutral: tuple[float, ...] = ()
+    #: What an empty cell of a table says, if not that the bar lacks the field.
+    blank: float | None = None
 
 
 class Field(NamedTuple):
@@ -67,7 +69,7 @@ class Field(NamedTuple):
     aliases: str = ""
     #: A table of labels has it only when asked.
     on_request: bool = False
-    #: The setting without which it is not computed.
+    #: The setting without which it is not computed, or not read.
     needs: str = ""
     values: Values = Values()
     #: The field that it mostly equals. A message leaves it out where it does.
@@ -111,7 +113,7 @@ _DIVIDEND = "dividend exdividend divcash dividendamount"
 
 FLAG_VALUES = Values(only=(0, 1), words=(("true", 1), ("false", 0)))
 _SIDE_WORDS = (("buy", 1), ("long", 1), ("sell", -1), ("short", -1), ("flat", 0))
-_SIDES = Values(only=(-1, 0, 1), words=_SIDE_WORDS + FLAG_VALUES.words)
+_SIDES = Values(only=(-1, 0, 1), words=_SIDE_WORDS + FLAG_VALUES.words, blank=0)
 _RATIOS = Values(least=0, neutral=(1, 0))
 _CASH = Values(least=0, neutral=(0,))
 _ROLLS = Values(neutral=(0,))
@@ -135,7 +137,7 @@ class Bar(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=
     nth: Annotated[Count, Field("other", "earlier bars with this stamp, if there is no seq")] = 0
     split: Annotated[Number, Field("number", "new shares per old", _SPLIT, values=_RATIOS)] = None
     dividend: Annotated[Number, Field("number", "cash a share", _DIVIDEND, values=_CASH)] = None
-    volatility: Annotated[Number, _width('for the setting volatility = "given"')] = None
+    volatility: Annotated[Number, _width("its own forecast", needs="takes_volatility")] = None
     side: Annotated[int | None, Field("number", "+1 for long, -1 for short", values=_SIDES)] = None
     profit: Annotated[Number, _width("its window's own profit width")] = None
     stop: Annotated[Number, _width("its window's own stop width")] = None
@@ -229,6 +231,9 @@ LABEL = _described(Label)
 
 #: The fields of a bar that go to the kernel, each as one column.
 BAR_COLUMNS = tuple(name for name, field in BAR.items() if field.kind != "other")
+#: What a bar or a signal can say about the window that it opens.
+BARRIER_PRICES = ("profit_price", "stop_price")
+TERMS = ("side", "profit", "stop", "horizon", *BARRIER_PRICES)
 #: The columns that a table of labels has by default, in order.
 LABEL_COLUMNS = tuple(n for n, field in LABEL.items() if not field.on_request and n != "features")
 #: The columns that a table of labels has on request.

@@ -7,7 +7,7 @@ import pandas as pd
 import streamlabel as sl
 from streamlabel.schema import EXTRA_COLUMNS, LABEL_COLUMNS
 
-ALL_COLUMNS = [*LABEL_COLUMNS, *EXTRA_COLUMNS]
+ALL_COLUMNS = [name for name in (*LABEL_COLUMNS, *EXTRA_COLUMNS) if name != "signal_time"]
 FIXED = {"volatility": 0.01}
 
 
@@ -61,6 +61,7 @@ def random_config(seed):
         cusum=pick(1, 2),
         cost=pick(0, 0.004),
         weights=True,
+        excursions=True,
         **memory,
         **pick({}, {"timeout": "sign"}, {"threshold": 0.005}),
     )
@@ -77,8 +78,9 @@ def feed(labeler, bars):
 
 def as_frame(labels):
     frame = pd.DataFrame(map(msgspec.structs.asdict, labels), columns=sl.Label.__struct_fields__)
-    for name in ("start", "end"):
+    for name in ("start", "end", "known"):
         frame[name] = pd.to_datetime(frame[name].astype("int64"), utc=True)
+    frame["net"] = frame["net"].astype(float).fillna(frame["ret"])
     return frame
 
 

@@ -105,8 +105,8 @@ def require_columns(config: Config, bars: BarColumns, has_signals: bool = False)
     """Raise InputError if the rules could open no window on a table with these columns."""
     if config.takes_signals and "side" not in bars.fields and not has_signals:
         raise InputError('events = "signal" needs a side column of +1, -1 and 0, or signals')
-    if config.volatility == "given" and "volatility" not in bars.fields:
-        raise InputError('volatility = "given" needs a volatility column')
+    if config.takes_volatility and "volatility" not in bars.fields:
+        raise InputError('volatility = "given" needs a volatility column of numbers')
 
 
 def _explain(config: Config, bars: int, written: Written, endings: Column, quiet: bool) -> None:

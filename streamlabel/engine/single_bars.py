@@ -95,8 +95,8 @@ class SingleBars(Symbols):
                 step = self._step  # called as a method, it would be looked up the slow way
                 try:
                     verdict = step(
-                        self._work_address, self._addresses[symbol], 0, labels, self._makers, symbol,
-                        stamp, close, open, high, low, volume, seq, split, dividend, side,
+                        self._work_address, self._addresses[symbol], 0, labels, self._makers,
+                        symbol, stamp, close, open, high, low, volume, seq, split, dividend, side,
                     )  # fmt: skip
                     if not verdict:
                         return labels

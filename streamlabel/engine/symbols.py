@@ -114,7 +114,9 @@ class Symbols:
                 return []
             windows: list[Window] = []
             for time, number, side in state.waiting_signals()[["time", "seq", "side"]].tolist():
-                window = Window(symbol, time, 0, int(side), *[math.nan] * 4, signal_time=time)
+                unknown = math.nan
+                window = Window(symbol, time, 0, int(side), unknown, unknown, unknown, unknown)
+                window.signal_time = time
                 if windows and windows[-1].start == time:
                     window.nth = windows[-1].nth + 1
                 if state.features is not None:

@@ -1,4 +1,4 @@
-"""Signals. One enters on the first bar stamped at or after its time, and waits for it if need be."""
+"""Signals. One enters on the first bar stamped at or after its time, and may wait for it."""
 
 import math
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from streamlabel.engine.columns import Column
 from streamlabel.names import OHLCV
+from streamlabel.schema import BARRIER_PRICES
 
 
 def first_unadjusted(columns: dict[str, Column]) -> int | None:
@@ -19,7 +20,7 @@ def adjusted(columns: dict[str, Column]) -> dict[str, Column]:
     close = columns.pop("adj_close")
     with np.errstate(all="ignore"):
         factor = np.where(raw == close, 1.0, close / raw)
-        for name in ("open", "high", "low"):
+        for name in ("open", "high", "low", *BARRIER_PRICES):
             if name in columns:
                 # A price that was the close must not end up a rounding error away from it.
                 columns[name] = np.where(columns[name] == raw, close, columns[name] * factor)

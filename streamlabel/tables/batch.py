@@ -9,8 +9,9 @@ from streamlabel.config import Config, Rules, resolve
 from streamlabel.engine.batch import label_columns
 from streamlabel.errors import BarError
 from streamlabel.tables import results
-from streamlabel.tables.features import at_entry
+from streamlabel.tables.features import at_entry, of_signals
 from streamlabel.tables.shapes import read_table
+from streamlabel.tables.signals import read_signals, signal_columns
 
 if TYPE_CHECKING:
     from streamlabel.tables.frames import ArrowLike, Pandas
@@ -26,6 +27,9 @@ def label(
     fields: Mapping[str, Any] | None = None,
     adjust: bool = True,
     symbol: str | None = None,
+    signals: Any = None,
+    unresolved: bool = False,
+    complete: bool = False,
     threads: int | None = None,
     **settings: Unpack[Rules],
 ) -> pd.DataFrame: ...
@@ -41,6 +45,9 @@ def label(
     fields: Mapping[str, Any] | None = None,
     adjust: bool = True,
     symbol: str | None = None,
+    signals: Any = None,
+    unresolved: bool = False,
+    complete: bool = False,
     threads: int | None = None,
     **settings: Unpack[Rules],
 ) -> Any: ...
@@ -55,12 +62,13 @@ def label(
     fields: Mapping[str, Any] | None = None,
     adjust: bool = True,
     symbol: str | None = None,
+    signals: Any = None,
+    unresolved: bool = False,
+    complete: bool = False,
     threads: int | None = None,
     **settings: Unpack[Rules],
 ) -> Any:
     """The triple-barrier labels of these bars, by symbol then start.
-
-    A window that the data does not resolve has no row.
 
     Args:
         bars: a Series of closes, a frame of one symbol, a long frame with a symbol column or index
@@ -72,6 +80,11 @@ def label(
         fields: the column that holds a field, such as `{"close": "px"}`, or None if none does.
         adjust: whether to use adjusted prices, if `bars` has them.
         symbol: names bars that have no symbol.
+        signals: a table with `time` and `side`, and optionally `symbol`, `profit`, `stop`,
+            `horizon`, `profit_price` and `stop_price`; or a Series of sides. Each enters on the
+            first bar stamped at or after its time. Its other columns come back as features.
+        unresolved: add a row, with a `reason`, for each window and signal that has no label.
+        complete: keep only the entries whose whole horizon lies within the data.
         threads: by default the number of cores, for large inputs.
 
     Example:
@@ -87,15 +100,41 @@ def label(
     features = results.as_names(features)
     if columns is not None:
         columns = results.as_names(columns)
-    shown = results.choose_columns(config, columns, features)
     table = read_table(bars, features, symbol, fields, adjust)
+    bets = None if signals is None else read_signals(signals)
+    if bets is not None:
+        config = config.replace(events="signal")
+    shown = results.choose_columns(
+        config,
+        columns,
+        [*features, *(bets.features if bets else ())],
+        has_deadlines=table.has_deadlines or (bets is not None and bets.has_deadlines),
+        has_signals=bets is not None,
+        unresolved=unresolved,
+    )
+
     with_dicts = results.wants_feature_dicts(table.feature_dicts, columns)
-    has_features = bool(features) or with_dicts
-    wanted = [*shown, "row"] if has_features else shown
+    wanted = [name for name in shown if name != "reason"]
+    if features or with_dicts:
+        wanted.append("row")
+    if bets and bets.features:
+        wanted.append("signal_row")
+    given = signal_columns(bets, table) if bets else None
     try:
-        labels = label_columns(table.bar_columns(config), config, wanted, threads)
+        labels = label_columns(
+            table.bar_columns(config),
+            config,
+            wanted,
+            threads,
+            signals=given,
+            with_unresolved=unresolved,
+            only_complete=complete,
+        )
     except BarError as error:
         table.locate(error)
         raise
-    carried = at_entry(table, labels.fields["row"], with_dicts) if has_features else {}
+
+    carried = at_entry(table, labels.fields["row"], with_dicts) if features or with_dicts else {}
+    if bets and bets.features:
+        carried.update(of_signals(bets, labels.fields["signal_row"], table.library))
     return results.to_table(table, labels, shown, carried)

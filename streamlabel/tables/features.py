@@ -9,18 +9,41 @@ import pyarrow as pa
 from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.engine.features import freeze
 from streamlabel.schema import Features
+from streamlabel.tables.frames import Library
 from streamlabel.tables.table import Table
 from streamlabel.tables.values import kind_of
 
 
+def at_rows(values: Any, rows: Column) -> Any:
+    """A column at these rows, and missing where a row is -1."""
+    if rows.min(initial=0) >= 0:
+        return values.take(rows)
+    if isinstance(values, pa.ChunkedArray):
+        return values.take(pa.array(rows, mask=rows < 0))
+    return pd.api.extensions.take(values, rows, allow_fill=True)
+
+
+def of_signals(signals: Table, rows: Column, library: Library) -> dict[Any, Any]:
+    """The signals' features at these rows, for a table of labels in this library."""
+    columns = {}
+    for name, values in signals.features.items():
+        values = at_rows(values, rows)
+        if library == "pandas" and signals.library != "pandas":
+            values = values.to_pandas().array
+        elif library != "pandas" and signals.library == "pandas":
+            values = pa.array(pd.Series(values))
+        columns[name] = values
+    return columns
+
+
 def at_entry(table: Table, rows: Column, with_dicts: bool) -> dict[Any, Any]:
     """The columns of features for labels that all entered within this table."""
-    columns = {name: values.take(rows) for name, values in table.features.items()}
+    columns = {name: at_rows(values, rows) for name, values in table.features.items()}
     if with_dicts and table.library == "pandas":
         columns["features"] = _frozen(table.feature_dicts, rows)
     elif with_dicts:
         given = table.feature_dicts
-        columns["features"] = pa.nulls(len(rows)) if given is None else given.take(rows)
+        columns["features"] = pa.nulls(len(rows)) if given is None else at_rows(given, rows)
     return columns
 
 
@@ -81,7 +104,7 @@ def _frozen(column: Any, rows: Column) -> Column:
     dicts = np.full(len(rows), None)
     if column is not None:
         given = np.asarray(column, object)[rows]
-        present = ~pd.isna(given)
+        present = ~pd.isna(given) & (rows >= 0)
         dicts[present] = [freeze(features) for features in given[present]]
     return dicts
 

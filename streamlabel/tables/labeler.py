@@ -40,6 +40,7 @@ class Labeler(Engine):
     """
 
     _clock = Clock()
+    _has_deadlines = False
 
     @overload
     def update_many(
@@ -95,8 +96,12 @@ class Labeler(Engine):
         features = results.as_names(features)
         if columns is not None:
             columns = results.as_names(columns)
-        shown = results.choose_columns(self._config, columns, features)
         table = read_table(bars, features, symbol, fields, adjust)
+        # A chunk without a horizon of its own may yet end a window that had one.
+        self._has_deadlines |= table.has_deadlines
+        shown = results.choose_columns(
+            self._config, columns, features, has_deadlines=self._has_deadlines
+        )
         with_dicts = results.wants_feature_dicts(table.feature_dicts, columns)
         given = ChunkFeatures(table)
         chunk = table.bar_columns(self._config)

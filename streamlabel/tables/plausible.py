@@ -69,8 +69,14 @@ def events(values: Values, column: Column) -> Column:
 
 
 def with_one_neutral(field: str, column: Column) -> Column:
-    """Vendors write no split as 0 or as 1. The engine takes the first of the field's neutrals."""
+    """Vendors write no split as 0 or as 1. The engine takes the first of the field's neutrals.
+
+    Likewise an empty side is no bet.
+    """
     neutrals = BAR[field].values.neutral
+    blank = BAR[field].values.blank
+    if blank is not None and np.isnan(column).any():
+        column = np.where(np.isnan(column), blank, column)
     for other in neutrals[1:]:
         if (column == other).any():
             column = np.where(column == other, neutrals[0], column)

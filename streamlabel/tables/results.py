@@ -39,15 +39,22 @@ _from_blocks = getattr(getattr(pd.api, "internals", None), "create_dataframe_fro
 def as_names(names: Iterable[str] | None) -> list[str]:
     if isinstance(names, str):
         return [names]
-    return [] if names is None else list(names)
+    return [] if names is None else list(dict.fromkeys(names))
 
 
 def choose_columns(
-    config: Config, columns: Iterable[str] | None, features: list[str], has_deadlines: bool = False
+    config: Config,
+    columns: Iterable[str] | None,
+    features: list[str],
+    *,
+    has_deadlines: bool = False,
+    has_signals: bool = False,
+    unresolved: bool = False,
 ) -> list[str]:
     """The label's own columns after `symbol`, then the indicators. `features` is not one of them.
 
-    `has_deadlines` says that bars or signals bring horizons that are durations.
+    `has_deadlines` says that bars or signals bring horizons that are durations, `has_signals` that
+    there is a table of signals, and `unresolved` that some rows will not be labels.
     """
     if columns is None:
         chosen = list(LABEL_COLUMNS)
@@ -55,19 +62,22 @@ def choose_columns(
             chosen.append("known")
         if config.takes_signals or config.cost:
             chosen.append("meta")
-        chosen += [
-            name
-            for name in EXTRA_COLUMNS
-            if getattr(config, LABEL[name].needs, 0) is True and name != "signal_time"
-        ]
+        for setting in ("weights", "excursions"):
+            if getattr(config, setting):
+                chosen += [name for name in EXTRA_COLUMNS if LABEL[name].needs == setting]
+        if has_signals:
+            chosen.append("signal_time")
     else:
         chosen = list(dict.fromkeys(["symbol", "start", *as_names(columns)]))
-    chosen = list(dict.fromkeys([*chosen, *config.indicator_names]))
+    added = config.indicator_names
+    if unresolved:
+        added = ["outcome", "reason", *added]
+    chosen = list(dict.fromkeys([*chosen, *added]))
     for name in chosen:
-        if name not in (*_KNOWN, *config.indicator_names, "features"):
+        if name not in (*_KNOWN, *added, "features"):
             raise ConfigError(f"columns: there is no {name!r}; choose from {', '.join(_KNOWN)}")
-    for name in features:
-        if name in chosen:
+    for place, name in enumerate(features):
+        if name in chosen or name in features[:place]:
             raise ConfigError(f"features: {name!r} is also a column of the labels; rename it")
     return [name for name in chosen[1:] if name != "features"]
 

@@ -58,7 +58,7 @@ def read_table(
     frame = as_frame(bars)
     chosen = locate_fields(frame, fields)
     carried = locate_features(frame, features)
-    index, symbols = _split_index(frame.index)
+    index, symbols = split_index(frame.index)
     times = choose_times(frame, index, chosen, carried.values())
     taken = [] if times.place is None else [times.place]
     if trades:
@@ -74,7 +74,7 @@ def read_table(
         places = choose_fields(frame, groups[None], adjust, chosen)
     if "symbol" in places:
         symbols = frame.column(places.pop("symbol"))
-    table = _long(times, symbols, symbol)
+    table = long_table(times, symbols, symbol)
     table.library = frame.library
     for name, place in carried.items():
         column = frame.column(place)
@@ -150,7 +150,7 @@ def _trade_fields(frame: Frame, taken: list[int], chosen: Chosen) -> Places:
     return places
 
 
-def _split_index(index: Any) -> tuple[Any, Any]:
+def split_index(index: Any) -> tuple[Any, Any]:
     """What may be the times, and the symbols if the index has them."""
     if isinstance(index, pd.MultiIndex):
         return split_levels(index)
@@ -162,12 +162,12 @@ def _split_index(index: Any) -> tuple[Any, Any]:
 def _series(closes: "pd.Series[Any]", features: Collection[Any], symbol: str | None) -> Table:
     frame = Frame([], len(closes))
     locate_features(frame, features)
-    index, symbols = _split_index(closes.index)
-    table = _long(find_times(frame, index), symbols, symbol)
+    index, symbols = split_index(closes.index)
+    table = long_table(find_times(frame, index), symbols, symbol)
     return with_fields(table, {"close": FieldSource("close", closes)})
 
 
-def _long(times: Times, symbols: Any, symbol: str | None) -> Table:
+def long_table(times: Times, symbols: Any, symbol: str | None) -> Table:
     time, clock = read_times(times.column)
     table = Table([symbol or DEFAULT_SYMBOL], None, time, clock, len(time), untimed=times.untimed)
     if symbols is not None:

@@ -9,6 +9,7 @@ from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import BarError, InputError
 from streamlabel.names import ADJUSTED
+from streamlabel.schema import BAR, MISSING
 from streamlabel.tables import adjust as adjusting
 from streamlabel.tables import plausible
 from streamlabel.tables.clock import Clock
@@ -39,12 +40,22 @@ class Table:
     library: Library = "pandas"
     #: The fields that a feature is named after, but cannot be.
     not_fields: set[str] = field(default_factory=set)
+    #: Adjusted prices have taken the place of raw ones that differ.
+    is_adjusted: bool = False
+
+    @property
+    def has_deadlines(self) -> bool:
+        """Whether some row has a duration for its horizon."""
+        horizons = self.fields.get("horizon")
+        return horizons is not None and bool(((horizons < 0) & (horizons != MISSING)).any())
 
     def bar_columns(self, config: Config) -> BarColumns:
         """For the engine. Raises InputError if the rules need times that the table lacks."""
         if self.clock.unit is None and len(self.time):
             self._check_numeric_times(config)
         fields = {"time": self.time, **self.fields}
+        if not config.takes_volatility:
+            fields.pop("volatility", None)
         return BarColumns(self.symbols, self.codes, fields, self.clock.tick)
 
     def _check_numeric_times(self, config: Config) -> None:
@@ -94,7 +105,7 @@ def with_fields(table: Table, sources: dict[str, FieldSource]) -> Table:
         except ValueError as error:
             if name == "close" or source.is_chosen:
                 raise InputError(f"the {name} column {error}") from None
-            if not source.is_feature:
+            if not source.is_feature and not BAR[name].needs:
                 raise InputError(
                     f"the column {source.name!r:.60} cannot be a bar's {name}: it {error}. "
                     + plausible.advice(name)
@@ -107,6 +118,7 @@ def with_fields(table: Table, sources: dict[str, FieldSource]) -> Table:
                 f"row {row % table.height} has a close but no adjusted close; "
                 "adjust=False takes the raw prices"
             )
+        table.is_adjusted = bool((table.fields["adj_close"] != table.fields["close"]).any())
         table.fields = adjusting.adjusted(table.fields)
     return table
 

@@ -109,7 +109,7 @@ def copy_out(rules: Rules, state: State, slot: int, windows: Windows, k: int) ->
 
 @routine
 def carry(work: Work, state: State, windows: int, count: int) -> None:
-    """Reserve a row for each fresh window, and take in those that none of `count` bars has ended."""
+    """Reserve a row for each fresh window, and take in those that `count` bars have not ended."""
     rules = work.rules
     fresh = work.fresh
     job = work.job

@@ -68,7 +68,7 @@ def reindex(state: State, first: int, last: int) -> None:
 
 @inlined
 def bring_nearer(state: State, slot: int) -> None:
-    """For a window that is new, or whose barriers have only come nearer: no sibling needs a look."""
+    """For a new window, or one whose barriers have only come nearer: no sibling needs a look."""
     window = window_at(state, slot)
     index = state.capacity + slot
     while index:

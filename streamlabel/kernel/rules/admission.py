@@ -65,8 +65,8 @@ CAUSES = {
     BAD_STOP: "its stop must be a number from 0 up",
     ENDLESS: "its profit, stop and horizon are all 0, so its window could never end",
     BAD_BARRIER: f"its profit_price and stop_price must be prices, up to {MAX_PRICE:g}",
-    NOT_A_WIDTH: "its profit and stop count volatilities, and one looks like a price or a fraction: "
-    "give prices as profit_price and stop_price, and fractions with volatility = 1",
+    NOT_A_WIDTH: "its profit and stop count volatilities, and one looks like a price or a "
+    "fraction: give prices as profit_price and stop_price, and fractions with volatility = 1",
     BAD_ROLL: "roll must be the new contract's price less the old one's, and leave that above 0",
     NO_OPEN: 'it has no open, which entry = "next_open" needs',
     LATE: "the clock had already said that no bar with this stamp was still to come",
@@ -209,9 +209,13 @@ def verdict(work: Work, last: State, i: int, may_share_stamp: bool) -> int:
         accepted = SHARES_STAMP
     if last.has_clock and time <= last.clock:
         return LATE
-    if work.job.has_more and cash(bars, i) > 0 and rules.returns != DIFFERENCE:
-        if after_split(last.close, bars.split[i]) - cash(bars, i) < MIN_PRICE and last.close > 0:
-            return BAD_DIVIDEND if bars.dividend[i] > 0 else BAD_ROLL
+    pays = work.job.has_more and cash(bars, i) > 0 and rules.returns != DIFFERENCE
+    if (
+        pays
+        and last.close > 0
+        and after_split(last.close, bars.split[i]) - cash(bars, i) < MIN_PRICE
+    ):
+        return BAD_DIVIDEND if bars.dividend[i] > 0 else BAD_ROLL
     return accepted
 
 

@@ -108,14 +108,14 @@ class _Boxer:
             kind = ir.FunctionType(api.pyobj, [api.pyobj])
             copy = cgutils.get_or_insert_function(builder.module, kind, "PyDict_Copy")
             features = builder.call(copy, [api.list_getitem(self._makers, _FEATURES)])
-            with cgutils.if_likely(builder, cgutils.is_not_null(builder, features)):
-                with cgutils.for_range(builder, count) as loop:
-                    word = builder.add(loop.index, count.type(len(ROW_FIELDS)))
-                    name = builder.add(loop.index, count.type(_FEATURES + 1))
-                    value = self._box(word, "number")
-                    with cgutils.if_likely(builder, cgutils.is_not_null(builder, value)):
-                        api.dict_setitem(features, api.list_getitem(self._makers, name), value)
-                        api.decref(value)
+            is_made = cgutils.is_not_null(builder, features)
+            with cgutils.if_likely(builder, is_made), cgutils.for_range(builder, count) as loop:
+                word = builder.add(loop.index, count.type(len(ROW_FIELDS)))
+                name = builder.add(loop.index, count.type(_FEATURES + 1))
+                value = self._box(word, "number")
+                with cgutils.if_likely(builder, cgutils.is_not_null(builder, value)):
+                    api.dict_setitem(features, api.list_getitem(self._makers, name), value)
+                    api.decref(value)
             return features
 
         return self._either(cgutils.is_not_null(builder, count), indicators, api.make_none)

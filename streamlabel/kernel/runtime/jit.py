@@ -56,7 +56,8 @@ def brief(function: F) -> F:
 
 def routine(function: F) -> F:
     """A part of the kernel. It cannot allocate arrays, and so counts no references."""
-    return cast(F, shortcuts.compile_as_part(function, **_PART))
+    # Unless it is told otherwise, numba inlines all that an inlined function calls.
+    return cast(F, shortcuts.compile_as_part(function, forceinline=False, **_PART))
 
 
 def inlined(function: F) -> F:

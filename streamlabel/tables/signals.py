@@ -1,0 +1,86 @@
+"""A table of signals, read as a table of bars is."""
+
+from typing import Any
+
+import pandas as pd
+
+from streamlabel import names
+from streamlabel.engine.columns import BarColumns
+from streamlabel.errors import InputError, SignalError
+from streamlabel.schema import BARRIER_PRICES, TERMS
+from streamlabel.tables import shapes
+from streamlabel.tables.frames import as_frame
+from streamlabel.tables.stamps import find_times
+from streamlabel.tables.table import FieldSource, Table, with_fields
+
+
+def read_signals(signals: Any) -> Table:
+    """From a frame, or a Series of sides. Columns that are no field become features.
+
+    A table that names no symbol has none. Raises SignalError.
+    """
+    if isinstance(signals, pd.Series):
+        signals = signals.to_frame("side")
+    try:
+        return _read(signals)
+    except InputError as error:
+        raise SignalError(f"signals: {error}") from None
+
+
+def _read(signals: Any) -> Table:
+    frame = as_frame(signals)
+    index, symbols = shapes.split_index(frame.index)
+    times = find_times(frame, index)
+    if times.untimed and frame.height and not frame.index.name:
+        raise InputError(f"there is no time among {names.listed(frame.labels)}")
+    words = {place: word for place, word in enumerate(frame.words) if place != times.place}
+    places = {}
+    for field in ("symbol", *TERMS):
+        if found := names.candidates(field, words):
+            places[field] = found[0]
+    if "side" not in places:
+        raise InputError(f"there is no side among {names.listed(frame.labels)}")
+
+    features = [place for place in words if place not in places.values()]
+    if "symbol" in places:
+        symbols = frame.column(places.pop("symbol"))
+    table = shapes.long_table(times, symbols, None)
+    if symbols is None:
+        table.symbols = []
+    table.library = frame.library
+    for place in features:
+        column = frame.column(place)
+        table.features[frame.labels[place]] = getattr(column, "array", column)
+    sources = {
+        field: FieldSource(frame.labels[place], frame.column(place), is_chosen=True)
+        for field, place in places.items()
+    }
+    return with_fields(table, sources)
+
+
+def signal_columns(signals: Table, bars: Table) -> BarColumns:
+    """For the engine. Raises SignalError where it is in doubt which bars they mean."""
+    symbols = signals.symbols or bars.symbols[:1] or [shapes.DEFAULT_SYMBOL]
+    if len(signals.time) and len(bars.time):
+        if not signals.symbols and len(bars.symbols) > 1:
+            raise SignalError("signals: they need a symbol column, as the bars have several")
+        if bars.symbols == [shapes.DEFAULT_SYMBOL] and len(symbols) == 1:
+            bars.symbols = symbols
+        _refuse_other_terms(signals, bars)
+    fields = {"time": signals.time, **signals.fields}
+    return BarColumns(symbols, signals.codes, fields, signals.clock.tick)
+
+
+def _refuse_other_terms(signals: Table, bars: Table) -> None:
+    if (signals.clock.unit is None) != (bars.clock.unit is None):
+        raise SignalError("signals: their times and the bars' must be both dates or both integers")
+    zones = [table.clock.zone for table in (signals, bars) if table.clock.zone is not None]
+    if len(zones) == 1 and str(zones[0]).upper() != "UTC":
+        raise SignalError(
+            "signals: their times and the bars' must both have a time zone, or neither"
+        )
+    if bars.is_adjusted and not signals.fields.keys().isdisjoint(BARRIER_PRICES):
+        raise SignalError(
+            "signals: their prices could be raw or adjusted, as the bars have both. Pass "
+            "adjust=False for raw prices, or give bars that have only the adjusted ones"
+        )
