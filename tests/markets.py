@@ -67,11 +67,78 @@ def random_config(seed):
     )
 
 
+SESSIONS = ["XNYS", "XHKG", "09:30-16:00 America/New_York", "18:00-17:00 America/Chicago"]
+
+
+def untidy_case(seed, size=260, symbols=("A", "B")):
+    """Any settings at all, and half-hourly bars with everything that can happen to them.
+
+    They span Hong Kong's lunch, a half day or a change of the clocks in New York.
+    """
+    rng = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    def rarely(values, share=0.01):
+        return pd.Series(rng.choice(values, len(bars))).where(rng.random(len(bars)) < share)
+
+    config = random_config(seed)
+    config = config.replace(
+        deadline=pick("strict", "strict", "next_bar"),
+        session=pick(None, None, None, *SESSIONS),
+        overnight=pick("exit", "hold"),
+        stamped=pick("open", "close"),
+        interval=pick(None, None, "30min"),
+        every=pick(None, None, None, "1h", "150min"),
+        max_idle=pick(None, None, None, "5h", "30h"),
+        entry=pick("close", "close", "next_open"),
+        trail=bool(config.stop) and pick(False, False, True),
+        tie=pick("stop", "profit", "path"),
+        **pick({}, {}, {}, {"volatility": "given"}),
+        **pick({}, {"horizon": "100min"}, {"min_periods": 2}, {"min_periods": 3, "horizon": 4}),
+    )
+    if config.session in SESSIONS[:3]:
+        size *= 3
+    bars = random_bars(seed, size, symbols)
+    steps = pick([1], [1] * 40 + [2, 5, 14], [1] * 100 + [70])
+    steps = pd.Series(rng.choice(steps, len(bars))).groupby(bars["symbol"]).cumsum()
+    start = pd.Timestamp(pick("2021-03-10", "2021-11-03", "2021-11-22"), tz="UTC")
+    bars["time"] = start + steps * pd.Timedelta("30min")
+    bars["side"] = bars["side"].where(rng.random(len(bars)) < 0.95)
+    unit = 100 if config.returns == "difference" else 1
+    bars["volatility"] = rarely([0.008 * unit, 0.02 * unit], 0.9)
+
+    if rng.random() < 0.5:
+        jumps = rarely([3]).fillna(1).astype(int)
+        bars["seq"] = jumps.groupby(bars["symbol"]).cumsum()
+        if not config.interval and rng.random() < 0.4:
+            bars["time"] = bars["time"].dt.floor("1h")
+    if rng.random() < 0.5:
+        bars["split"] = rarely([2, 0.5], 0.004)
+        bars["dividend"] = rarely([0.01], 0.004)
+        bars["roll"] = rarely([0.3, -0.2], 0.004)
+        bars["after_gap"] = rarely([1], 0.004)
+        bars["final"] = rarely([1], 0.003)
+    if rng.random() < 0.3:
+        bars["profit"] = rarely([1, 5], 0.2)
+        bars["stop"] = rarely([0.5, 4], 0.2)
+        bars["horizon"] = rarely(np.array([3, 40, "5h"], object), 0.2)
+        away = bars["side"].where(bars["side"] == -1, 1) * bars["close"]
+        bars["profit_price"] = bars["close"] + away * rarely([0.02, 0.05, -0.01], 0.1)
+        bars["stop_price"] = bars["close"] - away * rarely([0.02, 0.05, -0.01], 0.1)
+    for name in ("high", "low") if config.entry == "next_open" else ("open", "high", "low"):
+        bars[name] = bars[name].mask(rng.random(len(bars)) < pick(0, 0, 0.1, 1))
+    return config, bars.sort_values("time", kind="stable", ignore_index=True)
+
+
 def feed(labeler, bars):
     """Labels from `update`, bar by bar."""
     labels = []
     for row in bars.to_dict("records"):
         given = {key: value for key, value in row.items() if value is not None and value == value}
+        if "side" in row:  # in a table, an empty side is no bet
+            given.setdefault("side", 0)
         labels += labeler.update(given.pop("symbol", "asset"), **given)
     return labels
 

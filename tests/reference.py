@@ -1,9 +1,18 @@
-"""A brute-force labeler. It shares no code with the product, and takes volatility from pandas."""
+"""A brute-force labeler, which follows one window at a time through all of its bars.
+
+It shares no code with the product, and takes volatility from pandas.
+"""
 
 import math
 
 import numpy as np
 import pandas as pd
+
+from tests import reference_clock
+
+PRICES = ["open", "high", "low", "close"]
+OPTIONAL = ["split", "dividend", "roll", "volatility", "profit_price", "stop_price"]
+OPTIONAL += ["profit", "stop", "final", "after_gap", "seq"]
 
 
 def change(kind, before, after):
@@ -18,44 +27,83 @@ def level(kind, entry, width):
     return entry * (1 + width) if kind == "simple" else entry * math.exp(width)
 
 
-def filled(bars):
-    """Open, high, low and close with what is missing filled in."""
-    prices = bars.reindex(columns=["open", "high", "low", "close"])
-    high, low = prices.max(axis=1), prices.min(axis=1)
-    previous = bars["close"].shift().fillna(bars["close"])
-    return prices["open"].fillna(previous.clip(low, high)), high, low, bars["close"]
+def on_first_basis(bars, config):
+    """Every price as `price * scale + offset`, which undoes splits, dividends and rolls."""
+    scales, offsets, scale, offset, before = [], [], 1.0, 0.0, None
+    for bar in bars.itertuples():
+        split = 1 if math.isnan(bar.split) else bar.split
+        cash = np.nansum([bar.dividend, -bar.roll])
+        if before is not None and config.returns == "difference":
+            scale *= split
+            offset += cash * scale
+        elif before is not None:
+            scale *= before / (before / split - cash)
+        scales.append(scale)
+        offsets.append(offset)
+        before = bar.close
+    bars = bars.assign(scale=scales, offset=offsets)
+    for name in [*PRICES, "profit_price", "stop_price"]:
+        bars[name] = bars[name] * bars["scale"] + bars["offset"]
+    return bars
 
 
-def volatility(bars, config):
-    _, high, low, close = filled(bars)
+def completed(bars):
+    """With a full range, and the close before. `first` is the open, or the likeliest one."""
+    bars = bars.assign(high=bars[PRICES].max(axis=1), low=bars[PRICES].min(axis=1))
+    bars["previous"] = bars["close"].shift()
+    implied = bars["previous"].fillna(bars["close"]).clip(bars["low"], bars["high"])
+    return bars.assign(first=bars["open"].fillna(implied))
+
+
+def periods_of(bars, config):
+    """The bars on which volatility and events run, each under the index of its last fine bar."""
+    if config.every is None:
+        return bars[bars["final"] != 1]
+    rows = []
+    for _, own in bars.groupby("period"):
+        if own["ends_period"].iloc[-1]:
+            since = own[own["has_break"].cumsum() == own["has_break"].sum()]
+            first = since.iloc[0][["open", "previous", "has_break"]].to_dict()
+            row = own.iloc[-1].to_dict() | first
+            rows.append(row | {"high": since["high"].max(), "low": since["low"].min()})
+    periods = pd.DataFrame(rows, columns=bars.columns).astype(bars.dtypes)
+    return periods.set_index("number", drop=False)
+
+
+def moves_from(bars):
+    return bars["previous"].where(~bars["has_break"], bars["open"])
+
+
+def estimate(bars, config):
+    close, before = bars["close"], moves_from(bars)
+    units = bars["scale"] if config.returns == "difference" else 1
     if isinstance(config.volatility, float):
-        return pd.Series(config.volatility, bars.index)
+        return pd.Series(config.volatility, bars.index) * units
+    if config.volatility == "given":
+        return bars["volatility"] * units
     if config.volatility == "atr":
-        previous = close.shift()
-        ranges = np.maximum(high - low, np.maximum((high - previous).abs(), (low - previous).abs()))
-        average = ranges.rolling(int(config.span)).apply(np.mean, raw=True)
+        ranges = np.maximum(bars["high"], before) - np.minimum(bars["low"], before)
+        average = ranges.dropna().rolling(int(config.span)).apply(np.mean, raw=True)
+        average = average.reindex(bars.index).ffill()
         return average if config.returns == "difference" else average / close
-    before = close.shift()
     if config.volatility == "afml":
         older = bars["time"].searchsorted(bars["time"] - pd.Timedelta("24h")) - 1
         before = pd.Series(close.to_numpy()[older], bars.index).where(older >= 0)
     decay = {"span": config.span} if config.halflife is None else {"halflife": config.halflife}
-    return change(config.returns, before, close).ewm(**decay, min_periods=config.warmup).std()
+    returns = change(config.returns, before, close).dropna()
+    return returns.ewm(**decay, min_periods=config.warmup).std().reindex(bars.index).ffill()
 
 
 def entries(bars, config, sigma):
-    ready = (sigma > config.min_volatility).to_numpy()
+    ready = sigma > config.min_volatility
+    bets = bars["side"] != 0
     if config.events == "every_bar":
-        return np.flatnonzero(ready)
+        return bars.index[ready & bets]
     if config.events == "signal":
-        return np.flatnonzero(ready & bars["side"].isin([1, -1]))
-    steps, rise, fall, found = (
-        change(config.returns, bars["close"].shift(), bars["close"]),
-        0,
-        0,
-        [],
-    )
-    for i in np.flatnonzero(ready & steps.notna()):
+        return bars.index[bets]
+    steps = change(config.returns, moves_from(bars), bars["close"])
+    rise, fall, found = 0, 0, []
+    for i in bars.index[ready & steps.notna()]:
         rise, fall = max(0, rise + steps[i]), min(0, fall + steps[i])
         if fall < -config.cusum * sigma[i]:
             fall = 0
@@ -63,19 +111,22 @@ def entries(bars, config, sigma):
         elif rise > config.cusum * sigma[i]:
             rise = 0
             found.append(i)
-    return found
+    return [i for i in found if bets[i]]
 
 
-def touch(config, side, upper, lower, first, high, low):
+def touch(config, side, upper, lower, first, high, low, close):
     """(went up, exit, ambiguous, gapped), or None."""
-    if first >= upper or first <= lower:
-        return first >= upper, first, False, True
-    if high >= upper and low <= lower:
+    top, bottom = upper - abs(upper) * 1e-12, lower + abs(lower) * 1e-12
+    if first >= top or first <= bottom:
+        return first >= top, first, False, True
+    if high >= top and low <= bottom:
         up = (config.tie == "profit") == (side == 1)
+        if config.tie == "path" and close != first:
+            up = close < first
         return up, upper if up else lower, True, False
-    if high >= upper:
+    if high >= top:
         return True, upper, False, False
-    return (False, lower, False, False) if low <= lower else None
+    return (False, lower, False, False) if low <= bottom else None
 
 
 def timeout_score(ret, profit, stop, sigma):
@@ -83,83 +134,170 @@ def timeout_score(ret, profit, stop, sigma):
     return float(np.clip(ret / (multiple * sigma), -1, 1) if multiple else np.sign(ret))
 
 
-def label_one_symbol(bars, config):
-    bars = bars.reset_index(drop=True)
-    # All prices are put on the first bar's basis, and a label's back on that of its last bar.
-    optional = bars.reindex(columns=["split", "seq"]).astype(float)
-    shares = optional["split"].fillna(1).cumprod()
-    for name in bars.columns.intersection(["open", "high", "low", "close"]):
-        bars[name] = bars[name] * shares
-    follows_hole = (optional["seq"].diff() > 1).tolist()
-    sigma = volatility(bars, config)
-    first, high, low, close = (prices.tolist() for prices in filled(bars))
-    if config.touch == "close":
-        first = high = low = close
-    time, rows, concurrent = bars["time"].tolist(), [], np.zeros(len(bars))
-    given = bars.reindex(columns=["side", "profit", "stop", "horizon"]).to_dict("records")
-    for i in entries(bars, config, sigma):
-        own = {key: value for key, value in given[i].items() if pd.notna(value)}
-        side = -1 if own.get("side") == -1 else 1
-        own = own if config.events == "signal" else {}
-        profit, stop = own.get("profit", config.profit), own.get("stop", config.stop)
-        horizon = own.get("horizon", config.horizon)
-        above, below = (profit, stop) if side == 1 else (stop, profit)
-        upper = level(config.returns, close[i], above * sigma[i]) if above else math.nan
-        lower = level(config.returns, close[i], -below * sigma[i]) if below else math.nan
-        for j in range(i + 1, len(bars)):
-            if follows_hole[j]:
-                break
-            concurrent[j] += 1
-            hit = touch(config, side, upper, lower, first[j], high[j], low[j])
-            if isinstance(horizon, int | float):
-                expired = j - i == horizon
-            else:
-                expired = time[j] >= time[i] + pd.Timedelta(horizon)
-            if not (hit or expired):
-                continue
-            up, price, ambiguous, gapped = hit or (None, close[j], False, False)
-            ret = side * change(config.returns, close[i], price)
-            if hit:
-                outcome = "profit" if up == (side == 1) else "stop"
-                score = label = 1 if outcome == "profit" else -1
-            else:
-                outcome, score = "timeout", timeout_score(ret, profit, stop, sigma[i])
-                signed = config.timeout == "sign" and abs(ret) > config.threshold
-                label = int(np.sign(ret)) if signed else 0
-            rows.append(
-                {"i": i, "j": j, "start": time[i], "end": time[j], "bars": j - i}
-                | {"outcome": outcome, "label": label, "score": score, "ret": ret, "side": side}
-                | {"entry": close[i], "exit": price, "upper": upper, "lower": lower}
-                | {"volatility": sigma[i], "ambiguous": ambiguous, "gapped": gapped}
-                | {"meta": int(ret > config.cost)}
-            )
-            break
+class Trade:
+    """The window that opens on bar `i`. After `follow`, `j` is the last bar that it saw."""
+
+    def __init__(self, bars, i, sigma, config):
+        bar = bars[i]
+        self.bars, self.i, self.j, self.sigma, self.config = bars, i, i, sigma, config
+        self.side = -1 if bar.side == -1 else 1
+        self.entry = bar.close
+        if config.entry == "next_open":
+            self.entry = bars[i + 1].open if i + 1 < len(bars) else math.nan
+        self.best = self.worst = self.entry
+        self.profit, self.target = self.barrier(bar.profit, config.profit, bar.profit_price, 1)
+        self.stop, self.limit = self.barrier(bar.stop, config.stop, bar.stop_price, -1)
+
+        horizon = config.horizon if pd.isna(bar.horizon) else bar.horizon
+        self.count, self.deadline = horizon or math.inf, math.inf
+        if not isinstance(horizon, int | float):
+            self.count, self.deadline = math.inf, bar.stamp + pd.Timedelta(horizon).value
+        if config.session and config.overnight == "exit":
+            self.deadline = min(self.deadline, bar.session_close)
+        self.hit = self.known = None
+
+    def barrier(self, own, usual, price, way):
+        if not math.isnan(price):
+            return abs(change(self.config.returns, self.entry, price)) / self.sigma, price
+        width = usual if math.isnan(own) else own
+        move = way * self.side * width * self.sigma
+        return width, level(self.config.returns, self.entry, move) if width else math.nan
+
+    @property
+    def barriers(self):
+        return (self.target, self.limit)[:: self.side]
+
+    def see(self, *prices):
+        self.best = max(self.best, *prices, key=lambda price: self.side * price)
+        self.worst = min(self.worst, *prices, key=lambda price: self.side * price)
+
+    def follow(self):
+        """Returns why it has no label, or None."""
+        config, bars = self.config, self.bars
+        if not self.sigma > config.min_volatility:
+            return "warmup"
+        upper, lower = self.barriers
+        is_crossed = upper <= self.entry or lower >= self.entry
+        if is_crossed and config.entry == "close":
+            return "crossed"
+        while True:
+            bar = bars[self.j]
+            is_strict = config.deadline == "strict"
+            if bar.ends_session or (is_strict and self.deadline <= bar.sure):
+                self.known = self.deadline if is_strict else bar.session_close
+                return "empty" if self.j == self.i else None
+            if bar.fault:
+                return bar.fault
+            if self.j + 1 == len(bars):
+                return "open"
+            if is_crossed:
+                return "crossed"
+            self.j += 1
+            if self.ends_on(bars[self.j]):
+                return None
+
+    def ends_on(self, bar):
+        config = self.config
+        first, high, low = bar.first, bar.high, bar.low
+        if config.touch == "close":
+            first = high = low = bar.close
+        self.hit = touch(config, self.side, *self.barriers, first, high, low, bar.close)
+        if self.hit:
+            self.see(first, self.hit[1])
+            return True
+        self.see(high, low)
+        if config.trail and self.best != self.entry:
+            moved = level(config.returns, self.best, -self.side * self.stop * self.sigma)
+            self.limit = max(self.limit, moved, key=lambda price: self.side * price)
+        is_last = bar.period - self.bars[self.i].period >= self.count and bar.completes_period
+        is_late = config.deadline == "next_bar" and bar.stamp >= self.deadline
+        return is_last or is_late or bar.final == 1
+
+    def row(self, reason):
+        config, side, last = self.config, self.side, self.bars[self.j]
+        row = {"start": self.bars[self.i].time, "side": side, "reason": reason}
+        if reason:
+            return row | {"outcome": "open" if reason == "open" else "censored"}
+        up, price, ambiguous, gapped = self.hit or (None, last.close, False, False)
+        ret, mae, mfe = (
+            side * change(config.returns, self.entry, to) for to in (price, self.worst, self.best)
+        )
+        score = timeout_score(ret, self.profit, self.stop, self.sigma)
+        if not self.hit:
+            outcome = "timeout"
+            signed = config.timeout == "sign" and abs(ret) > config.threshold
+            label = int(np.sign(ret)) if signed else 0
+        elif up == (side == 1):
+            outcome, label, score = "profit", 1, 1.0
+        elif config.trail:
+            outcome, label = "stop", int(np.sign(ret))
+        else:
+            outcome, label, score = "stop", -1, -1.0
+        known = pd.Timestamp(max(self.known or 0, last.stamp), tz=last.time.tz)
+        row |= {"end": last.time, "known": known, "bars": self.j - self.i, "outcome": outcome}
+        row |= {"label": label, "score": score, "ambiguous": ambiguous, "gapped": gapped}
+
+        # Back onto the basis of the last bar.
+        upper, lower = self.barriers
+        prices = {"entry": self.entry, "exit": price, "upper": upper, "lower": lower}
+        row |= {name: (value - last.offset) / last.scale for name, value in prices.items()}
+        units = last.scale if config.returns == "difference" else 1
+        moves = {"ret": ret, "mae": mae, "mfe": mfe, "volatility": self.sigma}
+        row |= {name: value / units for name, value in moves.items()}
+        return row | {"meta": int(row["ret"] > config.cost), "net": row["ret"] - config.cost}
+
+
+def weigh(trades, rows, bars, config):
+    concurrent = np.zeros(len(bars))
+    for trade in trades:
+        concurrent[trade.i + 1 : trade.j + 1] += 1
     additive = "difference" if config.returns == "difference" else "log"
-    steps = change(additive, bars["close"].shift(), bars["close"]).to_numpy()
-    for row in rows:
-        for name in ("entry", "exit", "upper", "lower"):
-            row[name] /= shares[row["j"]]
-        lived = slice(row.pop("i") + 1, row.pop("j") + 1)
-        row["uniqueness"] = np.mean(1 / concurrent[lived])
-        row["attribution"] = abs(np.sum(steps[lived] / concurrent[lived]))
-    return rows
+    steps = change(additive, bars["previous"], bars["close"]).to_numpy()
+    for trade, row in zip(trades, rows, strict=True):
+        if row["reason"] is None:
+            lived = slice(trade.i + 1, trade.j + 1)
+            units = bars["scale"][trade.j] if config.returns == "difference" else 1
+            row["uniqueness"] = np.mean(1 / concurrent[lived])
+            row["attribution"] = abs(np.sum(steps[lived] / concurrent[lived])) / units
 
 
 def spells(bars, config):
-    """One symbol's bars without repeats, cut wherever it has been idle."""
+    """One symbol's bars that count, without repeats, cut wherever it starts afresh."""
     values = bars.drop(columns="features", errors="ignore")
     before = values.shift()
     bars = bars[~((values == before) | (values.isna() & before.isna())).all(axis=1)]
-    if config.max_idle is None:
-        return [bars]
-    return [spell for _, spell in bars.groupby((bars["time"].diff() > config.max_idle).cumsum())]
+    numbers = bars.reindex(columns=PRICES + OPTIONAL).astype(float)
+    side = bars["side"].fillna(0) if "side" in bars else 1
+    numbers = numbers.assign(time=bars["time"], side=side, horizon=bars.get("horizon"))
+    for spell in reference_clock.spells(numbers, config):
+        yield completed(on_first_basis(spell, config))
+
+
+def volatility(bars, config):
+    """Of one symbol that never starts afresh."""
+    [spell] = spells(bars, config)
+    return estimate(periods_of(spell, config), config)
+
+
+def windows(bars, config):
+    """A row for every window of a long frame, whose symbols are each in time order."""
+    found = []
+    for symbol, own in bars.groupby("symbol"):
+        for spell in spells(own, config):
+            periods = periods_of(spell, config)
+            if periods.empty:
+                continue
+            sigma = estimate(periods, config)
+            records = list(spell.itertuples())
+            trades = [Trade(records, i, sigma[i], config) for i in entries(periods, config, sigma)]
+            rows = [{"symbol": symbol} | trade.row(trade.follow()) for trade in trades]
+            weigh(trades, rows, spell, config)
+            found += rows
+    return found
 
 
 def label(bars, config):
-    """Labels of a long frame with lower-case columns, whose symbols are each in time order."""
-    return pd.DataFrame(
-        {"symbol": symbol} | row
-        for symbol, own in bars.groupby("symbol")
-        for spell in spells(own, config)
-        for row in label_one_symbol(spell, config)
-    )
+    """The labels among them, with the columns that these rules compute."""
+    labels = pd.DataFrame(row for row in windows(bars, config) if row["reason"] is None)
+    unused = ["reason"] if config.excursions else ["reason", "mae", "mfe"]
+    return labels.drop(columns=unused, errors="ignore")

@@ -1,5 +1,7 @@
 """The kernel against brute force, and every in-process interface against every other."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,22 +18,8 @@ from tests.markets import (
     feed,
     random_bars,
     random_config,
+    untidy_case,
 )
-
-
-def eventful(bars, seed):
-    """With splits, dividends, missing bars, shared stamps and missing prices."""
-    rng, size = np.random.default_rng(seed), len(bars)
-    bars = bars.copy()
-    bars["split"] = rng.choice([1, 2, 0.1], size, p=[0.99, 0.005, 0.005])
-    bars["dividend"] = rng.choice([0, 0.01], size, p=[0.98, 0.02])
-    bars["seq"] = (
-        pd.Series(rng.choice([1, 3], size, p=[0.99, 0.01])).groupby(bars["symbol"]).cumsum()
-    )
-    bars["time"] = bars["time"].dt.floor("1h")
-    for name in ("open", "high", "low"):
-        bars[name] = bars[name].mask(rng.random(size) < 0.1)
-    return bars
 
 
 def in_chunks(config, bars, cuts, restoring):
@@ -51,9 +39,19 @@ def test_brute_force_agrees(seed):
     assert_close(sl.label(bars, config, columns=ALL_COLUMNS), reference.label(bars, config))
 
 
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STREAMLABEL_TEST_SEEDS", 120))))
+def test_brute_force_agrees_on_untidy_bars_and_accounts_for_every_window(seed):
+    config, bars = untidy_case(seed)
+    expected = pd.DataFrame(reference.windows(bars, config), columns=["start", "outcome", "reason"])
+    found = sl.label(bars, config, columns=ALL_COLUMNS, unresolved=True)
+    found["reason"] = found["reason"].astype(object).fillna("")
+    assert_close(found, expected.fillna({"reason": ""}))
+    assert_close(sl.label(bars, config, columns=ALL_COLUMNS), reference.label(bars, config))
+
+
 @pytest.mark.parametrize("horizon", [700, 0, "60D"])
 def test_brute_force_agrees_on_windows_that_span_tiles(horizon):
-    config = sl.Config(profit=25, stop=18, horizon=horizon, weights=True)
+    config = sl.Config(profit=25, stop=18, horizon=horizon, weights=True, excursions=True)
     bars = random_bars(1, size=4400, symbols=["A"])
     expected = reference.label(bars, config)
     assert expected["bars"].max() > 300
@@ -77,14 +75,11 @@ def test_signals_with_their_own_terms(seed):
     assert_identical(by_start(as_frame(labels)), whole)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STREAMLABEL_TEST_SEEDS", 80))))
 def test_every_way_in_gives_the_same_bits(seed):
     config, bars = random_config(seed), random_bars(seed)
-    if seed % 2:
-        config, bars = (
-            config.replace(max_idle="14h" if seed % 8 == 1 else None),
-            eventful(bars, seed),
-        )
+    if seed % 4:
+        config, bars = untidy_case(seed, size=150)
     whole = sl.label(bars, config, columns=ALL_COLUMNS)
     labeler = sl.Labeler(config)
     one_by_one = as_frame(feed(labeler, bars))
@@ -128,7 +123,7 @@ def test_the_future_changes_no_earlier_label(seed):
     other.loc[other["time"] > now, ["open", "high", "low", "close"]] *= 1.3
     for future in (bars, other):
         labels = sl.label(future, config, columns=ALL_COLUMNS)
-        assert_identical(labels[labels["end"] <= now], known)
+        assert_identical(labels[labels["known"] < now], known[known["known"] < now])
 
 
 @pytest.mark.parametrize(
@@ -139,7 +134,7 @@ def test_the_future_changes_no_earlier_label(seed):
 @pytest.mark.parametrize("volatility", ["ewm", "afml"])
 def test_volatility_is_that_of_pandas(settings, returns, volatility):
     config = sl.Config(horizon=1, returns=returns, volatility=volatility, **settings)
-    bars = random_bars(3, size=5000, symbols=["A"])
+    bars = random_bars(3, size=5000, symbols=["A"]).drop(columns="side")
     expected = reference.volatility(bars, config)[:-1].dropna()
     np.testing.assert_allclose(sl.label(bars, config)["volatility"], expected, rtol=1e-12)
 
