@@ -23,7 +23,7 @@ from tests.service.helpers import service, whole_log
 
 SETTINGS = [
     {},
-    {"events": "cusum", "returns": "log", "volatility": "afml", "horizon": "20h"},
+    {"events": "cusum", "returns": "log", "volatility": "afml", "horizon": "20h", "cusum": 0.5},
     {"events": "signal", "volatility": "atr", "profit": 3, "stop": 0, "cost": 0.002},
     {"returns": "difference", "touch": "close", "timeout": "sign", "horizon": 3},
 ]
@@ -103,7 +103,7 @@ def in_chunks_across_snapshots(config, _):
 
 def from_the_command(config, folder):
     TABLE.to_csv(folder / "bars.csv", index=False)
-    given = config.model_dump(mode="json", exclude_defaults=True, exclude={"weights"})
+    given = config.model_dump(mode="json", exclude_defaults=True, exclude={"weights", "excursions"})
     flags = [f"--columns={','.join(ALL_COLUMNS)}", "--features=rsi"]
     for name, value in given.items():
         flag = f"--{name.replace('_', '-')}"
@@ -147,7 +147,7 @@ async def through(url, config, folder):
 
 @pytest.fixture(params=SETTINGS, ids=lambda settings: " ".join(settings) or "defaults")
 def config(request):
-    return sl.Config(**request.param, weights=True)
+    return sl.Config(**request.param, weights=True, excursions=True)
 
 
 def assert_agrees(labels, config):

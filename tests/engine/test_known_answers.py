@@ -42,7 +42,8 @@ def two_bars(first, high, low):
         (closes(100, 99), {"horizon": 1, "stop": 0}, {"score": approx(-0.5)}),
         (closes(100, 99), {"horizon": 1, "stop": 0, "profit": 0}, {"score": -1}),
         (closes(100, 100), {"horizon": 1, "stop": 0, "profit": 0}, {"score": 0}),
-        (closes(100, 100, 101, 100), {"horizon": "36h"}, {"bars": 2, "exit": 101}),
+        (closes(100, 100, 101, 100), {"horizon": "36h"}, {"bars": 1, "exit": 100}),
+        (closes(100, 100, 101), {"horizon": "36h", "deadline": "next_bar"}, {"exit": 101}),
         (closes(100, 100, 100), {"horizon": "1D"}, {"bars": 1}),
     ],
 )

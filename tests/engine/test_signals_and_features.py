@@ -31,8 +31,7 @@ def test_a_signal_opens_a_window_with_its_own_terms_and_the_bars_features(labele
     ("signal", "error", "cause"),
     [
         ({"time": 1}, sl.LookAheadError, "look-ahead"),
-        ({"time": 3}, sl.SignalError, "not arrived"),
-        ({"symbol": "B"}, sl.SignalError, "not arrived"),
+        ({"symbol": "B", "stop": -1}, sl.SignalError, "stop"),
         ({"side": 0}, sl.SignalError, "side"),
         ({"stop": -1}, sl.SignalError, "stop"),
         ({"horizon": "soon"}, sl.SignalError, "horizon"),

@@ -71,6 +71,7 @@ def upgraded(settings):
 def digest(seed):
     settings = inputs.settings(seed)
     rows = inputs.bars(seed, 400, "AB", steps=(30, 60, 60, 120, 900))
+    rows = inputs.off_the_tick(rows, seed)
     if settings["events"] == "signal":
         rows = inputs.with_sides(rows, seed)
     columns = TERMS + RESULTS + (["uniqueness"] if settings["weights"] else [])

@@ -45,6 +45,15 @@ def bars(seed, size, symbols="ABC", steps=(1,)):
     return sorted(rows, key=lambda row: row["time"])
 
 
+def off_the_tick(rows, seed):
+    """No price then lies within rounding of a barrier, which counts as a touch since 0.2.0."""
+    rng = random.Random(seed)
+    for row in rows:
+        factor = 1 + rng.random() / 10_000
+        row.update({price: row[price] * factor for price in ("open", "high", "low", "close")})
+    return rows
+
+
 def with_sides(rows, seed):
     rng = random.Random(seed)
     return [{**row, "side": pick(rng, 1, -1, 0)} for row in rows]
