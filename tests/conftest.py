@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,3 +20,15 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("STREAMLABEL_TEST_NO_SKIPS"):
         report.outcome = "failed"
     return report
+
+
+# Not for the whole session: while Playwright is open, no other event loop can run in this thread.
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = os.environ.get("STREAMLABEL_TEST_CHROMIUM") or shutil.which("chromium")
+    if not program:
+        pytest.skip("install chromium, or name it in STREAMLABEL_TEST_CHROMIUM")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)

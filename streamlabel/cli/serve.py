@@ -51,6 +51,11 @@ async def _serve(settings: ServiceSettings, configs: list[Config]) -> None:
 
             where = settings.metrics_host, settings.metrics_port
             await stack.enter_async_context(monitoring(service, *where))
+        if settings.web_port:
+            from streamlabel.live import live_page
+
+            address = await stack.enter_async_context(live_page(service, settings.web_port))
+            logger.info("the live page is at %s", address)
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(service.stop))

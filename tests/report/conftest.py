@@ -1,21 +1,7 @@
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 import streamlabel as sl
-from tests.report.pages import Report
-
-
-# Not for the whole session: while Playwright is open, no other event loop can run in this thread.
-@pytest.fixture(scope="module")
-def browser():
-    program = os.environ.get("STREAMLABEL_TEST_CHROMIUM") or shutil.which("chromium")
-    if not program:
-        pytest.skip("install chromium, or name it in STREAMLABEL_TEST_CHROMIUM")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+from tests.pages import Report
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 import streamlabel as sl
 from streamlabel.schema import LABEL_COLUMNS
 from tests.markets import FIXED, closes, random_bars
-from tests.report.pages import number
+from tests.pages import number
 
 pytestmark = pytest.mark.slow
 

@@ -14,7 +14,7 @@ from streamlabel.service.embedded import embedded_broker
 from streamlabel.service.runner import running
 from streamlabel.service.settings import ServiceSettings
 from tests.markets import random_bars
-from tests.report.pages import number, read_page
+from tests.pages import number, read_page
 
 BARS = random_bars(7, symbols="ABC")
 CONFIGS = [sl.Config(name="all", weights=True), sl.Config(name="some", events="cusum")]

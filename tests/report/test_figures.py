@@ -9,7 +9,7 @@ from benchmarks.inputs import walk
 from streamlabel import charts
 from streamlabel.report import content, thinning
 from tests.markets import ALL_COLUMNS, FIXED, closes, random_bars, random_config
-from tests.report.pages import read_page
+from tests.pages import read_page
 
 
 @pytest.fixture

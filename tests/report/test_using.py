@@ -11,7 +11,7 @@ import streamlabel as sl
 from streamlabel.cli.main import main
 from streamlabel.report import thinning
 from tests.markets import random_bars
-from tests.report.pages import number, read_page
+from tests.pages import number, read_page
 
 pytestmark = pytest.mark.slow
 PHONE = {"width": 390, "has_touch": True, "is_mobile": True}

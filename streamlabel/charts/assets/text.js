@@ -32,7 +32,29 @@ const threeDigits = numberFormat({ minimumSignificantDigits: 3, maximumSignifica
 const plural = (count, noun) => `${tenths(count)} ${noun}${count === 1 ? "" : "s"}`;
 const size = (value) => minus(inPoints ? threeDigits(value) : `${threeDigits(100 * value)}%`);
 const move = (value) => signed(value, size(value));
-const horizonText = (horizon) => (typeof horizon === "string" ? horizon : plural(horizon, "bar"));
+const horizonText = (horizon) => (typeof horizon === "string" ? horizon : plural(horizon, rules.every ? "period" : "bar"));
+
+function rulesSentence() {
+  const width = (name, kind = name) => (rules[name] ? `${kind} at ${rules[name]} × volatility` : `no ${name} barrier`);
+  const memory = rules.span === null ? `half-life ${rules.halflife}` : `span ${rules.span}`;
+  const volatility = {
+    ewm: `the EWM deviation of returns (${memory})`,
+    afml: `the EWM deviation of daily returns (${memory})`,
+    atr: `the ${rules.span}-bar average true range`,
+    given: "each bar's own",
+  }[rules.volatility];
+  const period = rules.every ? `${rules.every} period` : "bar";
+  const opens = { every_bar: `Every ${period}`, cusum: "Each CUSUM event", signal: "Each signal" }[rules.events];
+  const entry = rules.entry === "next_open" ? " at the next open," : "";
+  const stop = width("stop", rules.trail ? "a trailing stop" : "stop");
+  const horizon = rules.horizon ? `a timeout after ${horizonText(rules.horizon)}` : "no timeout";
+  const night = rules.overnight === "exit" ? "windows end at its close" : "windows are held overnight";
+  return (
+    `${opens} opens a window${entry} with ${width("profit")}, ${stop} and ${horizon}. ` +
+    (rules.session ? `The session is ${rules.session}, and ${night}. ` : "") +
+    `Volatility is ${volatility ?? `fixed at ${rules.volatility}`}.`
+  );
+}
 
 function percent(part, total) {
   if (!total) return "–";

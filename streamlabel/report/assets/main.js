@@ -33,7 +33,7 @@ function chooseFromTable(symbol) {
 
 byId("waiting").hidden = true;
 document.querySelector("main").hidden = false;
-byId("rules").textContent = rulesSentence(scopes[0]);
+byId("rules").textContent = scopeSentence(scopes[0]);
 byId("notes").append(...report.notes.map((note) => element("p", "note", note)));
 byId("kind").append(...Object.keys(KINDS).map((name) => new Option(name)));
 byId("symbol").append(...scopes.map((scope) => new Option(scope.name ?? `All ${whole(report.symbolCount)} symbols`)));

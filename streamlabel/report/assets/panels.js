@@ -1,22 +1,9 @@
 // The headline figures and the small charts. `scope` is one symbol's figures, or those of all.
 
-function rulesSentence(scope) {
-  const width = (name) => (rules[name] ? `${name} at ${rules[name]} × volatility` : `no ${name} barrier`);
-  const memory = rules.span === null ? `half-life ${rules.halflife}` : `span ${rules.span}`;
-  const volatility = {
-    ewm: `the EWM deviation of returns (${memory})`,
-    afml: `the EWM deviation of daily returns (${memory})`,
-    atr: `the ${rules.span}-bar average true range`,
-  }[rules.volatility];
-  const opens = { every_bar: "Every bar", cusum: "Each CUSUM event", signal: "Each signal" }[rules.events];
-  const horizon = rules.horizon ? `a timeout after ${horizonText(rules.horizon)}` : "no timeout";
+function scopeSentence(scope) {
+  const own = report.ownTerms ? " A bar or signal may have its own widths and horizon." : "";
   const touching = scope.closesOnly ? " Only closes touch a barrier." : " Highs and lows count as touches.";
-  return (
-    `${opens} opens a window with ${width("profit")}, ${width("stop")} and ${horizon}` +
-    `${report.ownTerms ? ", unless the signal has its own" : ""}. ` +
-    `Volatility is ${volatility ?? `fixed at ${rules.volatility}`}.` +
-    (rules.profit || rules.stop ? touching : "")
-  );
+  return rulesSentence() + own + (rules.profit || rules.stop ? touching : "");
 }
 
 function showHeadline(scope) {

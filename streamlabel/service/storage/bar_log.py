@@ -32,6 +32,15 @@ def retained(store: Store) -> Iterator[BarsCounted]:
     yield from _in_journal(store)
 
 
+def newest_first(store: Store, containing: bytes) -> Iterator[list[BarsCounted]]:
+    """The runs of each row, or none if its bytes do not hold that text, which is quick to see."""
+    for (value,) in store.rows("SELECT value FROM journal ORDER BY id DESC"):
+        changes = store.unpack(value, Commit).changes if containing in store.unseal(value) else []
+        yield [change for change in changes if isinstance(change, BarsCounted)]
+    for (value,) in store.rows("SELECT value FROM bars ORDER BY first DESC"):
+        yield store.unpack(value, list[BarsCounted]) if containing in store.unseal(value) else []
+
+
 def in_chunks(runs: Iterator[BarsCounted], bars: int) -> Iterator[list[BarsCounted]]:
     """Lists of at least this many bars, but for the last."""
     chunk = []

@@ -1,4 +1,4 @@
-"""Reads a report as a user would, in a browser; or reads its data straight from the file."""
+"""Reads a page as a user would, in a browser; or reads a report's data straight from the file."""
 
 import base64
 import gzip

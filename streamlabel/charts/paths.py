@@ -1,0 +1,198 @@
+"""The price paths that windows are drawn on, as the engine sees them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from streamlabel.config import Config
+from streamlabel.engine.batch import admitted, bar_values, label_columns
+from streamlabel.engine.columns import BarColumns, Column
+from streamlabel.schema import LABEL, OUTCOMES, Label, Window
+
+#: The `deadline` of a window that has no vertical barrier, or none whose bar we know.
+NO_DEADLINE = -1
+LEVELS = ("entry", "exit", "upper", "lower")
+PRICES = ("open", "high", "low", "close")
+#: The fields of a bar that say whether it opens a window, and where its price barriers stand.
+_BET = ("side", "profit", "stop", "profit_price", "stop_price", "volatility")
+
+
+@dataclass
+class Paths:
+    """The bars that count, by symbol then time, restated for the splits and dividends since."""
+
+    symbols: list[str]
+    #: Symbol s has the rows from `bounds[s]` up to `bounds[s + 1]`.
+    bounds: Column
+    #: Where each row stood among the bars that were given.
+    source_rows: Column
+    time: Column
+    open: Column
+    high: Column
+    low: Column
+    close: Column
+    #: If any was restated, each row's prices have been multiplied and then shifted by these.
+    adjustment: tuple[Column, Column] | None = field(default=None, repr=False)
+
+    def spans(self) -> Iterator[slice]:
+        return (slice(*pair) for pair in pairwise(self.bounds.tolist()))
+
+    def has_ranges(self, rows: slice) -> bool:
+        return bool((self.high[rows] > self.low[rows]).any())
+
+    def adjusted(self, prices: Column, rows: Column | slice) -> Column:
+        """Prices as they were quoted at `rows`, restated as the paths are."""
+        if self.adjustment is None:
+            return prices
+        scale, shift = self.adjustment
+        return np.asarray(prices * scale[rows] + shift[rows])
+
+    def rows_of(self, source_rows: Column) -> Column:
+        """The rows here of these rows of the given bars. -1 stays."""
+        places = np.full(self.source_rows.max(initial=0) + 2, -1)
+        places[self.source_rows] = np.arange(len(self.source_rows))
+        return np.asarray(places[source_rows])
+
+    def rows_at(self, codes: Column, stamps: Column) -> Column:
+        """For each symbol code and stamp, the symbol's first row at or after the stamp."""
+        order = np.argsort(codes, kind="stable")
+        edges = np.searchsorted(codes[order], np.arange(len(self.bounds)))
+        rows = np.empty(len(codes), np.int64)
+        for span, (first, last) in zip(self.spans(), pairwise(edges.tolist()), strict=True):
+            own = order[first:last]
+            rows[own] = span.start + np.searchsorted(self.time[span], stamps[own])
+        return rows
+
+
+def trace_paths(bars: BarColumns, config: Config) -> Paths:
+    """From bars whose times are nanoseconds. Raises BarError."""
+    values = bar_values(bars, config)
+    in_session = ~np.isnan(values.fields["open"])
+    rows = values.rows[in_session]
+    paths = Paths(
+        symbols=[str(symbol) for symbol in bars.symbols],
+        bounds=np.append(0, np.cumsum(in_session))[values.bounds],
+        source_rows=rows,
+        time=bars.fields["time"][rows],
+        open=values.fields["open"][in_session],
+        high=values.fields["high"][in_session],
+        low=values.fields["low"][in_session],
+        close=bars.fields["close"][rows],
+    )
+    factor = values.fields["factor"]
+    cash = values.fields["shift"]
+    if (factor != 1).any() or cash.any():
+        scale, shift = _since(factor, cash, values.bounds)
+        paths.adjustment = scale[in_session], shift[in_session]
+        for name in PRICES:
+            setattr(paths, name, paths.adjusted(getattr(paths, name), slice(None)))
+    return paths
+
+
+def _since(factor: Column, cash: Column, bounds: Column) -> tuple[Column, Column]:
+    """For each bar, the restatements of its symbol's later bars taken together."""
+    scale = np.ones_like(factor)
+    shift = np.zeros_like(factor)
+    for first, stop in pairwise(bounds.tolist()):
+        if stop - first > 1:
+            later = slice(first + 1, stop)
+            earlier = slice(first, stop - 1)
+            scale[earlier] = np.cumprod(factor[later][::-1])[::-1]
+            shift[earlier] = -np.cumsum((cash[later] * scale[later])[::-1])[::-1]
+    return scale, shift
+
+
+def deadlines(found: Column, first: Column, bars: BarColumns, config: Config) -> Column:
+    """The rows that the engine has `found`; where it has not, those past the data, if known."""
+    counts_bars = not (config.has_deadlines or config.every or "horizon" in bars.fields)
+    if counts_bars and isinstance(config.horizon, int) and config.horizon:
+        return np.where(found == NO_DEADLINE, first + config.horizon, found)
+    return found
+
+
+def as_columns(records: Sequence[Label | Window]) -> dict[str, Column]:
+    """A label's fields that are numbers. An open window has the outcome that follows the others."""
+    columns = {}
+    for name, described in LABEL.items():
+        if described.kind == "outcome":
+            ends = (getattr(record, name, None) for record in records)
+            codes = [OUTCOMES.index(end) if end else len(OUTCOMES) for end in ends]
+            columns[name] = np.array(codes, np.int8)
+        elif described.kind == "number":
+            columns[name] = np.array([getattr(record, name, None) for record in records], float)
+        elif described.kind != "other":
+            values = [getattr(record, name, None) or 0 for record in records]
+            columns[name] = np.array(values, described.dtype)
+    return columns
+
+
+def place_logged(labels: dict[str, Column], bars: BarColumns, config: Config) -> Paths:
+    """Trace a service's bars, and give its labels `first`, `last`, `deadline` and `complete`.
+
+    The labels' levels are restated as the paths are. Their stamps must be among the bars'.
+    """
+    # The service's volatility and signals are not at hand, so here every bar opens a window.
+    rules = config.replace(
+        volatility=0.01,
+        min_volatility=0,
+        events="every_bar",
+        entry="close",
+        indicators=(),
+        weights=False,
+    )
+    bars = _without_bets(bars, rules)
+    paths = trace_paths(bars, rules)
+    codes = labels["symbol"]
+    final_rows = paths.bounds[codes + 1] - 1
+    first = np.minimum(paths.rows_at(codes, labels["start"]), final_rows)
+    # Of bars that share a stamp, `nth` and `bars` tell which.
+    first = _if_stamped(
+        paths, np.minimum(first + labels["nth"], final_rows), labels["start"], first
+    )
+    last = np.minimum(paths.rows_at(codes, labels["end"]), final_rows)
+    last = _if_stamped(paths, np.minimum(first + labels["bars"], final_rows), labels["end"], last)
+
+    wanted = ("row", "deadline_row", "complete")
+    windows = label_columns(bars, rules, wanted, with_unresolved=True).fields
+    opened = paths.rows_of(windows["row"])
+    found = np.full(len(paths.time), NO_DEADLINE)
+    found[opened] = paths.rows_of(windows["deadline_row"])
+    complete = np.full(len(paths.time), False)
+    complete[opened] = windows["complete"] | (not (config.horizon or config.exits_at_close))
+
+    due = deadlines(found[first], first, bars, config)
+    if config.takes_signals:  # any may have had a horizon of its own
+        due[:] = NO_DEADLINE
+    labels["first"] = first
+    labels["last"] = last
+    labels["deadline"] = np.where(labels["outcome"] == OUTCOMES.index("timeout"), last, due)
+    labels["complete"] = complete[first]
+    for name in LEVELS:
+        labels[name] = paths.adjusted(labels[name], last)
+    return paths
+
+
+def _without_bets(bars: BarColumns, config: Config) -> BarColumns:
+    """Also without the few that only a stream can take, such as those before a stray stamp."""
+    fields = {name: values for name, values in bars.fields.items() if name not in _BET}
+    rows, bounds = admitted(BarColumns(bars.symbols, bars.codes, fields), config, refused=[])
+    codes = np.repeat(np.arange(len(bars.symbols)), np.diff(bounds))
+    return BarColumns(bars.symbols, codes, {name: values[rows] for name, values in fields.items()})
+
+
+def _if_stamped(paths: Paths, rows: Column, stamps: Column, otherwise: Column) -> Column:
+    return np.where(paths.time[rows] == stamps, rows, otherwise)
+
+
+def box_columns(labels: dict[str, Column], first_row: int) -> dict[str, Column]:
+    """Where the pages' scripts draw each window, in bars from the row `first_row`."""
+    first = labels["first"]
+    deadline = labels["deadline"]
+    return {
+        "bar": first - first_row,
+        "length": labels["last"] - first,
+        "horizon": np.where(deadline == NO_DEADLINE, 0, deadline - first),
+        **{n: labels[n] for n in ("bars", "outcome", "label", "side", "ambiguous", "gapped")},
+    }

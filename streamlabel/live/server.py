@@ -1,0 +1,127 @@
+"""Serves the page, and the one document of state that it asks for each second."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from streamlabel import charts
+from streamlabel.live import content
+from streamlabel.live.budget import Budget
+from streamlabel.live.learners import following_learners
+from streamlabel.live.watching import Watcher
+from streamlabel.service import queries
+from streamlabel.service.monitor import listening
+from streamlabel.service.runner import Service
+from streamlabel.wire.predictions import LearnerStatus
+
+_ADDRESS = "127.0.0.1"
+_OWN_HOSTS = (_ADDRESS, "localhost", "[::1]")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; "
+        "img-src data:; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+Learners = Callable[[], Sequence[LearnerStatus]]
+
+
+@asynccontextmanager
+async def live_page(
+    service: Service, port: int = 0, learners: Learners | None = None
+) -> AsyncIterator[str]:
+    """Serve the page during the block, on the service's event loop, and yield its address.
+
+    Args:
+        service: the one to show. It need not be connected yet.
+        port: on 127.0.0.1; 0 takes any that is free.
+        learners: gives the statuses of the learners to show. By default they come from the broker.
+
+    Raises:
+        ConfigError: if the port is taken.
+    """
+    app = web.Application(middlewares=[_own_host_only])
+    _add_files(app)
+    async with AsyncExitStack() as stack:
+        if learners is None:
+            learners = await stack.enter_async_context(following_learners(service))
+        state = _State(service, learners)
+        stack.push_async_callback(state.watcher.close)
+        app.router.add_get("/state", state.answer)
+        port = await stack.enter_async_context(listening(app, _ADDRESS, port, "web_port"))
+        yield f"http://{_ADDRESS}:{port}/"
+
+
+@web.middleware
+async def _own_host_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Another site could point its own name at this machine. A tunnel may change the port."""
+    host = request.headers.get("Host", "").lower()
+    name, _, port = host.rpartition(":")
+    if (name if port.isdigit() else host) not in _OWN_HOSTS:
+        raise web.HTTPForbidden(text="open this page as 127.0.0.1 or localhost\n")
+    response = await handler(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+def _add_files(app: web.Application) -> None:
+    page = charts.assets(__package__, "page.html").replace("$style", charts.style(__package__))
+    script = charts.script(__package__, "tables.js", "chart.js", "main.js")
+    app.router.add_get("/", _file(page.encode(), "text/html"))
+    app.router.add_get("/page.js", _file(script.encode(), "text/javascript"))
+    library = charts.chart_library("the live page")
+    app.router.add_get("/plotly.js", _file(library, "text/javascript"))
+
+
+def _file(body: bytes, kind: str) -> Handler:
+    async def answer(_: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=kind, charset="utf-8")
+
+    return answer
+
+
+class _State:
+    def __init__(self, service: Service, learners: Learners) -> None:
+        self._service = service
+        self._learners = learners
+        self._budget = Budget()
+        self.watcher = Watcher(service.journal, self._budget)
+
+    async def answer(self, request: web.Request) -> web.Response:
+        try:
+            chosen = msgspec.convert(dict(request.query), content.Request, strict=False)
+        except msgspec.ValidationError as error:
+            raise web.HTTPBadRequest(text=f"{error}\n") from None
+        async with self._budget.turn():
+            body = msgspec.json.encode(self._describe(chosen))
+        return web.Response(body=body, content_type="application/json")
+
+    def _describe(self, request: content.Request) -> dict[str, Any]:
+        journal = self._service.journal
+        table = journal.intake.table
+        engines = table.labelers.engines
+        engine = engines.get(request.name) or next(iter(engines.values()))
+        name = engine.config.name
+        now = time.time_ns()
+        state = {
+            "status": msgspec.structs.replace(self._service.status(), owns=None),
+            "rules": engine.config.model_dump(mode="json"),
+            "totals": content.totals(journal, name),
+            "symbols": content.symbol_rows(journal, name, request, now),
+            "learners": [own for own in self._learners() if own.name in (None, name)],
+        }
+        symbol = request.symbol or min(table.states, default="")
+        if symbol:
+            state["chosen"] = queries.symbol_status(journal, symbol, name, now)
+        if symbol in table.states:
+            state["chart"] = content.chart(self.watcher.recent(symbol), engine)
+            state["reading"] = self.watcher.is_reading(symbol)
+        return state

@@ -1,0 +1,126 @@
+"""The recent bars and labels of the symbols that pages show.
+
+The service keeps none at hand for other symbols. When a page turns to one, the service starts to
+collect its new ones, and the older ones are read from the state file, newest first.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import islice, zip_longest
+
+from streamlabel.errors import StateError
+from streamlabel.live.budget import Budget
+from streamlabel.schema import BAR, Bar
+from streamlabel.service.activity import RECENT_BARS, RECENT_LABELS, Recent
+from streamlabel.service.processing.changes import BarsCounted
+from streamlabel.service.storage import bar_log
+from streamlabel.service.storage.journal import Journal
+from streamlabel.service.storage.store import Store
+from streamlabel.wire import entries
+
+#: Symbols that are watched at once. The one that was asked for longest ago makes room.
+MAX_WATCHED = 8
+#: Seconds after which a symbol that no page has asked for is no longer watched.
+_FORGET_AFTER = 90.0
+#: Seconds for which the file is read. Its write-ahead log grows meanwhile.
+_LONGEST_READ = 30.0
+_SLICE = 0.01
+
+
+class Watcher:
+    def __init__(self, journal: Journal, budget: Budget) -> None:
+        self._journal = journal
+        self._budget = budget
+        self._watched = journal.intake.activity.watched
+        self._readers: dict[str, asyncio.Task[None]] = {}
+        #: The symbol that was asked for last comes last.
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    def recent(self, symbol: str) -> Recent:
+        if symbol in self._watched:
+            self._timers.pop(symbol).cancel()
+        else:
+            self._start(symbol)
+        self._timers[symbol] = asyncio.get_running_loop().call_later(
+            _FORGET_AFTER, self._stop, symbol
+        )
+        return self._watched[symbol]
+
+    def is_reading(self, symbol: str) -> bool:
+        return not self._readers[symbol].done()
+
+    async def close(self) -> None:
+        readers = list(self._readers.values())
+        for symbol in list(self._watched):
+            self._stop(symbol)
+        await asyncio.gather(*readers, return_exceptions=True)
+
+    def _start(self, symbol: str) -> None:
+        if len(self._watched) >= MAX_WATCHED:
+            self._stop(next(iter(self._timers)))
+        # The file as it is now ends just where the collecting begins.
+        store = Store(self._journal.store.path, read_only=True)
+        store.freeze()
+        recent = self._watched[symbol] = Recent(symbol)
+        wanted = min(RECENT_BARS, self._journal.intake.table.states[symbol].bars)
+        reader = self._readers[symbol] = asyncio.create_task(self._read(store, recent, wanted))
+        reader.add_done_callback(lambda _: store.close())
+
+    def _stop(self, symbol: str) -> None:
+        del self._watched[symbol]
+        self._timers.pop(symbol).cancel()
+        self._readers.pop(symbol).cancel()
+
+    async def _read(self, store: Store, recent: Recent, wanted: int) -> None:
+        give_up = time.monotonic() + _LONGEST_READ
+        bars = _older_bars(store, recent, wanted)
+        labels = _older_labels(store, recent, wanted)
+        steps = zip_longest(bars, labels)
+        try:
+            with closing(bars), closing(labels):
+                while time.monotonic() < give_up:
+                    async with self._budget.turn():
+                        pause_at = time.monotonic() + _SLICE
+                        if not any(time.monotonic() > pause_at for _ in steps):
+                            return
+        except StateError as error:
+            logging.getLogger("streamlabel").warning("the live page lacks older bars: %s", error)
+
+
+def _older_bars(store: Store, recent: Recent, wanted: int) -> Generator[None, None, None]:
+    """Puts them before those that `recent` has, and yields after each row of the file."""
+    for runs in bar_log.newest_first(store, containing=recent.symbol.encode()):
+        for run in reversed(runs):
+            room = RECENT_BARS - len(recent.bars)
+            recent.bars.extendleft(islice(_own_bars(run, recent.symbol), room))
+        if len(recent.bars) >= wanted:
+            return
+        yield
+
+
+def _own_bars(run: BarsCounted, symbol: str) -> Iterator[Bar]:
+    """Newest first."""
+    places = [place for place, own in enumerate(run.column("symbol")) if own == symbol]
+    if places:
+        columns = {name: run.column(name) for name in run.columns if name in BAR}
+        for place in reversed(places):
+            yield Bar(**{name: values[place] for name, values in columns.items()})
+
+
+def _older_labels(store: Store, recent: Recent, wanted: int) -> Generator[None, None, None]:
+    """As `_older_bars`, back to the first that ended before those bars."""
+    for (value,) in store.rows("SELECT value FROM labels ORDER BY first DESC"):
+        text = store.unseal(value)
+        if recent.prefix in text:
+            own = [line for line in text.split(b"\n") if line.startswith(recent.prefix)]
+            recent.lines.extendleft(islice(reversed(own), RECENT_LABELS - len(recent.lines)))
+            if len(recent.lines) == RECENT_LABELS:
+                return
+            if own and recent.bars and len(recent.bars) >= wanted:
+                (oldest,) = entries.read_labels(entries.as_array(own[:1]))
+                if oldest.end < int(recent.bars[0].time):
+                    return
+        yield

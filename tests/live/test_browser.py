@@ -1,0 +1,168 @@
+"""The live page in headless Chromium."""
+
+import pytest
+
+import streamlabel as sl
+from streamlabel.learn.catalogue import make_learner
+from streamlabel.learn.process import LearnerProcess
+from streamlabel.wire.broker import as_broker
+from tests.markets import random_bars
+from tests.pages import Report, number
+from tests.service.helpers import bar
+
+pytestmark = pytest.mark.slow
+BARS = random_bars(2, 500, "AB").drop(columns="side")
+EARLY = BARS[:800]
+
+
+@pytest.fixture
+def open_live(browser, served):
+    """The test fails if the page raises an error, or asks for anything from elsewhere."""
+    contexts, errors, requests = [], [], []
+
+    def open_page(width=1280, **device):
+        context = browser.new_context(viewport={"width": width, "height": 1100}, **device)
+        contexts.append(context)
+        context.on("weberror", lambda failure: errors.append(str(failure.error)))
+        context.on("console", lambda line: "net::ERR" in line.text or errors.append(line.text))
+        context.on("request", lambda request: requests.append(request.url))
+        page = Report(context.new_page())
+        page.page.goto(served.url)
+        page.until(lambda: errors or page.page.locator("body.ready").count())
+        assert not errors
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert not errors
+    assert all(request.startswith(served.url) for request in requests)
+
+
+def start_of(label):
+    return label.start.strftime("%F %H:%M")
+
+
+def newest(bars, symbol, **rules):
+    return sl.label(bars[bars.symbol == symbol], **rules).sort_values(["end", "start"]).iloc[-1]
+
+
+def test_labels_appear_as_they_resolve(served, open_live):
+    served.start(sl.Config(), sl.Config(name="wide", profit=5))
+    live = open_live()
+    assert live.text("#symbols-note") == "No bar has come yet."
+    served.replay(BARS[:10])
+    live.until(lambda: "warming up" in live.text("#symbols"))
+    for bars in (EARLY, BARS):
+        served.replay(bars)
+        label = newest(bars, "A")
+        live.until(lambda label=label: live.picked().get("start") == start_of(label))
+        assert number(live.picked()["exit"]) == pytest.approx(label.exit, rel=1e-5)
+        assert number(live.headline()["Labels"][0]) == len(sl.label(bars))
+    windows = sl.label(BARS, unresolved=True).query("symbol == 'A' and outcome == 'open'")
+    assert live.traces()["open profit"]["y"][::3] == windows.upper.tolist()
+
+    live.page.click("#symbols td button >> text=B")
+    live.page.select_option("#name", "wide")
+    label = newest(BARS, "B", profit=5)
+    live.until(lambda: live.shapes()["profit"]["y0"] == label.upper)
+    assert live.text("#charted") == "B"
+
+
+def test_a_picked_label_and_the_focus_stay_while_bars_come(served, open_live):
+    served.start(sl.Config()).replay(EARLY)
+    served.state()
+    live = open_live()
+    label = sl.label(EARLY).query("symbol == 'A'").set_index("start", drop=False)
+    label = label.loc[EARLY[EARLY.symbol == "A"].time.iloc[-40] :]
+    live.page.mouse.click(*live.point_at(260))
+    live.until(lambda: live.picked()["start"] == start_of(label.iloc[0]))
+    live.page.press("#symbols th button >> text=labels", "Enter")
+    live.page.keyboard.press("ArrowRight")
+    place = live.traces()["touch"]["x"][0] - live.span()[0]
+    served.replay(BARS)
+    live.until(lambda: number(live.headline()["Bars"][0]) == len(BARS))
+    assert live.picked()["start"] == start_of(label.iloc[1])
+    assert live.traces()["touch"]["x"][0] - live.span()[0] == pytest.approx(place)
+    assert live.focused() == "labels ↓"
+    live.page.click("#follow")
+    assert live.picked()["start"] == start_of(newest(BARS, "A"))
+
+
+def test_by_touch_on_a_phone(served, open_live):
+    served.start(sl.Config()).replay(EARLY)
+    served.state()
+    live = open_live(390, has_touch=True, is_mobile=True)
+    assert live.overflow() == []
+    live.page.locator("#overview").scroll_into_view_if_needed()
+    live.page.touchscreen.tap(*live.point_at(280))
+    live.until(lambda: live.traces()["touch"]["x"][0] == 280)
+    top = live.page.evaluate("scrollY")
+    live.swipe(*live.point_at(280), down=-120)
+    live.until(lambda: live.page.evaluate("scrollY") > top + 50)
+    live.page.tap("#symbols td button >> text=B")
+    live.until(lambda: live.text("#charted") == "B")
+
+
+def test_it_says_when_it_has_lost_the_service(served, open_live):
+    served.start(sl.Config()).replay(EARLY)
+    live = open_live()
+    assert (live.text("#health"), live.page.is_visible("#alert")) == ("healthy", False)
+    served.stop()
+    live.until(lambda: "does not answer" in live.text("#alert"))
+    assert live.page.title() == "main: lost"
+    served.start(sl.Config()).replay(BARS)
+    live.until(lambda: live.picked().get("start") == start_of(newest(BARS, "A")))
+    assert (live.text("#health"), live.page.is_visible("#alert")) == ("healthy", False)
+
+
+def test_users_text_stays_text(served, open_live):
+    names = ["</script><b id=x>a", "<img src=x onerror=console.log(1)>", "__proto__", "a&sort=b#c"]
+    served.start()
+    served.send(
+        "bars", [bar(n, close, symbol=name) for name in names for n, close in enumerate((1, -1))]
+    )
+    live = open_live()
+    live.until(lambda: [row[0] for row in live.rows("#symbols")] == sorted(names))
+    for place, name in enumerate(sorted(names)):
+        live.page.locator("#symbols td button").nth(place).click()
+        live.until(lambda name=name: live.text("#charted") == name)
+        assert name in live.rows("#symbols")[place][-1]
+    assert live.page.locator("#x, img").count() == 0
+
+
+def test_a_learners_scores_stand_beside_the_baselines(served, open_live):
+    bars = BARS.assign(size=BARS.high / BARS.low)
+    served.start(sl.Config())
+    served.run(sl.replay(bars, served.broker, features=["size"]))
+    served.send("learners/junk", b"[", retain=True)
+    live = open_live()
+    assert not live.page.is_visible("#learners-card")
+    learner = make_learner("logistic")
+    process = LearnerProcess(learner, "mine", as_broker(served.broker), None, symbols=["A", "B"])
+    running = served.spawn(process.run())
+    live.until(lambda: learner.scores.scored > 800)
+
+    def is_shown():
+        scores = learner.scores
+        shares = (f"{share:.1%}" for share in (scores.model, scores.majority, scores.last_label))
+        return [str(scores.scored), *shares] in [row[3:] for row in live.rows("#learners")]
+
+    live.until(is_shown)
+    running.cancel()
+    live.until(lambda: live.rows("#learners")[0][:2] == ["mine", "offline"])
+    served.send("learners/mine", b"", retain=True)
+    live.until(lambda: not live.page.is_visible("#learners-card"))
+
+
+def test_one_of_ten_thousand_symbols_is_found(served, open_live):
+    served.start()
+    for minute in range(3):
+        served.send("bars", [bar(minute, 1 + n + minute, symbol=f"S{n}") for n in range(10_000)])
+    live = open_live()
+    live.until(lambda: live.headline()["Bars"][0] == "30,000")
+    assert live.text("#symbols-note").startswith("50 of 10,000 symbols")
+    live.page.type("#find", "s7777")
+    live.until(lambda: len(live.rows("#symbols")) == 1)
+    live.page.click("#symbols td button")
+    live.until(lambda: live.traces()["close"]["y"] == [7778, 7779, 7780])
