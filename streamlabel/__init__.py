@@ -36,6 +36,9 @@ if TYPE_CHECKING:
     from streamlabel.service.settings import ServiceSettings
     from streamlabel.tables.batch import label
     from streamlabel.tables.labeler import Labeler
+    from streamlabel.tables.sweep import sweep
+    from streamlabel.tables.trends import label_trends
+    from streamlabel.tables.volatility import volatility
     from streamlabel.wire.broker import BrokerSettings
     from streamlabel.wire.entries import LoggedLabel, LoggedMark, LoggedWindow
     from streamlabel.wire.items import Signal, Trade
@@ -61,11 +64,14 @@ _HOMES = {
     "Window": "schema",
     "build_bars": "bars.frames",
     "label": "tables.batch",
+    "label_trends": "tables.trends",
     "plot": "report",
     "position_size": "learn",
     "read_bars": "files.bars",
     "replay": "client.replay",
     "subscribe": "client.subscriber",
+    "sweep": "tables.sweep",
+    "volatility": "tables.volatility",
     "write_report": "report.page",
 }
 
@@ -102,11 +108,14 @@ __all__ = [
     "Window",
     "build_bars",
     "label",
+    "label_trends",
     "plot",
     "position_size",
     "read_bars",
     "replay",
     "subscribe",
+    "sweep",
+    "volatility",
     "write_report",
 ]
 

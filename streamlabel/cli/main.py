@@ -17,6 +17,7 @@ from streamlabel.errors import StreamlabelError
 COMMANDS = {
     "demo": "stream real prices through the service and a model, and show labels and predictions",
     "label": "label the bars in files",
+    "sweep": "count the labels of files under many widths and horizons",
     "report": "write a one-page HTML report on the labels of a file",
     "serve": "label bars from MQTT and publish the labels",
     "replay": "publish a file's bars to the service",

@@ -55,24 +55,20 @@ def label_columns(
     if signals is not None and not config.takes_signals:
         config = config.replace(events="signal")
     config = computing(config, fields)
-    if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= 256):
-        raise ConfigError("threads: must be a whole number from 1 to 256")
-    require_columns(config, bars, has_signals=signals is not None)
-    if signals is not None or "horizon" in bars.fields or needs_nanoseconds(config, bars.tick):
-        bars = arrange.in_nanoseconds(bars)
-    table = None if signals is None else SignalTable(signals, bars.symbols, config)
 
     names = {**_OUTPUTS, **kernel_names(config)}
     outputs = dict.fromkeys(names.get(name, name) for name in fields if name not in _VERTICAL)
     wants_vertical = only_complete or any(name in _VERTICAL for name in fields)
     lists_all = with_unresolved or wants_vertical
     is_plain = _PRICES.issuperset(bars.fields) and config.entry == "close"
+    job = TableJob(bars, config, threads, signals, lists_all)
+    bars = job.bars
+    table = job.signals
     if lists_all or table or checks.uses_clock(config) or not is_plain:
         outputs["outcome"] = None
     if table and with_unresolved:
         outputs["signal"] = None
 
-    job = _Job(bars, config, threads, table, lists_all)
     written = job.run(outputs)
     found = written.columns
     own = {name: found[names.get(name, name)] for name in fields if name not in _VERTICAL}
@@ -119,7 +115,7 @@ def _explain(config: Config, bars: int, written: Written, endings: Column, quiet
             logging.getLogger("streamlabel").warning("there are no labels: %s", cause)
 
 
-class _Job:
+class TableJob:
     """One table's runs through the kernel."""
 
     def __init__(
@@ -127,30 +123,39 @@ class _Job:
         bars: BarColumns,
         config: Config,
         threads: int | None,
-        signals: SignalTable | None,
+        signals: BarColumns | None,
         lists_open: bool,
     ) -> None:
-        self._bars = bars
+        if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= 256):
+            raise ConfigError("threads: must be a whole number from 1 to 256")
+        require_columns(config, bars, has_signals=signals is not None)
+        if signals is not None or "horizon" in bars.fields or needs_nanoseconds(config, bars.tick):
+            bars = arrange.in_nanoseconds(bars)
+        self.bars = bars
+        self.signals = None if signals is None else SignalTable(signals, bars.symbols, config)
         self._config = config
-        self._threads = 1 if signals else threads
-        self._signals = signals
+        self._threads = 1 if self.signals else threads
         self._job = {
             "lists_open": lists_open,
             "screened": False,
-            **(signals.job if signals else {}),
+            **(self.signals.job if self.signals else {}),
         }
         self.chunk = arrange.group(bars)
 
-    def run(self, outputs: Iterable[str], touches: bool = True) -> Written:
-        rules = encode_rules(self._config, self._bars.tick, touches)
-        written = Written(self.chunk, outputs, self._signals.size if self._signals else 0)
-        cuts = _cuts(self.chunk, self._config, self._threads, len(written.columns))
+    def run(
+        self, outputs: Iterable[str], touches: bool = True, config: Config | None = None
+    ) -> Written:
+        """Under the job's own rules, or others that admit the same bars."""
+        config = config or self._config
+        rules = encode_rules(config, self.bars.tick, touches)
+        written = Written(self.chunk, outputs, self.signals.size if self.signals else 0)
+        cuts = _cuts(self.chunk, config, self._threads, len(written.columns))
         # Most tables are tidy, so try that first.
         if run(rules, self.chunk, written, cuts, **self._job):
             return written
-        self.chunk = arrange.admit(rules, self._bars)
+        self.chunk = arrange.admit(rules, self.bars)
         self._job["screened"] = True
-        return self.run(outputs, touches)
+        return self.run(outputs, touches, config)
 
     def vertical_barriers(self, endings: Column) -> dict[str, Column]:
         """Run the same windows again, with no price able to end one."""

@@ -76,10 +76,14 @@ def choose_columns(
     for name in chosen:
         if name not in (*_KNOWN, *added, "features"):
             raise ConfigError(f"columns: there is no {name!r}; choose from {', '.join(_KNOWN)}")
-    for place, name in enumerate(features):
-        if name in chosen or name in features[:place]:
-            raise ConfigError(f"features: {name!r} is also a column of the labels; rename it")
+    refuse_twins(features, chosen)
     return [name for name in chosen[1:] if name != "features"]
+
+
+def refuse_twins(features: list[str], own: list[str]) -> None:
+    for place, name in enumerate(features):
+        if name in own or name in features[:place]:
+            raise ConfigError(f"features: {name!r} is also a column of the labels; rename it")
 
 
 def refuse_row(shown: list[str], because: str) -> None:
@@ -101,8 +105,15 @@ def to_table(table: Table, labels: LabelColumns, shown: list[str], features: dic
         return _to_frame({"symbol": symbols, **own}, features)
     symbols = pa.array(labels.symbols, None if labels.symbols else pa.string()).take(labels.codes)
     own = arrow_columns(labels, shown, table.clock)
-    result = pa.table({"symbol": symbols, **own, **features})
-    if table.library == "polars":
+    return in_library(table.library, {"symbol": symbols, **own, **features})
+
+
+def in_library(library: str, columns: dict[Any, Any]) -> Any:
+    """A table of these columns, of the kind that the bars were."""
+    if library == "pandas":
+        return pd.DataFrame(columns)
+    result = pa.table(columns)
+    if library == "polars":
         import polars
 
         return polars.from_arrow(result, rechunk=False)

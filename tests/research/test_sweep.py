@@ -1,0 +1,117 @@
+import io
+import os
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import streamlabel as sl
+from streamlabel.cli.main import main
+from streamlabel.schema import OUTCOMES
+from tests import reference
+from tests.markets import assert_close, closes, random_bars, untidy_case
+
+SEEDS = int(os.environ.get("STREAMLABEL_TEST_SEEDS", 40))
+
+
+def summary(labels):
+    counts = {f"{name}s": (labels["outcome"] == name).sum() for name in OUTCOMES}
+    means = labels[["ret", "bars", "ambiguous", "uniqueness"]].astype(float).mean()
+    means = means.rename({"ret": "mean_ret", "bars": "mean_bars"})
+    return {"labels": len(labels), **counts, **means}
+
+
+def one_by_one(bars, config, grid, **call):
+    """A run of `label` for each setting, cut down to the entries that are complete in all."""
+    columns = ["row", "outcome", "ret", "bars", "ambiguous", "uniqueness"]
+    found = []
+    for profit, stop, horizon in product(*grid.values()):
+        rules = config.replace(profit=profit, stop=stop, horizon=horizon)
+        labels = sl.label(bars, rules, columns=columns, complete=True, **call)
+        found.append(labels.set_index("bet" if call else "row"))
+    shared = set.intersection(*(set(labels.index) for labels in found))
+    return pd.DataFrame([summary(labels[labels.index.isin(shared)]) for labels in found])
+
+
+def random_grid(seed, config):
+    rng = np.random.default_rng(seed)
+    horizons = [[3, 30], [1, 2, 70], ["1h", "2D"], [5, "3h"], [4, 0], [0]][rng.integers(6)]
+    profits = [0.5, 1, 3] if 0 in horizons or seed % 3 else [0, 0.5, 3]
+    stops = [1, 0.5, 4] if config.trail or seed % 2 else [0, 1, 2]
+    return {"profit": profits, "stop": stops, "horizon": horizons}
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_each_row_is_that_of_its_own_labels_under_any_settings(seed):
+    config, bars = untidy_case(seed)
+    grid = random_grid(seed, config)
+    found = sl.sweep(bars, config, threads=1 + seed % 3, **grid)
+    assert_close(found, one_by_one(bars, config, grid))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 3))
+def test_on_a_table_of_signals(seed):
+    config, bars = untidy_case(seed)
+    signals = bars.sample(150, replace=True, random_state=seed)
+    signals = signals.filter(["symbol", "time", "side", "stop", "horizon"]).assign(bet=range(150))
+    signals["time"] -= pd.Timedelta(seed % 2, "min")
+    bars = bars.drop(columns="side")
+    grid = random_grid(seed, config)
+    found = sl.sweep(bars, config, signals=signals, **grid)
+    assert_close(found, one_by_one(bars, config, grid, signals=signals))
+
+
+@pytest.mark.parametrize("settings", [{}, {"trail": True}, {"tie": "profit"}])
+def test_brute_force_agrees_on_windows_that_span_tiles(settings):
+    bars = random_bars(1, size=1300, symbols=["A"]).drop(columns="side")
+    grid = {"profit": [0.5, 4, 20], "stop": [0.5, 15], "horizon": [7, 200]}
+    config = sl.Config(weights=True, **settings)
+    found = sl.sweep(bars, config, **grid)
+    assert len(found) == 12
+    for row in found.iloc[[0, 5, 11]].to_dict("records"):
+        labels = reference.label(bars, config.replace(**{name: row[name] for name in grid}))
+        expected = summary(labels[labels["start"] < bars["time"].iloc[-200]])
+        assert {name: row[name] for name in expected} == pytest.approx(expected)
+
+
+def test_rows_name_their_settings_in_the_library_of_the_bars():
+    bars = pl.from_pandas(random_bars(0))
+    found = sl.sweep(bars, sl.Config(stop=3), profit=np.array([1, 2, 2]), horizon=[5, "2h"])
+    settings = [(1, 3, "5"), (1, 3, "2h"), (2, 3, "5"), (2, 3, "2h")]
+    assert found.select("profit", "stop", "horizon").rows() == settings
+    assert "uniqueness" not in found.columns
+
+
+@pytest.mark.parametrize("size", [0, 3])
+def test_too_few_bars_count_nothing(size):
+    found = sl.sweep(closes(*[100] * size), profit=[1, 2, 3], stop=[1, 2])
+    assert found["labels"].tolist() == [0] * 6
+    assert found["mean_ret"].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"profit": []}, "at least one value"),
+        ({"stop": [1, -1]}, "stop: "),
+        ({"horizon": [5, "soon"]}, "horizon: "),
+        ({"span": [5, 10]}, "span: "),
+        ({"stop": [1, 0], "trail": True}, "needs a stop"),
+        ({"profit": [1, 0], "stop": [1, 0], "horizon": [5, 0]}, "no window could ever end"),
+        ({"profit": range(1, 10**12)}, "up to 10,000"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(sl.ConfigError, match=message):
+        sl.sweep(random_bars(0), **settings)
+
+
+def test_the_command_gives_the_same_rows(tmp_path, capsys):
+    bars = random_bars(0).drop(columns="side")
+    bars.to_csv(tmp_path / "bars.csv", index=False)
+    flags = ["--profit", "1,2", "--horizon", "5", "--horizon", "20", "--span", "7"]
+    assert main(["sweep", str(tmp_path / "bars.csv"), *flags]) == 0
+    found = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    assert_close(found, sl.sweep(bars, profit=[1, 2], horizon=[5, 20], span=7))
