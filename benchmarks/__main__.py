@@ -15,18 +15,20 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cases, machine, processes, scaling
+from benchmarks import cases, machine, processes, research, scaling
 from benchmarks.agreement import DisagreementError
-from benchmarks.environments import ROOT, BenchmarkError, Environments
+from benchmarks.environments import DEFAULT_FOLDER, ROOT, BenchmarkError, Environments
 from benchmarks.tables import table
 from benchmarks.workers import Workers
 
 #: Groups that are programs of their own, in this package.
 PROGRAMS = ("files", "service", "soak", "learning", "report", "spark")
+_NOTES = {"targets": cases.NOTES, "research": research.NOTES}
 _TITLES = {
     "targets": "Beside the peers",
     "untuned": "Other inputs",
     "tenfold": "Ten times the size",
+    "research": "Research tools",
     "scaling": "Cost per bar",
     "start": "Start-up",
     "memory": "Peak memory of the process",
@@ -38,7 +40,8 @@ def _groups(scale: float, data: Path | None) -> dict[str, Iterable[Any]]:
         "targets": cases.targets(scale),
         "untuned": cases.untuned(scale, data),
         "tenfold": cases.tenfold(scale),
-        "scaling": scaling.costs(scale),
+        "research": research.comparisons(scale),
+        "scaling": [*scaling.costs(scale), *research.costs(scale)],
         "start": processes.starts(),
         "memory": processes.peaks(scale),
     }
@@ -52,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--list", action="store_true", help="name the rows and run nothing")
     add("--quick", action="store_true", help="a tenth of each size, and fewer rounds")
-    add("--peers", type=Path, default=ROOT / ".venv-peers", help="where the peers are installed")
+    add("--peers", type=Path, default=DEFAULT_FOLDER, help="where the peers are installed")
     add("--peer-python", help="for peers that need a newer Python than this one")
     return parser
 
@@ -72,8 +75,8 @@ def _run_group(group: str, rows: Sequence[Any], workers: Workers) -> bool:
             passed = False
         print(f"{group}/{row.key}:", *lines[-1][1:], sep="  ", file=sys.stderr)
     print(f"## {_TITLES[group]}\n\n{table(rows[0].header, lines)}\n", flush=True)
-    if group == "targets":
-        print(f"{cases.NOTES}\n", flush=True)
+    if group in _NOTES:
+        print(f"{_NOTES[group]}\n", flush=True)
     return passed
 
 

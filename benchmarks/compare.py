@@ -10,6 +10,8 @@ from benchmarks.inputs import Market
 from benchmarks.tables import duration, figure, verdict
 from benchmarks.workers import Entry, Workers
 
+_OWN_SIDES = {"plain": "plain Python", "ours": "streamlabel"}
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -38,7 +40,7 @@ class Comparison:
         times = workers.race([*peers, self.ours, *alone])
         theirs, ours, one_thread = min(times[: len(peers)]), times[len(peers)], times[-1]
         peer = peers[times.index(theirs)]
-        name = PEERS[peer.side].name if peer.side in PEERS else "plain Python"
+        name = PEERS[peer.side].name if peer.side in PEERS else _OWN_SIDES[peer.side]
         return [
             self.work,
             ", ".join(filter(None, (name, workers.prepare(peer)))),

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
+#: Outside the checkout, so that all checkouts share them.
+DEFAULT_FOLDER = Path.home() / ".cache" / "streamlabel-peers"
 
 
 class BenchmarkError(Exception):
@@ -28,6 +30,8 @@ PEERS = {
     "pymlfinance": Peer("pymlfinance", ("pymlfinance==0.1.1", "pandas")),
     "risklab": Peer("RiskLabAI", ("RiskLabAI==3.2.0", "numba"), (3, 12)),
     "purgedcv": Peer("purgedcv", ("purgedcv==0.1.11",)),
+    "backtesting": Peer("backtesting.py", ("backtesting==0.6.6",)),
+    "talib": Peer("TA-Lib", ("TA-Lib==0.8.4", "pandas")),
 }
 
 

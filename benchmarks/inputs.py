@@ -49,6 +49,12 @@ class Market:
             }
         )
 
+    def labels(self) -> pd.DataFrame:
+        """The windows of `spans`."""
+        bars = self.fields["bars"][0]
+        end = (self.time + bars * MINUTE).view("datetime64[ns]")
+        return pd.DataFrame({"start": self.index, "end": end, "bars": bars})
+
     def part(self, bars: slice = slice(None), symbols: slice = slice(None)) -> Self:
         fields = {name: rows[symbols, bars] for name, rows in self.fields.items()}
         return replace(self, time=self.time[bars], fields=fields)
@@ -89,13 +95,23 @@ def walk(
     return Market(_FIRST_STAMP + minutes * MINUTE, fields)
 
 
-def trades(count: int) -> Market:
+def spans(count: int, longest: int = 20) -> Market:
+    """Minute bars that each begin a window of `bars` more."""
+    market = walk(1, count)
+    bars = np.random.default_rng(3).integers(1, longest + 1, (1, count))
+    return replace(market, fields=market.fields | {"bars": bars})
+
+
+def trades(count: int, sides: bool = False) -> Market:
     """One symbol's trades, at `close`, worth about 1,000 each."""
     random = np.random.default_rng(2)
     price = np.round(100 * np.exp(random.normal(0, 5e-5, (1, count)).cumsum(axis=1)), 2)
     size = random.geometric(0.1, (1, count)).astype(float)
     time = _FIRST_STAMP + random.integers(1, 200, count).cumsum() * 10**6
-    return Market(time, {"close": price, "volume": size})
+    fields = {"close": price, "volume": size}
+    if sides:
+        fields["side"] = random.choice([1.0, -1.0], (1, count))
+    return Market(time, fields)
 
 
 def real(path: Path, *, ranges: bool = False) -> Market:

@@ -99,3 +99,10 @@ def _columns(market: Market, labels: Sequence[Any]) -> Answer:
     names = (*LABEL_COLUMNS, "meta", "gapped")
     found = {name: np.array([getattr(label, name) for label in labels]) for name in names}
     return {"at": market.time.searchsorted(found["start"]), **found}
+
+
+def fold_rows(folds: Sequence[tuple[Array, Array]], count: int) -> Answer:
+    """Every row of every fold, and whether it is under test."""
+    at = [number * count + np.concatenate(fold) for number, fold in enumerate(folds)]
+    tested = [np.repeat([False, True], list(map(len, fold))) for fold in folds]
+    return {"at": np.concatenate(at), "tested": np.concatenate(tested)}

@@ -4,9 +4,13 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from ml4t.engineer.bars.imbalance import (
+    FixedTickImbalanceBarSampler,
+    FixedVolumeImbalanceBarSampler,
+)
 from ml4t.engineer.bars.vectorized import DollarBarSamplerVectorized
 from ml4t.engineer.config import LabelingConfig
-from ml4t.engineer.labeling import triple_barrier_labels
+from ml4t.engineer.labeling import trend_scanning_labels, triple_barrier_labels
 from ml4t.engineer.labeling.numba_ops import _apply_triple_barrier_nb
 from ml4t.engineer.labeling.utils import time_horizon_to_bars
 
@@ -102,3 +106,30 @@ def dollar_bars(market: Market, size: float) -> Job:
         return {"at": bars["tick_count"].to_numpy().astype(np.int64).cumsum() - 1, **found}
 
     return Job(lambda: sampler.sample(trades), answer, note="public call")
+
+
+def imbalance_bars(market: Market, measure: str, size: int) -> Job:
+    trades = _frame(market).rename({"time": "timestamp", "close": "price"})
+    samplers = {"tick": FixedTickImbalanceBarSampler, "volume": FixedVolumeImbalanceBarSampler}
+    sampler = samplers[measure](size)
+
+    def answer(bars: pl.DataFrame) -> Answer:
+        names = (*_PRICES, "close", "volume", "buy_volume")
+        trades = bars["tick_count"].to_numpy().astype(np.int64)
+        found = {name: bars[name].to_numpy() for name in names}
+        return {"at": trades.cumsum() - 1, "trades": trades, **found}
+
+    return Job(lambda: sampler.sample(trades), answer, note="public call")
+
+
+def trends(market: Market, shortest: int, longest: int) -> Job:
+    bars = _frame(market)
+    columns = {"price_col": "close", "timestamp_col": "time"}
+
+    def answer(found: pl.DataFrame) -> Answer:
+        whole = found[: len(found) - longest + 1]  # it also labels windows that are cut short
+        names = {"t_value": "t_value", "label": "label", "bars": "optimal_window"}
+        compared = {ours: whole[theirs].to_numpy() for ours, theirs in names.items()}
+        return {"at": np.arange(len(whole)), **compared}
+
+    return Job(lambda: trend_scanning_labels(bars, shortest, longest, **columns), answer)

@@ -1,13 +1,15 @@
 """streamlabel, through its public calls only."""
 
+from itertools import product
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import streamlabel as sl
 from benchmarks.agreement import Answer
-from benchmarks.inputs import Market
-from benchmarks.sides.job import Job, streaming
+from benchmarks.inputs import Array, Market
+from benchmarks.sides.job import Job, fold_rows, streaming
 
 
 def label(market: Market, width: float = 2, long: bool = False, **options: Any) -> Job:
@@ -46,10 +48,78 @@ def update_many(market: Market, chunk: int) -> Job:
 
 
 def dollar_bars(market: Market, size: float) -> Job:
+    return _built_bars(market, f"dollar:{size}")
+
+
+def imbalance_bars(market: Market, measure: str, size: int) -> Job:
+    return _built_bars(market, f"{measure}_imbalance:{size}")
+
+
+def _built_bars(market: Market, spec: str) -> Job:
     trades = market.frame().rename(columns={"close": "price"})
 
     def answer(bars: pd.DataFrame) -> Answer:
-        found = {name: bars[name].to_numpy() for name in ("open", "high", "low", "close", "volume")}
-        return {"at": market.time.searchsorted(bars["time"].to_numpy("int64")), **found}
+        at = market.time.searchsorted(bars["time"].to_numpy("int64"))
+        return {"at": at, **_numbers(bars)}
 
-    return Job(lambda: sl.build_bars(trades, f"dollar:{size}"), answer)
+    return Job(lambda: sl.build_bars(trades, spec), answer)
+
+
+def _numbers(table: pd.DataFrame) -> Answer:
+    return {name: table[name].to_numpy() for name in table.select_dtypes("number")}
+
+
+def _by_row(table: pd.DataFrame) -> Answer:
+    return {"at": np.arange(len(table)), **_numbers(table)}
+
+
+def sweep(market: Market, **grid: Any) -> Job:
+    bars = market.frame()
+    return Job(lambda: sl.sweep(bars, **grid), _by_row)
+
+
+def label_loop(market: Market, profit: list[float], stop: list[float], horizon: list[int]) -> Job:
+    bars = market.frame()
+    columns = ["outcome", "ret", "bars", "ambiguous"]
+
+    def run() -> list[pd.DataFrame]:
+        return [
+            sl.label(bars, columns=columns, profit=up, stop=down, horizon=length)
+            for up, down, length in product(profit, stop, horizon)
+        ]
+
+    def summary(labels: pd.DataFrame) -> dict[str, float]:
+        complete = labels[labels["start"] < bars.index[-max(horizon)]]
+        counts = {f"{name}s": count for name, count in complete["outcome"].value_counts().items()}
+        return counts | {"mean_ret": complete["ret"].mean(), "mean_bars": complete["bars"].mean()}
+
+    return Job(
+        run, lambda found: _by_row(pd.DataFrame(map(summary, found))), note="a loop of `label`"
+    )
+
+
+def trends(market: Market, shortest: int, longest: int) -> Job:
+    bars = market.frame()
+    return Job(lambda: sl.label_trends(bars, (shortest, longest)), _by_row)
+
+
+def bootstrap(market: Market) -> Job:
+    from streamlabel.learn import sequential_bootstrap, uniqueness
+
+    labels = market.labels()
+
+    def answer(draws: Array) -> Answer:
+        return {"at": np.arange(len(draws)), "uniqueness": uniqueness(labels)}
+
+    return Job(lambda: sequential_bootstrap(labels), answer)
+
+
+def folds(market: Market) -> Job:
+    from streamlabel.learn import CombinatorialPurgedKFold
+
+    labels = market.labels()
+
+    def run() -> list[Any]:
+        return list(CombinatorialPurgedKFold(labels, 6, 2).split(labels))
+
+    return Job(run, lambda found: fold_rows(found, len(labels)))

@@ -77,3 +77,28 @@ def bolb(market: Market, horizon: int = 10, width: float = 2) -> Job:
 
     hidden = ["window", "pos_th", "neg_th"]  # spares it the building of column levels
     return fastest(market, list(product(_DEVIATION, _BREAKOUT)), build)
+
+
+def sweep(market: Market, profit: list[float], stop: list[float], horizon: list[int]) -> Job:
+    """The labels of each setting, from one volatility."""
+
+    def build(market: Market, way: tuple[str, str]) -> Job:
+        deviation, breakout = way
+        close = np.ascontiguousarray(market.close.T)
+
+        def run() -> list[Array]:
+            volatility = _widths(close, 1, deviation)
+            widths = {width: volatility * width for width in {*profit, *stop}}
+            return [
+                _BREAKOUT[breakout](close, bars, widths[up], widths[down], 1, True)
+                for up, down, bars in product(profit, stop, horizon)
+            ]
+
+        def answer(found: list[Array]) -> dict[str, Array]:
+            complete = np.array(found)[:, SPAN : -max(horizon), 0]
+            counts = {"profits": (complete > 0).sum(axis=1), "stops": (complete < 0).sum(axis=1)}
+            return {"at": np.arange(len(found)), **counts}
+
+        return Job(run, answer, note=f"{breakout} kernel")
+
+    return fastest(market, list(product(["numba"], _BREAKOUT)), build)
