@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_learner(parser)
     add("--features", action="append", metavar="NAMES", help="the model's inputs (default: all)")
     add("--checkpoint", type=Path, metavar="FILE", help="default: streamlabel-<as>.learner")
-    add("--name", help="the rules to learn from (default: the first in the log)")
+    add("--name", help="the rules to learn from (default: the first that has features)")
     add("--symbols", action="append", metavar="NAMES", help="learn from these, and wait for them")
     add("--start", choices=["earliest", "now"], default="earliest", help="where a new one begins")
     add("--forget-log", action="store_true", help="keep the model, but begin again at --start")

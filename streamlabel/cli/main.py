@@ -16,6 +16,7 @@ from streamlabel.errors import StreamlabelError
 
 COMMANDS = {
     "demo": "stream real prices through the service and a model, and show labels and predictions",
+    "run": "from files or an exchange to labels and predictions, in one process",
     "label": "label the bars in files",
     "sweep": "count the labels of files under many widths and horizons",
     "report": "write a one-page HTML report on the labels of a file",

@@ -68,10 +68,10 @@ def prediction_printer(*, json: bool = False) -> Callable[[PublishedPrediction],
 
 def describe(said: PublishedPrediction) -> str:
     answer = "no answer yet"
-    if isinstance(said.prediction, int | float):
+    if said.prediction and isinstance(said.prediction, int | float):
         answer = f"predicts {said.prediction:+.3g}"
     elif said.prediction is not None:
         answer = f"predicts {said.prediction}"
     if said.probability is not None:
-        answer += f"  P(+1) = {said.probability:.2f}"
+        answer = f"{answer:<11}  P(+1) = {said.probability:.2f}"
     return printable(f"{said.symbol}  {said.start}  {answer}")

@@ -69,6 +69,8 @@ class Feed:
         self.symbols = list(dict.fromkeys([symbols] if isinstance(symbols, str) else symbols))
         self.resume = resume or {}
         self.counts = Counts()
+        #: It has once been through all history, up to the present.
+        self.has_caught_up = False
         self._warm = warm
         self._history = history
         self._since = None if since is None else to_nanoseconds(since)
@@ -191,6 +193,7 @@ class Feed:
                 current.move_past(min(end, self._finished_by(now)), self.counts.bars)
                 if current.start < self._finished_by(now):
                     continue
+                self.has_caught_up = True
             await self._sleep_until(min([self._next_bar(now), *wakes]), listening)
 
     async def _refresh(

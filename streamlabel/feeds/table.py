@@ -72,9 +72,16 @@ async def unsent(
         at = 0
         if position := resume.get(symbol):
             at = int(rows.times.searchsorted(position.time))
-            if at >= len(rows.times) - 1:
-                continue
-            if (rows.times[at], rows.values[at, _CLOSE]) != (position.time, position.close):
+            is_joined = at < len(rows.times) - 1 and (
+                (rows.times[at], rows.values[at, _CLOSE]) == (position.time, position.close)
+            )
+            if not is_joined:
+                log.warning(
+                    "%s: the history is not used, since the symbol is already labelled up to %s "
+                    "and goes on from there. To start with the history, use a new state file",
+                    symbol,
+                    format_stamp(position.time),
+                )
                 continue
         _check_spacing(symbol, whole, source.interval)
         await _compare(source, clock, rows.cut(-COMPARED, None).candles(symbol), "last")

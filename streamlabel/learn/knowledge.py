@@ -26,8 +26,7 @@ _PERIODS = ((23 * HOUR, DAY), (6 * DAY, 7 * DAY), (26 * DAY, 31 * DAY), (87 * DA
 
 def known_at(label: Label) -> int:
     """The stamp at which the label's own symbol knows it."""
-    known: int | None = getattr(label, "known", None)
-    return label.end if known is None else max(known, label.end)
+    return max(label.known, label.end)
 
 
 @lru_cache(maxsize=1024)

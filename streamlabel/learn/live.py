@@ -201,10 +201,11 @@ class Follower:
         if record.offset < self.offsets.get(record.log, 0):  # an earlier `follow` is still going
             return
         self.consistent = False
-        self.name = self.name or record.name
-        if record.name == self.name:
+        if self.name is None and getattr(record, "features", None) is not None:
+            self.name = record.name
+        if record.name == self.name or (self.name is None and isinstance(record, LoggedMark)):
             self.buffer.push(record)
-        elif record.name not in self._other_names:
+        elif self.name is not None and record.name not in self._other_names:
             self._other_names.add(record.name)
             _log.warning("learning from the rules %r, and not from %r", self.name, record.name)
         self.offsets[record.log] = record.offset + 1

@@ -104,6 +104,7 @@ class LearnerProcess:
 
     async def _learn(self) -> None:
         await self.announcer.ready.wait()
+        has_caught_up = False
         async with aclosing(self._batches) as batches:
             async for unsent in batches:
                 now = time.time_ns()
@@ -119,6 +120,9 @@ class LearnerProcess:
                 self._published += len(predictions)
                 if predictions[-1].catching_up:
                     self._behind_until = time.monotonic() + HEARTBEAT
+                elif not has_caught_up:
+                    has_caught_up = True
+                    _log.info("%s has caught up: %s", self.model, self.learner.scores)
 
     def _as_published(self, made: Prediction, now: int) -> PublishedPrediction:
         follower = self.learner.follower

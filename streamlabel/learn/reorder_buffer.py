@@ -102,6 +102,8 @@ class ReorderBuffer:
                 self._advance(symbol, record.time * PHASES + ENTRY)
             return
         if isinstance(record, Label):
+            if record.start > self._last_entry.get(symbol, math.inf):
+                self.push(_entry_of(record))
             known = known_at(record)
             phase = RESOLUTION
             if self._last_entry.get(symbol) == known:
@@ -224,6 +226,15 @@ class ReorderBuffer:
         _, symbol = heapq.heappop(self._slowest)
         del self._reached[symbol]
         del self._cleared[symbol]
+
+
+def _entry_of(label: Label) -> LoggedWindow:
+    """Under `every`, the bar that shows a period's end may open a window and end it at once.
+
+    The log then has only its label. Unless it is predicted too, the score leaves out quick touches.
+    """
+    terms = "symbol", "start", "side", "entry", "upper", "lower", "volatility", "nth", "features"
+    return LoggedWindow(bars=0, **{name: getattr(label, name) for name in terms})
 
 
 def _moment(text: str) -> float:

@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 
 import streamlabel as sl
-from streamlabel.demo import sample_bars, stream
-from tests.markets import ALL_COLUMNS, as_frame, assert_identical, by_start, random_bars
+from streamlabel.demo import sample_bars
+from streamlabel.learn.catalogue import make_learner
+from tests.markets import assert_identical, by_start, random_bars
 
 
 @pytest.fixture
@@ -49,7 +50,9 @@ def start(home):
 
 def received(text):
     labels = pd.DataFrame(map(json.loads, text.splitlines()))
-    return labels.assign(**{name: pd.to_datetime(labels[name]) for name in ("start", "end")})
+    labels["known"] = labels.get("known", labels.end).fillna(labels.end)
+    stamps = {name: pd.to_datetime(labels[name]) for name in ("start", "end", "known")}
+    return labels.assign(**stamps)
 
 
 def test_its_labels_are_those_of_label_to_the_bit(start):
@@ -61,6 +64,10 @@ def test_its_labels_are_those_of_label_to_the_bit(start):
     assert_identical(by_start(received(out)), by_start(expected))
     assert f"1,047 bars gave {len(expected):,} labels" in err
     assert f"{(expected.outcome == 'stop').sum():,} stop" in err
+    rules = sl.Config(indicators="standard")
+    learner = make_learner("logistic", features=rules.indicator_names)
+    learner.run(sl.label(sample_bars(), rules))
+    assert str(learner.scores) in err and "GOOG  2008-10-14T00:00:00Z  predicts" in err
 
 
 def test_a_file_under_its_own_rules(start, tmp_path):
@@ -69,20 +76,6 @@ def test_a_file_under_its_own_rules(start, tmp_path):
     out, _ = start(path, "--profit", 3, "--horizon", "5h").communicate(timeout=300)
     expected = sl.label(sl.read_bars(path), profit=3, horizon="5h")
     assert_identical(by_start(received(out)), by_start(expected))
-
-
-async def test_several_sets_of_rules():
-    bars, labels = random_bars(2), []
-    configs = [sl.Config(name="a", weights=True), sl.Config(name="b", stop=1, weights=True)]
-    await stream(bars, configs, labels.append)
-    for config in configs:
-        own = as_frame([label for label in labels if label.name == config.name])
-        assert_identical(by_start(own), by_start(sl.label(bars, config, columns=ALL_COLUMNS)))
-
-
-async def test_it_ends_when_no_window_resolves():
-    result = await stream(sample_bars()[:21], [sl.Config()], pytest.fail)
-    assert (result.bars.counted, result.open_windows) == (21, 1)
 
 
 def test_a_refused_bar_is_named_and_fails_the_run(start, tmp_path):

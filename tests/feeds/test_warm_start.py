@@ -73,7 +73,7 @@ async def test_a_table_older_than_the_vendors_memory_labels_as_one_batch(monkeyp
 
 
 @pytest.mark.parametrize("stopped", [-1500, -102, -50])
-async def test_a_restart_takes_only_the_rest_of_the_table(stopped):
+async def test_a_restart_takes_only_the_rest_of_the_table(stopped, caplog):
     async with serve(Kraken, first=-2000) as vendor:
         labeler = sl.Labeler()
         for seq, candle in enumerate(truth(vendor, -2000, stopped + 1)):
@@ -82,6 +82,7 @@ async def test_a_restart_takes_only_the_rest_of_the_table(stopped):
         async with running(vendor, history=table(truth(vendor, -2000, -100)), resume=resume) as run:
             assert candles_of(run.bars) == truth(vendor, stopped + 1, 0)
             assert (run.bars[0].seq, jumps(run.bars)) == (2001 + stopped, [])
+    assert ("ETH/USD: the history is not used" in caplog.text) == (stopped > -1500)
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,16 @@ async def test_it_outlives_the_broker_junk_and_a_second_name(broker, tmp_path):
     assert_as_on_table([{name: getattr(one, name) for name in fields} for one in said], labels)
 
 
+async def test_it_takes_the_rules_that_have_features(broker, tmp_path):
+    said = []
+    rules = sl.Config(name="plain"), sl.Config(name="ml", indicators="ret:1")
+    learner = learning(broker.url, symbols=["S0"], on_prediction=said.append)
+    async with service(broker.url, tmp_path, *rules), learner:
+        await replay(market(0, 50, symbols=1), broker.url)
+        await eventually(lambda: len(said) == 30)
+    assert said[-1].id.startswith("ml:") and said[-1].prediction is not None
+
+
 async def test_a_second_learner_of_the_same_name_is_refused(broker):
     async with learning(broker.url):
         with pytest.raises(ServiceError, match="another learner is running as 'm'"):

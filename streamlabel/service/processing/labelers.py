@@ -23,6 +23,7 @@ class Labelers:
     def __init__(self, configs: Sequence[Config], output: Output) -> None:
         self.engines = {config.name: Engine(config) for config in configs}
         self._output = output
+        self._has_indicators = any(config.indicators for config in configs)
         self._censored: list[Window] = []
         for engine in self.engines.values():
             engine.on_censored = self._censored.extend
@@ -55,7 +56,7 @@ class Labelers:
         fault = None
         is_taken = False
         time = cast(int, bar.time)
-        featured = state.featured or bar.features is not None
+        featured = state.featured or bar.features is not None or self._has_indicators
         for name, engine in self.engines.items():
             try:
                 labels = engine.update_bar(bar, time, name not in full, time == state.time)
@@ -77,6 +78,8 @@ class Labelers:
 
     def update_together(self, bars: list[Bar]) -> bool:
         """Take bars without features as columns. If any is unfit, take none and return False."""
+        if self._has_indicators:
+            return False
         symbols = [bar.symbol for bar in bars]
         times = cast(list[int], [bar.time for bar in bars])
         first, *others = self.engines.values()
