@@ -157,6 +157,28 @@ class BarBuilder:
             return None
         return BuiltBar(symbol, *self._bar.item(0)[1:])
 
+    def complete_until(self, time: int) -> int:
+        """Once all trades up to `time` are in, so are all bars stamped up to the result."""
+        if self.spec.measure != "time":
+            return time
+        return time - (time + 1) % int(self.spec.size)
+
+    def advance(self, symbol: str, time: int) -> BuiltBar | None:
+        """All trades up to `time` are in. Returns the symbol's time bar, if that finishes it."""
+        if self.spec.measure != "time" or symbol not in self._slots:
+            return None
+        slot = self._slots[symbol]
+        state = self._states[slot].copy()
+        if not state["trades"] or state["start"] > self.complete_until(time):
+            return None
+        # A trade after the interval finishes the bar. It is tried on a copy, and leaves no trace.
+        self._load(time + 1, state["close"], 0.0, ABSENT)
+        self._take_loaded(self._states[[slot]], 0)
+        state["trades"] = 0
+        state["bars"] += 1
+        self._states[slot] = state
+        return BuiltBar(symbol, *self._bar.item(0)[1:])
+
     def check(self, symbol: str, price: float, size: float | None, side: float = ABSENT) -> None:
         """Raise `BarError` if a trade's own values are unfit. Changes nothing."""
         self._load(0, price, size, side)

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="[LOG:]N|earliest",
         help="where to start (default: the oldest that is kept, or where --follow had got to)",
     )
-    parser.add_argument("--name", help="only the labels of this set of rules")
+    parser.add_argument("--name", help="only the labels of this set of rules, or the bars for it")
     parser.add_argument(
         "--bars", action="store_true", help="the bars that counted, instead of their labels"
     )
@@ -79,13 +79,13 @@ def _export(args: argparse.Namespace) -> None:
 
     if is_url(args.output or "") or args.broker or args.table or args.commit_seconds:
         raise ConfigError("a database's URL, --broker, --table and --commit-seconds need --follow")
-    if args.bars and (args.offset is not None or args.name):
-        raise ConfigError("--offset and --name choose among labels, so they do not go with --bars")
+    if args.bars and args.offset is not None:
+        raise ConfigError("--offset chooses among labels, so it does not go with --bars")
     path = broker.load_service(args).state_file
     count = 0
     with StateReader(path) as state, TableWriter(args.output, inputs=[path]) as out:
         if args.bars:
-            frames = state.bar_frames()
+            frames = state.bar_frames(args.name)
             what = "bars"
             expired = state.expired_bars
         else:

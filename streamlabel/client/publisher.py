@@ -11,16 +11,17 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import count, islice
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from streamlabel.backoff import Backoff
 from streamlabel.client.packing import pack
 from streamlabel.client.services import Services
 from streamlabel.schema import Bar
+from streamlabel.times import to_nanoseconds
 from streamlabel.wire import mqtt, presence, topics
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.wire.errors import DeniedError, ServiceError
-from streamlabel.wire.items import Close, Item, Signal, Trade
+from streamlabel.wire.items import Clock, Close, Item, Signal, Trade
 from streamlabel.wire.protocol import (
     CONFIRM,
     MAX_ASKED,
@@ -83,6 +84,8 @@ class Publisher:
         self._items = 0
         #: What the broker has not confirmed yet. On a slow link, it is not lost but under way.
         self._on_the_wire: set[int] = set()
+        #: By symbol, the clocks that wait to leave in one message.
+        self._clocks: dict[str, int] = {}
         self._tickets = count()
         self._questions: dict[int, _Question] = {}
         self._backoff = Backoff(first=1.0, longest=8.0)
@@ -119,6 +122,19 @@ class Publisher:
         """Open a window under the rules that have `events="signal"`."""
         await self._send("signals", [signal])
 
+    async def advance(self, time: Any, symbol: str | None = None) -> None:
+        """Say that no bar or trade stamped at or before `time` is still to come.
+
+        It holds for one symbol or, without one, for all that the service has. It does not wait for
+        the service, and calls that follow one another leave as one message.
+        """
+        stamp = to_nanoseconds(time)
+        key = symbol or ""
+        async with self._turn:
+            self._clocks[key] = max(stamp, self._clocks.get(key, stamp))
+        if self._link is not None:
+            self._link.wake()
+
     async def close_symbol(self, symbol: str, reason: Literal["closed", "gap"] = "closed") -> None:
         """Censor the symbol's open windows. Its next bar starts it afresh."""
         await self._send("close", [Close(symbol=symbol, reason=reason)])
@@ -128,7 +144,7 @@ class Publisher:
 
         This also confirms any bar that the service holds because its stamp leapt ahead.
         """
-        await self._until(lambda: not self._unconfirmed)
+        await self._until(lambda: not (self._unconfirmed or self._clocks))
         if any(answer.held for answer in self._services.progress.values()):
             await self._enqueue(_Outgoing("bars", CONFIRM, set()))
             await self._until(lambda: not self._unconfirmed)
@@ -163,13 +179,23 @@ class Publisher:
 
     async def _send(self, kind: str, items: Iterable[Item]) -> None:
         async with self._turn:
-            await self._until(lambda: bool(self._services.statuses))
+            await self._until(lambda: bool(self._services.statuses) and not self._clocks)
             for payload, some in pack(items, (self._link or self._broker).packet_bytes):
                 self._items += len(some)
                 await self._enqueue(_Outgoing(kind, payload, {str(item.symbol) for item in some}))
 
     async def _enqueue(self, message: _Outgoing) -> None:
         await self._until(lambda: len(self._unconfirmed) < WINDOW)
+        self._post(message)
+
+    def _post_clocks(self, link: Link) -> None:
+        if self._clocks and self._services.statuses and len(self._unconfirmed) < WINDOW:
+            clocks = [Clock(symbol=symbol, time=stamp) for symbol, stamp in self._clocks.items()]
+            self._clocks = {}
+            for payload, some in pack(clocks, link.packet_bytes):
+                self._post(_Outgoing("clock", payload, {str(item.symbol) for item in some}))
+
+    def _post(self, message: _Outgoing) -> None:
         if not self._unconfirmed:
             self._retry_at = time.monotonic() + self._backoff.delay
         self._unconfirmed.append(message)
@@ -237,6 +263,7 @@ class Publisher:
             for message in link.take():
                 self._on_message(message)
             self._drop_committed()
+            self._post_clocks(link)
             is_due = time.monotonic() >= self._retry_at and not self._on_the_wire
             if is_due and (self._unconfirmed or self._questions):
                 self._go_back(link)

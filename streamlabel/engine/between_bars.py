@@ -100,6 +100,10 @@ class BetweenBars(SingleBars):
             raise SignalError(f"{subject} is refused: {_CAUSES[verdict]}")
         return "repeat" if verdict == signals.REPEATED else "taken"
 
+    def take_kept(self) -> list[Label]:
+        """The labels that the next bar would bring along, such as a signal's on a last bar."""
+        return self._tell(one_bar.CLOCK, 0, [])
+
     def _tell(self, mode: int, time: int, symbols: Iterable[str] | None) -> list[Label]:
         labels: list[Label] = []
         try:

@@ -11,6 +11,8 @@ from streamlabel.engine.symbols import as_key
 from streamlabel.engine.workspace import kernel_names, output_dtype
 from streamlabel.schema import ENDINGS, LABEL, MISSING, OUTCOMES, Features, Label
 
+#: The input's rows of a label's entry bar, of its last, and of the one that showed it to be over.
+ROW_COLUMNS = ("row", "end_row", "known_row")
 _INTERNAL = ("position", "end_position", "moment")
 
 
@@ -111,6 +113,9 @@ class ChunkRun:
                 positions = found["position" if name == "row" else "end_position"][rows]
                 is_earlier = positions < chunk.bounds[codes]
                 columns[name] = np.where(is_earlier, -1, chunk.rows(np.maximum(positions, 0)))
+            elif name == "known_row":
+                last = chunk.bounds[1:][codes] - 1
+                columns[name] = chunk.rows(np.minimum(found["moment"][rows] >> 1, last))
             else:
                 source = self._indicators.get(name, name)
                 columns[name] = found[source if source in found else LABEL[name].same_as][rows]
@@ -167,7 +172,7 @@ def with_earlier(kept: list[Label], labels: LabelColumns) -> LabelColumns:
         return getattr(label, LABEL[name].same_as) if own is None else own
 
     def column(name: str) -> Column:
-        if name in ("row", "end_row"):
+        if name in ROW_COLUMNS:
             return np.full(len(earlier), -1)
         return np.array([value(label, name) for label in earlier], output_dtype(name))
 

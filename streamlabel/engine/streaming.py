@@ -11,7 +11,7 @@ from streamlabel.engine import arrange, checks
 from streamlabel.engine.arrange import Sharing
 from streamlabel.engine.between_bars import BetweenBars
 from streamlabel.engine.chunk import resume
-from streamlabel.engine.chunk_run import ChunkRun, with_earlier
+from streamlabel.engine.chunk_run import ROW_COLUMNS, ChunkRun, with_earlier
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_under
 from streamlabel.engine.symbols import as_key
 from streamlabel.engine.workspace import encode_rules
@@ -83,12 +83,12 @@ class Engine(BetweenBars):
     ) -> Any:
         """Take a chunk of bars, and return the labels that it resolved, in order of resolution.
 
-        `fields` are a label's, `row` or `end_row`; by default, all. A bad bar raises `BarError`
+        `fields` are a label's, or among `ROW_COLUMNS`; by default, all. A bad bar raises `BarError`
         and nothing has changed, unless `refused` is a list to take the errors. Without `sort`, rows
         are taken as they stand. An adapter builds its result in `convert`, so that the labels are
         kept for the next call if that is interrupted.
         """
-        available = [*fields_under(self._config), *self._indicators, "row", "end_row"]
+        available = [*fields_under(self._config), *self._indicators, *ROW_COLUMNS]
         fields = available if fields is None else list(fields)
         for name in set(fields).difference(available):
             if not LABEL[name].same_as:

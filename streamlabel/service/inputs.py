@@ -16,7 +16,7 @@ from streamlabel.service import keys
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.service.sources import Source
 from streamlabel.wire import json_text, topics
-from streamlabel.wire.items import Close, Signal, Trade
+from streamlabel.wire.items import Clock, Close, Item, Signal, Trade
 
 MAX_SYMBOL_LENGTH = 200
 MAX_FEATURE_BYTES = 20_000
@@ -41,6 +41,7 @@ class Inputs:
             "trades": Decoder(Trade),
             "signals": Decoder(Signal),
             "close": Decoder(Close),
+            "clock": Decoder(Clock),
         }
 
     def route(self, topic: str) -> topics.Route | None:
@@ -81,7 +82,7 @@ class Inputs:
 class Decoder:
     """A message with our own keys takes one pass of msgspec. Any other is read item by item."""
 
-    def __init__(self, kind: type[Bar | Trade | Signal | Close]) -> None:
+    def __init__(self, kind: type[Item]) -> None:
         self._kind = kind
         exact = msgspec.defstruct(kind.__name__, [], bases=(kind,), forbid_unknown_fields=True)
         self._decode_exact = _one_or_many(exact).decode

@@ -8,7 +8,7 @@ from typing import Any
 from streamlabel import names
 from streamlabel.errors import InputError
 from streamlabel.schema import BAR
-from streamlabel.wire.items import Close, Item, Trade
+from streamlabel.wire.items import Clock, Close, Item, Trade
 
 #: With more keys than this, only the fields' own names count.
 MAX_KEYS = 1000
@@ -37,7 +37,7 @@ def resolve(kind: type[Item], keys: tuple[str, ...], topic_has_symbol: bool) -> 
 
 def renamed(kind: type[Item], item: dict[str, Any], topic_has_symbol: bool) -> dict[str, Any]:
     """The object with the fields' own names for keys. Raises InputError."""
-    if kind is Close or len(item) > MAX_KEYS:
+    if kind in (Close, Clock) or len(item) > MAX_KEYS:
         return item
     keys = resolve(kind, tuple(item), topic_has_symbol)
     fields = {field: item[key] for field, key in keys.items()}

@@ -20,7 +20,7 @@ class IntakeSettings(Settings):
     prefix: str = Field(
         default="",
         pattern=r"^([A-Za-z0-9_-]+/)*$",
-        description="goes before bars/, trades/, signals/ and close/, such as crypto/",
+        description="goes before bars/ and the other input topics, such as crypto/",
     )
     symbols: tuple[str, ...] = Field(
         default=(), description="take only these symbols, such as AAPL,MSFT"

@@ -32,7 +32,7 @@ class Trade(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, g
 
 
 class Signal(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
-    """Opens a window on the bar stamped `time`: long if `side` is +1, short if it is -1."""
+    """Opens a window on the first bar stamped at or after `time`: long for +1, short for -1."""
 
     symbol: str = ""
     time: Time
@@ -42,6 +42,8 @@ class Signal(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, 
     profit: float | None = None
     stop: float | None = None
     horizon: int | str | None = None
+    profit_price: float | None = None
+    stop_price: float | None = None
     features: Features | None = None
 
 
@@ -56,6 +58,20 @@ class Close(Struct, kw_only=True, omit_defaults=True, gc=False, forbid_unknown_f
     forget: bool = False
 
 
-Item = Bar | Trade | Signal | Close
+class Clock(Struct, kw_only=True, omit_defaults=True, gc=False, forbid_unknown_fields=True):
+    """No bar or trade stamped at or before `time` is still to come."""
+
+    #: Without one, here and in the topic, it holds for every symbol.
+    symbol: str = ""
+    time: Time
+
+
+Item = Bar | Trade | Signal | Close | Clock
 #: What each input topic carries.
-KINDS: dict[str, type[Item]] = {"bars": Bar, "trades": Trade, "signals": Signal, "close": Close}
+KINDS: dict[str, type[Item]] = {
+    "bars": Bar,
+    "trades": Trade,
+    "signals": Signal,
+    "close": Close,
+    "clock": Clock,
+}

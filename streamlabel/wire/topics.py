@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-INPUTS = ("bars", "trades", "signals", "close")
+INPUTS = ("bars", "trades", "signals", "close", "clock")
 #: Stands where the symbol would, in the topics of a publisher that numbers its messages.
 NUMBERED = "$n"
 ROOT = "streamlabel"

@@ -41,7 +41,8 @@ def bar(number, close=100.0, **fields):
 
 
 def expected_labels(bars, config):
-    columns = [name for name in ALL_COLUMNS if config.weights or name not in WEIGHT_COLUMNS]
+    unasked = WEIGHT_COLUMNS * (not config.weights) + ("mae", "mfe") * (not config.excursions)
+    columns = [name for name in ALL_COLUMNS if name not in unasked]
     return by_start(sl.label(bars, config, columns=columns))
 
 

@@ -204,7 +204,7 @@ async def test_denied_labels_are_kept_and_published_once_allowed(tmp_path):
 
 async def test_a_replay_waits_for_the_labels_to_be_published(tmp_path, monkeypatch):
     monkeypatch.setattr("streamlabel.service.storage.outbox.MAX_UNDER_WAY", 50)
-    bars = random_bars(24, 40, [f"S{n}" for n in range(200)])
+    bars = random_bars(24, 40, [f"S{n}" for n in range(200)]).drop(columns="side")
     with Mosquitto(tmp_path, "max_inflight_messages 1") as broker:
         async with service(broker.url, tmp_path) as running:
             await replay(bars, broker.url)

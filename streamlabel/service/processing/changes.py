@@ -59,6 +59,20 @@ class SignalCounted(Struct, tag="signal"):
     name: str
 
 
+class Advanced(Struct, tag="clock"):
+    """No bar stamped at or before `time` is still to come."""
+
+    symbol: str
+    time: int
+
+
+class TradesEnded(Struct, tag="trades_ended"):
+    """The clock has finished a time bar, which is a change of its own."""
+
+    symbol: str
+    time: int
+
+
 class HeldChanged(Struct, tag="held"):
     symbol: str
     #: All that is held from now on.
@@ -88,7 +102,17 @@ class Closed(Struct, tag="closed", omit_defaults=True):
     back_to: int | None = None
 
 
-SymbolChange = TradeCounted | SignalCounted | HeldChanged | FellIdle | Woke | Resumed | Closed
+SymbolChange = (
+    TradeCounted
+    | SignalCounted
+    | Advanced
+    | TradesEnded
+    | HeldChanged
+    | FellIdle
+    | Woke
+    | Resumed
+    | Closed
+)
 Change = BarsCounted | SymbolChange
 
 

@@ -190,7 +190,7 @@ class Intake:
         for item in items:
             if not item.symbol:
                 item.symbol = route.symbol
-            if own and item.symbol not in own:
+            if own and item.symbol not in own and route.kind != "clock":
                 tally.unowned += 1
                 continue
             if is_bar and not item.closed:

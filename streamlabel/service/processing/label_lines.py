@@ -20,9 +20,11 @@ def lines_from_columns(
 ) -> tuple[list[bytes], list[tuple[str, str]]]:
     """The lines that single bars would have given, in their order, and each one's name and symbol.
 
-    `labels` are by the name of the rules. They came of the same bars, and have `end_row`.
+    `labels` are by the name of the rules. They came of the same bars, and have `known_row`.
     """
-    order = np.argsort(np.concatenate([x.fields["end_row"] for x in labels.values()]), stable=True)
+    order = np.argsort(
+        np.concatenate([x.fields["known_row"] for x in labels.values()]), stable=True
+    )
     offsets = np.empty_like(order)
     offsets[order] = np.arange(offset, offset + len(order))
     lines: list[bytes] = []

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
+import numpy as np
+
 from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns, LabelColumns
 from streamlabel.engine.streaming import Engine
 from streamlabel.errors import InputError, SignalError
 from streamlabel.kernel.rules.admission import ACCEPTED
-from streamlabel.schema import Bar, CensorReason, Window
+from streamlabel.schema import TERMS, Bar, CensorReason, Label, Window
 from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.symbol_state import SymbolState
 from streamlabel.wire.items import Signal
-
-#: What a signal says about its window. The engine takes each under the same name.
-_SIGNAL_TERMS = [name for name in Signal.__struct_fields__ if name not in ("symbol", "name")]
 
 
 class Labelers:
@@ -23,7 +22,7 @@ class Labelers:
     def __init__(self, configs: Sequence[Config], output: Output) -> None:
         self.engines = {config.name: Engine(config) for config in configs}
         self._output = output
-        self._has_indicators = any(config.indicators for config in configs)
+        self._with_indicators = {config.name for config in configs if config.indicators}
         self._censored: list[Window] = []
         for engine in self.engines.values():
             engine.on_censored = self._censored.extend
@@ -56,7 +55,6 @@ class Labelers:
         fault = None
         is_taken = False
         time = cast(int, bar.time)
-        featured = state.featured or bar.features is not None or self._has_indicators
         for name, engine in self.engines.items():
             try:
                 labels = engine.update_bar(bar, time, name not in full, time == state.time)
@@ -64,24 +62,31 @@ class Labelers:
                 fault = error
                 continue
             is_taken = True
-            if labels:
-                self._output.labelled(name, labels, featured)
-            if self._censored:
-                self._report(name, self._censored, state)
-                self._censored.clear()
-            if featured:
-                self._output.reached(name, bar.symbol, time, engine.opened(bar.symbol))
+            if bar.features is not None:
+                state.featured = True
+            self._pass_on(name, labels, state)
+            self._note_reached(name, bar.symbol, time, state)
         if fault and not is_taken:
             raise fault
-        state.featured = featured
         return fault
+
+    def advance(self, symbol: str, time: int, state: SymbolState) -> None:
+        for name, engine in self.engines.items():
+            if symbol in engine.symbols:
+                # A plain integer would be checked for being an epoch in another unit.
+                self._pass_on(name, engine.advance(np.int64(time), symbol), state)
+                self._note_reached(name, symbol, time, state)
+
+    def is_featured(self, name: str, state: SymbolState) -> bool:
+        """Whether the learners' log follows the symbol under these rules."""
+        return state.featured or name in self._with_indicators
 
     def update_together(self, bars: list[Bar]) -> bool:
         """Take bars without features as columns. If any is unfit, take none and return False."""
-        if self._has_indicators:
-            return False
         symbols = [bar.symbol for bar in bars]
         times = cast(list[int], [bar.time for bar in bars])
+        if self._with_indicators:
+            return False
         first, *others = self.engines.values()
         try:
             columns = BarColumns.from_bars(bars, symbols, times)
@@ -109,13 +114,18 @@ class Labelers:
         return takers
 
     def signal(self, name: str, signal: Signal, state: SymbolState) -> bool:
-        """Whether it opened a window under these rules. Raises InputError."""
-        terms = {term: getattr(signal, term) for term in _SIGNAL_TERMS}
-        window = self.engines[name].signal(signal.symbol, **terms)
+        """Whether it is new to these rules. Raises InputError."""
+        engine = self.engines[name]
+        terms = {term: getattr(signal, term) for term in TERMS}
+        verdict = engine.take_signal(signal.symbol, int(signal.time), terms, signal.features)
+        if verdict == "repeat":
+            return False
         state.featured = state.featured or signal.features is not None
-        if window is not None and state.featured:
-            self._output.reached(name, signal.symbol, window.start, [window])
-        return window is not None
+        state.reported = False
+        if self.is_featured(name, state) and (opened := engine.opened(signal.symbol)):
+            self._output.reached(name, signal.symbol, opened[0].start, opened)
+        self._pass_on(name, engine.take_kept(), state)
+        return True
 
     def close(
         self,
@@ -132,7 +142,7 @@ class Labelers:
                 continue
             windows = [w for w in engine.close(symbol, reason) if is_unsettled(name, w)]
             self._report(name, windows, state)
-            if state.featured:
+            if self.is_featured(name, state):
                 self._output.closed(name, symbol, state.time)
 
     def snapshots(self, symbol: str) -> dict[str, bytes]:
@@ -153,6 +163,18 @@ class Labelers:
         self._censored.clear()
         return labels
 
+    def _pass_on(self, name: str, labels: list[Label], state: SymbolState) -> None:
+        """What an engine's last call has resolved, and what it has censored."""
+        if labels:
+            self._output.labelled(name, labels, self.is_featured(name, state))
+        if self._censored:
+            self._report(name, self._censored, state)
+            self._censored.clear()
+
+    def _note_reached(self, name: str, symbol: str, time: int, state: SymbolState) -> None:
+        if self.is_featured(name, state):
+            self._output.reached(name, symbol, time, self.engines[name].opened(symbol))
+
     def _report(self, name: str, windows: list[Window], state: SymbolState) -> None:
         if not state.reported:
-            self._output.censored(name, windows, state.featured)
+            self._output.censored(name, windows, self.is_featured(name, state))

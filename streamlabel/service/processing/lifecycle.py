@@ -17,20 +17,20 @@ from typing import cast
 
 from msgspec.structs import astuple
 
+from streamlabel.bars.builder import BuiltBar
 from streamlabel.errors import BarError, InputError, LookAheadError, SignalError, StaleBarError
 from streamlabel.schema import Bar
 from streamlabel.service.inputs import check_features, check_symbol
 from streamlabel.service.processing.changes import Closed, is_storable
 from streamlabel.service.processing.order import describe, follows, judge_stale
 from streamlabel.service.processing.runs import Run
-from streamlabel.service.processing.symbol_state import Held, Phase, SymbolState
+from streamlabel.service.processing.symbol_state import EARLIEST, Held, Phase, SymbolState
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.processing.verdicts import Tally, Verdict
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import duration_nanoseconds
-from streamlabel.wire.items import Close, Signal, Trade
+from streamlabel.wire.items import Clock, Close, Item, Signal, Trade
 
-Item = Bar | Trade | Signal | Close
 #: Fewer bars than this are labelled faster one by one than as columns.
 MIN_COLUMN_BARS = 64
 #: A run is labelled once it has this many, which bounds the memory that it needs.
@@ -60,6 +60,9 @@ class Symbols:
 
     def apply(self, item: Item, sender: str) -> Verdict:
         """Judge one item, act on the verdict, and note it in the tally."""
+        if isinstance(item, Clock):
+            self._clock(item)
+            return Verdict.ACCEPTED
         try:
             if item.symbol not in self._table.states:
                 check_symbol(item.symbol)
@@ -224,11 +227,14 @@ class Symbols:
         if isinstance(item, Bar):
             self._count_bar(item, state, sender)
         elif built := self._table.count_trade(item, state, sender):
-            try:
-                self._count(built.as_bar(self._trade_features), state, sender)
-            except InputError as error:
-                self.tally.refuse(error, item.symbol)
+            self._count_built(built, state, sender)
         return Verdict.ACCEPTED
+
+    def _count_built(self, built: BuiltBar, state: SymbolState, sender: str) -> None:
+        try:
+            self._count(built.as_bar(self._trade_features), state, sender)
+        except InputError as error:
+            self.tally.refuse(error, built.symbol)
 
     def _after_restore(self, item: Bar | Trade, state: SymbolState) -> SymbolState:
         """New input follows a hole, unless its `seq` follows on or the last has come again."""
@@ -283,6 +289,27 @@ class Symbols:
         if fault:
             raise fault
         return verdict
+
+    def _clock(self, clock: Clock) -> None:
+        """Symbols that are not in memory have no use for it."""
+        states = self._table.states
+        for symbol in states.keys() & {clock.symbol} if clock.symbol else list(states):
+            self._advance(symbol, int(clock.time))
+
+    def _advance(self, symbol: str, time: int) -> None:
+        table = self._table
+        state = table.states[symbol]
+        # After a restore, input up to this time may have been lost.
+        if time < state.latest or state.restored:
+            return
+        if state.held and state.held[0].time <= time:
+            self._release(symbol)
+        if table.builder and state.trade_time != EARLIEST:
+            if built := table.end_trades(symbol, time):
+                self._count_built(built, state, state.sender)
+            time = table.builder.complete_until(time)
+        if time > state.complete:
+            table.advance(symbol, time)
 
     def _close(self, order: Close) -> Verdict:
         symbol = order.symbol

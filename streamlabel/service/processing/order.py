@@ -13,7 +13,7 @@ _OLDER = "it is older than the symbol's last"
 def follows(item: Bar | Trade, state: SymbolState) -> bool:
     if isinstance(item, Bar):
         return state.precedes(item)
-    if state.has_had(item):
+    if state.has_had(item) or int(item.time) <= state.complete:
         return False
     if item.time == state.trade_time:
         # Trades may share a stamp, but one without a seq cannot bring a closed symbol back.
@@ -28,6 +28,8 @@ def judge_stale(item: Bar | Trade, state: SymbolState, sender: str) -> Verdict:
     if isinstance(item, Trade):
         if resumes or state.has_had(item) or item.time == state.trade_time:
             return Verdict.DUPLICATE
+        if int(item.time) > state.trade_time:
+            cause = "the clock had already said that no trade with this stamp was still to come"
     elif state.is_in_place_of_last(item):
         if state.has_values_of_last(item):
             return Verdict.DUPLICATE

@@ -116,6 +116,8 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     trade_time: int = EARLIEST
     trade_previous: int = EARLIEST
     trade_seq: int | None = None
+    #: No bar stamped at or before this is still to come.
+    complete: int = EARLIEST
     #: The numbering sender, if any, of its last input.
     sender: str = ""
     #: The longest step between two of its bars or trades, in days, rounded up.
@@ -210,6 +212,7 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
         self.bars = 0
         self.widest = 0
         self.heard = EARLIEST
+        self.complete = EARLIEST
         self.held = []
         self.featured = False
         self.reported = False

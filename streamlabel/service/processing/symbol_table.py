@@ -71,14 +71,14 @@ class SymbolTable:
         fault = self.labelers.update(bar, state, full)
         if bar.symbol not in self.states:
             self._enter(bar.symbol, state)
-        self._advance((bar,), sender, full)
+        self._note_bars((bar,), sender, full)
         return fault
 
     def count_together(self, bars: list[Bar], sender: str) -> bool:
         """As `Labelers.update_together`. The symbols must be LIVE."""
         if not self.labelers.update_together(bars):
             return False
-        self._advance(bars, sender, ())
+        self._note_bars(bars, sender, ())
         return True
 
     def count_trade(self, trade: Trade, state: SymbolState, sender: str) -> BuiltBar | None:
@@ -103,14 +103,27 @@ class SymbolTable:
         return built
 
     def count_signal(self, signal: Signal, name: str) -> bool:
-        """Whether it opened a window under these rules. Raises InputError."""
+        """As `Labelers.signal`."""
         state = self.states[signal.symbol]
-        has_opened = self.labelers.signal(name, signal, state)
-        if has_opened:
-            state.reported = False
+        is_new = self.labelers.signal(name, signal, state)
+        if is_new:
             state.heard = max(state.heard, self.clock)
         self._record(changes.SignalCounted(signal.symbol, signal, name))
-        return has_opened
+        return is_new
+
+    def advance(self, symbol: str, time: int) -> None:
+        state = self.states[symbol]
+        state.complete = time
+        self.labelers.advance(symbol, time, state)
+        self._record(changes.Advanced(symbol, time))
+
+    def end_trades(self, symbol: str, time: int) -> BuiltBar | None:
+        """Returns the time bar that the clock has finished, which has yet to count."""
+        assert self.builder is not None
+        built = self.builder.advance(symbol, time)
+        if built:
+            self._record(changes.TradesEnded(symbol, time))
+        return built
 
     def hold(self, symbol: str, held: list[Held]) -> None:
         """Replace what is held for the symbol."""
@@ -157,6 +170,10 @@ class SymbolTable:
                     self.count_trade(change.trade, self.find(change.symbol), change.sender)
                 case changes.SignalCounted():
                     self.count_signal(change.signal, change.name)
+                case changes.Advanced():
+                    self.advance(change.symbol, change.time)
+                case changes.TradesEnded():
+                    self.end_trades(change.symbol, change.time)
                 case changes.HeldChanged():
                     self.hold(change.symbol, change.held)
                 case changes.FellIdle():
@@ -217,7 +234,7 @@ class SymbolTable:
         self._evicted.clear()
         self._changed.clear()
 
-    def _advance(self, bars: Sequence[Bar], sender: str, full: tuple[str, ...]) -> None:
+    def _note_bars(self, bars: Sequence[Bar], sender: str, full: tuple[str, ...]) -> None:
         """Note that the engines have taken these bars. Every bar passes through this loop."""
         states = self.states
         clock = self.clock
@@ -260,7 +277,7 @@ class SymbolTable:
             # It did count, so it must never count again.
             if bar.symbol not in self.states:
                 self._enter(bar.symbol, state)
-            self._advance((bar,), change.sender, change.full)
+            self._note_bars((bar,), change.sender, change.full)
             return False
         return True
 

@@ -110,16 +110,25 @@ class StateReader:
         for runs in bar_log.in_chunks(bar_log.retained(self._store), _CHUNK_BARS):
             yield [bar for run in runs for bar in run.bars()]
 
-    def bar_frames(self) -> Iterator["pd.DataFrame"]:
-        """The same as one or more DataFrames, with a column for each field that any bar has."""
+    def bar_frames(self, name: str | None = None) -> Iterator["pd.DataFrame"]:
+        """The same as one or more DataFrames, with a column for each field that any bar has.
+
+        A bar without a side gets the one that it had under the rules of this name, or under all.
+        """
+        self._check_name(name)
         present = {"symbol", "time", "close"}
+        lacks_side = False
         for run in bar_log.retained(self._store):
             present.update(run.columns)
+            lacks_side = lacks_side or None in run.column("side")
+        usual_side = self._usual_side(name) if lacks_side and "side" in present else None
         columns = [name for name in BAR if name in present]
         is_empty = True
         for runs in bar_log.in_chunks(bar_log.retained(self._store), _CHUNK_BARS):
             is_empty = False
             values = {name: [x for run in runs for x in run.column(name)] for name in columns}
+            if usual_side is not None:
+                values["side"] = [usual_side if x is None else x for x in values["side"]]
             yield _as_frame(values, _BAR_KINDS, _BAR_TYPES)
         if is_empty:
             yield _as_frame({column: [] for column in columns}, _BAR_KINDS, _BAR_TYPES)
@@ -142,6 +151,17 @@ class StateReader:
     @cached_property
     def _recovered(self) -> Recovered:
         return recover(self._store, self._checkpoint)
+
+    def _usual_side(self, name: str | None) -> int:
+        """A live bar without a side is long or no signal, but an empty cell is never a bet."""
+        configs = [config for config in self.configs if config.name == name] or self.configs
+        sides = {0 if config.takes_signals else 1 for config in configs}
+        if len(sides) > 1:
+            raise ConfigError(
+                'name: a bar without a side opens nothing under events = "signal", and is long '
+                "under the other rules: say with --name which rules these bars are for"
+            )
+        return sides.pop()
 
     def _check_name(self, name: str | None) -> None:
         names = [config.name for config in self.configs] + self._checkpoint.header.retired

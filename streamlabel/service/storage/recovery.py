@@ -183,10 +183,11 @@ def _censor(symbols: set[str], labels: _Audit, censored: _Audit, recovered: Reco
         return label_id(name, window) not in settled
 
     for symbol in sorted(symbols):
-        featured = recovered.table.find(symbol).featured
+        state = recovered.table.find(symbol)
         for entry in unlogged[symbol]:
             shared = [name for name in Window.__struct_fields__ if hasattr(entry, name)]
             window = Window(**{name: getattr(entry, name) for name in shared})
             window.reason = "gap"
+            featured = recovered.table.labelers.is_featured(entry.name, state)
             recovered.output.censored(entry.name, [window], featured)
         recovered.table.abandon(symbol, reached.get(symbol), is_unsettled)
