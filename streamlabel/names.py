@@ -20,7 +20,7 @@ Chosen = Mapping[str, int | None]
 
 PRICES = ("open", "high", "low", "close")
 OHLCV = (*PRICES, "volume")
-ADJUSTED = tuple(f"adj_{field}" for field in OHLCV)
+ADJUSTED = (*(f"adj_{field}" for field in OHLCV), "adj_divisor")
 #: Adjusted prices have these in them already.
 ACTIONS = ("split", "dividend")
 #: Any of these can serve as the close.
@@ -33,11 +33,28 @@ def _words(*texts: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(" ".join(texts).split()))
 
 
+#: Names in other languages, and those of single vendors. They rank after the schema's.
+_MORE_NAMES = {
+    "symbol": "tckrsymb sccode 股票代码 证券代码 代码 銘柄コード コード 종목코드 티커 тикер secid",
+    "time": "traddt date1 dlycaldt datadate 日期 交易日期 时间 日付 日時 年月日 날짜 일자 дата",
+    "open": "openprc dlyopen prcod opnpric abertura apertura 开盘 开盘价 開盤價 始値 시가 открытие",
+    "high": "highest highestprice maxprice askhi dlyhigh prchd hghpric máximo máxima maximo "
+    "最高 最高价 最高價 高値 고가 максимум",
+    "low": "lowest lowestprice minprice bidlo dlylow prcld lwpric mínimo mínima minimo "
+    "最低 最低价 最低價 安値 저가 минимум",
+    "close": "prc dlyprc dlyclose prccd clspric 收盘 收盘价 收盤價 終値 종가 закрытие",
+    "volume": "totaltradedquantity tottrdqty ttltrdqnty ttltradgvol noofshrs noofshares "
+    "turnovervol tradingvolume dlyvol cshtrd 成交量 成交股數 出来高 거래량 объем объём",
+}
+
 #: The names of each field as `plain` spells them. Where a table has several, the first wins.
 ALIASES = {
-    **{name: _words(name.replace("_", ""), field.aliases) for name, field in BAR.items()},
+    **{
+        name: _words(name.replace("_", ""), field.aliases, _MORE_NAMES.get(name, ""))
+        for name, field in BAR.items()
+    },
     # The time of day, where it has a column to itself.
-    "clock": _words("time timeofday hour timestamp"),
+    "clock": _words("time timeofday hour timestamp 时间 時刻 시간 время"),
     # A close in some tables and a trade's price in others.
     "price": _words("price last lastprice tradeprice"),
     "size": _words("size qty quantity amount"),
@@ -49,9 +66,11 @@ ALIASES = {
         for field in ("open", "high", "low", "volume")
     },
     "adj_close": _words(
-        "adjclose adjustedclose closeadj closeadjusted adjusted",
+        "adjclose adjustedclose closeadj closeadjusted adjusted 調整後終値 수정종가",
         "adjcloseadjustedclosepriceadjustedforsplitsanddividendandorcapitalgaindistributions",
     ),
+    # What a raw price is divided by to adjust it.
+    "adj_divisor": _words("adjdivisor cfacpr dlycumfacpr ajexdi"),
 }
 CLOSE_NAMES = frozenset(alias for field in CLOSES for alias in ALIASES[field])
 #: Not "amount", which is also a day's turnover.
@@ -71,7 +90,7 @@ _LETTERS = {
 #: Tickers are capitals, so small letters count in a wider table too.
 _NARROW_IN_SMALL_LETTERS = 20
 
-#: Investing.com's open, high, low, close and, unless it is "Vol.", volume, as `plain` spells them.
+#: Open, high, low, close and perhaps volume, which count only as a set. Most are Investing.com's.
 _TRANSLATIONS = [
     language.split()
     for language in (
@@ -83,8 +102,7 @@ _TRANSLATIONS = [
         "açılış yüksek düşük şimdi",  # noqa: RUF001
         "откр макс мин цена объём",
         "开盘 高 低 收盘 交易量",
-        "始値 高値 安値 終値 出来高",
-        "시가 고가 저가 종가 거래량",
+        "open max min close",
     )
 ]
 
@@ -106,6 +124,31 @@ _DECORATION = re.compile(r"^\d\w?\. |\([^()]*\)|\[[^\[\]]*\]|[\W_]")
 def plain(name: str) -> str:
     """A column's name without case, punctuation, numbering or a unit in brackets."""
     return _DECORATION.sub("", name.strip().casefold())
+
+
+def mapping_advice(words: Collection[str]) -> str:
+    """How to say which column is which, for a table whose columns have these plain names."""
+    if {"bid", "ask"} <= {word[:3] for word in words}:
+        return (
+            "For quotes, build bars from one side: --bars time:1min --map price=bid "
+            "(bars=..., fields={'price': 'bid'} in Python)"
+        )
+    fields = ",".join(f"{field}=COLUMN" for field in ("time", *OHLCV, "symbol"))
+    return (
+        f"Say which is which, by name or number, for each that it has: --map {fields} "
+        "(fields={...} in Python)"
+    )
+
+
+def refuse_two_spellings(symbols: Collection[Any]) -> None:
+    """Of one symbol. BCpC and BCPC are two, as some vendors write a preferred share."""
+    for symbol in symbols:
+        is_word = isinstance(symbol, str) and (symbol.islower() or symbol[1:].islower())
+        if is_word and len(symbol) > 2 * symbol[0].isupper() and symbol.upper() in symbols:
+            raise InputError(
+                f"the symbols {symbol!r:.40} and {symbol.upper()!r:.40} differ only in case: "
+                "spell them alike, or rename one if they are two"
+            )
 
 
 def listed(names: Sequence[Any]) -> str:
@@ -229,6 +272,8 @@ def choose(found: Places, adjust: bool, chosen: Collection[str] = ()) -> Places:
         fields.setdefault("volume", size)
 
     unwanted: Iterable[str] = ADJUSTED
+    if "adj_close" in fields:
+        fields.pop("adj_divisor", None)
     if "adj_close" in fields and "close" not in fields:
         if fields.keys() & {"open", "high", "low"} and "adj_high" not in fields:
             raise InputError(
@@ -239,7 +284,7 @@ def choose(found: Places, adjust: bool, chosen: Collection[str] = ()) -> Places:
             if f"adj_{field}" in fields:
                 fields[field] = fields.pop(f"adj_{field}")
         unwanted = ACTIONS
-    elif "adj_close" in fields and adjust:
+    elif fields.keys() & {"adj_close", "adj_divisor"} and adjust:
         unwanted = ACTIONS
     for field in unwanted:
         fields.pop(field, None)

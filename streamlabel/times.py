@@ -14,6 +14,9 @@ DAY = 24 * HOUR
 #: Stamps must fit 64 bits: the years 1678 to 2262.
 MAX_STAMP = 2**63 - 2
 
+#: Nanoseconds in each unit that a column of times may count.
+UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _UNITS = {
@@ -63,7 +66,7 @@ def epoch_unit(number: float) -> int:
 
     Seconds may be any date; finer units are told apart by size, which rules out 1967 to 1973.
     """
-    for unit in (SECOND, 10**6, 10**3, 1):
+    for unit in UNITS.values():
         length = abs(number) * unit
         if length <= MAX_STAMP and (unit == SECOND or length >= 10**17):
             return unit

@@ -15,9 +15,9 @@ import streamlabel as sl
 from streamlabel.cli.main import main
 from streamlabel.client.replay import replay
 from streamlabel.files.bars import History
-from streamlabel.files.labelling import Labelling
 from streamlabel.service.embedded import embedded_broker
 from tests.brokers import Mosquitto
+from tests.files.files import in_chunks
 from tests.markets import ALL_COLUMNS, as_frame, assert_identical, by_start, feed, random_bars
 from tests.service.helpers import service, whole_log
 
@@ -118,7 +118,7 @@ def from_the_command(config, folder):
 def from_a_file_in_chunks(config, folder):
     TABLE.to_parquet(folder / "bars.parquet")
     with History(folder / "bars.parquet", chunk_rows=150, features=["rsi"]) as history:
-        return pa.concat_tables(Labelling(history, config, ALL_COLUMNS).tables()).to_pandas()
+        return in_chunks(history, config, ALL_COLUMNS)
 
 
 def from_read_bars(config, folder):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from streamlabel.cli.options import add_flags
+from streamlabel.cli.options import add_flags, load_configs
 from streamlabel.errors import ConfigError
 from streamlabel.files.options import ReadOptions
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from streamlabel.files.bars import History
 
-_FILES_HELP = "CSV, Parquet, JSON Lines or xlsx, compressed or not; a folder; - for standard input"
+_FILES_HELP = "CSV, Parquet, Arrow, JSON or xlsx, compressed or not; a folder; - for standard input"
 
 
 def add_file_arguments(
@@ -29,7 +29,9 @@ def add_file_arguments(
     parser.add_argument(
         flag or "files", nargs=nargs, metavar="FILE", help=_FILES_HELP, **destination
     )
-    names = [name for name in ReadOptions.model_fields if name not in {*without, "fields"}]
+    names = [
+        name for name in ReadOptions.model_fields if name not in {*without, "fields", "session"}
+    ]
     add_flags(parser, ReadOptions, "reading files", only=set(names) - {"dayfirst"})
     group = parser.add_argument_group()
     fields = ReadOptions.model_fields
@@ -57,6 +59,8 @@ def open_history(args: argparse.Namespace) -> "History":
     if not all(equals for _, equals, _ in pairs):
         raise ConfigError("--map takes FIELD=COLUMN, such as --map time=DATA,close=FECHAMENTO")
     fields = {field: column or None for field, _, column in pairs}
+    if options.get("bars"):
+        options["session"] = load_configs(args)[0].session
     return History(args.files, fields=fields, **options)
 
 

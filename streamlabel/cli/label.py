@@ -25,6 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="only symbol, start and these, separated by commas; "
         f"besides the usual ones there are {', '.join(EXTRA_COLUMNS)}",
     )
+    parser.add_argument(
+        "--signals",
+        metavar="FILE",
+        help="open windows on these alone: a time, a side, and perhaps a symbol and barriers",
+    )
+    parser.add_argument(
+        "--unresolved", action="store_true", help="add a row for each window without a label"
+    )
+    parser.add_argument(
+        "--complete", action="store_true", help="only entries whose whole horizon is in the data"
+    )
     add_rules(parser)
     add_file_arguments(parser)
 
@@ -32,28 +43,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = load_config(args)
 
+    from streamlabel.files.bars import until_settled
     from streamlabel.files.labelling import Labelling
+    from streamlabel.files.signals import read_signal_file
     from streamlabel.files.writer import TableWriter
 
     with _cleaning_up_when_terminated(), open_history(args) as history:
-        labelling = Labelling(history, config, split_names(args.columns) or None)
-        with TableWriter(args.output, inputs=history.files) as output:
-            tables = labelling.tables(output.folder)
-            with progress_bar("labelling") as history.on_progress:
-                table = next(tables)
-            with progress_bar("writing", shown=output.folder is not None) as show:
-                output.write(table)
-                written = len(table)
-                for table in tables:
-                    output.write(table)
-                    written += len(table)
-                    show(written / labelling.labels)
-    censored = f", {labelling.censored:,} censored" if labelling.censored else ""
-    print(
-        f"{history.summary()}; labels: {labelling.labels:,} written, "
-        f"{labelling.still_open:,} still open{censored}",
-        file=sys.stderr,
-    )
+        labelling = Labelling(
+            history,
+            config,
+            split_names(args.columns) or None,
+            signals=read_signal_file(args.signals, history.options) if args.signals else None,
+            unresolved=args.unresolved,
+            complete=args.complete,
+        )
+        inputs = [*history.inputs, *filter(None, [args.signals])]
+
+        def write() -> None:
+            with TableWriter(args.output, inputs, whole=True) as output:
+                tables = labelling.tables(output.folder)
+                with progress_bar("reading") as history.on_progress:
+                    output.write(next(tables))
+                with progress_bar("labelling") as show:
+                    for table in tables:
+                        output.write(table)
+                        show(history.share_done)
+
+        until_settled(write)
+    print(f"{history.summary()}; {labelling.tally.summary()}", file=sys.stderr)
     return 0
 
 

@@ -1,7 +1,6 @@
 """Turns tables of bars into the records that a publisher sends, in time order."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,11 @@ import pandas as pd
 from streamlabel.config import Config
 from streamlabel.engine.arrange import in_nanoseconds
 from streamlabel.engine.batch import admitted
-from streamlabel.engine.columns import BarColumns, Column
+from streamlabel.engine.columns import BarColumns, Column, horizon_of
 from streamlabel.errors import BarError
 from streamlabel.schema import BAR, MISSING, Bar
 from streamlabel.tables.features import ChunkFeatures
 from streamlabel.tables.shapes import read_table
-from streamlabel.times import format_duration
 
 _ROWS_AT_ONCE = 10_000
 #: These take any price. Which are impossible is for the service's rules to say.
@@ -77,11 +75,5 @@ def _values(name: str, column: Column) -> list[Any]:
     absent = np.isnan(column) if field.is_float else column == MISSING
     values: list[Any] = np.where(absent, np.array(None), column.astype(object)).tolist()
     if field.kind == "horizon":
-        return [_horizon(word) for word in values]
+        return list(map(horizon_of, column.tolist()))
     return values
-
-
-def _horizon(word: int | None) -> int | str | None:
-    if word is None or word >= 0:
-        return word
-    return format_duration(timedelta(microseconds=-word // 1000))

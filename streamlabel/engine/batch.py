@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,10 @@ _VERTICAL = ("complete", "deadline_row")
 _PRICES = frozenset({"time", "open", "high", "low", "close", "volume"})
 
 
+def _warn_of_no_labels(cause: str) -> None:
+    logging.getLogger("streamlabel").warning("there are no labels: %s", cause)
+
+
 def label_columns(
     bars: BarColumns,
     config: Config,
@@ -36,6 +40,7 @@ def label_columns(
     signals: BarColumns | None = None,
     with_unresolved: bool = False,
     only_complete: bool = False,
+    on_no_labels: Callable[[str], None] = _warn_of_no_labels,
 ) -> LabelColumns:
     """The labels, by symbol then start. Rows are sorted, and exact repeats dropped.
 
@@ -47,6 +52,7 @@ def label_columns(
             `deadline_row`: the row of its vertical barrier, or -1 if it is not complete.
         signals: with a `time`, a `side` and any of a window's own terms.
         with_unresolved: add a row for each window and signal that has no label, and a `reason`.
+        on_no_labels: hears the cause, if the settings leave none.
 
     Raises:
         BarError: for the first bad bar.
@@ -83,7 +89,7 @@ def label_columns(
 
     endings = found.get("outcome", np.zeros(len(labels), np.int8))
     kept = np.full(len(labels), True) if with_unresolved else endings < len(OUTCOMES)
-    _explain(config, job.chunk.size, written, endings, with_unresolved)
+    _explain(config, job.chunk.size, written, endings, with_unresolved, on_no_labels)
     if wants_vertical:
         vertical = job.vertical_barriers(endings)
         own.update({name: vertical[name] for name in _VERTICAL if name in fields})
@@ -105,14 +111,21 @@ def require_columns(config: Config, bars: BarColumns, has_signals: bool = False)
         raise InputError('volatility = "given" needs a volatility column of numbers')
 
 
-def _explain(config: Config, bars: int, written: Written, endings: Column, quiet: bool) -> None:
+def _explain(
+    config: Config,
+    bars: int,
+    written: Written,
+    endings: Column,
+    quiet: bool,
+    tell: Callable[[str], None],
+) -> None:
     counts = dict(zip(ENDINGS, np.bincount(endings, minlength=len(ENDINGS)).tolist(), strict=True))
     if not quiet:
         checks.report_unwatched(counts)
     if not any(map(counts.get, OUTCOMES)):
         cause = checks.why_no_labels(config, bars, written.counted, counts["empty"])
         if cause:
-            logging.getLogger("streamlabel").warning("there are no labels: %s", cause)
+            tell(cause)
 
 
 class TableJob:

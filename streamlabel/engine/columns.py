@@ -23,7 +23,7 @@ from streamlabel.schema import (
     Features,
     Label,
 )
-from streamlabel.times import duration_nanoseconds
+from streamlabel.times import duration_nanoseconds, format_duration
 
 Column = np.ndarray[Any, Any]
 
@@ -156,6 +156,13 @@ def bar_dtype(name: str) -> np.dtype[Any]:
 def horizon_word(horizon: int | timedelta) -> int:
     """A horizon as one integer: a count of bars, or a duration as negative nanoseconds."""
     return -duration_nanoseconds(horizon) if isinstance(horizon, timedelta) else horizon
+
+
+def horizon_of(word: int) -> int | str | None:
+    """The inverse of `horizon_word`, as a `Bar` has it."""
+    if word == MISSING:
+        return None
+    return word if word >= 0 else format_duration(timedelta(microseconds=-word // 1000))
 
 
 def to_word(name: str, value: Any) -> int | float:

@@ -4,23 +4,17 @@ An action belongs to the first bar at or after its time. That depends on nothing
 the bar before, so it is applied once however often the feed restarts.
 """
 
-import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
 from streamlabel.feeds.source import HOUR, Action, Candle
+from streamlabel.splits import LIKELY_SPLIT, NIGHT, POSSIBLE_SPLIT, moved_overnight
 from streamlabel.times import DAY
 
 #: How long after its day a vendor may yet list an action.
 LATENESS = 7 * DAY
-#: Bars so far apart belong to different sessions.
-NIGHT = 4 * HOUR
-#: An overnight move by this factor, up or down, may be a split: five for four is 1.25.
-POSSIBLE_SPLIT = 1.15
-#: One by this factor is too like a split to be labelled as a price move.
-LIKELY_SPLIT = 1.8
 
 _TIME = attrgetter("time")
 
@@ -61,7 +55,7 @@ class Adjustments:
         recent = self.listed_at is not None and self.listed_at - candle.time < LATENESS
         if self.missed:
             fault = "the vendor listed an earlier corporate action"
-        elif recent and _overnight_move(candle, last, close / split - dividend) >= LIKELY_SPLIT:
+        elif recent and _has_moved(LIKELY_SPLIT, candle, last, close / split - dividend):
             fault = fault or "the price made a move of split size that no listed action explains"
         return Adjustment(split, dividend, fault)
 
@@ -70,7 +64,7 @@ class Adjustments:
         if self.listed_at is None or self.listed_at >= candle.time + interval:
             return False
         split, dividend, _ = self.before(candle, last, close)
-        return _overnight_move(candle, last, close / split - dividend) >= POSSIBLE_SPLIT
+        return _has_moved(POSSIBLE_SPLIT, candle, last, close / split - dividend)
 
     def _unlisted(self, stated: Action, last: int) -> Action:
         """Without what the vendor also lists, for the same bar or earlier on the same day."""
@@ -91,9 +85,5 @@ def _between(actions: Sequence[Action], after: int, through: int) -> Sequence[Ac
     return actions[first : bisect_right(actions, through, key=_TIME)]
 
 
-def _overnight_move(candle: Candle, last: int, close: float) -> float:
-    """The factor, 1 or more, between the last close and the next session's first price."""
-    first = candle.close if math.isnan(candle.open) else candle.open
-    if candle.time - last < NIGHT or not (first > 0 and close > 0):
-        return 1.0
-    return max(first / close, close / first)
+def _has_moved(factor: float, candle: Candle, last: int, close: float) -> bool:
+    return bool(moved_overnight(factor, candle.time - last, close, candle.open, candle.close))

@@ -249,9 +249,8 @@ class CandleFinisher:
         else:
             change = Adjustment()
             self._first = candle.time
-        fault = change.fault or fault
-        if fault:
-            self._report_hole(fault, candle.time)
+        if cause := fault or change.fault:
+            self._report_hole(cause, candle.time, needs_seq=bool(fault))
         if self._seq is None:
             self._seq = 0
         elif fault:
@@ -267,13 +266,15 @@ class CandleFinisher:
         if len(self._sent) > REMEMBERED:
             del self._sent[next(iter(self._sent))]
         self._counts.bars += 1
-        return candle.as_bar(self._seq, change.split, change.dividend)
+        bar = candle.as_bar(self._seq, change.split, change.dividend)
+        bar.after_gap = True if change.fault else None
+        return bar
 
-    def _report_hole(self, fault: str, until: int) -> None:
+    def _report_hole(self, fault: str, until: int, needs_seq: bool) -> None:
         where = (
             f"{self.symbol}: {fault} between {format_stamp(self.last)} and {format_stamp(until)}"
         )
-        if self._seq is None:
+        if needs_seq and self._seq is None:
             raise FeedError(
                 f"{where}, and the earlier bars had no seq by which to censor their windows: "
                 "start with a new state file"

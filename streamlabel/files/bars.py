@@ -3,9 +3,10 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, Self, Unpack
+from pathlib import Path
+from typing import Any, Self, TypeVar, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,30 +14,36 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamlabel.bars.spec import check_trade_features
+from streamlabel.bars.days import LocalDays, SessionDays
+from streamlabel.bars.spec import BarSpec, check_trade_features
 from streamlabel.errors import BarError, InputError
 from streamlabel.files import ordering
-from streamlabel.files.options import ReadKeywords, ReadOptions
-from streamlabel.files.ordering import LINES_PER_FILE, ORIGIN
+from streamlabel.files.actions import Actions
+from streamlabel.files.instruments import telling_column
+from streamlabel.files.options import ReadKeywords, ReadOptions, parse_zone
+from streamlabel.files.ordering import LINES_PER_FILE, ORIGIN, RAW, with_column
 from streamlabel.files.reader import ReadSummary, read_file
 from streamlabel.files.repeats import drop_repeats
 from streamlabel.files.sources import Paths, find_files, name_symbols, open_sources
 from streamlabel.files.spill import sort_on_disk
 from streamlabel.files.threads import map_columns
-from streamlabel.names import OHLCV
+from streamlabel.names import OHLCV, refuse_two_spellings
 from streamlabel.schema import BAR_COLUMNS
-from streamlabel.times import format_stamp
+from streamlabel.tables.overnight import LastBars, look_like_splits
+from streamlabel.tables.shapes import CLOSES_ONLY
+from streamlabel.times import DAY, format_stamp
 
-CHUNK_ROWS = 1 << 17
+CHUNK_ROWS = 1 << 18
 
 #: The columns that every file gives, and then those that some do.
 _ORDER = tuple(dict.fromkeys(("symbol", "time", *OHLCV, *BAR_COLUMNS)))
 _OF_A_TRADE = ("symbol", "time", "close", "volume", "aggressor")
-_NEVER = np.iinfo(np.int64).min
+
+T = TypeVar("T")
 
 
-class OutOfOrder(Exception):
-    """A chunk reaches back before the end of an earlier one, so the bars must be sorted first."""
+class StartAgain(Exception):
+    """The rows have shown that they are to be read in another way, as the next pass will."""
 
 
 def read_bars(source: Paths, **options: Unpack[ReadKeywords]) -> pd.DataFrame:
@@ -60,6 +67,10 @@ class History:
             check_trade_features(self.options.features)
         self.chunk_rows = chunk_rows
         self.files = find_files(source)
+        self._actions = Actions(self.options) if self.options.actions else None
+        #: Every file that is read, the actions' too.
+        self.inputs = self.files + (self._actions.files if self._actions else [])
+        self._days = _days(self.options)
         self.symbols = ordering.Symbols()
         #: Told what share of the files has been read.
         self.on_progress: Callable[[float], None] = lambda share: None
@@ -77,25 +88,36 @@ class History:
 
     def frame(self) -> pd.DataFrame:
         """All the bars, by time then symbol."""
+        frame = self.to_frame(until_settled(self._whole))
+        # Such a file has no opens, and `label` must know that these are none.
+        if self._summary.closes_only == {True}:
+            frame["open"] = frame["close"].copy()
+            frame.attrs[CLOSES_ONLY] = True
+        return frame
+
+    def _whole(self) -> pa.Table:
         tables: Iterable[pa.Table] = self._read()
         if self.options.bars:
             tables = self._built(self._sort(tables))
-        elif len(self._sources) == 1:
-            tables = (table.drop_columns(ORIGIN) for table in tables)
         whole = ordering.in_chunks(tables, np.iinfo(np.int64).max)
         (table,) = self._counted(map(self._sorted, whole))
-        return self.to_frame(table)
+        return table
 
     def in_time_order(self) -> Iterator[pd.DataFrame]:
         """The rows of `frame` in chunks. Every file is read and checked before the first."""
-        tables = self._sort(self._read())
-        if self.options.bars:
-            tables = self._sort(self._built(tables))
-        return map(self.to_frame, self._counted(tables))
 
-    def tables(self, *, sort: bool) -> Iterator[pa.Table]:
-        """Chunks in which each symbol's bars are in order. Unless `sort`, may raise OutOfOrder."""
-        tables = self._sort(self._read()) if sort else self._as_they_come(self._read())
+        def checked() -> Iterator[pa.Table]:
+            tables = self._sort(self._bars_by(self._keys))
+            return itertools.chain([next(tables)], tables)
+
+        return map(self.to_frame, until_settled(checked))
+
+    def by_symbol(self, folder: Path | None = None) -> Iterator[pa.Table]:
+        """Chunks by symbol then time, which wait on disk in `folder`. May raise StartAgain."""
+        return self._bars_by(lambda table: self._keys(table)[::-1], folder)
+
+    def _bars_by(self, keys: ordering.Keys, folder: Path | None = None) -> Iterator[pa.Table]:
+        tables = sort_on_disk(self._read(), keys, self.chunk_rows, folder)
         return self._counted(self._built(tables) if self.options.bars else tables)
 
     def to_frame(self, table: pa.Table) -> pd.DataFrame:
@@ -111,9 +133,23 @@ class History:
         columns["symbol"] = self.symbols.names(columns["symbol"])
         frame = pd.DataFrame(columns, copy=False)
         # Plots and the report then show the market's own dates.
-        if self._summary.zone not in (None, "UTC"):
-            frame.attrs["timezone"] = self._summary.zone
+        if self.zone != "UTC":
+            frame.attrs["timezone"] = self.zone
         return frame
+
+    @property
+    def zone(self) -> str:
+        """The zone, or the offset, in which the stamps are written."""
+        return self._summary.zone or "UTC"
+
+    @property
+    def is_adjusted(self) -> bool:
+        return "prices adjusted" in self._summary.notes
+
+    @property
+    def share_done(self) -> float:
+        """How many of the rows that were read have been handed out."""
+        return self._bars / max(1, self._rows)
 
     def place(self, table: pa.Table, row: int | None) -> str:
         """The file and line of a row, as far as they are known."""
@@ -125,13 +161,22 @@ class History:
     def summary(self) -> str:
         """One line on what was read and skipped."""
         span = (format_stamp(stamp).removesuffix("T00:00:00Z") for stamp in self._span)
+        if self._actions and (unmatched := self._actions.unmatched(self.symbols.by_code())):
+            self._summary.skipped["actions of other symbols"] = unmatched
         parts = [
             f"read {_plural(self._bars, 'bars')} of {_plural(len(self._seen), 'symbols')} "
             f"from {self._name}, {' to '.join(span)}",
             *self._summary.notes,
         ]
+        if self.symbols.qualifiers:
+            parts.append(f"instruments told apart by {', '.join(self.symbols.qualifiers)}")
         if self._shared:
             parts.append(f"{_plural(self._shared, 'bars')} with the stamp of the one before")
+        if self._possible_splits:
+            parts.append(
+                f"{_plural(self._possible_splits, 'steps')} of split size in raw prices, "
+                "not labelled (see --actions)"
+            )
         return "; ".join([*parts, self._skipped])
 
     @property
@@ -145,8 +190,12 @@ class History:
 
     def _start(self) -> None:
         self._summary = ReadSummary()
+        self._rows = 0
         self._bars = 0
         self._shared = 0
+        self._possible_splits = 0
+        self._last_bars = LastBars()
+        self.symbols.forget()
         self._seen: set[int] = set()
         self._span: tuple[int, ...] = ()
 
@@ -170,33 +219,13 @@ class History:
         for number, source in enumerate(self._sources):
             for table in read_file(source, self.options, self.symbols, self._summary):
                 self.on_progress((before + source.size * self._summary.done) / total)
+                self._rows += len(table)
                 if number:
                     origin = pc.add(table[ORIGIN], number * LINES_PER_FILE)
                     table = table.drop_columns(ORIGIN).append_column(ORIGIN, origin)
                 yield table
             before += source.size
-
-    def _as_they_come(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        from streamlabel.engine.arrange import counting_order
-
-        latest = np.empty(0, np.int64)
-        for table in ordering.in_chunks(tables, self.chunk_rows):
-            codes = table["symbol"].to_numpy()
-            symbols = int(codes.max()) + 1
-            latest = np.append(latest, np.full(max(0, symbols - len(latest)), _NEVER))
-            order = counting_order(codes, symbols)
-            codes = codes[order]
-            times = table["time"].to_numpy()[order]
-            starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
-            earliest = np.minimum.reduceat(times, starts)
-            before = latest[codes[starts]]
-            # Bars that share a stamp must meet in one chunk, to be checked for repeats.
-            if (earliest < before if self.options.bars else earliest <= before).any():
-                raise OutOfOrder
-            latest[codes[starts]] = np.maximum.reduceat(times, starts)
-            rises = times[1:] > times[:-1]
-            rises[starts[1:] - 1] = True
-            yield table if rises.all() else self._sorted(table)
+        refuse_two_spellings(dict.fromkeys(self.symbols.by_code()))
 
     def _built(self, trades: Iterable[pa.Table]) -> Iterator[pa.Table]:
         from streamlabel.bars.builder import BarBuilder
@@ -205,12 +234,18 @@ class History:
         builder = BarBuilder(self.options.bars)
         count = 0
         for table in trades:
+            if self._days:
+                days, inside = self._days.of(table["time"].to_numpy())
+                self._summary.skipped["trades outside the session"] += int((~inside).sum())
+                table = with_column(table, "time", pa.array(days)).filter(inside)
             codes, *columns = (table[n].to_numpy() for n in _OF_A_TRADE if n in table.column_names)
             try:
                 bars = builder.update_many(self.symbols.by_code(), codes, *columns)
             except BarError as error:
                 raise BarError(f"{self.place(table, error.row)}: {error}") from None
             count += len(table)
+            if self._days:
+                bars["time"] = self._days.starts(bars["time"])
             if len(bars["time"]):
                 yield pa.table(bars | {"symbol": bars["symbol"].astype(np.int32)})
         self._summary.notes[f"built from {_plural(count, 'trades')}"] = None
@@ -220,6 +255,8 @@ class History:
         """Without repeats, and entered in the summary."""
         for table in tables:
             table = table if self.options.bars else self._without_repeats(table)
+            if self._actions or RAW in table.column_names:
+                table = self._with_actions(table)
             times = table["time"].to_numpy()
             codes = table["symbol"].to_numpy()
             ends = (*self._span, int(times.min()), int(times.max()))
@@ -232,10 +269,57 @@ class History:
             raise InputError(f"{self._name}: {cause}; {self._skipped}")
 
     def _without_repeats(self, table: pa.Table) -> pa.Table:
-        kept = drop_repeats(table, self.symbols.by_code(), partial(self.place, table))
-        self._summary.skipped["repeated rows"] += len(table) - len(kept.table)
+        symbols = self.symbols.by_code()
+        kept = drop_repeats(
+            table, symbols, partial(self.place, table), partial(self._tell_apart, table)
+        )
+        self._summary.skipped["repeated rows"] += len(table) - len(kept.table) - kept.revised
+        self._summary.skipped["rows since revised"] += kept.revised
         self._shared += kept.sharing
         return kept.table
+
+    def _tell_apart(self, table: pa.Table, *rows: int) -> None:
+        """Raises StartAgain if a column shows that these rows are of two instruments."""
+        numbers, lines = np.divmod(table[ORIGIN].take(list(rows)).to_numpy(), LINES_PER_FILE)
+        if numbers[0] == numbers[1]:
+            known = self.symbols.qualifiers
+            if name := telling_column(
+                self._sources[numbers[0]], self.options, lines.tolist(), known
+            ):
+                known.append(name)
+                raise StartAgain
+
+    def _with_actions(self, table: pa.Table) -> pa.Table:
+        """With the splits and dividends that were given, or else marked where one may hide."""
+        codes, time, close = (table[name].to_numpy() for name in ("symbol", "time", "close"))
+        before = self._last_bars.previous(codes, time, close)
+        if self._actions:
+            zone = self.options.timezone or self._summary.market_zone or self.zone
+            place = partial(self.place, table)
+            table = self._actions.apply(table, self.symbols.by_code(), before, zone, place)
+        else:
+            steps = look_like_splits(time, table["open"].to_numpy(), close, before)
+            steps &= table[RAW].fill_null(False).to_numpy()
+            self._possible_splits += int(steps.sum())
+            if steps.any():
+                table = with_column(table, "after_gap", pa.array(steps.astype(float)))
+        return table.drop_columns([RAW] * (RAW in table.column_names))
+
+
+def until_settled(read: Callable[[], T]) -> T:
+    while True:
+        with suppress(StartAgain):
+            return read()
+
+
+def _days(options: ReadOptions) -> LocalDays | SessionDays | None:
+    """Whose days the bars from trades follow, unless those of UTC."""
+    spec = BarSpec.parse(options.bars) if options.bars else None
+    if spec is None or spec.kind != "time" or spec.size % DAY:
+        return None
+    if options.session and spec.size == DAY:
+        return SessionDays(options.session)
+    return LocalDays(parse_zone(options.timezone)) if options.timezone else None
 
 
 def _to_pandas(column: pa.ChunkedArray) -> Any:

@@ -1,5 +1,6 @@
 """Finds the table among a file's first rows: its header, if any, and where its data starts."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -13,9 +14,9 @@ from streamlabel.errors import InputError
 from streamlabel.files import cells
 from streamlabel.files.formats.grid import MAX_COLUMNS, Batch, Grid, Request
 from streamlabel.files.options import ReadOptions
-from streamlabel.files.vendors import HEADERLESS, HEADERLESS_BARS, Conventions
-from streamlabel.names import ALIASES, Places, listed, plain, spell_out
+from streamlabel.names import ALIASES, Places, listed, mapping_advice, plain, spell_out
 from streamlabel.tables.resolver import Groups, form_a_bar
+from streamlabel.vendors import HEADERLESS, HEADERLESS_BARS, Conventions
 
 Row = list[str]
 
@@ -38,6 +39,10 @@ class Layout:
     symbols: Row | None = None
     time: int = 0
     clock: int | None = None
+    #: With no time column: the day in the file's name. `time` then means nothing.
+    day: str | None = None
+    #: Columns whose text is part of the symbol.
+    qualifiers: list[int] = field(default_factory=list)
     #: The columns of each symbol that the header names or, under None, of the whole table.
     groups: Groups = field(default_factory=dict)
     features: Places = field(default_factory=dict)
@@ -62,6 +67,12 @@ class Layout:
             if not self.values(place) or any(map(cells.is_number, self.values(place)))
         ]
 
+    def unused(self) -> list[int]:
+        """The columns that nothing is read from."""
+        used = {self.time, self.clock, *self.qualifiers}
+        used.update(place for fields in self.groups.values() for place in fields.values())
+        return [place for place in range(len(self.names)) if place not in used]
+
     def holds_flags(self, place: int) -> bool:
         values = {cell.lower() for cell in self.values(place)}
         return bool(values) and values <= {"true", "false", "0", "1"}
@@ -77,9 +88,7 @@ class Layout:
 
     def refusal(self, cause: str) -> InputError:
         return InputError(
-            f"{cause}. Its columns are {listed(self.names)}. "
-            "Say which is which, by name or number: --map time=COLUMN,close=COLUMN "
-            "(fields={...} in Python)"
+            f"{cause}. Its columns are {listed(self.names)}. {mapping_advice(self.words)}"
         )
 
 
@@ -99,9 +108,14 @@ def find_table(grid: Grid, options: ReadOptions) -> Layout | None:
     if (skip := next(starts, None)) is None:
         if header is None and any(map(any, rows)):
             first = " ".join(next(filter(any, rows)))[:60]
-            raise InputError(f"it holds no table of times and prices; it begins {first!r}")
+            cause = f"it holds no table of times and prices; it begins {first!r}"
+            if len(rows) > 1 and len({len("".join(row)) for row in rows[:5]}) == 1:
+                cause += ". Columns of fixed width are not read, so save it as CSV"
+            raise InputError(cause)
         return None
     names = [str(n + 1) for n in range(len(rows[skip]))] if header is None else rows[header]
+    if not names:
+        return None
     padded = [(row + [""] * len(names))[: len(names)] for row in rows[skip:] if any(row)]
     layout = Layout(names, skip, padded if grid.named else list(filter(cells.is_data, padded)))
     layout.sample = layout.sample or padded
@@ -166,7 +180,9 @@ def _symbol_row(rows: list[Row], header: int) -> int | None:
 def _guess_names(layout: Layout, options: ReadOptions) -> Row:
     """Names for the columns of a file without a header."""
     row = layout.sample[0]
-    start = next(place for place, cell in enumerate(row) if cells.is_stamp(cell) or cell.isdigit())
+    start = next(
+        (place for place, cell in enumerate(row) if cells.is_stamp(cell) or cell.isdigit()), 0
+    )
     names = [*["symbol", *[""] * start][:start], "date"]
     following = layout.values(start + 1) if start + 1 < len(row) else []
     # 093000 is a time of day only if the four prices follow it.
@@ -188,6 +204,8 @@ def _guess_names(layout: Layout, options: ReadOptions) -> Row:
 
 
 def _rough_number(row: Row, place: int) -> float:
+    with contextlib.suppress(ValueError, IndexError):
+        return float(row[place])
     try:
         digits = re.sub(r"[^-+\d.,eE]|[eE](?![-+]?\d)", "", row[place])
         # The last point or comma is taken for the decimal mark.

@@ -1,135 +1,293 @@
-"""The labels of a `History`, as `label` gives them, in bounded memory."""
+"""The labels of a `History`, as `label` gives them, in bounded memory.
 
+The bars are sorted by symbol on disk, and then labelled a few whole symbols at a time.
+"""
+
+import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from streamlabel.config import Config
-from streamlabel.engine.batch import computing
-from streamlabel.engine.streaming import Engine
-from streamlabel.errors import InputError
-from streamlabel.files.bars import History, OutOfOrder
+from streamlabel.engine.batch import computing, require_columns
+from streamlabel.engine.columns import BarColumns, Column, LabelColumns
+from streamlabel.engine.signals import SignalTable
+from streamlabel.errors import InputError, SignalError
+from streamlabel.files.bars import History, StartAgain
+from streamlabel.files.long_symbol import LongSymbol
+from streamlabel.files.ordering import concatenate, with_column
+from streamlabel.files.signals import SignalFile
 from streamlabel.files.spill import sort_on_disk
+from streamlabel.files.tally import Tally
+from streamlabel.files.threads import one_ahead
 from streamlabel.names import OHLCV
-from streamlabel.schema import BAR_COLUMNS, Window
+from streamlabel.schema import BAR, BAR_COLUMNS, OUTCOMES
 from streamlabel.tables import results
-from streamlabel.tables.features import ChunkFeatures
+from streamlabel.tables.batch import label_table
+from streamlabel.tables.features import ChunkFeatures, at_entry, of_signals
 from streamlabel.tables.shapes import read_table
+from streamlabel.tables.signals import signal_columns
 from streamlabel.tables.table import Table
 
 _TIME = pa.timestamp("ns", "UTC")
-
-
-class _NoField(Exception):
-    """A feature that has counted as the field of its name turns out not to be one."""
+#: A symbol with more chunks of bars than this is not held whole.
+_MOST_CHUNKS = 3
+#: What is kept of each row beside its columns, until it has been counted.
+_OWN = {name: f"\0{name}" for name in ("start", "nth", "outcome", "reason", "complete")}
 
 
 class Labelling:
-    """Labels come out of the engine as they resolve, and wait on disk to be put in order."""
-
-    def __init__(self, history: History, config: Config, columns: Sequence[str] | None) -> None:
+    def __init__(
+        self,
+        history: History,
+        config: Config,
+        columns: Sequence[str] | None,
+        *,
+        signals: SignalFile | None = None,
+        unresolved: bool = False,
+        complete: bool = False,
+    ) -> None:
         self._history = history
         self._features = list(history.options.features)
-        self._columns = results.choose_columns(config, columns, self._features)
-        results.refuse_row(self._columns, "files are read in chunks")
-        self._config = computing(config, self._columns)
-        self.labels = 0
-        self.still_open = 0
-        self.censored = 0
+        self._rules = config.replace(events="signal") if signals else config
+        self._columns = columns
+        self._signals = signals
+        self._unresolved = unresolved
+        self._complete = complete
         #: The fields that no column holds, whatever its name.
         self._absent = {field for field, name in history.options.fields.items() if name is None}
-        self._empty = pa.table({})
+        self._has_deadlines = bool(signals and signals.table.has_deadlines)
+        self._choose_columns()
+        self._start()
+
+    def _start(self) -> None:
+        #: The fields that have counted so far.
+        self._counted: set[str] = set()
+        self._bets: BarColumns | None = None
+        self.tally = Tally()
+
+    def _choose_columns(self) -> None:
+        self._shown = results.choose_columns(
+            self._rules,
+            self._columns,
+            [*self._features, *(self._signals.table.features if self._signals else ())],
+            has_deadlines=self._has_deadlines,
+            has_signals=self._signals is not None,
+            unresolved=self._unresolved,
+        )
+        results.refuse_row(self._shown, "files are read in chunks")
+        self._config = computing(self._rules, self._shown)
+        wanted = dict.fromkeys([*self._shown, "outcome", "complete"])
+        wanted.pop("reason", None)
+        self._fields = [*wanted, *["row"] * bool(self._features)]
+        self._fields += ["signal_row"] * bool(self._signals)
 
     def tables(self, folder: Path | None = None) -> Iterator[pa.Table]:
-        """By symbol then start; at least one table. Every bar is checked before the first."""
-        sort = False
-        while True:
-            tables = sort_on_disk(self._resolve(sort), self._keys, self._history.chunk_rows, folder)
-            try:
-                first = next(tables, None)
-                break
-            except OutOfOrder:
-                sort = True
-            except _NoField:
-                continue
-        yield self._named(self._empty if first is None else first)
-        yield from map(self._named, tables)
+        """By symbol then start; at least one table. After StartAgain, call it again."""
+        self._start()
+        chunks = one_ahead(self._history.by_symbol(folder))
+        for long_symbol, group in itertools.groupby(self._gathered(chunks), lambda item: item[0]):
+            pieces = (bars for _, bars in group)
+            if long_symbol is None:
+                yield from map(self._label_whole, pieces)
+            else:
+                yield from self._label_long(pieces, folder)
+        if self._bets is not None:
+            yield self._signals_without_bars(self._bets)
 
-    def _keys(self, table: pa.Table) -> tuple[NDArray[Any], NDArray[Any]]:
-        ranks = self._history.symbols.ranks(table["symbol"].to_numpy())
-        return ranks, table["start"].to_numpy()
+    def _gathered(self, chunks: Iterator[pa.Table]) -> Iterator[tuple[int | None, pa.Table]]:
+        """Tables of whole symbols under None, and the pieces of a long symbol under its code."""
+        waiting: list[pa.Table] = []
+        long_symbol = None
+        for chunk in chunks:
+            codes = chunk["symbol"].to_numpy()
+            if long_symbol == codes[0]:
+                count = np.count_nonzero(codes == long_symbol)
+                yield long_symbol, chunk.slice(0, count)
+                chunk = chunk.slice(count)
+                codes = codes[count:]
+                if not len(chunk):
+                    continue
+            # The last symbol may go on in the next chunk.
+            last = int(np.argmax(codes == codes[-1]))
+            if last or (waiting and waiting[0]["symbol"][0].as_py() != codes[0]):
+                yield None, concatenate([*waiting, chunk.slice(0, last)])
+                waiting = []
+            waiting.append(chunk.slice(last))
+            if sum(map(len, waiting)) > _MOST_CHUNKS * self._history.chunk_rows:
+                long_symbol = int(codes[-1])
+                yield from ((long_symbol, piece) for piece in waiting)
+                waiting = []
+        if waiting:
+            yield None, concatenate(waiting)
 
-    def _named(self, table: pa.Table) -> pa.Table:
-        if len(table):
-            table = _by_nth(table)
-        table = table.select(["symbol", *self._columns, *self._features])
-        names = pa.array(self._history.symbols.by_code(), pa.string())
-        return table.set_column(0, "symbol", names.take(table["symbol"]))
+    def _label_whole(self, bars: pa.Table) -> pa.Table:
+        with self._placing_faults(bars):
+            table = self._read(bars)
+            rows, bets = self._bets_on(table.symbols)
+            labels = label_table(
+                table,
+                self._config,
+                self._fields,
+                threads=1,
+                signals=bets,
+                with_unresolved=True,
+                on_no_labels=self.tally.causes.append,
+            )
+        features = at_entry(table, labels.fields["row"], False) if self._features else {}
+        return self._counted_rows(self._as_table(labels, table, features, rows))
 
-    def _resolve(self, sort: bool) -> Iterator[pa.Table]:
-        engine = Engine(self._config)
-        engine.on_censored = self._count_censored
-        self.labels = 0
-        self.censored = 0
-        counted: set[str] = set()
-        for bars in self._history.tables(sort=sort):
-            try:
-                table = self._read(bars)
-                self._absent |= table.not_fields
-                if counted & table.not_fields:
-                    raise _NoField
-                counted.update(table.fields)
-                labels = self._label(engine, table)
-            except InputError as error:
-                place = self._history.place(bars, getattr(error, "row", None))
-                raise type(error)(f"{place}: {error}") from None
-            self.labels += len(labels)
-            self._empty = labels.schema.empty_table()
-            yield labels
-        self.still_open = engine.open_count
+    def _label_long(self, pieces: Iterator[pa.Table], folder: Path | None) -> Iterator[pa.Table]:
+        """Its windows come as they resolve, and wait on disk to be put in order."""
+        first = next(pieces)
+        with self._placing_faults(first):
+            table = self._read(first)
+            rows, bets = self._bets_on(table.symbols)
+            require_columns(self._config, table.bar_columns(self._config), bets is not None)
+        (symbol,) = table.symbols
+        stream = LongSymbol(self._config, [*dict.fromkeys([*self._fields, "nth"])], bets)
+
+        def as_table(labels: LabelColumns, table: Table) -> pa.Table:
+            return self._as_table(labels, table, ChunkFeatures(table).columns(labels), rows)
+
+        def resolved() -> Iterator[pa.Table]:
+            for bars in _ending_with_a_price(itertools.chain([first], pieces)):
+                with self._placing_faults(bars):
+                    piece = self._read(bars)
+                    piece.drop_zeros(self._config)
+                    columns = piece.bar_columns(self._config)
+                    columns.features = ChunkFeatures(piece) or None
+                    yield from (as_table(labels, piece) for labels in stream.take(columns))
+            yield as_table(stream.finish(symbol), table)
+
+        def keys(windows: pa.Table) -> tuple[Column, Column]:
+            return windows[_OWN["start"]].to_numpy(), windows[_OWN["nth"]].to_numpy()
+
+        for windows in sort_on_disk(resolved(), keys, self._history.chunk_rows, folder):
+            is_label = windows[_OWN["outcome"]].to_numpy() < len(OUTCOMES)
+            complete = pa.array(is_label & stream.are_complete(*keys(windows)))
+            yield self._counted_rows(with_column(windows, _OWN["complete"], complete))
+        unused = stream.unused_signals(symbol)
+        features = at_entry(table, np.full(len(unused), -1), False)
+        yield self._counted_rows(self._as_table(unused, table, features, rows))
+        if cause := stream.why_no_labels(self.tally.censored["empty"]):
+            self.tally.causes.append(cause)
+
+    def _signals_without_bars(self, bets: BarColumns) -> pa.Table:
+        known = set(self._history.symbols.by_code())
+        rows, others = self._bets_on([name for name in bets.symbols if name not in known])
+        table = self._read(self._no_bars)
+        labels = label_table(
+            table, self._config, self._fields, signals=others, with_unresolved=True
+        )
+        features = at_entry(table, np.full(len(labels), -1), False)
+        return self._counted_rows(self._as_table(labels, table, features, rows))
+
+    @contextmanager
+    def _placing_faults(self, bars: pa.Table) -> Iterator[None]:
+        try:
+            yield
+        except SignalError:
+            raise
+        except InputError as error:
+            place = self._history.place(bars, getattr(error, "row", None))
+            raise type(error)(f"{place}: {error}") from None
 
     def _read(self, bars: pa.Table) -> Table:
         """The reader has settled every field but those that a feature is named after."""
+        self._no_bars: pa.Table = bars.schema.empty_table()
         chosen = self._history.options.fields
         fields: dict[str, str | None] = dict.fromkeys(self._absent.intersection(BAR_COLUMNS))
         for name in ("symbol", *BAR_COLUMNS):
-            settled = name not in self._features or name in OHLCV or chosen.get(name)
-            if settled and name in bars.column_names:
+            is_plain = name not in self._features and not BAR[name].needs
+            if name in bars.column_names and (is_plain or name in OHLCV or chosen.get(name)):
                 fields[name] = name
-        place = bars.column_names.index("time")
-        bars = bars.set_column(place, "time", bars["time"].cast(_TIME))
-        names = pa.array(self._history.symbols.by_code(), pa.string())
-        symbols = pa.DictionaryArray.from_arrays(bars["symbol"].to_numpy(), names, safe=False)
-        bars = bars.set_column(bars.column_names.index("symbol"), "symbol", symbols)
-        return read_table(bars, self._features, fields=fields, adjust=False)
+        codes = bars["symbol"].to_numpy()
+        starts = np.flatnonzero(np.diff(codes, prepend=-1))
+        names = pa.array(self._history.symbols.names_of(codes[starts]), pa.string())
+        numbers = np.repeat(
+            np.arange(len(starts), dtype=np.int32), np.diff(starts, append=len(codes))
+        )
+        bars = with_column(
+            bars, "symbol", pa.DictionaryArray.from_arrays(numbers, names, safe=False)
+        )
+        bars = with_column(bars, "time", bars["time"].cast(_TIME))
+        table = read_table(bars, self._features, fields=fields, adjust=False)
 
-    def _label(self, engine: Engine, table: Table) -> pa.Table:
-        """With the history's codes for symbols, and `nth`."""
-        if self._config.events == "signal" and "side" not in table.fields:
-            raise InputError('events = "signal" needs a side column of +1, -1 and 0')
-        given = ChunkFeatures(table)
-        chunk = table.bar_columns(self._config)
-        chunk.features = given or None
-        shown = list(dict.fromkeys([*self._columns, "nth"]))
-        labels = engine.update_columns(chunk, [*shown, "row"] if given else shown, "across")
-        codes = np.array(list(map(self._history.symbols.code, table.symbols)), np.int32)
-        own = results.arrow_columns(labels, shown, table.clock)
-        return pa.table({"symbol": codes[labels.codes], **own, **given.columns(labels)})
-
-    def _count_censored(self, windows: list[Window]) -> None:
-        self.censored += len(windows)
-
-
-def _by_nth(table: pa.Table) -> pa.Table:
-    """Windows that share a symbol and start go in the order of their bars, not of their ends."""
-    nth = table["nth"].to_numpy()
-    if not nth.any():
+        self._absent |= table.not_fields
+        if self._counted & table.not_fields:
+            raise StartAgain
+        if table.has_deadlines and not self._has_deadlines:
+            self._has_deadlines = True
+            if self._counted and self._columns is None:  # the rows so far lack `known`
+                raise StartAgain
+            self._choose_columns()
+        self._counted.update(table.fields)
+        if self._signals and self._bets is None:
+            self._bets = self._all_bets(self._signals, table)
         return table
-    symbol = table["symbol"].to_numpy()
-    start = table["start"].to_numpy()
-    group = np.cumsum(np.append(False, (symbol[1:] != symbol[:-1]) | (start[1:] != start[:-1])))
-    return table.take(np.lexsort((nth, group)))
+
+    def _all_bets(self, signals: SignalFile, first: Table) -> BarColumns:
+        history = self._history
+        if signals.lacks_zone and history.zone != "UTC":
+            raise SignalError("signals: their times have no zone, as the bars' do: give --timezone")
+        whole = Table(history.symbols.by_code(), None, first.time, first.clock, first.height)
+        whole.is_adjusted = history.is_adjusted
+        bets = signal_columns(signals.table, whole)
+        SignalTable(bets, [], self._config)  # refuses a bad one, by its row in the file
+        return bets
+
+    def _bets_on(self, symbols: Sequence[str]) -> tuple[Column, BarColumns | None]:
+        """These symbols' signals, and where they stand among all."""
+        bets = self._bets
+        if bets is None:
+            return np.empty(0, np.int64), None
+        wanted = set(symbols)
+        own = [code for code, name in enumerate(bets.symbols) if name in wanted]
+        codes = np.zeros(len(bets), np.int64) if bets.codes is None else bets.codes
+        rows = np.flatnonzero(np.isin(codes, own))
+        fields = {name: values[rows] for name, values in bets.fields.items()}
+        names = [bets.symbols[code] for code in own]
+        return rows, BarColumns(names, np.searchsorted(own, codes[rows]), fields)
+
+    def _as_table(
+        self, labels: LabelColumns, bars: Table, features: dict[Any, Any], signal_rows: Column
+    ) -> pa.Table:
+        own = {_OWN[name]: labels.fields[name] for name in _OWN if name in labels.fields}
+        own.setdefault(_OWN["complete"], np.zeros(len(labels), bool))
+        if not self._unresolved and labels.missing is not None:
+            labels.missing = {}  # the rows that lack a value are about to go
+        if self._signals:
+            rows = np.append(signal_rows, -1)[labels.fields["signal_row"]]
+            features = features | of_signals(self._signals.table, rows, "arrow")
+        names = pa.array(labels.symbols, pa.string())
+        symbols = pa.DictionaryArray.from_arrays(labels.codes.astype(np.int32), names, safe=False)
+        columns = results.arrow_columns(labels, self._shown, bars.clock, coded=True)
+        return pa.table({"symbol": symbols, **columns, **features, **own})
+
+    def _counted_rows(self, windows: pa.Table) -> pa.Table:
+        """Those that are to be written."""
+        outcome, reason, complete = (
+            windows[_OWN[name]].to_numpy() for name in ("outcome", "reason", "complete")
+        )
+        kept = (outcome < len(OUTCOMES)) | self._unresolved
+        if self._complete:
+            kept &= complete
+        self.tally.add(outcome, reason, complete, kept)
+        shown = [name for name in windows.column_names if name not in _OWN.values()]
+        return windows.select(shown).filter(kept)
+
+
+def _ending_with_a_price(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Only a later price shows that a close of 0 is a halt."""
+    rest: list[pa.Table] = []
+    for piece in pieces:
+        piece = concatenate([*rest, piece])
+        end = len(piece) - int(np.argmax(piece["close"].to_numpy()[::-1] != 0))
+        rest = [piece.slice(end)] * (end < len(piece))
+        yield piece.slice(0, end)
+    yield from rest

@@ -1,7 +1,10 @@
 """Which column of a table holds what."""
 
+import contextlib
 import re
 from collections.abc import Sequence
+from datetime import datetime
+from pathlib import PurePath
 
 from streamlabel.errors import InputError
 from streamlabel.files import cells
@@ -9,35 +12,63 @@ from streamlabel.files.formats.grid import Grid
 from streamlabel.files.header import Layout, find_table
 from streamlabel.files.numbers import as_trimmed_text
 from streamlabel.files.options import ReadOptions
-from streamlabel.files.vendors import CONVENTIONS, VOLUME_IN_CURRENCY, Conventions
-from streamlabel.names import OHLCV, Places, candidates
+from streamlabel.names import OHLCV, Places, candidates, choose
 from streamlabel.tables import resolver
+from streamlabel.vendors import VOLUME_IN_CURRENCY, recognise
 
 
-def find_layout(grid: Grid, options: ReadOptions) -> Layout | None:
+def find_layout(grid: Grid, options: ReadOptions, file_name: str) -> Layout | None:
     """None if the file has no rows of data."""
     layout = find_table(grid, options)
     if layout is None:
         return None
-    layout.conventions = next(
-        (CONVENTIONS[word] for word in layout.words if word in CONVENTIONS), Conventions()
-    )
+    vendor = layout.conventions = recognise(layout.words)
+    layout.words = ["" if word in vendor.ignored else word for word in layout.words]
     layout.chosen = resolver.locate_choices(layout, options.fields)
     for name in options.features:
         if name not in OHLCV and not options.bars:
             layout.features[name] = resolver.locate(layout, name)
             if layout.names.count(layout.names[layout.features[name]]) > 1:
                 raise InputError(f"several columns are named {name!r}, so it cannot be a feature")
-    _find_time(layout)
+    if not find_time(layout):
+        _take_day_from_name(layout, file_name, options.date_format)
     _find_prices(layout)
     _drop_blank_columns(layout, grid)
-    mark = layout.conventions.trade_mark
+    fields = layout.groups.get(None, {})
+    if fields and not options.bars:
+        taken = {*range(len(layout.names))}.difference(layout.unused()) | {
+            *layout.features.values()
+        }
+        read = choose(fields, options.adjust, options.fields)
+        resolver.refuse_unused_prices(layout, read, layout.chosen, taken)
+    if vendor.series and "symbol" in fields and "symbol" not in layout.chosen:
+        layout.qualifiers.append(layout.words.index(vendor.series[0]))
+    mark = vendor.trade_mark
     if mark and mark[0] in layout.words:
         layout.only = (layout.words.index(mark[0]), mark[1])
     return layout
 
 
-def _find_time(layout: Layout) -> None:
+def _take_day_from_name(layout: Layout, file_name: str, date_format: str | None) -> None:
+    """An exchange's file of one day may have that day only in its name."""
+    name = PurePath(file_name).name
+    if date_format:
+        # strptime would take "1324" for a day too, so the longest part that fits counts.
+        for length in range(len(name), 3, -1):
+            for start in range(len(name) - length + 1):
+                with contextlib.suppress(ValueError, re.error):
+                    day = datetime.strptime(name[start : start + length], date_format)
+                    layout.day = day.isoformat()
+                    layout.time = -1
+                    return
+    raise layout.refusal(
+        "it has no time column. If its name holds the day, give that day's --date-format, "
+        "such as %d%m%y"
+    )
+
+
+def find_time(layout: Layout) -> bool:
+    """False if no column holds it."""
     words = dict(enumerate(layout.words))
     chosen = layout.chosen.get("time")
     places = candidates("time", words) if chosen is None else [chosen]
@@ -52,11 +83,12 @@ def _find_time(layout: Layout) -> None:
     if not places and (layout.symbols or words[0] in ("", "index")):
         places = [0]
     if not places:
-        raise layout.refusal("it has no time column")
+        return False
     # The finest one: a date may stand beside an epoch, or an epoch be rounded by a spreadsheet.
     layout.time = max(places, key=lambda place: len(set(layout.values(place))))
     if "clock" not in layout.chosen and not all(map(_lacks_clock, layout.values(layout.time))):
         layout.clock = None
+    return True
 
 
 def _is_clock(layout: Layout, place: int) -> bool:
@@ -76,7 +108,7 @@ def _lacks_clock(stamp: str) -> bool:
 
 
 def _find_prices(layout: Layout) -> None:
-    times = [place for place in (layout.time, layout.clock) if place is not None]
+    times = [place for place in (layout.time, layout.clock) if place is not None and place >= 0]
     features = layout.features.values()
     shape = resolver.find_shape(layout, times, layout.chosen, features, layout.symbols)
     layout.groups = shape.groups
@@ -92,7 +124,11 @@ def _check_wide(layout: Layout, times: list[int], closes: Sequence[int]) -> None
     """A column of closes for each symbol has one row a stamp, and no shares or abbreviations."""
     stamps = {tuple(row[place] for place in times) for row in layout.sample}
     first_cells = [cell for place in closes for cell in layout.values(place)[:1]]
-    if 2 * len(stamps) <= len(layout.sample) or any(cell[-1] in "%KMB" for cell in first_cells):
+    if (
+        not times
+        or 2 * len(stamps) <= len(layout.sample)
+        or any(cell[-1] in "%KMB" for cell in first_cells)
+    ):
         raise layout.refusal("it has no close column")
 
 

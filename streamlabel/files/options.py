@@ -1,8 +1,9 @@
 """What a user can say about a file. Light enough to import for `--help`."""
 
 import codecs
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta, timezone, tzinfo
 from typing import Any, Literal, TypedDict
 from zoneinfo import ZoneInfo
@@ -11,8 +12,9 @@ from pydantic import Field, field_validator, model_validator
 
 from streamlabel.bars.spec import BarSpec
 from streamlabel.config import Settings
-from streamlabel.files.vendors import ZONE_HOURS
 from streamlabel.names import plain, read_choices
+from streamlabel.sessions import check_session
+from streamlabel.vendors import ZONE_HOURS
 
 _OFFSET = re.compile(r"(?:GMT|UTC)?([+-])(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
 
@@ -44,7 +46,9 @@ class ReadKeywords(TypedDict, total=False):
     encoding: str | None
     sheet: str | None
     adjust: bool
+    actions: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
     bars: str | None
+    session: str | None
     features: Iterable[str] | None
 
 
@@ -72,14 +76,20 @@ class ReadOptions(Settings):
         default=None, description="the decimal mark, where the file does not show"
     )
     encoding: str | None = Field(
-        default=None, description="for text that is neither Unicode nor Windows-1252"
+        default=None, description="the encoding of text, if it is not recognised"
     )
     sheet: str | None = Field(default=None, description="the sheet of a workbook that has several")
     adjust: bool = Field(default=True, description="use adjusted prices if there are any (default)")
+    actions: tuple[str, ...] = Field(
+        default=(), description="a file of splits and dividends, for raw prices"
+    )
     bars: str | None = Field(
         default=None,
         description="build bars from trades: time:1min, tick:500, volume:1000, dollar:1e6, or "
         "tick_imbalance:50 and the like",
+    )
+    session: str | None = Field(
+        default=None, description="the session whose trades make one daily bar, such as XNYS"
     )
     features: tuple[str, ...] = Field(
         default=(), description="other columns to carry along, separated by commas"
@@ -99,6 +109,14 @@ class ReadOptions(Settings):
     @classmethod
     def _check_fields(cls, given: Any) -> dict[str, str | None]:
         return read_choices(given)
+
+    @field_validator("actions", mode="before")
+    @classmethod
+    def _list_paths(cls, given: Any) -> Any:
+        paths = given if isinstance(given, list | tuple) else [given]
+        if not all(isinstance(path, str | os.PathLike | None) for path in paths):
+            raise ValueError("must be a path or a list of paths")
+        return [os.fspath(path) for path in paths if path is not None]
 
     @field_validator("features", mode="before")
     @classmethod
@@ -131,6 +149,11 @@ class ReadOptions(Settings):
         except LookupError:
             raise ValueError(f"{name!r} is not a text encoding") from None
         return name and codecs.lookup(name).name
+
+    @field_validator("session")
+    @classmethod
+    def _check_session(cls, session: str | None) -> str | None:
+        return session and check_session(session)
 
     @field_validator("bars")
     @classmethod

@@ -15,6 +15,8 @@ from streamlabel.files.threads import map_columns
 
 #: A column that tells where each row came from: its file's number times this, plus its line.
 ORIGIN = "\0origin"
+#: A column that is true where a bar's prices are those of a stock, and not adjusted for splits.
+RAW = "\0raw"
 LINES_PER_FILE = 1 << 40
 MAX_SYMBOL_LENGTH = 256
 
@@ -26,6 +28,11 @@ class Symbols:
     """Numbers symbols as they appear."""
 
     def __init__(self) -> None:
+        #: The names of columns that have turned out to tell one symbol's instruments apart.
+        self.qualifiers: list[str] = []
+        self.forget()
+
+    def forget(self) -> None:
         self._codes: dict[str, int] = {}
         self._ranks = np.empty(0, np.int32)
         self._sorted: list[str] = []
@@ -53,6 +60,10 @@ class Symbols:
     def by_code(self) -> list[str]:
         return list(self._codes)
 
+    def names_of(self, codes: NDArray[Any]) -> list[str]:
+        ranks = self.ranks(codes)
+        return [self._sorted[rank] for rank in ranks.tolist()]
+
     def ranks(self, codes: Any) -> NDArray[np.int32]:
         """Each code's place in alphabetical order. A later symbol may shift all of them."""
         if len(self._ranks) != len(self._codes):
@@ -77,6 +88,12 @@ class Symbols:
             ranks = (np.cumsum(used, dtype=np.int32) - 1).take(ranks)
         categories = pd.Index([self._sorted[rank] for rank in np.flatnonzero(used)], dtype=str)
         return pd.Categorical.from_codes(ranks, categories, validate=False)
+
+
+def with_column(table: pa.Table, name: str, column: Any) -> pa.Table:
+    if name in table.column_names:
+        return table.set_column(table.column_names.index(name), name, column)
+    return table.append_column(name, column)
 
 
 def concatenate(tables: list[pa.Table]) -> pa.Table:

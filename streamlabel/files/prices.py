@@ -1,5 +1,6 @@
 """What a file's columns mean: bars or trades, adjusted or raw."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,16 @@ from streamlabel import names
 from streamlabel.bars.direction import SAMPLE_ROWS, steps_between
 from streamlabel.bars.spec import BarSpec
 from streamlabel.errors import InputError
+from streamlabel.files.cells import is_number
 from streamlabel.files.header import Layout
 from streamlabel.files.options import ReadOptions
-from streamlabel.files.ordering import ORIGIN
+from streamlabel.files.ordering import ORIGIN, with_column
 from streamlabel.files.sources import LineError
 from streamlabel.names import ACTIONS, ADJUSTED, ALIASES, OHLCV, PRICES, Places, plain
 from streamlabel.schema import BAR, BAR_COLUMNS
-from streamlabel.tables import adjust, plausible
+from streamlabel.tables import adjust, plausible, ranges, zeros
 from streamlabel.tables.values import as_field, as_floats
-from streamlabel.times import SECOND
+from streamlabel.times import HOUR, SECOND
 
 #: The fields that are plain numbers.
 NUMBERS = frozenset(ADJUSTED) | {
@@ -45,7 +47,12 @@ def choose_fields(layout: Layout, found: Places, options: ReadOptions) -> Places
     for name, place in fields.items():
         # It comes along as a feature, and `label` judges whether it is the field as well.
         carried = [plain(feature) for feature, at in layout.features.items() if at == place]
-        in_doubt = name not in (*OHLCV, *options.fields) and set(carried) & set(ALIASES[name])
+        in_doubt = name not in (*OHLCV, *options.fields) and any(
+            n in ALIASES[name] for n in carried
+        )
+        if name in BAR and BAR[name].needs and name not in options.fields:
+            # Few rules read it, so a column of words under its name is none of our business.
+            in_doubt = in_doubt or not all(map(is_number, layout.values(place)))
         if name in ("symbol", *ADJUSTED) or (name in BAR_COLUMNS and not in_doubt):
             wanted[name] = place
     return wanted
@@ -67,6 +74,10 @@ def check_kind(
     steps = np.abs(steps_between(symbols, stamps))
     off_the_minute = (stamps[:SAMPLE_ROWS] % (60 * SECOND)).any()
     even = len(steps) > 1 and steps.min() > 0 and 2 * (steps == steps.min()).sum() > len(steps)
+    # A price that is taken every few minutes, or days, comes a little late each time.
+    usual = np.median(steps) if len(steps) > 1 else 0
+    polled = usual >= 60 * SECOND and np.mean(np.abs(steps - usual) <= usual / 10) > 0.7
+    even = even or polled or usual >= 12 * HOUR
     sized = "size" in found and plain(layout.names[found["size"]]) in names.TRADE_SIZES
     if sized or (off_the_minute and not even):
         raise InputError(
@@ -116,8 +127,40 @@ def finish_trades(table: pa.Table, layout: Layout, options: ReadOptions) -> pa.T
     return pa.table(columns)
 
 
+def _floats(table: pa.Table, wanted: Iterable[str]) -> dict[str, NDArray[Any]]:
+    return {name: as_floats(table[name]) for name in wanted if name in table.column_names}
+
+
+def without_flags(table: pa.Table, layout: Layout) -> pa.Table:
+    """Without the zeros and signs that are no prices."""
+    present = [name for name in PRICES if name in table.column_names]
+    # One quick pass clears most tables.
+    if all(
+        chunk.null_count == 0 and chunk.to_numpy().min(initial=1) > 0
+        for name in present
+        for chunk in table[name].chunks
+    ):
+        return table
+    fields = _floats(table, (*OHLCV, "final"))
+    if layout.conventions.signs_are_flags:
+        fields = zeros.without_signs(fields)
+    fields = zeros.without_plain_zeros(fields) or fields
+    for name in present:
+        table = with_column(table, name, pa.array(fields[name], from_pandas=True))
+    return table
+
+
+def refuse_contradiction(table: pa.Table, layout: Layout) -> None:
+    if "high" not in layout.chosen:
+        ranges.refuse_contradiction(_floats(table, (*PRICES, "adj_close")))
+
+
 def finish_bars(table: pa.Table, layout: Layout) -> pa.Table:
     """With all five fields, adjusted if there is an adjusted close."""
+    if "adj_divisor" in table.column_names:
+        close = adjust.with_adjusted_close(_floats(table, ("close", "adj_divisor")))["adj_close"]
+        table = table.drop_columns("adj_divisor")
+        table = table.append_column("adj_close", pa.array(close, from_pandas=True))
     columns = _unfixed(table, layout)
     _refuse_implausible(table, layout)
     if "adj_close" in columns:
@@ -132,7 +175,8 @@ def finish_bars(table: pa.Table, layout: Layout) -> pa.Table:
         _neutralise_actions(columns, layout)
     absent = pa.nulls(len(table), pa.float64())
     closes_only = not columns.keys() & set(PRICES[:3])
-    for name in PRICES[:3]:
+    columns.setdefault("open", absent)
+    for name in ("high", "low"):
         columns.setdefault(name, columns["close"] if closes_only else absent)
     volume = columns.setdefault("volume", absent)
     if (pc.min(volume).as_py() or 0) < 0:  # Interactive Brokers writes -1 for none
@@ -152,7 +196,7 @@ def _objection(table: pa.Table, field: str, values: NDArray[Any], strict: bool) 
 def _refuse_implausible(table: pa.Table, layout: Layout) -> None:
     for field, place in next(iter(layout.groups.values())).items():
         checked = field in plausible.CHECKED and field in table.column_names
-        if not checked or field in layout.chosen or field in layout.features:
+        if not checked or BAR[field].needs or field in layout.chosen or field in layout.features:
             continue
         if objection := _objection(table, field, as_floats(table[field]), strict=False):
             raise InputError(

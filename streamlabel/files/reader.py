@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,11 +22,13 @@ from streamlabel.files.header import Layout
 from streamlabel.files.layout import find_layout
 from streamlabel.files.numbers import as_trimmed_text, find_decimal_mark, parse_numbers
 from streamlabel.files.options import ReadOptions
-from streamlabel.files.ordering import ORIGIN, Symbols, concatenate
+from streamlabel.files.ordering import ORIGIN, RAW, Symbols, concatenate
 from streamlabel.files.sources import DAMAGE, LineError, Source
 from streamlabel.files.stamps import StampFormat
 from streamlabel.files.zones import NO_STAMP, WallClock, zone_in_name, zone_of_stamps
-from streamlabel.names import OHLCV, plain
+from streamlabel.names import OHLCV, PRICES, plain
+from streamlabel.tables.overnight import are_stocks
+from streamlabel.vendors import instrument
 
 _SUMMARY_ROW = re.compile(r"(?i)(grand )?(totals?|sum|average|mean|highest|lowest)\b")
 _FEW_VALUES = pa.dictionary(pa.int32(), pa.string())
@@ -41,6 +44,10 @@ class ReadSummary:
     done: float = 0.0
     #: The zone, or the offset, in which the first stamps were written, if the file says.
     zone: str | None = None
+    #: The zone of the vendor's market.
+    market_zone: str | None = None
+    #: Whether each file has closes only.
+    closes_only: set[bool] = field(default_factory=set)
 
 
 def _stacked(columns: list[pa.ChunkedArray]) -> Any:
@@ -53,13 +60,20 @@ def read_file(
     source: Source, options: ReadOptions, symbols: Symbols, summary: ReadSummary
 ) -> Iterator[pa.Table]:
     """Tables whose `symbol` is a code in `symbols`, `time` UTC nanoseconds and `ORIGIN` a line."""
-    try:
+    with naming_faults(source):
         grid = open_grid(source, options)
         source.unit = grid.unit
-        if layout := find_layout(grid, options):
+        if layout := find_layout(grid, options, source.name):
             yield from _Reader(source, grid, layout, options, symbols, summary).tables()
         else:
             summary.skipped["empty files"] += 1
+
+
+@contextmanager
+def naming_faults(source: Source) -> Iterator[None]:
+    """Whatever is wrong with the file becomes an InputError that names it."""
+    try:
+        yield
     except LineError as error:
         raise InputError(f"{source.place(error.line)}: {error}") from None
     except InputError as error:
@@ -90,6 +104,10 @@ class _Reader:
             for name, fields in layout.groups.items()
         }
         self._own_symbol = options.symbol or source.symbol
+        told_apart = [
+            place for place in layout.unused() if layout.names[place] in symbols.qualifiers
+        ]
+        layout.qualifiers += told_apart
         if options.symbol and len(self._groups) == 1:
             self._groups = {None: next(iter(self._groups.values()))}
         if options.symbol and any(n or "symbol" in f for n, f in self._groups.items()):
@@ -113,6 +131,9 @@ class _Reader:
         self._wall_clock = WallClock()
         #: Whether the newest row comes first. The first batch decides.
         self._backward: bool | None = None
+        self._has_begun = False
+        #: By the code of each symbol.
+        self._stocks = np.empty(0, bool)
 
     def _number_texts(self) -> Iterator[list[str]]:
         places = self._numeric[:100]
@@ -127,11 +148,13 @@ class _Reader:
     def tables(self) -> Iterator[pa.Table]:
         layout = self._layout
         places = [*layout.features.values(), layout.clock, layout.only[0] if layout.only else None]
+        places += layout.qualifiers
         places += [place for fields in self._groups.values() for place in fields.values()]
         types = {place: pa.string() for place in places if place is not None}
         types |= {f["symbol"]: _FEW_VALUES for f in self._groups.values() if "symbol" in f}
         types |= dict.fromkeys(self._numeric, pa.float64())
-        types[layout.time] = self._format.type
+        if not layout.day:
+            types[layout.time] = self._format.type
         request = Request(layout.skip, len(layout.names), types, self._decimal)
         held = None
         for batch in self._grid.batches(request):
@@ -159,6 +182,8 @@ class _Reader:
             self._summary.skipped["orders"] += int((~trades).sum())
             if not len((batch := batch.filter(trades)).lines):
                 return None
+        if layout.day:
+            batch.columns[layout.time] = pa.chunked_array([pa.repeat(layout.day, len(batch.lines))])
         clock = None if layout.clock is None else batch.columns[layout.clock]
         stamps, zone = self._format.parse(batch.columns[layout.time], clock)
         numbers = {p: parse_numbers(batch.columns[p], self._decimal) for p in self._numeric}
@@ -177,6 +202,7 @@ class _Reader:
         if self._summary.zone is None:
             written = zone_of_stamps(batch.columns[layout.time], self._format.example)
             self._summary.zone = self._options.timezone or zone or written
+            self._summary.market_zone = layout.conventions.zone
         if zone:
             ties = self._options.bars is not None
             stamps = self._wall_clock.to_utc(stamps, zone, codes, self._backward, ties)
@@ -208,6 +234,11 @@ class _Reader:
         return table if len(table) else None
 
     def _finish(self, table: pa.Table) -> pa.Table:
+        if not self._options.bars:
+            table = prices.without_flags(table, self._layout)
+            if not self._has_begun:
+                prices.refuse_contradiction(table, self._layout)
+            self._has_begun = True
         if table["close"].null_count:
             prices.refuse_lost_actions(table.filter(table["close"].is_null()))
             self._summary.skipped["rows without a price"] += table["close"].null_count
@@ -215,12 +246,23 @@ class _Reader:
         if len(table) and pc.min(table["symbol"]).as_py() < 0:
             line = table[ORIGIN][pc.index(table["symbol"], -1).as_py()].as_py()
             raise LineError(line, "it has a price but no symbol")
-        if "adj_close" in table.column_names:
+        present = set(table.column_names)
+        if present & {"adj_close", "adj_divisor"}:
             self._summary.notes["prices adjusted"] = None
+            if self._options.actions:
+                raise InputError("its prices are adjusted already: give --no-adjust with --actions")
         if self._options.bars:
             return prices.finish_trades(table, self._layout, self._options)
         if "high" not in table.column_names:
             self._summary.notes["bars without highs or lows"] = None
+        self._summary.closes_only.add(present.isdisjoint(PRICES[:3]))
+        pattern = self._layout.conventions.raw_stocks
+        said = {"split", "after_gap", "adj_close", "adj_divisor"} & present
+        is_adjusted = "close" not in next(iter(self._layout.groups.values()))
+        if pattern and not (said or is_adjusted or "after_gap" in self._options.fields):
+            new = self._symbols.by_code()[len(self._stocks) :]
+            self._stocks = np.append(self._stocks, are_stocks(new, pattern))
+            table = table.append_column(RAW, pa.array(self._stocks[table["symbol"].to_numpy()]))
         return prices.finish_bars(table, self._layout)
 
     def _check_untimed(
@@ -273,6 +315,21 @@ class _Reader:
 
     def _codes(self, batch: Batch, name: str | None, fields: dict[str, int]) -> np.ndarray:
         """Each row's symbol, -1 if it has none."""
+        layout = self._layout
+        own = name or self._own_symbol
+        parts = [batch.columns[place] for place in layout.qualifiers]
         if "symbol" in fields:
-            return self._symbols.encode(batch.columns[fields["symbol"]])
-        return np.full(len(batch.lines), self._symbols.code(name or self._own_symbol), np.int32)
+            parts.insert(0, batch.columns[fields["symbol"]])
+        if not parts:
+            return np.full(len(batch.lines), self._symbols.code(own), np.int32)
+        if not layout.qualifiers:
+            return self._symbols.encode(parts[0])
+        texts = [pc.utf8_trim(part.cast(pa.string()), ' \t"').fill_null("") for part in parts]
+        joined = pc.binary_join_element_wise(*texts, "\0").combine_chunks().dictionary_encode()
+        found = []
+        for key in joined.dictionary.to_pylist():
+            symbol, *others = key.split("\0")
+            for other in others if symbol or "symbol" not in fields else ():
+                symbol = instrument(symbol, other, layout.conventions)
+            found.append(self._symbols.code(symbol or ("" if "symbol" in fields else own)))
+        return np.array(found, np.int32).take(np.asarray(joined.indices))

@@ -9,22 +9,31 @@ from numpy.typing import NDArray
 
 from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns
-from streamlabel.errors import BarError, InputError
+from streamlabel.errors import BarError, InputError, StaleBarError
 from streamlabel.files.ordering import LINES_PER_FILE, ORIGIN
+from streamlabel.names import OHLCV, PRICES
 from streamlabel.schema import BAR_COLUMNS
-from streamlabel.tables.values import as_counts, factorize
+from streamlabel.tables.values import as_counts, as_floats, factorize
 
 
 class Kept(NamedTuple):
     table: pa.Table
     #: How many of its bars have the stamp of the one before, and no `seq`.
     sharing: int = 0
+    #: How many rows a later version of their bar has replaced.
+    revised: int = 0
 
 
-def drop_repeats(table: pa.Table, symbols: list[str], place: Callable[[int | None], str]) -> Kept:
+def drop_repeats(
+    table: pa.Table,
+    symbols: list[str],
+    place: Callable[[int | None], str],
+    on_conflict: Callable[[int, int], None],
+) -> Kept:
     """The rows that count, of a table in which those of one symbol and stamp are neighbours.
 
-    `place` names the file and line of a row.
+    `place` names the file and line of a row. `on_conflict` hears of two rows that cannot both be
+    bars of one instrument, before that is refused.
     """
     times = table["time"].to_numpy()
     follows = times[1:] == times[:-1]
@@ -39,11 +48,33 @@ def drop_repeats(table: pa.Table, symbols: list[str], place: Callable[[int | Non
     rows = np.arange(len(table))
     if ORIGIN in table.column_names:
         rows = np.delete(rows, _overlap(table, tied, identity[tied], place))
-    rows = _admitted(table, rows, identity, symbols, place)
-    if "seq" in table.column_names:
-        return Kept(table.take(rows))
+    revised = 0
+    try:
+        rows = _admitted(table, rows, identity, symbols, place)
+    except InputError:
+        is_pair = (np.diff(times[rows]) == 0) & (np.diff(codes[rows]) == 0)
+        pairs = np.flatnonzero(is_pair & (np.diff(identity[rows]) != 0))
+        replaced = _revises(table.take(rows[pairs]), table.take(rows[pairs + 1]))
+        for pair in pairs[~replaced][:1]:
+            on_conflict(int(rows[pair]), int(rows[pair + 1]))
+        # An earlier version may itself stand twice.
+        stale = np.isin(identity[rows], identity[rows[pairs[replaced]]])
+        stale &= np.append(is_pair, False)
+        revised = int(stale.sum())
+        rows = _admitted(table, rows[~stale], identity, symbols, place)
     sharing = (np.diff(times[rows]) == 0) & (np.diff(codes[rows]) == 0)
-    return Kept(table.take(rows), int(sharing.sum()))
+    return Kept(table.take(rows), int(sharing.sum()) * ("seq" not in table.column_names), revised)
+
+
+def _revises(earlier: pa.Table, later: pa.Table) -> NDArray[np.bool_]:
+    """Whether each later row is the earlier one's bar, as it went on to be or with new volume."""
+    old, new = ({name: as_floats(rows[name]) for name in OHLCV} for rows in (earlier, later))
+    grown = (new["open"] == old["open"]) & (new["high"] >= old["high"]) & (new["low"] <= old["low"])
+    grown &= ~(new["volume"] < old["volume"])
+    same = np.all([np.isclose(new[name], old[name], 0, 0, equal_nan=True) for name in PRICES], 0)
+    return np.asarray(
+        (grown | same) & ~(same & np.isclose(new["volume"], old["volume"], 0, 0, True))
+    )
 
 
 def _number_alike(table: pa.Table) -> NDArray[Any]:
@@ -93,6 +124,11 @@ def _admitted(
         counted, _ = admitted(
             BarColumns(symbols, table["symbol"].to_numpy()[rows], fields), Config()
         )
+    except StaleBarError as error:
+        raise StaleBarError(
+            f"{place(int(rows[error.row]))}: {error}. Remove one of the two rows, or name the "
+            "column that tells them apart by --map symbol=COLUMN"
+        ) from None
     except BarError as error:
         raise type(error)(f"{place(int(rows[error.row]))}: {error}") from None
     except InputError as error:

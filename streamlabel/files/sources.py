@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from streamlabel.errors import InputError
-from streamlabel.files.vendors import FILE_NAMES
+from streamlabel.vendors import FILE_NAMES
 
 #: Market data shrinks 3 to 50 times. Anything may unpack to `FREE_BYTES`.
 MAX_EXPANSION = 200
@@ -31,7 +32,14 @@ FREE_BYTES = 64 << 20
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _TABLES = {".csv", ".tsv", ".txt", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx"}
+_TABLES |= {".feather", ".arrow", ".arrows", ".ipc"}
 _PACKED = {".gz", ".bz2", ".xz", ".zst", ".zip"}
+_MONTH = (
+    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(tember)?|oct(ober)?|"
+    "nov(ember)?|dec(ember)?"
+)
+_PERIOD = re.compile(rf"(?i)\.zip$|[qh]?\d+|[\W_]|year|month|day|date|dt|part|{_MONTH}")
+_DATES = re.compile(r"\.zip$|[-_ ]?(19|20)\d\d[-_\d]*")
 _NOT_DATA = (".", "_", "~$", "readme", "license", "licence")
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -128,7 +136,9 @@ def find_files(paths: Paths) -> list[Path]:
         else:
             found = [file for file in map(Path, sorted(glob.glob(str(path)))) if file.is_file()]
         if not found:
-            cause = "no CSV, Parquet, JSON Lines or xlsx in it" if path.is_dir() else "no such file"
+            cause = (
+                "no CSV, Parquet, Arrow, JSON or xlsx in it" if path.is_dir() else "no such file"
+            )
             raise InputError(f"{path}: {cause}")
         files += found
     if not files:
@@ -180,12 +190,14 @@ def _members(name: str, path: Path, cleanup: ExitStack) -> list[Source]:
         check_expansion(sum(entry.file_size for entry in entries.values()), size)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+    if entries.keys() & {"xl/workbook.bin", "content.xml"}:
+        raise InputError(f"{name}: it is an xlsb or ods workbook; save it as xlsx or CSV")
     if "xl/workbook.xml" in entries:
         return [Source(name, path, size)]
     if any(entry.flag_bits & 1 for entry in entries.values()):
         raise InputError(f"{name}: it is encrypted; unpack it first")
     if not (tables := [table for table in _tables_among(entries) if table in entries]):
-        raise InputError(f"{name}: no CSV, Parquet, JSON Lines or xlsx in it")
+        raise InputError(f"{name}: no CSV, Parquet, Arrow, JSON or xlsx in it")
     # A folder may hold more archives than we may open; one archive may hold thousands of tables.
     shared = cleanup.enter_context(zipfile.ZipFile(path)) if len(tables) > 100 else None
     return [
@@ -195,13 +207,32 @@ def _members(name: str, path: Path, cleanup: ExitStack) -> list[Source]:
 
 
 def name_symbols(sources: list[Source]) -> None:
-    """Give each source the symbol in its name, keeping hourly and daily files of it apart."""
+    """Give each source the symbol in its name, keeping other intervals and markets apart."""
     parts = [_symbol_and_kind(source.name) for source in sources]
     kinds = defaultdict(set)
     for symbol, kind in parts:
         kinds[symbol].add(kind)
+    namesakes = defaultdict(list)
     for source, (symbol, kind) in zip(sources, parts, strict=True):
         source.symbol = f"{symbol}-{kind}" if kind and len(kinds[symbol]) > 1 else symbol
+        namesakes[source.symbol, symbol, kind].append(source)
+    for (_, symbol, kind), alike in namesakes.items():
+        if len(alike) > 1:
+            folders = [_markets(source.name, symbol, kind) for source in alike]
+            shared = set(folders[0]).intersection(*folders)
+            for source, own in zip(alike, folders, strict=True):
+                telling = [folder for folder in own if folder not in shared]
+                source.symbol = "/".join([*telling, source.symbol])
+
+
+def _markets(name: str, symbol: str, kind: str) -> list[str]:
+    """The folders and archives around a file, but for those that only name a stretch of time."""
+    folders = []
+    for folder in Path(os.path.abspath(name)).parent.parts:
+        is_period = not _PERIOD.sub("", folder) or (kind and folder in ("daily", "monthly"))
+        if not is_period and not folder.startswith(symbol):
+            folders.append(_DATES.sub("", folder))
+    return folders
 
 
 def _symbol_and_kind(name: str) -> tuple[str, str]:

@@ -17,7 +17,7 @@ from streamlabel.files.header import Layout
 from streamlabel.files.numbers import as_trimmed_text, is_numeric
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.zones import NO_STAMP, Ints, Stamps, apply_zones
-from streamlabel.times import DAY, MAX_STAMP, SECOND, epoch_unit
+from streamlabel.times import DAY, MAX_STAMP, SECOND, UNITS, epoch_unit
 
 _MONTHS = pa.array(
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -25,15 +25,17 @@ _MONTHS = pa.array(
 _SPREADSHEET_1970 = 25_569
 #: Microseconds first: older Arrow wraps a year such as 9999 round when it reads nanoseconds.
 _ISO_TYPES = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
-_NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
+_SIX_DIGITS = re.compile(r"\d\d[01]\d[0-3]\d")
 
 
 class StampFormat:
     """Judged from a sample, or from the whole column if day and month are in doubt."""
 
     def __init__(self, layout: Layout, options: ReadOptions, grid: Grid) -> None:
-        sample = layout.values(layout.time)
-        self._strptime = options.date_format
+        sample = [layout.day] if layout.day else layout.values(layout.time)
+        self._strptime = None if layout.day else options.date_format
+        if not self._strptime and sample and all(map(_SIX_DIGITS.fullmatch, sample)):
+            self._strptime = _six_digit_format(layout, grid)
         self.example = next(filter(cells.is_stamp, sample), sample[0] if sample else "")
         self._pattern = cells.stamp_pattern(self.example)
         #: The type that a CSV reader can convert the column to by itself.
@@ -208,11 +210,31 @@ class StampFormat:
         return apply_zones(np.where(valid, values, NO_STAMP), pc.struct_field(parts, "zone"))
 
 
+def _six_digit_format(layout: Layout, grid: Grid) -> str | None:
+    """Year first, if only then are the days near each other. 240313 may also be in 2013."""
+    days: set[str] = set()
+    for batch in layout.scan(grid, [layout.time]):
+        days.update(as_trimmed_text(batch.columns[layout.time]).drop_null().unique().to_pylist())
+        if len(days) > 1000:
+            break
+    texts = pd.Series(sorted(filter(_SIX_DIGITS.fullmatch, days)))
+
+    def usual_step(date_format: str) -> float:
+        read = pd.to_datetime(texts, format=date_format, errors="coerce")
+        if read.isna().any():
+            return np.inf
+        return float(read.sort_values().diff().dt.days.median()) if len(read) > 1 else 0.0
+
+    own, *rivals = map(usual_step, ("%y%m%d", "%d%m%y", "%m%d%y"))
+    may_be_months = texts.str.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])").all()
+    return "%y%m%d" if 4 * own < min(rivals) and own < 40 and not may_be_months else None
+
+
 def _from_timestamps(column: pa.ChunkedArray) -> Stamps:
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
     counts = _filled(column)
-    unit = _NANOSECONDS[column.type.unit]
+    unit = UNITS[column.type.unit]
     values = counts * unit
     most = np.iinfo(np.int64).max // unit
     values[(counts < -most) | (counts > most)] = NO_STAMP
@@ -281,7 +303,7 @@ def _epoch_units(epochs: Ints) -> Any:
     most = int(epochs.max())
     if least < 10**8:  # near 1970 a number's size says nothing of its unit
         return epoch_unit(max(most, -least))
-    units = list(_NANOSECONDS.values())
+    units = list(UNITS.values())
     for unit in units:
         if unit * least >= 10**17 and unit * most <= MAX_STAMP:
             return unit

@@ -34,5 +34,16 @@ def map_ahead(
             yield pending.popleft().result()
 
 
+def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made on another thread while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        # The first may take long, and only the main thread hears of an interrupt.
+        ready = list(islice(items, 1))
+        while ready:
+            coming = pool.submit(list, islice(items, 1))
+            yield ready.pop()
+            ready = coming.result()
+
+
 def map_columns(function: Callable[[pa.ChunkedArray], Result], table: pa.Table) -> list[Result]:
     return list(map_ahead(function, table.columns, worthwhile=len(table) > 100_000))

@@ -1,21 +1,27 @@
 """Writes a table in chunks, to a file that appears whole or not at all."""
 
+import base64
 import os
 import secrets
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamlabel.errors import InputError
+from streamlabel.files.threads import map_ahead
+from streamlabel.times import UNITS
 
 _FORMATS = {
     ".csv": "csv",
@@ -28,7 +34,6 @@ _FORMATS = {
     ".ndjson": "jsonl",
 }
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _SPECIAL = r'^[ =+@-]|[",;\t\r\n]'
 _TEXT_ROWS = 1 << 15
 _STAMP_TYPES = (pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
@@ -38,12 +43,17 @@ class TableWriter:
     """CSV, TSV, Parquet or JSON Lines by the path's suffix; with no path, CSV on standard output.
 
     Use it in a `with` block. The file replaces any older one when the block ends without an error.
-    Every chunk must have the columns of the first.
+    Every chunk must have the columns of the first. With `whole`, standard output and pipes too get
+    nothing until then.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str] | None, inputs: Iterable[str | os.PathLike[str]] = ()
+        self,
+        path: str | os.PathLike[str] | None,
+        inputs: Iterable[str | os.PathLike[str]] = (),
+        whole: bool = False,
     ) -> None:
+        self._whole = whole
         given = Path("-" if path is None else path).expanduser()
         self._codec = _CODECS.get(given.suffix.lower())
         suffix = (given.with_suffix("") if self._codec else given).suffix.lower()
@@ -80,6 +90,12 @@ class TableWriter:
                 stack.callback(self._sink.flush)
             else:
                 self._sink = stack.enter_context(self._path.open("wb"))
+            if self._whole and not self.folder:
+                outlet = self._sink
+                self._sink = stack.enter_context(tempfile.TemporaryFile())
+                stack.push(partial(_hand_over, self._sink, outlet))
+                # Closing a compressed stream closes the file beneath it.
+                self._sink = stack.enter_context(open(self._sink.fileno(), "wb", closefd=False))
             if self._codec:
                 self._sink = stack.enter_context(pa.CompressedOutputStream(self._sink, self._codec))
             self._stack = stack.pop_all()
@@ -112,43 +128,53 @@ class TableWriter:
         delimiter = "\t" if self._format == "tsv" else ","
         if first and self._format != "jsonl":
             names = [pa.array([name]) for name in table.column_names]
-            self._write_csv(pa.table(names, table.column_names), delimiter)
-        for start in range(0, len(table), _TEXT_ROWS):
+            _put(self._sink, _as_csv(pa.table(names, table.column_names), delimiter))
+
+        def as_text(start: int) -> Any:
             part = table.slice(start, _TEXT_ROWS)
             part = pa.table(list(map(self._plain, part.columns)), part.column_names)
             if self._format == "jsonl":
-                self._put(msgspec.json.Encoder().encode_lines(part.to_pylist()))
-            else:
-                self._write_csv(part, delimiter)
+                return msgspec.json.Encoder().encode_lines(part.to_pylist())
+            return _as_csv(part, delimiter)
 
-    def _put(self, data: Any) -> None:
-        # Under PYTHONUNBUFFERED, standard output may take only a part.
-        rest = memoryview(data)
-        while rest:
-            rest = rest[self._sink.write(rest) :]
+        for text in map_ahead(as_text, range(0, len(table), _TEXT_ROWS)):
+            _put(self._sink, text)
 
     def _write_parquet(self, table: pa.Table) -> None:
-        import pyarrow.parquet
+        from pyarrow.parquet import ParquetWriter
 
         if self._parquet is None:
             # Looking for repeats among prices and stamps takes longer than it saves.
             few = [f.name for f in table.schema if f.type not in (pa.float64(), *_STAMP_TYPES)]
-            self._parquet = self._stack.enter_context(
-                pyarrow.parquet.ParquetWriter(self._sink, table.schema, use_dictionary=few)
+            floats = {f.name for f in table.schema if f.type == pa.float64()}
+            writer = ParquetWriter(
+                self._sink,
+                table.schema,
+                use_dictionary=few,
+                compression={n: "none" if n in floats else "snappy" for n in table.column_names},
+                write_statistics=[name for name in table.column_names if name not in floats],
+                store_schema=False,
             )
+            self._parquet = self._stack.enter_context(writer)
+            # Dictionaries are quicker to write, but readers are to see plain text.
+            plain = pa.schema(
+                f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f
+                for f in table.schema
+            )
+            writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(plain.serialize())})
         self._parquet.write_table(table)
 
     def _widen_unit(self, table: pa.Table) -> None:
         """Stamps get the decimals that any so far has needed, so that a column has one format."""
         for column in table.columns:
             if pa.types.is_timestamp(column.type):
-                stamps = np.asarray(column.drop_null().cast(pa.int64())) * _UNITS[column.type.unit]
-                while (stamps % _UNITS[self._unit]).any():
-                    self._unit = list(_UNITS)[list(_UNITS).index(self._unit) + 1]
+                stamps = np.asarray(column.drop_null().cast(pa.int64())) * UNITS[column.type.unit]
+                while (stamps // UNITS[self._unit] * UNITS[self._unit] != stamps).any():
+                    self._unit = list(UNITS)[list(UNITS).index(self._unit) + 1]
 
     def _plain(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
         if pa.types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
+            return column
         if pa.types.is_timestamp(column.type):
             text = column.cast(pa.timestamp(self._unit)).cast(pa.string())
             text = pc.binary_replace_slice(text, 10, 11, "T")
@@ -160,21 +186,60 @@ class TableWriter:
             return pa.chunked_array([list(texts)], pa.string())
         return column
 
-    def _write_csv(self, table: pa.Table, delimiter: str) -> None:
-        columns = table.columns
-        quoting = "none"
-        for place, column in enumerate(columns):
-            is_text = column.type in (pa.string(), pa.large_string())
-            if is_text and pc.any(pc.match_substring_regex(column.unique(), _SPECIAL)).as_py():
+
+def _put(sink: Any, data: Any) -> None:
+    # Under PYTHONUNBUFFERED, standard output may take only a part.
+    rest = memoryview(data)
+    while rest:
+        rest = rest[sink.write(rest) :]
+
+
+def _hand_over(draft: Any, outlet: Any, failure: type[BaseException] | None, *_: object) -> None:
+    draft.seek(0)
+    while failure is None and (block := draft.read(1 << 20)):
+        _put(outlet, block)
+
+
+def _as_csv(table: pa.Table, delimiter: str) -> pa.Buffer:
+    columns = table.columns
+    quoting = "none"
+    for place, column in enumerate(columns):
+        is_coded = pa.types.is_dictionary(column.type)
+        if (column.type.value_type if is_coded else column.type) in (
+            pa.string(),
+            pa.large_string(),
+        ):
+            words = column.combine_chunks().dictionary if is_coded else column.unique()
+            if pc.any(pc.match_substring_regex(words, _SPECIAL)).as_py():
                 # A spreadsheet runs a cell that starts like a formula, quoted or not.
-                columns[place] = pc.replace_substring_regex(column, r"^( *[=+@\t\r-])", r"'\1")
+                text = column.cast(pa.string())
+                columns[place] = pc.replace_substring_regex(text, r"^( *[=+@\t\r-])", r"'\1")
                 quoting = "needed"
-        options = pyarrow.csv.WriteOptions(
-            include_header=False, delimiter=delimiter, quoting_style=quoting
-        )
-        text = pa.BufferOutputStream()
-        pyarrow.csv.write_csv(pa.table(columns, table.column_names), text, options)
-        self._put(text.getvalue())
+    if quoting == "none":  # or else Arrow would quote the numbers, as it does all text
+        columns = [_digits(c) if c.type == pa.float64() else c for c in columns]
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=delimiter, quoting_style=quoting, batch_size=4096
+    )
+    text = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.table(columns, table.column_names), text, options)
+    return text.getvalue()
+
+
+def _digits(column: pa.ChunkedArray) -> Any:
+    """The shortest text that reads back to the same bits, four times as fast as by Arrow."""
+    values = np.ascontiguousarray(column.to_numpy())
+    if np.isinf(values).any():
+        return column
+    listed = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
+    commas = np.flatnonzero(np.frombuffer(listed, np.uint8) == ord(","))
+    digits = listed.replace(b",", b"")
+    offsets = np.concatenate(
+        [[1], commas - np.arange(len(commas)), [len(digits) - 1]], dtype="i4", casting="unsafe"
+    )
+    valid = np.packbits(~np.isnan(values), bitorder="little")
+    return pa.Array.from_buffers(
+        pa.string(), len(values), [*map(pa.py_buffer, (valid, offsets, digits))]
+    )
 
 
 def _roomy(field: pa.Field) -> pa.Field:

@@ -7,6 +7,16 @@ from streamlabel.names import OHLCV
 from streamlabel.schema import BARRIER_PRICES
 
 
+def with_adjusted_close(columns: dict[str, Column]) -> dict[str, Column]:
+    """An `adj_divisor` as the `adj_close` that it gives."""
+    if "adj_divisor" not in columns:
+        return columns
+    columns = dict(columns)
+    divisor = columns.pop("adj_divisor")
+    columns["adj_close"] = columns["close"] / np.where(divisor > 0, divisor, np.nan)
+    return columns
+
+
 def first_unadjusted(columns: dict[str, Column]) -> int | None:
     """The first row that has a close but no adjusted close."""
     lacking = np.isnan(columns["adj_close"]) & ~np.isnan(columns["close"])

@@ -7,11 +7,13 @@ import pandas as pd
 
 from streamlabel.config import Config, Rules, resolve
 from streamlabel.engine.batch import label_columns
+from streamlabel.engine.columns import LabelColumns
 from streamlabel.errors import BarError
 from streamlabel.tables import results
 from streamlabel.tables.features import at_entry, of_signals
 from streamlabel.tables.shapes import read_table
 from streamlabel.tables.signals import read_signals, signal_columns
+from streamlabel.tables.table import Table
 
 if TYPE_CHECKING:
     from streamlabel.tables.frames import ArrowLike, Pandas
@@ -100,7 +102,7 @@ def label(
     features = results.as_names(features)
     if columns is not None:
         columns = results.as_names(columns)
-    table = read_table(bars, features, symbol, fields, adjust)
+    table = read_table(bars, features, symbol, fields, adjust, whole=True)
     bets = None if signals is None else read_signals(signals)
     if bets is not None:
         config = config.replace(events="signal")
@@ -120,21 +122,31 @@ def label(
     if bets and bets.features:
         wanted.append("signal_row")
     given = signal_columns(bets, table) if bets else None
-    try:
-        labels = label_columns(
-            table.bar_columns(config),
-            config,
-            wanted,
-            threads,
-            signals=given,
-            with_unresolved=unresolved,
-            only_complete=complete,
-        )
-    except BarError as error:
-        table.locate(error)
-        raise
+    labels = label_table(
+        table,
+        config,
+        wanted,
+        threads,
+        signals=given,
+        with_unresolved=unresolved,
+        only_complete=complete,
+    )
 
     carried = at_entry(table, labels.fields["row"], with_dicts) if features or with_dicts else {}
     if bets and bets.features:
         carried.update(of_signals(bets, labels.fields["signal_row"], table.library))
     return results.to_table(table, labels, shown, carried)
+
+
+def label_table(
+    table: Table, config: Config, fields: list[str], threads: int | None = None, **more: Any
+) -> LabelColumns:
+    """`label_columns` of a table in which a price of 0 may stand for none."""
+    while True:
+        try:
+            return label_columns(table.bar_columns(config), config, fields, threads, **more)
+        except BarError as error:
+            # Looking for zeros only now costs other tables nothing.
+            if not table.drop_zeros(config):
+                table.locate(error)
+                raise

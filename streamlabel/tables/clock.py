@@ -12,9 +12,7 @@ from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
 from streamlabel.schema import MISSING
 from streamlabel.tables.values import as_counts, kind_of
-from streamlabel.times import MAX_STAMP
-
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+from streamlabel.times import MAX_STAMP, UNITS
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Clock:
     @property
     def tick(self) -> int:
         """Nanoseconds in one count."""
-        return _NANOSECONDS[self.unit or "ns"]
+        return UNITS[self.unit or "ns"]
 
     def times(self, counts: Column) -> Any:
         if self.unit is None:

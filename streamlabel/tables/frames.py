@@ -15,6 +15,7 @@ from streamlabel.errors import InputError
 from streamlabel.names import listed, spell_out
 from streamlabel.tables.resolver import form_a_bar
 from streamlabel.tables.values import arrow_kind, as_floats
+from streamlabel.vendors import recognise
 
 #: Whose table the caller gave, and so gets back.
 Library = Literal["pandas", "polars", "arrow"]
@@ -44,6 +45,9 @@ class Frame:
         self.height = height
         self.names = list(map(str, labels))
         self.words = spell_out(self.names, lambda places: form_a_bar(self.rows(places)))
+        self.conventions = recognise(self.words)
+        if ignored := self.conventions.ignored:
+            self.words = ["" if word in ignored else word for word in self.words]
 
     def column(self, place: int) -> Any:
         return np.empty(0)
@@ -76,7 +80,8 @@ class Frame:
     def refusal(self, cause: str) -> InputError:
         return InputError(
             f"{cause.replace('it has', 'there is')} among {listed(self.labels)}. "
-            "Say which is which by fields={'time': ..., 'close': ...}"
+            "Say which is which by fields={'time': ..., 'close': ...}, "
+            "and likewise the open, high, low, volume and symbol"
         )
 
 
@@ -120,16 +125,19 @@ class ArrowFrame(Frame):
         super().__init__(table.column_names, len(table))
 
     def column(self, place: int) -> Any:
-        # Polars hands its text over as views, for which Arrow has few functions.
-        column = self._table.column(place)
-        kind = column.type
-        if pa.types.is_dictionary(kind) and kind.value_type in _ARROW_VIEWS:
-            return column.cast(pa.dictionary(kind.index_type, _ARROW_VIEWS[kind.value_type]))
-        return column.cast(_ARROW_VIEWS[kind]) if kind in _ARROW_VIEWS else column
+        return without_views(self._table.column(place))
 
     @functools.cached_property
     def kinds(self) -> list[str]:
         return list(map(arrow_kind, self._table.schema.types))
+
+
+def without_views(column: Any) -> Any:
+    """Polars hands its text over as views, for which Arrow has few functions."""
+    kind = column.type
+    if pa.types.is_dictionary(kind) and kind.value_type in _ARROW_VIEWS:
+        return column.cast(pa.dictionary(kind.index_type, _ARROW_VIEWS[kind.value_type]))
+    return column.cast(_ARROW_VIEWS[kind]) if kind in _ARROW_VIEWS else column
 
 
 def as_frame(bars: Any) -> Frame:

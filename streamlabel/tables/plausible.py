@@ -55,7 +55,12 @@ def crowding(
 ) -> str | None:
     """The objection to a field that is an event, such as a split, on bar after bar."""
     values = BAR[field].values
-    if values.neutral and _crowded(events(values, column), codes, time, tick):
+    # Holes may well come one after another.
+    if (
+        values.neutral
+        and field != "after_gap"
+        and _crowded(events(values, column), codes, time, tick)
+    ):
         return f"has a {field} on bar after bar (if so, confirm it by --map {field}=COLUMN)"
     return None
 

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from streamlabel import names
 from streamlabel.errors import InputError
-from streamlabel.names import ALIASES, CLOSES, NARROW, OHLCV, Chosen, Places, plain
+from streamlabel.names import ALIASES, CLOSES, NARROW, OHLCV, PRICES, Chosen, Places, plain
+from streamlabel.tables import ranges
 
 #: The columns of each symbol that the header names or, under None, of the whole table.
 Groups = dict[str | None, Places]
@@ -43,6 +44,8 @@ _TICKER = re.compile(r"[A-Z\d]{1,5}")
 _NOT_SYMBOLS = re.compile(
     r"(?i)volum|umsatz|%|\b(change|returns?|market.?cap)\b|^(bid|ask)(?-i:[A-Z_ ]\w{3,}|)$"
 )
+#: Capitals that stand beside a close more often as its indicators than as tickers.
+_INDICATORS = re.compile(r"([SEW]?MA|RSI|ATR|ADX|CCI|MACD|VWAP|OBV|OI|RET|CHG|PE|PB|EPS)\d*")
 
 
 class Header(Protocol):
@@ -115,14 +118,80 @@ def find_shape(
         place = fields["adj_close"]
         if header.words[place] == "adjusted" and header.holds_flags(place):
             del fields["adj_close"]
+    time_name = header.names[times[0]] if times else ""
     if not fields.keys().isdisjoint(CLOSES):
+        is_settled = features or not chosen.keys().isdisjoint(CLOSES)
+        if not is_settled and (closes := _panel_around_a_close(header, free, fields, time_name)):
+            return Shape({}, closes)
         return Shape({None: fields})
 
     flattened = fields.keys().isdisjoint((*OHLCV, "symbol"))
     if flattened and (groups := _by_symbol(header, _split_flattened(header, free))):
         return Shape(groups)
-    time_name = header.names[times[0]] if times else ""
     return _wide_closes(header, free, fields, time_name)
+
+
+def refuse_unused_prices(
+    header: Header, fields: Places, chosen: Chosen, taken: Collection[int]
+) -> None:
+    """Raises InputError if a column that is not `taken` behaves like a price that `fields` lack."""
+    known = {name: fields[name] for name in PRICES if name in fields}
+    if "close" not in known or not set(PRICES).difference(known, chosen):
+        return
+    used = {*taken, *fields.values()}
+    places = header.of_numbers([place for place in range(len(header.names)) if place not in used])
+    if not places:
+        return
+    columns = header.rows([*known.values(), *places]).T
+    found = ranges.lookalikes(
+        dict(zip(known, columns, strict=False)),
+        {header.names[p]: c for p, c in zip(places, columns[len(known) :], strict=True)},
+    )
+    if found := {field: name for field, name in found.items() if field not in chosen}:
+        pairs = ",".join(f"{field}={name:.40}" for field, name in found.items())
+        raise InputError(
+            f"there is no column named {' or '.join(found)}, but {names.listed([*found.values()])} "
+            f"behave{'s' * (len(found) == 1)} so. Say so by --map {pairs!r}, or deny it by "
+            f"--map {'=,'.join(found)}= (fields={{{next(iter(found))!r}: None, ...}} in Python)"
+        )
+
+
+def _panel_around_a_close(
+    header: Header, free: list[int], fields: Places, time_name: str
+) -> Sequence[int]:
+    """The columns of closes, if the one named LAST, PRICE or CLOSE is a ticker among others."""
+    if len(free) < 2 or not all(_TICKER.fullmatch(header.names[p]) for p in fields.values()):
+        return ()
+    others = [
+        place
+        for place in free
+        if place not in fields.values() and not _ROW_NUMBERS.fullmatch(header.names[place])
+    ]
+    tickers = [header.names[place] for place in others]
+    is_wide = len(others) >= 2 * NARROW
+    if not others or not all(name.isupper() for name in tickers):
+        return ()
+    if "symbol" in fields and not header.of_numbers([fields["symbol"]]):
+        return ()
+    if {"high", "low"} <= fields.keys():
+        return ()
+    indicators = sum(
+        bool(_INDICATORS.fullmatch(name) or _NOT_SYMBOLS.search(name)) for name in tickers
+    )
+    short = sum(bool(_TICKER.match(name)) and len(name.split(".")[0]) <= 6 for name in tickers)
+    if 5 * indicators > len(others) * is_wide or short < 0.8 * len(others):
+        return ()
+    if header.of_numbers(others) != others or (not is_wide and (header.rows(others) <= 0).any()):
+        return ()
+    places = sorted([*others, *fields.values()])
+    if is_wide or not (time_name.isupper() or _hide_a_bar(header, places)):
+        return places
+    field = next(field for field in CLOSES if field in fields)
+    name = header.names[fields[field]]
+    raise InputError(
+        f"{name!r} may be the close, or a ticker like {names.listed(tickers)}: say which by "
+        f"--map close={name} or --map {field}= (fields={{...}} in Python)"
+    )
 
 
 @functools.lru_cache(maxsize=8)

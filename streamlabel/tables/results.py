@@ -137,7 +137,10 @@ def pandas_columns(labels: LabelColumns, shown: list[str], clock: Clock) -> dict
     return columns
 
 
-def arrow_columns(labels: LabelColumns, shown: list[str], clock: Clock) -> dict[str, pa.Array]:
+def arrow_columns(
+    labels: LabelColumns, shown: list[str], clock: Clock, coded: bool = False
+) -> dict[str, pa.Array]:
+    """With `coded`, columns of words are dictionaries."""
     columns = {}
     for name in shown:
         values = labels.fields[name]
@@ -145,6 +148,8 @@ def arrow_columns(labels: LabelColumns, shown: list[str], clock: Clock) -> dict[
         if kind == "time":
             counts, fitted = _fit(values, labels.tick, clock)
             columns[name] = fitted.arrow_times(counts)
+        elif kind in _WORDS and coded:
+            columns[name] = pa.DictionaryArray.from_arrays(values, _WORDS[kind], safe=False)
         elif kind in _WORDS:
             columns[name] = pa.array(_WORDS[kind]).take(values)
         else:

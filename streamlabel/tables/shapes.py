@@ -28,9 +28,12 @@ from streamlabel.tables.stamps import Times, find_times, is_symbol_name, split_l
 from streamlabel.tables.table import FieldSource, Table, with_fields
 from streamlabel.tables.values import factorize
 from streamlabel.times import SECOND
+from streamlabel.vendors import instrument
 
 #: The symbol of bars that name none.
 DEFAULT_SYMBOL = "asset"
+#: In a frame's `attrs`, this says that its opens are only copies of its closes.
+CLOSES_ONLY = "closes_only"
 _READ = frozenset((*BAR_COLUMNS, *ADJUSTED, "symbol", "features"))
 _DECIMAL = re.compile(r"\d+\.\d+")
 
@@ -43,10 +46,12 @@ def read_table(
     adjust: bool = True,
     *,
     trades: bool = False,
+    whole: bool = False,
 ) -> Table:
     """The bars in any frame that `label` takes. The arguments are `label`'s.
 
     Of `trades` only the price, the size and the side are read: see `names.choose_for_trades`.
+    A `whole` table is no chunk of a stream, so its values can show that a column is misnamed.
     """
     if isinstance(bars, pd.Series):
         if isinstance(bars.name, str) and plain(bars.name) not in CLOSE_NAMES:
@@ -72,10 +77,19 @@ def read_table(
                 _wide(frame, times, closes) if closes else _flattened(frame, times, groups, adjust)
             )
         places = choose_fields(frame, groups[None], adjust, chosen)
+        if whole:
+            used = [*taken, *carried.values(), *groups[None].values()]
+            resolver.refuse_unused_prices(frame, places, chosen, used)
     if "symbol" in places:
         symbols = frame.column(places.pop("symbol"))
     table = long_table(times, symbols, symbol)
+    if symbols is not None and frame.conventions.series and "symbol" not in chosen:
+        table = long_table(times, _instruments(frame, table), None)
+    if whole and len(table.symbols) > 1:
+        names.refuse_two_spellings(dict.fromkeys(table.symbols))
     table.library = frame.library
+    table.conventions = frame.conventions
+    table.doubts_range = whole and "high" not in chosen
     for name, place in carried.items():
         column = frame.column(place)
         table.features[name] = getattr(column, "array", column)
@@ -89,7 +103,28 @@ def read_table(
     if lone_price and not trades and "close" not in chosen and "seq" not in places:
         sized = "volume" in places and frame.words[places["volume"]] in TRADE_SIZES
         _refuse_trades(table, sized)
-    return with_fields(table, sources)
+    with_fields(table, sources)
+    if isinstance(bars, pd.DataFrame) and bars.attrs.get(CLOSES_ONLY) and "open" not in chosen:
+        table.drop_copied_opens()
+    said = {"split", "after_gap", "adj_close", "adj_divisor"} & places.keys()
+    if whole and frame.conventions.raw_stocks and not said and "after_gap" not in chosen:
+        table.mark_possible_splits()
+    return table
+
+
+def _instruments(frame: Frame, table: Table) -> Any:
+    """Each row's symbol, with its series unless that is one of shares."""
+    vendor = frame.conventions
+    codes, series = factorize(frame.column(frame.words.index(vendor.series[0])))
+    series.append(None)
+    pairs, distinct = factorize(
+        table.symbol_codes().astype(int) * len(series) + codes % len(series)
+    )
+    found = [
+        instrument(table.symbols[pair // len(series)], series[pair % len(series)], vendor)
+        for pair in distinct
+    ]
+    return np.array(found, object)[pairs]
 
 
 def _refuse_trades(table: Table, sized: bool) -> None:

@@ -11,11 +11,13 @@ from streamlabel.errors import BarError, InputError
 from streamlabel.names import ADJUSTED
 from streamlabel.schema import BAR, MISSING
 from streamlabel.tables import adjust as adjusting
-from streamlabel.tables import plausible
+from streamlabel.tables import overnight, plausible, ranges, zeros
 from streamlabel.tables.clock import Clock
 from streamlabel.tables.frames import Library
 from streamlabel.tables.values import as_field, as_floats, as_sides
+from streamlabel.times import DAY, epoch_unit
 from streamlabel.trade_sides import SIDE_FIELDS
+from streamlabel.vendors import Conventions
 
 
 @dataclass
@@ -40,6 +42,9 @@ class Table:
     library: Library = "pandas"
     #: The fields that a feature is named after, but cannot be.
     not_fields: set[str] = field(default_factory=set)
+    conventions: Conventions = field(default_factory=Conventions)
+    #: Its high and low are to be checked against its other prices.
+    doubts_range: bool = False
     #: Adjusted prices have taken the place of raw ones that differ.
     is_adjusted: bool = False
 
@@ -53,10 +58,40 @@ class Table:
         """For the engine. Raises InputError if the rules need times that the table lacks."""
         if self.clock.unit is None and len(self.time):
             self._check_numeric_times(config)
+        if config.returns == "difference":  # under which the engine would take a 0 for a price
+            self.fields = zeros.without_plain_zeros(self.fields) or self.fields
         fields = {"time": self.time, **self.fields}
         if not config.takes_volatility:
             fields.pop("volatility", None)
         return BarColumns(self.symbols, self.codes, fields, self.clock.tick)
+
+    def drop_copied_opens(self) -> None:
+        """Unless real opens have since taken their place."""
+        if np.array_equal(self.fields.get("open", ()), self.fields["close"], equal_nan=True):
+            del self.fields["open"]
+
+    def mark_possible_splits(self) -> None:
+        """In raw prices of stocks, an overnight step of split size is no return."""
+        codes = self.symbol_codes()
+        time = self.clock.to_nanoseconds(self.time)
+        if self.clock.unit is None:
+            time = _numbers_as_times(time)
+        fields = zeros.without_plain_zeros(self.fields) or self.fields
+        before = overnight.LastBars().previous(codes, time, fields["close"])
+        steps = overnight.look_like_splits(
+            time, fields.get("open", np.nan), fields["close"], before
+        )
+        steps &= overnight.are_stocks(self.symbols, self.conventions.raw_stocks)[codes]
+        if steps.any():
+            self.fields["after_gap"] = steps.astype(float)
+
+    def drop_zeros(self, config: Config) -> bool:
+        """After a refusal: take each 0 that cannot be a price as absent. False if there is none."""
+        if config.returns == "difference":
+            return False
+        mended = zeros.without_zeros(self.fields, self.symbol_codes(), self.time)
+        self.fields = mended or self.fields
+        return mended is not None
 
     def _check_numeric_times(self, config: Config) -> None:
         # It loads the compiled code, which reading a file does not need.
@@ -81,6 +116,14 @@ class Table:
         if self.height == len(self.time):
             return rows
         return np.where(rows < 0, rows, rows % self.height)
+
+
+def _numbers_as_times(numbers: Column) -> Column:
+    """Near enough to tell a night: epochs by their size, and anything smaller as days."""
+    largest = int(numbers.max(initial=0))
+    if largest < 10**8:
+        return np.asarray(np.unique(numbers, return_inverse=True)[1] * DAY)
+    return numbers * epoch_unit(largest)
 
 
 @dataclass
@@ -111,7 +154,13 @@ def with_fields(table: Table, sources: dict[str, FieldSource]) -> Table:
                     + plausible.advice(name)
                 ) from None
             table.not_fields.add(name)
+    if table.conventions.signs_are_flags:
+        table.fields = zeros.without_signs(table.fields)
+    if table.doubts_range:
+        ranges.refuse_contradiction(table.fields)
+    table.fields = adjusting.with_adjusted_close(table.fields)
     if "adj_close" in table.fields:
+        table.fields = zeros.without_plain_zeros(table.fields) or table.fields
         row = adjusting.first_unadjusted(table.fields)
         if row is not None:
             raise InputError(

@@ -109,7 +109,7 @@ def as_field(field: str, column: Any) -> Column:
     kind = kind_of(column)
     if kind in "OU" and described.values.words:
         return _from_words(column, described.values)
-    if kind == "b" and described.values.neutral:
+    if kind == "b" and described.values.neutral and described.kind != "flag":
         raise ValueError("must hold numbers, not true and false")
     return as_floats(column)
 

@@ -47,7 +47,7 @@ def candles_of(bars):
 
 def jumps(bars):
     """The stamps of one symbol's bars that censor its open windows."""
-    return [b.time for a, b in pairwise(bars) if b.seq != a.seq + 1]
+    return [b.time for a, b in pairwise(bars) if b.seq != a.seq + 1 or b.after_gap]
 
 
 async def until(condition, seconds=60):

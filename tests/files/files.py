@@ -2,8 +2,11 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import streamlabel as sl
+from streamlabel.files.bars import until_settled
+from streamlabel.files.labelling import Labelling
 
 FIELDS = ["open", "high", "low", "close", "volume"]
 
@@ -12,6 +15,17 @@ def read(folder, text, name="X.csv", **options):
     path = folder / name
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return sl.read_bars(path, **options)
+
+
+def in_chunks(history, config, columns=None, **more):
+    """The labels as the command makes them."""
+    labelling = Labelling(history, config, columns, **more)
+    table = pa.concat_tables(until_settled(lambda: list(labelling.tables())))
+    return table.to_pandas().astype({"symbol": str})
+
+
+def comparable(labels):
+    return labels.astype({"outcome": str})
 
 
 def stamps(bars):

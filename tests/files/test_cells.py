@@ -201,7 +201,7 @@ def test_ways_of_saving_give_the_same_bits(tmp_path, monkeypatch, way, block):
     ("row", "cause"),
     [
         ("A,2030-01-01 00:00:00+00:00,10,1", "4 cells instead of 7"),
-        ("A,2030-01-01 00:00:00+00:00,1,200.5,3,1,2,7", "8 cells instead of 7"),
+        ("A,2030-01-01 00:00:00+00:00,1,200.5,3,1,2,7", "comma in 1,200.5 splits"),
         (",2030-01-01 00:00:00+00:00,1,3,1,2,7", "no symbol"),
         ('A,2030-01-01 00:00:00+00:00,1,3,1,2,"7', "quote"),
         ("A,2030-01-01 00:00:00+00:00,1,3,1,two,7", "'two' in column 'close'"),
@@ -219,7 +219,8 @@ def test_an_error_names_the_file_and_line(tmp_path, monkeypatch, block, row, cau
 def test_mixed_symbols_are_not_one_series(tmp_path):
     rows = "".join(f"2024-01-{d:02},{s},{d + n}\n" for d in range(1, 9) for n, s in enumerate("AB"))
     with pytest.raises(sl.InputError, match=r"most stamps repeat.*--map symbol"):
-        read(tmp_path, "date,firm,close\n" + rows)
+        read(tmp_path, "date,firm,close\n" + rows.replace("A", "7").replace("B", "8"))
+    assert set(read(tmp_path, "date,firm,close\n" + rows).symbol) == {"A", "B"}
     assert len(read(tmp_path, "date,firm,close\n" + rows, columns={"symbol": "firm"})) == 16
 
 

@@ -130,7 +130,7 @@ def test_a_folder_of_mixed_and_overlapping_files(tmp_path):
 
 def test_files_that_disagree_on_a_bar(tmp_path):
     BARS[:200].to_csv(tmp_path / "a.csv", index=False)
-    BARS[199:].assign(close=100.0).to_csv(tmp_path / "b.csv", index=False)
+    BARS[199:].assign(volume=0.5).to_csv(tmp_path / "b.csv", index=False)
     with pytest.raises(sl.InputError, match=r"b\.csv, line 2: .*a\.csv, line 201.*different bar"):
         sl.read_bars(tmp_path)
 
@@ -160,7 +160,7 @@ def test_a_bomb_is_refused(tmp_path, monkeypatch, packing):
     [
         (b"date,close\n2024-01-01," + b"1" * (9 << 20), "line is over the limit"),
         (b"date" + b",x" * 100_001 + b"\n2024-01-01,1", "limit of 100,000 columns"),
-        (b'{"a":' * 100_000, "line 1: this is not a JSON object"),
+        (b'{"a":' * 100_000, "not valid JSON"),
         (b"<html><body>Too many requests</body></html>", "no table.*Too many requests"),
         (bytes(range(256)) * 20, "not CSV, Parquet"),
         (b"PAR1 and no more", "cannot be read"),

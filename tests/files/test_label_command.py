@@ -13,9 +13,9 @@ import pytest
 import streamlabel as sl
 from streamlabel.cli.main import main
 from streamlabel.files.bars import History
-from streamlabel.files.labelling import Labelling
+from streamlabel.files.signals import read_signal_file
 from streamlabel.files.writer import TableWriter
-from tests.files.files import assert_same, random_bars
+from tests.files.files import assert_same, comparable, in_chunks, random_bars
 
 BARS = random_bars(1200, ("B", "C", "A"), ties=True).assign(
     rsi=np.arange(1200) / 7, side=np.resize([1, 0, -1, 0, 0], 1200)
@@ -40,10 +40,6 @@ def source(tmp_path):
     return tmp_path / "bars.csv"
 
 
-def comparable(labels):
-    return labels.astype({"outcome": str})
-
-
 @pytest.mark.parametrize("rules", RULES)
 @pytest.mark.parametrize("rows", [101, 600, 10_000])
 @pytest.mark.parametrize("order", ORDERS)
@@ -51,9 +47,9 @@ def test_chunks_give_the_labels_of_the_whole(tmp_path, order, rows, rules):
     ORDERS[order].to_csv(path := tmp_path / "bars.csv", index=False)
     known = sl.label(sl.read_bars(path, features="rsi"), features=["rsi"], **rules)
     with History(path, chunk_rows=rows, features="rsi") as history:
-        tables = list(Labelling(history, sl.Config(**rules), None).tables())
+        labels = in_chunks(history, sl.Config(**rules))
     assert len(known) > 300
-    assert_same(comparable(pa.concat_tables(tables).to_pandas()), comparable(known))
+    assert_same(comparable(labels), comparable(known))
 
 
 @pytest.mark.parametrize("rows", [101, 10_000])
@@ -61,7 +57,7 @@ def test_a_fold_number_that_begins_at_a_chunks_end_is_no_split(tmp_path, rows):
     bars = random_bars(300)
     bars.assign(split=np.arange(300) // 100 + 1).to_csv(path := tmp_path / "A.csv", index=False)
     with History(path, chunk_rows=rows, features="split") as history:
-        labels = pa.concat_tables(Labelling(history, sl.Config(), None).tables()).to_pandas()
+        labels = in_chunks(history, sl.Config())
     assert set(labels.pop("split")) == {1, 2, 3}
     assert_same(comparable(labels), comparable(sl.label(bars)))
 
@@ -160,3 +156,73 @@ def test_later_chunks_may_bring_more_categories_and_finer_stamps(tmp_path):
         loaded = load(tmp_path / name)
         assert list(loaded.symbol) == list(frame.symbol)
         assert list(map(pd.Timestamp, loaded.time)) == list(times)
+
+
+def random_signals(seed):
+    random = np.random.default_rng(seed)
+    rows = random.integers(0, len(BARS), 300)
+    signals = pd.DataFrame(
+        {
+            "symbol": random.choice(["A", "B", "C", "AA"], 300, p=[0.5, 0.3, 0.18, 0.02]),
+            "time": BARS.time.iloc[rows].array + pd.to_timedelta(random.integers(0, 900, 300), "s"),
+            "side": random.choice([1, -1, 0], 300),
+            "horizon": random.choice(["5", "20min", "0"], 300),
+            "stop_price": np.where(random.random(300) < 0.1, BARS.close.iloc[rows], np.nan),
+            "confidence": random.random(300),
+        }
+    )
+    return pd.concat([signals, signals[signals.stop_price.isna()][:5]], ignore_index=True)
+
+
+@pytest.mark.parametrize("rows", [101, 10_000], ids=["in pieces", "whole"])
+@pytest.mark.parametrize("more", [[], ["unresolved"], ["complete"], ["unresolved", "complete"]])
+@pytest.mark.parametrize(
+    ("rules", "seed"),
+    [
+        ({"indicators": ["rsi:5"], "entry": "next_open", "excursions": True}, None),
+        ({"session": "01:00-09:00 UTC", "horizon": "30min", "trail": True}, None),
+        ({"every": "15min", "horizon": 3, "span": 3}, None),
+        ({"horizon": 0, "profit": 9, "stop": 9}, None),
+        ({"indicators": ["ret:2"]}, 1),
+    ],
+)
+def test_it_does_all_that_label_does(source, rules, seed, more, rows):
+    more = dict.fromkeys(more, True)
+    signals = file = None
+    with History(source, chunk_rows=rows, features="rsi") as history:
+        if seed:
+            signals = random_signals(seed)
+            signals.to_csv(source.with_name("signals.csv"), index=False)
+            file = read_signal_file(source.with_name("signals.csv"), history.options)
+        labels = in_chunks(history, sl.Config(**rules), signals=file, **more)
+    bars = pa.table(sl.read_bars(source, features="rsi"))
+    known = sl.label(bars, features=["rsi"], signals=signals, **rules, **more).to_pandas()
+    assert len(known) > 50
+    words = dict.fromkeys({"outcome", "reason"} & set(known), str)
+    assert_same(labels.astype(words), known.astype(words))
+
+
+def test_the_summary_counts_classes_on_complete_entries(source, capsys):
+    assert main(["label", str(source), "--horizon", "50", "--profit", "9"]) == 0
+    known = sl.label(sl.read_bars(source), horizon=50, profit=9, complete=True)
+    share = (known.outcome == "profit").mean()
+    assert f"of {len(known):,} complete entries {share:.1%} profit" in capsys.readouterr().err
+
+
+def test_the_summary_says_why_there_are_no_labels(tmp_path, capsys):
+    random_bars(100).to_csv(path := tmp_path / "A.csv")
+    assert main(["label", str(path), "--horizon", "10s"]) == 0
+    assert "no labels because no bar came within the horizon of 10s" in capsys.readouterr().err
+
+
+def test_a_late_refusal_leaves_standard_output_empty(source, capsys):
+    BARS.assign(low=BARS.low.mask(BARS.index == 1190, 999)).to_csv(source, index=False)
+    assert main(["label", str(source)]) == 1
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("command", ["label", "replay", "report"])
+def test_commands_share_their_reading_options(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert {"--map", "--no-adjust", "--actions"} <= set(capsys.readouterr().out.split())

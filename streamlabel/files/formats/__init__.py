@@ -5,16 +5,40 @@ import re
 import chardet
 
 from streamlabel.errors import InputError
+from streamlabel.files.formats.columnar import Arrow, Parquet
 from streamlabel.files.formats.delimited import Delimited
 from streamlabel.files.formats.grid import Grid
+from streamlabel.files.formats.json_document import read_document
 from streamlabel.files.formats.json_lines import JsonLines
-from streamlabel.files.formats.parquet import Parquet
 from streamlabel.files.formats.text import HEAD_BYTES, Text
 from streamlabel.files.formats.workbook import Workbook
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.sources import Source
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "cp932", "cp949")
+#: They say nothing of the encoding, and would outweigh the header.
+_ASCII_LINES = re.compile(rb"(?m)^[ -~\t\r]*\n")
+#: By how they begin.
+_NOT_READ = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook",
+    b"\x89HDF": "HDF5",
+    b"SQLite format": "an SQLite database",
+    b"\x80\x04\x95": "a pickle",
+    b"\x80\x05\x95": "a pickle",
+    b"\x93NUMPY": "a NumPy array",
+    b"ORC\n": "ORC",
+    b"Obj\x01": "Avro",
+    b"DBN\x01": "Databento's DBN",
+    b"DBN\x02": "Databento's DBN",
+    b"DBN\x03": "Databento's DBN",
+    b"<stata_dta>": "a Stata file",
+    b"MATLAB ": "a MATLAB file",
+    b"%PDF": "a PDF",
+    b"<?xml": "XML",
+    b"7z\xbc\xaf": "a 7z archive",
+    b"Rar!": "a RAR archive",
+}
 
 
 def open_grid(source: Source, options: ReadOptions) -> Grid:
@@ -22,17 +46,30 @@ def open_grid(source: Source, options: ReadOptions) -> Grid:
         start = stream.read(HEAD_BYTES)
     if start.startswith(b"PAR1"):
         return Parquet(source)
+    if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return Arrow(source)
     if start.startswith(b"PK\x03\x04"):
         return Workbook(source, options.sheet)
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError("it is an old or encrypted Excel workbook; save it as xlsx or CSV")
-    encoding = options.encoding or chardet.detect(start, include_encodings=_ENCODINGS)["encoding"]
-    if encoding is None:
+    for mark, name in _NOT_READ.items():
+        if start.startswith(mark):
+            raise InputError(f"it is {name}, which is not read; save it as xlsx, CSV or Parquet")
+    text = Text(source, options.encoding or _encoding(start))
+    first = next(text.blocks(HEAD_BYTES, whole_lines=False), (b"", 0))[0].lstrip()
+    if not re.match(rb"\[\s*[\[\]{]|\{", first):
+        return Delimited(text)
+    # Only a line with another object after it, or with no list or table in it, is one of many.
+    is_lines = re.match(rb"\{[^\n]*\}[ \t\r]*\n\s*\{|\{[^\n\[{]*\}\s*(\n|$)", first)
+    return JsonLines(text) if is_lines else read_document(text)
+
+
+def _encoding(start: bytes) -> str:
+    if start.isascii() and b"\0" not in start:
+        return "utf-8"
+    found = chardet.detect(_ASCII_LINES.sub(b"", start), include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
         raise InputError(
-            "it is not CSV, Parquet, JSON Lines or xlsx; if it is text, name its --encoding"
+            "it is not CSV, Parquet, Arrow, JSON or xlsx; if it is text, name its --encoding"
         )
-    text = Text(source, encoding)
-    first = next(text.blocks(HEAD_BYTES), (b"", 0))[0].lstrip()
-    if re.match(rb"\[\s*[\[{]|\{\s*\n", first):
-        raise InputError("it is one JSON document; save it as JSON Lines, with a bar on each line")
-    return JsonLines(text) if first.startswith(b"{") else Delimited(text)
+    # A currency sign or an accent is no evidence of another script.
+    is_guess = found["confidence"] < 0.02 and found["encoding"].lower() not in _UNICODE
+    return "cp1252" if is_guess else found["encoding"]

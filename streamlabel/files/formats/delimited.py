@@ -1,6 +1,7 @@
 """CSV and its relatives."""
 
 import csv
+import functools
 import io
 import itertools
 import re
@@ -29,6 +30,16 @@ from streamlabel.files.threads import map_ahead
 
 _DELIMITERS = "\t;|, "
 _LINE_END = re.compile(rb"\r\n|\r|\n")
+#: No number is written as 000.5, so the comma before that marks thousands.
+_PADDED_THOUSANDS = re.compile(r"(?<![^,])[1-9]\d{0,2},0\d\d\.\d+(?![^,])")
+_LAST_THOUSANDS = re.compile(rb",\d{1,3},\d{3}\.\d+\r?$", re.MULTILINE)
+_THOUSANDS = re.compile(r"\W?[1-9]\d{0,2},\d{3}(\.\d+)?")
+
+
+def _split_number(line: int, number: str) -> LineError:
+    return LineError(
+        line, f"the comma in {number} splits it into two cells: quote such numbers, or take it out"
+    )
 
 
 class Delimited(Grid):
@@ -43,6 +54,10 @@ class Delimited(Grid):
         # Titles and decimal commas mislead a sniffer: the right delimiter is one that shows bars.
         self._delimiter = max(_DELIMITERS, key=lambda mark: self._merit(head[-12:], mark))
         self.head = [self._split(line, self._delimiter) for line in head]
+        for number, line in enumerate(head if self._delimiter == "," else (), 1):
+            found = ",0" in line and _PADDED_THOUSANDS.search(line)
+            if found and found[0].partition(",")[2] in self.head[number - 1]:
+                raise _split_number(number, found[0])
 
     @classmethod
     def _merit(cls, lines: list[str], delimiter: str) -> tuple[int, int]:
@@ -90,6 +105,9 @@ class Delimited(Grid):
     def _parse(self, block: bytearray, request: Request) -> pa.Table | None:
         """As the likely types or else as text. None unless each line is one row of full width."""
         quoted = b'"' in block
+        # The rest of a split number would fill a last column that is otherwise blank.
+        if self.head[request.skip][-1:] == [""] and _LAST_THOUSANDS.search(block):
+            return None
         for types in (request.types, dict.fromkeys(request.types, pa.string())):
             try:
                 table = self._read_even_rows(block, request._replace(types=types), quoted)
@@ -137,15 +155,35 @@ class Delimited(Grid):
             for row in reader:
                 if first + reader.line_num > line + 1 and self._swallows_bars(row):
                     raise LineError(line, "a quote is opened and not closed")
+                if self._delimiter == ",":
+                    self._refuse_thousands(row, line, request)
                 uneven = len(row) < needed or "".join(row[request.width :]).strip()
                 if uneven and cells.is_data([cell.strip() for cell in row]):
-                    raise LineError(line, f"it has {len(row)} cells instead of {request.width}")
+                    cause = f"it has {len(row)} cells instead of {request.width}"
+                    if self._delimiter == " ":
+                        cause += "; columns of fixed width are not read, so save it as CSV"
+                    raise LineError(line, cause)
                 yield line, row
                 line = first + reader.line_num
         except csv.Error as error:
             raise LineError(
                 line, f"a quote is not closed, or a cell is too long ({error})"
             ) from None
+
+    @functools.cached_property
+    def _usual_width(self) -> int:
+        return min((len(row) for row in self.head[-20:] if cells.is_data(row)), default=0)
+
+    def _refuse_thousands(self, row: list[str], line: int, request: Request) -> None:
+        """A row with a cell too many may owe it to an unquoted 1,000.5."""
+        is_long = len(row) > self._usual_width
+        if not (is_long or len(row) > request.width or self.head[request.skip][-1:] == [""]):
+            return
+        for place, kind in request.types.items():
+            number = ",".join(row[place : place + 2])
+            is_unread = "." in number and place + 1 not in request.types
+            if (is_long or is_unread) and _THOUSANDS.fullmatch(number) and kind == pa.float64():
+                raise _split_number(line, number)
 
     def _swallows_bars(self, row: list[str]) -> bool:
         inner = (line for cell in row for line in cell.splitlines()[1:])

@@ -62,6 +62,14 @@ def as_text(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
+def as_column(values: list[Any]) -> pa.ChunkedArray:
+    """Of one type if they have one, or else as text."""
+    try:
+        return pa.chunked_array([pa.array(values, from_pandas=True)])
+    except (pa.ArrowException, OverflowError):
+        return pa.chunked_array([list(map(as_text, values))])
+
+
 def batch_rows(
     rows: Iterable[tuple[int, list[str]]], request: Request, done: float
 ) -> Iterator[Batch]:

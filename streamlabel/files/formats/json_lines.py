@@ -4,11 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from pydantic_core import from_json
 
 from streamlabel.errors import InputError
-from streamlabel.files.formats.grid import HEAD_ROWS, MAX_COLUMNS, Batch, Grid, Request, as_text
+from streamlabel.files.formats.grid import (
+    HEAD_ROWS,
+    MAX_COLUMNS,
+    Batch,
+    Grid,
+    Request,
+    as_column,
+    as_text,
+)
 from streamlabel.files.formats.text import BLOCK_BYTES, Text
 from streamlabel.files.sources import LineError
 
@@ -38,14 +45,7 @@ class JsonLines(Grid):
             for line in bytes(block).splitlines():
                 number += 1
                 if line.strip():
-                    record = _decode_object(line, number)
-                    # Databento keeps the stamp in a header, and our own bars their features.
-                    for key in ("hd", "features"):
-                        if isinstance(record.get(key), dict):
-                            record = record.pop(key) | record
-                    if record.get("closed") is False:  # not a bar yet
-                        record |= dict.fromkeys(record.keys() & {"close", "split", "dividend"})
-                    records.append(record)
+                    records.append(flattened(_decode_object(line, number)))
                     lines.append(number)
             yield records, lines, done
 
@@ -54,12 +54,19 @@ class JsonLines(Grid):
             columns = {}
             for place in request.types:
                 values = [record.get(self._names[place]) for record in records]
-                try:
-                    columns[place] = pa.chunked_array([pa.array(values, from_pandas=True)])
-                except (pa.ArrowException, OverflowError):
-                    columns[place] = pa.chunked_array([list(map(as_text, values))])
+                columns[place] = as_column(values)
             if records:
                 yield Batch(columns, np.array(lines), done)
+
+
+def flattened(record: dict[str, Any]) -> dict[str, Any]:
+    # Databento keeps the stamp in a header, and our own bars their features.
+    for key in ("hd", "features"):
+        if isinstance(record.get(key), dict):
+            record = record.pop(key) | record
+    if record.get("closed") is False:  # not a bar yet
+        record |= dict.fromkeys(record.keys() & {"close", "split", "dividend"})
+    return record
 
 
 def _decode_object(line: bytes, number: int) -> dict[str, Any]:

@@ -18,8 +18,8 @@ class Text(NamedTuple):
     source: Source
     encoding: str
 
-    def blocks(self, size: int) -> Iterator[tuple[bytearray, float]]:
-        """UTF-8 in pieces of whole lines, each with the share of the file read so far."""
+    def blocks(self, size: int, whole_lines: bool = True) -> Iterator[tuple[bytearray, float]]:
+        """UTF-8 in pieces, each with the share of the file read so far."""
         with self.source.open() as (raw, done):
             stream: Any = raw
             if codecs.lookup(self.encoding).name != "utf-8":
@@ -41,6 +41,8 @@ class Text(NamedTuple):
                     block += more
                 # A final CR may be half of a CRLF.
                 end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+                if not whole_lines:
+                    end = len(block)
                 rest = block[end:]
                 if len(rest) > MAX_LINE_BYTES:
                     raise InputError(f"a line is over the limit of {MAX_LINE_BYTES >> 20} MiB")

@@ -1,6 +1,8 @@
 """Excel's xlsx."""
 
+import io
 import itertools
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -21,6 +23,8 @@ from streamlabel.files.formats.grid import (
 )
 from streamlabel.files.sources import Source, check_expansion
 
+_STRICT = b"http://purl.oclc.org/ooxml/"
+
 
 class Workbook(Grid):
     unit = "row"
@@ -32,12 +36,19 @@ class Workbook(Grid):
             data = in_memory(stream)
         with zipfile.ZipFile(data) as archive:
             unpacked = sum(entry.file_size for entry in archive.infolist())
-        check_expansion(unpacked, source.size)
-        if unpacked > MAX_IN_MEMORY_BYTES:
-            raise InputError(f"it unpacks to over {MAX_IN_MEMORY_BYTES >> 30} GiB; save it as CSV")
+            check_expansion(unpacked, source.size)
+            if unpacked > MAX_IN_MEMORY_BYTES:
+                raise InputError(
+                    f"it unpacks to over {MAX_IN_MEMORY_BYTES >> 30} GiB; save it as CSV"
+                )
+            with _workbook_faults():
+                if _STRICT in archive.read("xl/workbook.xml"):
+                    data = _as_transitional(archive)
         with _workbook_faults(), warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(data, read_only=True, data_only=True, keep_links=False)
         sheets = {page.title: page for page in book.worksheets}
+        if not sheets:
+            raise InputError("it has no sheet of cells")
         if sheet is not None and sheet not in sheets:
             raise InputError(f"it has no sheet {sheet!r}, only {', '.join(sheets)}")
         heads = {
@@ -71,9 +82,28 @@ class Workbook(Grid):
         return batch_rows(rows, request, 0.0)
 
 
+def _as_transitional(archive: zipfile.ZipFile) -> io.BytesIO:
+    """Strict Open XML differs in its namespaces, and openpyxl knows only the usual ones."""
+    usual = rb"http://schemas.openxmlformats.org/\1/2006/"
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as copy:
+        for name in dict.fromkeys(archive.namelist()):
+            part = re.sub(re.escape(_STRICT) + rb"(\w+)/", usual, archive.read(name))
+            copy.writestr(name, part.replace(b' conformance="strict"', b""))
+    return data
+
+
 @contextmanager
 def _workbook_faults() -> Iterator[None]:
     try:
         yield
-    except (KeyError, ValueError, TypeError, IndexError, SyntaxError) as error:
+    except (
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        SyntaxError,
+        RuntimeError,
+    ) as error:
         raise InputError(f"it is not a readable xlsx workbook ({error})") from None

@@ -1,0 +1,100 @@
+"""What a sample of prices says of a table's highs and lows."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamlabel.engine.columns import Column
+from streamlabel.errors import InputError
+
+_FEWEST_ROWS = 3
+#: So many rows tell a lone high or low from a moving average.
+_ROWS_FOR_ONE = 20
+_SAMPLE_ROWS = 100
+#: A quote lies around the last price too.
+_QUOTE = re.compile(r"(?i)bid|ask|offer")
+
+
+def refuse_contradiction(fields: Mapping[str, Column]) -> None:
+    """Raises InputError if most opens or closes lie outside their range. The odd one may."""
+    if "high" not in fields or "low" not in fields:
+        return
+    some = slice(None, None, 1 + len(fields["close"]) // _SAMPLE_ROWS)
+    high = fields["high"][some]
+    low = fields["low"][some]
+    ranged = (low > 0) & (high > low)
+
+    def mostly_outside(name: str) -> bool:
+        price = fields[name][some]
+        outside = np.count_nonzero(ranged & ((price > high) | (price < low)) & (price > 0))
+        return bool(outside >= _FEWEST_ROWS and 2 * outside > np.count_nonzero(ranged))
+
+    for name in ("close", "open"):
+        if name not in fields or not mostly_outside(name):
+            continue
+        cause = "One of them is adjusted and the other raw, or a column is not what its name says"
+        if name == "close" and "adj_close" in fields and not mostly_outside("adj_close"):
+            cause = "Only the close is raw, so name the adjusted one by --map close=COLUMN"
+        raise InputError(
+            f"on most rows the {name} lies outside the range from low to high. {cause}. "
+            "To label the closes alone, give --map open=,high=,low= (fields={...} in Python)"
+        )
+
+
+def lookalikes(known: Mapping[str, Column], unused: Mapping[str, Column]) -> dict[str, str]:
+    """The names of the `unused` columns that behave like a high, low or open that is not `known`.
+
+    Each column has the table's first rows.
+    """
+    close = known["close"]
+    found: dict[str, str] = {}
+    for field, sign in (("high", 1), ("low", -1)):
+        reaches = {
+            name: _reach(sign * (column - close), close)
+            for name, column in unused.items()
+            if field not in known and not _QUOTE.search(name) and not _is_shifted(column, close)
+        }
+        if reaches and min(reaches.values()) < np.inf:
+            nearest = min(reaches, key=reaches.__getitem__)
+            found[field] = nearest
+    sides = found.keys() | (known.keys() & {"high", "low"})
+    if len(sides) == 1 and found:
+        (name,) = found.values()
+        distance = np.nanmean(np.abs(unused[name] - close))
+        if len(close) < _ROWS_FOR_ONE or not distance <= 2 * np.nanmean(np.abs(np.diff(close))):
+            return {}
+    if len(sides) == 2 and "open" not in known:
+        high, low = (unused[found[f]] if f in found else known[f] for f in ("high", "low"))
+        for name, column in unused.items():
+            if name not in found.values() and _is_open(column, high, low, close):
+                found.setdefault("open", name)
+    return found
+
+
+def _reach(beyond: Column, close: Column) -> float:
+    """How far a column usually lies beyond the close, if it does so as a high or a low would."""
+    priced = close > 0
+    rows = np.count_nonzero(priced)
+    fits = priced & (beyond >= 0) & (beyond < close / 3)
+    # Halted days and misprints fit nothing.
+    if rows < _FEWEST_ROWS or np.count_nonzero(fits) < 0.95 * rows or not beyond[fits].any():
+        return np.inf
+    return float(beyond[fits].mean())
+
+
+def _is_shifted(column: Column, close: Column) -> bool:
+    alike = (column[1:] == close[:-1]) | (column[:-1] == close[1:])
+    return bool(np.count_nonzero(alike) >= 0.9 * len(alike))
+
+
+def _is_open(column: Column, high: Column, low: Column, close: Column) -> bool:
+    """It keeps within the range and, unlike an average, is nearer to the close before."""
+    inside = np.count_nonzero((low <= column) & (column <= high))
+    if inside < max(_ROWS_FOR_ONE, 0.95 * len(close)) or _is_shifted(column, close):
+        return False
+    # The newest row may come first.
+    before = min(
+        np.nansum(np.abs(gaps)) for gaps in (column[1:] - close[:-1], column[:-1] - close[1:])
+    )
+    return bool(2 * before < np.nansum(np.abs(column - close)))
