@@ -27,9 +27,7 @@ def test_an_unexplained_overnight_step_is_censored_and_kept_out_of_volatility(tm
     assert labels.ret.min() > -0.1
     assert labels.volatility.max() < 0.02
     assert set(labels.reason.dropna()) == {"gap", "open"}
-    framed = sl.label(
-        pd.read_csv(tmp_path / "X.csv"), unresolved=True
-    )
+    framed = sl.label(pd.read_csv(tmp_path / "X.csv"), unresolved=True)
     np.testing.assert_allclose(framed.ret, labels.ret, atol=1e-12)
 
 
