@@ -1,18 +1,13 @@
 """Publishes a history's bars in time order, flat out or at a multiple of real time."""
 
-import asyncio
-import time
-from bisect import bisect_right
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
 
 from streamlabel.client.history import History, as_bars
+from streamlabel.client.pacing import when_due
 from streamlabel.client.packing import pack
 from streamlabel.client.publisher import WINDOW, Publisher
-from streamlabel.errors import ConfigError
-from streamlabel.schema import Bar
-from streamlabel.times import SECOND
 from streamlabel.wire import mqtt, presence, topics
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.wire.errors import DeniedError, ServiceError
@@ -35,12 +30,16 @@ async def replay(
         bars: A frame that `label` takes, or several that follow one another in time.
         broker: A URL, or `BrokerSettings`.
         features: Columns that come back with the labels.
-        speed: A multiple of real time; by default, flat out.
+        speed: A multiple of real time; by default, flat out. At a speed, a silent symbol's
+            clock is sent too, so that its labels come when their deadlines pass.
         patience: Raise ServiceError after so many seconds without progress.
     """
     async with Publisher(broker, patience=patience) as publisher:
-        async for some in _when_due(as_bars(bars, features), speed):
-            await publisher.send(some)
+        async for some, clocks in when_due(as_bars(bars, features), speed):
+            if some:
+                await publisher.send(some)
+            for symbol, stamp in clocks.items():
+                await publisher.advance(stamp, symbol)
         return await publisher.flush()
 
 
@@ -72,7 +71,7 @@ async def replay_unpaced(
                         raise DeniedError(f"the broker refused our publish: {refusal}")
                     unconfirmed.discard(packet)
 
-        async for some in _when_due(as_bars(bars, features), speed):
+        async for some, _ in when_due(as_bars(bars, features), speed):
             for symbol, run in groupby(some, attrgetter("symbol")):
                 for payload, _ in pack(run, link.packet_bytes):
                     unconfirmed.add(link.publish(f"{prefix}bars/{topics.escape(symbol)}", payload))
@@ -80,23 +79,3 @@ async def replay_unpaced(
             sent += len(some)
         await settle(0)
     return sent
-
-
-async def _when_due(pieces: Iterator[list[Bar]], speed: float | None) -> AsyncIterator[list[Bar]]:
-    if speed is not None and not 0 < speed < float("inf"):
-        raise ConfigError("speed: must be a number above 0")
-    origin: tuple[float, int] | None = None
-    # Reading a file blocks, and the connection must stay alive meanwhile.
-    while piece := await asyncio.to_thread(next, pieces, None):
-        if speed is None:
-            yield piece
-            continue
-        stamps = [int(bar.time) for bar in piece]
-        origin = origin or (time.monotonic(), stamps[0])
-        due = [origin[0] + (stamp - origin[1]) / SECOND / speed for stamp in stamps]
-        start = 0
-        while start < len(piece):
-            await asyncio.sleep(due[start] - time.monotonic())
-            stop = bisect_right(due, max(time.monotonic(), due[start]), start)
-            yield piece[start:stop]
-            start = stop

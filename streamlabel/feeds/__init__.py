@@ -4,7 +4,7 @@ from streamlabel.feeds.alpaca import Alpaca
 from streamlabel.feeds.clock import Clock
 from streamlabel.feeds.exchange import Exchange
 from streamlabel.feeds.feed import Feed
-from streamlabel.feeds.records import Counts
+from streamlabel.feeds.records import Counts, Update
 from streamlabel.feeds.source import Action, Candle, FeedError, Source, VendorDownError
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "Feed",
     "FeedError",
     "Source",
+    "Update",
     "VendorDownError",
 ]

@@ -6,7 +6,8 @@ or the vendor streams nothing unfinished. All else is settled by the vendor's hi
 
 History is always asked for from the last bar that went out. A reply that reaches back to that bar
 shows that no bar is missing after it. One that does not is empty by mistake or has forgotten that
-time: the question is repeated a few times, and then the hole is marked by a jump in `seq`.
+time: the question is repeated a few times, and then the hole is marked: the next bar has
+`after_gap`, and its `seq` jumps.
 
 Reaching back over a long silence takes many pages, so then only the new time is probed. Once a
 probe finds a bar, the whole silence is asked for, once.
@@ -19,7 +20,7 @@ from collections.abc import Iterable, Sequence
 from streamlabel.feeds.adjustments import Adjustment, Adjustments
 from streamlabel.feeds.records import Counts
 from streamlabel.feeds.resume import Resumable, last_bar_differs
-from streamlabel.feeds.source import Candle, FeedError, Source
+from streamlabel.feeds.source import Candle, Source
 from streamlabel.schema import Bar
 from streamlabel.times import SECOND, format_stamp
 
@@ -27,8 +28,6 @@ log = logging.getLogger("streamlabel.feeds")
 
 #: The pauses before a doubtful reply is asked for again. After the last, it is believed.
 PATIENCE = (SECOND, 2 * SECOND, 4 * SECOND)
-#: While the stream is up, a silent symbol is looked up ever less often, down to this.
-LONGEST_TRUSTED_SILENCE = 15 * 60 * SECOND
 MAX_HELD = 1000
 #: How many bars back a late correction is recognised.
 REMEMBERED = 32
@@ -67,6 +66,8 @@ class CandleFinisher:
         self._lacking: set[int] = set()
         self._sent: dict[int, Candle] = {}
         self._asked_through = self.last
+        # A reply that reached back to the last bar had no further one up to this stamp.
+        self._empty_through = self.last
         self._doubt: tuple[str, int] | None = None
         self._tries = 0
 
@@ -148,8 +149,24 @@ class CandleFinisher:
         self._doubt = None
         self.retry_at = None
 
-    def needs_history(self, end: int, now: int) -> bool:
-        """Whether history must be asked about the bars stamped up to `end`."""
+    def silent_through(self, margin: int) -> int | None:
+        """A stamp after the last bar, up to which no bar is still to come and none is missing.
+
+        History may trail the market, so the last `margin` of what it has shown is left out.
+        """
+        through = self._empty_through - margin
+        if self._source.dense or not self._begun or self.adjustments.missed:
+            return None
+        if through < self.last + self._source.interval or self._knows_of_bar(through):
+            return None
+        return through
+
+    def needs_history(self, end: int, now: int, trusted_silence: int) -> bool:
+        """Whether history must be asked about the bars stamped up to `end`.
+
+        While the stream is up, a silent symbol is looked up ever less often, but at least once in
+        `trusted_silence`.
+        """
         if self.wants_actions or end < self.last + (self._source.interval if self._begun else 1):
             self.retry_at = None
             return False
@@ -159,7 +176,7 @@ class CandleFinisher:
         watched = self._live_since is not None and self._live_since <= self._asked_through
         if not watched or self._knows_of_bar(end):
             return unasked > 0
-        return unasked >= max(1, min(self._asked_through - self.last, LONGEST_TRUSTED_SILENCE))
+        return unasked >= max(1, min(self._asked_through - self.last, trusted_silence))
 
     def take_fetched(self, reply: Sequence[Candle], end: int, now: int) -> list[Bar]:
         """The bars stamped up to `end`, given what history has from `anchor` on."""
@@ -192,6 +209,8 @@ class CandleFinisher:
         lagging = self._knows_of_bar(end) or (self._begun and (overdue or not reply))
         if lagging and all(c.time <= end for c in reply) and self._wait_for_better("lag", now):
             return bars
+        if reaches_back and not differs:
+            self._empty_through = end
         self.note_no_bars(end)
         return bars
 
@@ -250,11 +269,11 @@ class CandleFinisher:
             change = Adjustment()
             self._first = candle.time
         if cause := fault or change.fault:
-            self._report_hole(cause, candle.time, needs_seq=bool(fault))
+            self._report_hole(cause, candle.time)
         if self._seq is None:
             self._seq = 0
         elif fault:
-            self._seq += 2  # the jump censors the open windows
+            self._seq += 2
         else:
             self._seq += 1
         self.last = candle.time
@@ -266,21 +285,14 @@ class CandleFinisher:
         if len(self._sent) > REMEMBERED:
             del self._sent[next(iter(self._sent))]
         self._counts.bars += 1
-        bar = candle.as_bar(self._seq, change.split, change.dividend)
-        bar.after_gap = True if change.fault else None
-        return bar
+        return candle.as_bar(self._seq, change.split, change.dividend, after_gap=bool(cause))
 
-    def _report_hole(self, fault: str, until: int, needs_seq: bool) -> None:
-        where = (
-            f"{self.symbol}: {fault} between {format_stamp(self.last)} and {format_stamp(until)}"
-        )
-        if needs_seq and self._seq is None:
-            raise FeedError(
-                f"{where}, and the earlier bars had no seq by which to censor their windows: "
-                "start with a new state file"
-            )
+    def _report_hole(self, fault: str, until: int) -> None:
         self._counts.holes += 1
-        log.warning("%s, so its open windows are censored", where)
+        log.warning(
+            "%s: %s between %s and %s, so its open windows are censored",
+            *(self.symbol, fault, format_stamp(self.last), format_stamp(until)),
+        )
 
     def _note_correction(self, candle: Candle) -> None:
         sent = self._sent.get(candle.time)

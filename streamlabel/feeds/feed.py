@@ -17,7 +17,7 @@ from streamlabel.feeds.candle_finisher import CandleFinisher
 from streamlabel.feeds.clock import Clock, Retry, retried
 from streamlabel.feeds.listener import Listener
 from streamlabel.feeds.planner import Planner, Request
-from streamlabel.feeds.records import Counts
+from streamlabel.feeds.records import Counts, Update
 from streamlabel.feeds.resume import Resumable
 from streamlabel.feeds.slices import Slice
 from streamlabel.feeds.source import HOUR, Candle, Source, VendorDownError, length_of
@@ -33,6 +33,8 @@ MAX_WARM = 1_000_000
 MAX_SYMBOLS = 20_000
 #: A backfill goes through time in slices of about this many bars at most.
 SLICE_BARS = 200_000
+#: An absent bar is given so many further grace periods to turn up, before the clock passes it.
+_CLOCK_MARGIN = 4
 
 
 class Feed:
@@ -79,6 +81,7 @@ class Feed:
         # Daily and weekly bars need not start at a multiple of their length, but do on the hour.
         self._step = math.gcd(source.interval, HOUR)
         self._clock_ahead = 0
+        self._told: dict[str, int] = {}
         if not 0 < len(self.symbols) <= MAX_SYMBOLS:
             raise ConfigError(f"symbols: a feed takes from 1 to {MAX_SYMBOLS:,}")
         if not 0 <= warm <= MAX_WARM:
@@ -96,6 +99,13 @@ class Feed:
 
     async def batches(self) -> AsyncGenerator[list[Bar], None]:
         """The same bars, in lists of those that became ready together."""
+        async with aclosing(self.updates()) as updates:
+            async for update in updates:
+                if update.bars:
+                    yield update.bars
+
+    async def updates(self) -> AsyncGenerator[Update, None]:
+        """The same lists, with what to tell `Labeler.advance` of the symbols that are silent."""
         source = self.source
         clock = self._clock
         listening = None
@@ -109,20 +119,31 @@ class Feed:
             calendar = ActionCalendar(source, list(finishers.values()), self.counts)
             await retried(clock, lambda: calendar.refresh(clock.now()))
             for part in table.in_time_order(given, SLICE_BARS):
-                yield _by_time([bar for s, rows in part for bar in finishers[s].take_given(rows)])
+                bars = [bar for s, rows in part for bar in finishers[s].take_given(rows)]
+                yield Update(_by_time(bars), {})
             listener = Listener(source, finishers, self.counts, clock, self._grace)
             if source.streams:
                 listening = asyncio.create_task(listener.run())
             async with aclosing(self._rounds(finishers, calendar, listening)) as rounds:
                 async for bars in rounds:
                     listener.drop_if_stalled()
-                    if bars:
-                        yield _by_time(bars)
+                    clocks = self._new_clocks(finishers)
+                    if bars or clocks:
+                        yield Update(_by_time(bars), clocks)
         finally:
             if listening:
                 listening.cancel()
                 await asyncio.gather(listening, return_exceptions=True)
             await source.close()
+
+    def _new_clocks(self, finishers: Mapping[str, CandleFinisher]) -> dict[str, int]:
+        clocks = {}
+        for symbol, finisher in finishers.items():
+            through = finisher.silent_through(_CLOCK_MARGIN * self._grace)
+            if through is not None and through > self._told.get(symbol, 0):
+                clocks[symbol] = through
+        self._told |= clocks
+        return clocks
 
     async def _make_finishers(self, given: Mapping[str, table.Rows]) -> dict[str, CandleFinisher]:
         starts = {symbol: rows.first for symbol, rows in given.items()}

@@ -4,6 +4,7 @@ A rate limit stops all requests. Any other failure sets aside only the symbols a
 Those are tried again one request at a time, so a vendor that is down for all is not flooded.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,6 +13,10 @@ from streamlabel.feeds.candle_finisher import CandleFinisher
 from streamlabel.feeds.clock import Retry
 from streamlabel.feeds.source import Source, VendorDownError
 from streamlabel.times import SECOND
+
+#: Looking up the symbols of a silent stream takes about one request in this long.
+_LOOKUP_PACE = 60 * SECOND
+_LONGEST_TRUSTED_SILENCE = 15 * 60 * SECOND
 
 
 class Request(NamedTuple):
@@ -29,12 +34,18 @@ class Planner:
         self.rate_limit = Retry()
         self._failed: dict[CandleFinisher, Retry] = {}
         self._next_retry = 0
+        requests = math.ceil(len(finishers) / source.batch)
+        self._trusted_silence = min(requests * _LOOKUP_PACE, _LONGEST_TRUSTED_SILENCE)
         # Halved by a failure and doubled by a success, which singles out a symbol at fault.
         self._retry_size = source.batch
 
     def first_tries(self, end: int, span: int, now: int) -> list[Request]:
         """For the bars up to `end`. A symbol that has fallen behind gets two spans at most."""
-        behind = [finisher for finisher in self._finishers if finisher.needs_history(end, now)]
+        behind = [
+            finisher
+            for finisher in self._finishers
+            if finisher.needs_history(end, now, self._trusted_silence)
+        ]
         self._failed = {
             finisher: self._failed[finisher] for finisher in behind if finisher in self._failed
         }

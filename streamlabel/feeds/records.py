@@ -1,6 +1,17 @@
-"""What a feed counts."""
+"""What a feed hands out, and what it counts."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from streamlabel.schema import Bar
+
+
+class Update(NamedTuple):
+    """Bars that became ready together, and after them the clock of each silent symbol."""
+
+    bars: list[Bar]
+    #: No bar of the symbol that is stamped at or before this time is still to come.
+    clocks: dict[str, int]
 
 
 @dataclass
@@ -8,7 +19,7 @@ class Counts:
     """What a feed has met so far."""
 
     bars: int = 0
-    #: Jumps in `seq`: bars that could not be had, or an action that could not be applied.
+    #: Runs of bars that could not be had, and actions that could not be applied.
     holes: int = 0
     #: Changes to bars that had already gone out.
     late_corrections: int = 0

@@ -51,7 +51,7 @@ class Candle(NamedTuple):
         prices = self.open + self.high + self.low + self.close
         return math.isfinite(prices) and self.low <= self.high
 
-    def as_bar(self, seq: int, split: float, dividend: float) -> Bar:
+    def as_bar(self, seq: int, split: float, dividend: float, after_gap: bool) -> Bar:
         return Bar(
             symbol=self.symbol,
             time=self.time,
@@ -63,6 +63,7 @@ class Candle(NamedTuple):
             seq=seq,
             split=None if split == 1 else split,
             dividend=dividend or None,
+            after_gap=after_gap or None,
         )
 
 

@@ -5,8 +5,8 @@ still send one that must come before it. Symbols know nothing of each other on t
 where a symbol keeps a regular step, its entry clears the way for the others up to its next bar.
 
 Waiting has limits, since a market may be closed. A symbol that has used up our patience is not
-waited for again until it is heard from. What it then sends is still passed on, and the trainer sees
-whether that is late.
+waited for again until it opens a window or has caught up. What it then sends is still passed
+on, and the trainer sees whether that is late.
 
 A moment is a stamp and a phase in one integer. The clock counts seconds spent waiting for the log,
 so a slow learner with a backlog loses patience with nobody.
@@ -46,6 +46,7 @@ class ReorderBuffer:
         self._last_entry: dict[str, int] = {}
         #: Each symbol's shortest step, and how often it has come.
         self._steps: dict[str, tuple[int, int]] = {}
+        self._given_up: set[str] = set()
         self._newest = -math.inf
         #: Records up to this moment have waited long enough.
         self._overdue = -math.inf
@@ -66,6 +67,7 @@ class ReorderBuffer:
             "held_moments": [str(held[0]) for held in self._held],
             "held_arrivals": [held[-2] for held in self._held],
             "reached": {symbol: str(moment) for symbol, moment in self._reached.items()},
+            "given_up": sorted(self._given_up),
             "newest": str(self._newest),
             "overdue": str(self._overdue),
             "waits": [(clock, str(moment)) for clock, moment in self._waits],
@@ -74,6 +76,7 @@ class ReorderBuffer:
     def restore(self, state: State) -> None:
         stored.set_attributes(self, _STORED, state)
         self._reached = {symbol: _moment(text) for symbol, text in state["reached"].items()}
+        self._given_up = set(state.get("given_up", ()))
         self._newest = _moment(state["newest"])
         self._overdue = _moment(state["overdue"])
         self._waits = deque((clock, _moment(text)) for clock, text in state["waits"])
@@ -98,7 +101,8 @@ class ReorderBuffer:
         if isinstance(record, LoggedMark):
             if record.closed:
                 self._advance(symbol, math.inf)
-            else:
+            elif symbol not in self._given_up or record.time * PHASES + ENTRY >= self._newest:
+                # A closed market's clock trails the other symbols' bars, and must not delay them.
                 self._advance(symbol, record.time * PHASES + ENTRY)
             return
         if isinstance(record, Label):
@@ -111,7 +115,7 @@ class ReorderBuffer:
             moment = known * PHASES + phase
             self._note_step(symbol, (record.end - record.start) // (record.bars or 1))
             # Its bar may yet resolve more, or open a window of an earlier stamp.
-            if symbol not in self._reached:
+            if symbol not in self._reached and symbol not in self._given_up:
                 self._advance(symbol, record.start * PHASES + ENTRY)
         else:
             # A censored window only has to follow its own entry, which arrived first.
@@ -163,7 +167,7 @@ class ReorderBuffer:
         while self._waits and self._waits[0][0] + patience - self._clock <= 0:
             self._overdue = self._waits.popleft()[1]
             while self._watermark() < self._overdue:
-                self._forget_slowest()
+                self._given_up.add(self._forget_slowest())
 
     def stop_waiting(self) -> bool:
         """Everything on hold is due. Returns whether there is anything."""
@@ -198,6 +202,7 @@ class ReorderBuffer:
     def _advance(self, symbol: str, moment: float) -> None:
         reached = self._reached.get(symbol)
         if reached is None:
+            self._given_up.discard(symbol)
             heapq.heappush(self._slowest, (moment, symbol))
             if self._last_new_symbol is not None:
                 self._last_new_symbol = self._clock
@@ -222,10 +227,11 @@ class ReorderBuffer:
                 return moment
         return math.inf
 
-    def _forget_slowest(self) -> None:
+    def _forget_slowest(self) -> str:
         _, symbol = heapq.heappop(self._slowest)
         del self._reached[symbol]
         del self._cleared[symbol]
+        return symbol
 
 
 def _entry_of(label: Label) -> LoggedWindow:

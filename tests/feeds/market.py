@@ -47,7 +47,8 @@ def candles_of(bars):
 
 def jumps(bars):
     """The stamps of one symbol's bars that censor its open windows."""
-    return [b.time for a, b in pairwise(bars) if b.seq != a.seq + 1 or b.after_gap]
+    assert all(b.after_gap or b.seq == a.seq + 1 for a, b in pairwise(bars))
+    return [bar.time for bar in bars[1:] if bar.after_gap]
 
 
 async def until(condition, seconds=60):

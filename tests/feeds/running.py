@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 from streamlabel.feeds import Alpaca, Exchange, Feed
 from streamlabel.feeds.source import describe
@@ -36,14 +36,24 @@ def truth(vendor, first, stop, symbol=None):
     return [bars[time] for time in sorted(bars) if minute(first) <= time < minute(stop)]
 
 
+def assert_no_bar_behind_the_clock(run):
+    told = {}
+    for bars, clocks in run.updates:
+        assert all(bar.time > told.get(bar.symbol, 0) for bar in bars)
+        told |= clocks
+
+
 class Run:
     def __init__(self, vendor, feed):
         self.vendor, self.feed, self.clock, self.bars = vendor, feed, vendor.clock, []
+        self.updates = []
         self.task = asyncio.create_task(self._collect())
 
     async def _collect(self):
-        async for bar in self.feed:
-            self.bars.append(bar)
+        async with aclosing(self.feed.updates()) as updates:
+            async for update in updates:
+                self.updates.append(update)
+                self.bars += update.bars
 
     def of(self, symbol):
         return [bar for bar in self.bars if bar.symbol == symbol]

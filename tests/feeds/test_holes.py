@@ -1,4 +1,4 @@
-"""What was missed is fetched. What cannot be fetched is a jump in `seq`."""
+"""What was missed is fetched. What cannot be fetched is marked by `after_gap` and `seq`."""
 
 import random
 import time
@@ -10,7 +10,7 @@ from streamlabel.feeds import FeedError, alpaca, feed
 from streamlabel.schema import Position
 from streamlabel.times import SECOND
 from tests.feeds.market import candles_of, corrected, jumps, minute, unfinished, until
-from tests.feeds.running import running, serve, source_for, truth
+from tests.feeds.running import assert_no_bar_behind_the_clock, running, serve, source_for, truth
 from tests.feeds.vendors import AlpacaServer, Binance, Coinbase, Kraken
 
 EVERY_VENDOR = [Binance, Kraken, Coinbase, AlpacaServer]
@@ -142,12 +142,12 @@ async def test_a_quiet_market_or_a_closed_session_is_no_hole(kind):
     assert (run.bars[0].seq, jumps(run.bars)) == (8, [])
 
 
-async def test_a_closed_market_is_seldom_asked_about():
+async def test_a_closed_market_is_asked_about_once_a_minute():
     async with serve(AlpacaServer, stop=1, symbols=3) as vendor, running(vendor, warm=3) as run:
         await run.trade(0, 1)
         vendor.requests.clear()
         await run.advance(minute(120))
-    assert 1 <= len(vendor.requests) <= 14
+    assert 100 <= len(vendor.requests) <= 120
     assert vendor.connections == 1
 
 
@@ -239,11 +239,18 @@ async def test_a_restart_on_another_series_is_refused(seconds, factor):
                 pass
 
 
-async def test_a_hole_that_seq_cannot_express_is_refused():
+async def test_a_hole_after_bars_without_seq_censors_their_windows():
     async with serve(Kraken, first=-900) as vendor:
-        with pytest.raises(FeedError, match="had no seq"):
-            async with running(vendor, resume=stopped_at(vendor, -900, seq=None)) as run:
-                await run.advance(minute(0, 50))
+        async with running(vendor, resume=stopped_at(vendor, -900, seq=None)) as run:
+            await run.advance(minute(0, 50))
+        last = vendor.bars["ETH/USD"][minute(-900)]
+    censored = []
+    engine = Engine(volatility=0.01)
+    engine.on_censored = censored.extend
+    engine.update(last.symbol, last.time, last.close)
+    assert engine.update(**run.bars[0]._asdict()) == []
+    assert [window.reason for window in censored] == ["gap"]
+    assert not any(bar.after_gap for bar in run.bars[1:])
 
 
 @pytest.mark.parametrize("kind", EVERY_VENDOR)
@@ -267,6 +274,7 @@ async def test_any_mix_of_passing_faults_gives_the_true_bars(kind, seed, monkeyp
                     await run.trade(count, count + 1)
             vendor.failing = set()
             await run.advance(minute(45))
+    assert_no_bar_behind_the_clock(run)
     for symbol in vendor.bars:
         bars = [bar for bar in run.of(symbol) if bar.time < minute(30)]
         assert candles_of(bars) == truth(vendor, -3, 30, symbol)

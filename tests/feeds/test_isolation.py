@@ -5,7 +5,7 @@ import pytest
 from streamlabel.feeds import feed
 from streamlabel.times import SECOND
 from tests.feeds.market import ManualClock, candles_of, jumps, minute, minutes
-from tests.feeds.running import running, serve, truth
+from tests.feeds.running import assert_no_bar_behind_the_clock, running, serve, truth
 from tests.feeds.test_holes import remove, stopped_at
 from tests.feeds.vendors import AlpacaServer, Binance, Coinbase
 
@@ -125,3 +125,4 @@ async def test_a_bar_that_a_probe_misses_is_not_lost():
             vendor.bars["ETH/USD"][hidden.time] = hidden
             await run.advance(minute(4, 50))
     assert_whole(run, vendor.bars, -3000, 4)
+    assert_no_bar_behind_the_clock(run)

@@ -90,6 +90,17 @@ def test_a_closed_market_is_waited_for_once_and_again_when_it_is_back():
     assert (due(buffer), buffer.time_left(5)) == ([entry("halted", 3)], 5)
 
 
+def test_the_trailing_clock_of_a_closed_market_delays_nobody():
+    buffer = buffer_of("A", "closed")
+    buffer.push(entry("A", 10))
+    buffer.time_left(5)
+    buffer.waited(5, 5)
+    for time in range(10, 20):
+        assert due(buffer) == [entry("A", time)]
+        buffer.push(LoggedMark("closed", time - 3))
+        buffer.push(entry("A", time + 1))
+
+
 def test_unnamed_symbols_are_gathered_first():
     buffer = ReorderBuffer()
     buffer.waited(100, 5)
