@@ -30,7 +30,7 @@ from streamlabel.errors import BarError, InputError
 from streamlabel.kernel import layout, packing
 from streamlabel.kernel.runtime.memory import address_of
 from streamlabel.kernel.runtime.records import Record
-from streamlabel.schema import MISSING, CensorReason, Label, Position, Window
+from streamlabel.schema import MISSING, CensorReason, Features, Label, Position, Window
 
 _CAREFUL = JOB["careful"]
 _BARS = layout.State.word("bars")
@@ -123,6 +123,12 @@ class Symbols:
                     window.features = state.features.of(MISSING, number, copy=True)
                 windows.append(window)
             return windows
+
+    def bar_features(self) -> list[Features]:
+        """The features of the bars that can still get a label."""
+        with self._exclusively():
+            needed = (state.needed_features() for state in self._states.values())
+            return [features for held in needed if held for features in held.bars.values()]
 
     def close(self, symbol: str, reason: CensorReason = "closed") -> list[Window]:
         """Forget a symbol, and return its open windows and waiting signals as censored."""

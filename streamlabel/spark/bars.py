@@ -14,7 +14,7 @@ from streamlabel.engine.streaming import Engine
 from streamlabel.errors import BarError, InputError
 from streamlabel.kernel.rules import admission
 from streamlabel.names import ADJUSTED
-from streamlabel.schema import BAR, BAR_COLUMNS, MISSING
+from streamlabel.schema import BAR, BAR_COLUMNS, MISSING, TERMS
 from streamlabel.tables import adjust, plausible
 from streamlabel.tables.values import as_counts, as_field, as_floats, factorize
 from streamlabel.times import MAX_STAMP, format_stamp
@@ -80,7 +80,7 @@ class Arrivals:
         """A bar whose own terms are impossible opens nothing, and counts for the other windows."""
         fields = self.columns.fields
         causes = dict(self._unreadable)
-        if any(BAR[name].kind == "horizon" or BAR[name].values.least == 0 for name in fields):
+        if fields.keys() & set(TERMS) - {"side"}:
             verdicts = engine.check(self.columns)
             for position in np.flatnonzero(np.isin(verdicts, admission.TERM_FAULTS)).tolist():
                 causes[position] = admission.CAUSES[verdicts[position]]
@@ -90,6 +90,10 @@ class Arrivals:
                 if abs(side[position]) == 1:
                     self.refusals.append(self._refusal(int(self.rows[position]), cause))
                     side[position] = 0
+
+    def refuse_unreadable(self) -> None:
+        for position, cause in self._unreadable.items():
+            self.refusals.append(self._refusal(int(self.rows[position]), cause))
 
     def refuse_rival_features(self, refused: list[int]) -> None:
         """The engine takes for a repeat a row that differs only in its features."""

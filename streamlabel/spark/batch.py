@@ -1,11 +1,12 @@
 """A batch frame: Spark shares out the symbols and sorts by time, and we label chunk by chunk."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from streamlabel.engine.checks import report_unwatched
@@ -27,16 +28,22 @@ def label_partition(
     job: Job, audit: bool, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     labeler = None
+    censored: Counter[str] = Counter()
+    has_labels = False
     for bars in _chunks(batches):
         labeler = labeler or TableLabeler(job, bars.schema)
         rows, refusals = labeler.feed(bars)
         if refusals and not audit:
             raise BarError(f"{min(refusals).reason}. Pass audit=True to list such bars and go on")
-        if not audit and (censored := pc.sum(pc.equal(rows["kind"], "censored")).as_py()):
-            report_unwatched(censored)
+        censored.update(rows["reason"].drop_null().to_pylist())
+        has_labels |= rows["reason"].null_count > 0
         if refusals:
             rows = pa.concat_tables([rows, labeler.refused_rows(bars, refusals)])
         yield from (batch for batch in rows.to_batches() if len(batch))
+    if not audit:
+        report_unwatched(censored)
+    if labeler and not has_labels and (cause := labeler.engine.why_no_labels(censored["empty"])):
+        logging.getLogger("streamlabel").warning("there are no labels: %s", cause)
 
 
 def _chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

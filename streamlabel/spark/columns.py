@@ -1,75 +1,86 @@
-"""On the driver: the user's columns as the workers take them, and the labels' way back."""
+"""On the driver: what the workers are to do with a frame, and the labels' way back."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from math import nan
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql import types as kinds
 from pyspark.sql.pandas.types import from_arrow_type
 
 from streamlabel.config import Config
 from streamlabel.engine.batch import computing
-from streamlabel.errors import ConfigError, InputError
+from streamlabel.errors import ConfigError, InputError, SignalError
 from streamlabel.names import Chosen, Places, listed
-from streamlabel.schema import BAR, LABEL
-from streamlabel.spark.tables import Job, row_schema
+from streamlabel.schema import BARRIER_PRICES
+from streamlabel.spark.rows import row_schema
+from streamlabel.spark.source import Source
+from streamlabel.spark.tables import Job
 from streamlabel.tables import resolver, results, shapes
 from streamlabel.tables.frames import ArrowFrame
-from streamlabel.times import DAY
+from streamlabel.tables.signals import locate_signal_fields
 
-_TICKS: dict[type, int] = {
-    kinds.TimestampType: 1000,
-    kinds.TimestampNTZType: 1000,
-    kinds.DateType: DAY,
+_TIMES: dict[type, pa.DataType] = {
+    kinds.TimestampType: pa.timestamp("us", "UTC"),
+    kinds.TimestampNTZType: pa.timestamp("us"),
+    kinds.DateType: pa.date32(),
+    kinds.LongType: pa.int64(),
 }
-_DATES = tuple(_TICKS)
-_TEXT = (kinds.StringType, kinds.VarcharType, kinds.CharType)
-_NUMBERS = (kinds.NumericType, kinds.NullType)
-# Text is not parsed here: Spark would turn what it cannot read into nulls, and would read times
-# in the session's zone.
-#: The types that each kind of field may have, and how to say so. The symbol's kind is "other".
-_ALLOWED: dict[str, tuple[tuple[type, ...], str]] = {
-    "other": ((*_TEXT, kinds.IntegralType), "a string or an integer"),
-    "time": ((*_DATES, kinds.IntegralType), "a timestamp, a date or integer nanoseconds"),
-    "count": ((kinds.IntegralType, kinds.NullType), "an integer"),
-    "horizon": ((*_TEXT, *_NUMBERS, kinds.DayTimeIntervalType), "a number or a duration"),
-    "flag": ((*_NUMBERS, kinds.BooleanType), "a boolean"),
-    "number": (_NUMBERS, "a number"),
-}
-#: As much of a Spark type as the resolver needs to know.
-_STAND_INS = (
-    (_DATES, pa.timestamp("us")),
-    (kinds.BooleanType, pa.bool_()),
-    (kinds.IntegralType, pa.int64()),
-    (_NUMBERS, pa.float64()),
-    (kinds.DataType, pa.string()),
-)
 
 
 @dataclass(frozen=True)
 class Plan:
-    #: A bar's columns under our names, its `digest`, and any `features` as one struct.
+    #: Both as `Source.select` gives them.
     bars: DataFrame
+    signals: DataFrame | None
     job: Job
-    #: `row_schema` in Spark's types.
-    schema: kinds.StructType
     symbol_type: kinds.DataType
-    feature_names: list[str]
+    #: The names of the fields in the rows' `features` and `signal_features`.
+    feature_names: dict[str, list[str]]
+
+    @property
+    def schema(self) -> kinds.StructType:
+        """`row_schema` in Spark's types."""
+        sources = {"features": self.bars, "signal_features": self.signals}
+        frames = [frame for frame in sources.values() if frame is not None]
+        schema = kinds.StructType()
+        for field in row_schema(self.job.shown, *map(_stand_in_schema, frames)):
+            if (source := sources.get(field.name)) is not None:
+                schema.add(field.name, source.schema["features"].dataType)
+            else:
+                schema.add(field.name, from_arrow_type(field.type, prefer_timestamp_ntz=True))
+        return schema
 
     def finish(self, rows: DataFrame, audit: bool) -> DataFrame:
         """The workers' rows as the caller asked for them."""
-        if audit and {"kind", "reason"} & set(self.feature_names):
+        if audit and {"kind", "reason"} & set(self.feature_names["features"]):
             raise ConfigError("features: audit adds the columns 'kind' and 'reason'; rename yours")
         shown = [rows["symbol"].cast(self.symbol_type), *(rows[n] for n in self.job.shown)]
-        for place, name in enumerate(self.feature_names):
-            shown.append(rows["features"][f"_{place}"].alias(name))
+        for struct, names in self.feature_names.items():
+            shown += [rows[struct][f"_{place}"].alias(name) for place, name in enumerate(names)]
         if audit:
             return rows.select(*shown, "kind", "reason")
         return rows.where(rows["kind"] == "label").select(*shown)
+
+
+class _Found(NamedTuple):
+    source: Source
+    #: The places of the fields, and of the features.
+    places: Places
+    carried: Places
+
+    @property
+    def has_deadlines(self) -> bool:
+        """By the type, since the columns are fixed before any row is read."""
+        return "horizon" in self.places and self.source.may_hold_durations(self.places["horizon"])
+
+    def type_of(self, field: str) -> kinds.DataType | None:
+        return self.source.types[self.places[field]] if field in self.places else None
+
+    def select(self, symbol: str | None) -> DataFrame:
+        return self.source.select(self.places, self.carried.values(), symbol)
 
 
 def prepare(
@@ -80,59 +91,60 @@ def prepare(
     fields: Mapping[str, Any] | None,
     adjust: bool,
     symbol: str | None,
+    signals: DataFrame | None,
+    unresolved: bool,
 ) -> Plan:
     features = results.as_names(features)
     if columns is not None:
         columns = results.as_names(columns)
-    shown = results.choose_columns(config, columns, features)
-    results.refuse_row(shown, "a Spark frame has no order")
-    config = computing(config, shown)
-
-    names = frame.columns
-    types = [column.dataType for column in frame.schema]
-    header = ArrowFrame(pa.table([pa.array([], _stand_in(kind)) for kind in types], names))
-    chosen = shapes.locate_fields(header, fields)
-    carried = shapes.locate_features(header, features)
-    places = _find_fields(header, chosen, carried, adjust)
+    source = Source(frame)
+    chosen = shapes.locate_fields(source.header, fields)
+    carried = shapes.locate_features(source.header, features)
+    places = _find_fields(source.header, chosen, carried, adjust)
     dicts = places.pop("features", None)
+    if not config.takes_volatility:
+        places.pop("volatility", None)
     doubtful = {name for name, place in places.items() if place in carried.values()}
     doubtful -= {"symbol", "time", "close", *chosen}
-    for name in list(doubtful):
-        if not isinstance(types[places[name]], _allowed(name)[0]):
+    for name in doubtful:
+        if not source.can_be(name, places[name]):
             del places[name]
-    if config.events == "signal" and "side" not in places:
-        raise InputError(f"there is no side column among {listed(names)}")
+    if config.takes_signals and "side" not in places and signals is None:
+        raise InputError(f"there is no side column among {listed(source.names)}")
+    if config.takes_volatility and "volatility" not in places:
+        raise InputError(f"there is no volatility column among {listed(source.names)}")
     if dicts is not None and results.wants_feature_dicts(dicts, columns):
         carried["features"] = dicts
+    bars = _Found(source, places, carried)
 
-    # By position, since Spark reads dots and backticks in a name as syntax.
-    frame = frame.toDF(*(f"_{place}" for place in range(len(names))))
-    selected = {name: _convert(name, names[p], frame[p], types[p]) for name, p in places.items()}
-    hashed = [part for column in selected.values() for part in (column, column.isNull())]
-    for place in carried.values():
-        hashed += [_hashable(frame[place], types[place]), frame[place].isNull()]
-    selected.setdefault("symbol", sql.lit(symbol or shapes.DEFAULT_SYMBOL))
-    # Rows that share a stamp have no order of their own. This tells repeats from rivals, and puts
-    # rivals in the same order on every run.
-    selected["digest"] = sql.xxhash64(*hashed)
-    if carried:
-        parts = (frame[place].alias(f"_{n}") for n, place in enumerate(carried.values()))
-        selected["features"] = sql.struct(*parts)
-    bars = frame.select(*(column.alias(name) for name, column in selected.items()))
-    bars = bars.where(~sql.isnan("close"))
+    bets = None if signals is None else _find_signals(Source(signals), bars, symbol)
+    if bets:
+        config = config.replace(events="signal")
+    names = {"features": list(carried), "signal_features": list(bets.carried if bets else ())}
+    shown = results.choose_columns(
+        config,
+        columns,
+        [*features, *names["signal_features"]],
+        has_deadlines=bars.has_deadlines or (bets is not None and bets.has_deadlines),
+        has_signals=bets is not None,
+        unresolved=unresolved,
+    )
+    results.refuse_row(shown, "a Spark frame has no order")
 
-    described = [f"{name} {types[place].simpleString()}" for name, place in carried.items()]
-    tick = _TICKS.get(type(types[places["time"]]), 1)
-    adjusted = "adj_close" in places
-    job = Job(config, shown, described, tick, adjusted, frozenset(chosen), frozenset(doubtful))
-    symbol_type: kinds.DataType = kinds.StringType()
-    if "symbol" in places and isinstance(types[places["symbol"]], kinds.IntegralType):
-        symbol_type = types[places["symbol"]]
-    return Plan(bars, job, _row_schema(bars.schema, shown), symbol_type, list(carried))
-
-
-def _stand_in(kind: kinds.DataType) -> pa.DataType:
-    return next(arrow for spark, arrow in _STAND_INS if isinstance(kind, spark))
+    job = Job(
+        computing(config, shown),
+        shown,
+        [f"{name} {source.types[place].simpleString()}" for name, place in carried.items()],
+        source.tick(places["time"]),
+        "adj_close" in places,
+        frozenset(chosen),
+        frozenset(doubtful),
+    )
+    symbol_type = bars.type_of("symbol")
+    if not isinstance(symbol_type, kinds.IntegralType):
+        symbol_type = kinds.StringType()
+    rows = bars.select(symbol).where(~sql.isnan("close"))
+    return Plan(rows, bets.select(symbol) if bets else None, job, symbol_type, names)
 
 
 def _find_fields(header: ArrowFrame, chosen: Chosen, features: Places, adjust: bool) -> Places:
@@ -145,40 +157,31 @@ def _find_fields(header: ArrowFrame, chosen: Chosen, features: Places, adjust: b
     return {"time": time, **shapes.choose_fields(header, groups[None], adjust, chosen)}
 
 
-def _kind(field: str) -> str:
-    return BAR[field].kind if field in BAR else "number"
-
-
-def _allowed(field: str) -> tuple[tuple[type, ...], str]:
-    return _ALLOWED[_kind(field)]
-
-
-def _convert(field: str, name: str, column: Column, kind: kinds.DataType) -> Column:
-    allowed, in_words = _allowed(field)
-    if not isinstance(kind, allowed):
-        raise InputError(
-            f"the {field} column {name!r:.80} is {kind.simpleString():.80}: cast it to {in_words}, "
-            "or say by fields={...} which column is which"
+def _find_signals(source: Source, bars: _Found, symbol: str | None) -> _Found:
+    """Raises SignalError where it is in doubt which bars they mean."""
+    time = shapes.choose_times(source.header, None, {}, ()).place
+    try:
+        if time is None:
+            raise InputError(f"there is no time among {listed(source.names)}")
+        places, features = locate_signal_fields(source.header, time)
+    except InputError as error:
+        raise SignalError(f"signals: {error}") from None
+    found = _Found(source, {"time": time, **places}, {source.names[p]: p for p in features})
+    if "symbol" in bars.places and "symbol" not in places:
+        raise SignalError("signals: they need a symbol column, as the bars have one")
+    if "symbol" in places and "symbol" not in bars.places and symbol is None:
+        raise SignalError("signals: they have symbols, so say by symbol=... whose the bars are")
+    for kind in (kinds.IntegralType, kinds.TimestampType):
+        if isinstance(found.type_of("time"), kind) != isinstance(bars.type_of("time"), kind):
+            raise SignalError("signals: cast their times to the type of the bars' times")
+    if "adj_close" in bars.places and not places.keys().isdisjoint(BARRIER_PRICES):
+        raise SignalError(
+            "signals: their prices could be raw or adjusted, so give bars with only one kind"
         )
-    if field == "symbol" or isinstance(kind, _TEXT):
-        return column.cast("string")
-    if isinstance(kind, (*_DATES, kinds.DayTimeIntervalType)):
-        return column
-    if _kind(field) in ("time", "count"):
-        return column.cast("long")
-    return sql.coalesce(column.cast("double"), sql.lit(nan))
+    return found
 
 
-def _hashable(column: Column, kind: kinds.DataType) -> Column:
-    unhashable = any(word in kind.simpleString() for word in ("map<", "variant"))
-    return column.cast("string") if unhashable else column
-
-
-def _row_schema(bars: kinds.StructType, shown: list[str]) -> kinds.StructType:
-    given = {name: bars["time"].dataType for name in shown if LABEL[name].kind == "time"}
-    if "features" in bars.names:
-        given["features"] = bars["features"].dataType
-    stand_ins = row_schema(shown, pa.int64(), pa.int64() if "features" in given else None)
-    return kinds.StructType(
-        [kinds.StructField(f.name, given.get(f.name, from_arrow_type(f.type))) for f in stand_ins]
-    )
+def _stand_in_schema(frame: DataFrame) -> pa.Schema:
+    """As much of it as `row_schema` looks at."""
+    types = dict.fromkeys(frame.columns, pa.null())
+    return pa.schema(types | {"time": _TIMES[type(frame.schema["time"].dataType)]})

@@ -13,7 +13,7 @@ ROW = "row"
 
 
 class HeldFeatures:
-    """The features of the bars whose windows may still be open."""
+    """The features of the bars whose windows may be open, or may yet open."""
 
     def __init__(self) -> None:
         #: `symbol`, `features` and a rising ROW.
@@ -38,7 +38,7 @@ class HeldFeatures:
         """Drop what the engine's symbols no longer need, once the table has doubled."""
         if self._table is None or len(self._table) < 2 * self._trimmed_size:
             return
-        needed = [window.features[ROW] for window in engine.windows() if window.features]
+        needed = [features[ROW] for features in engine.bar_features()]
         is_open = pc.is_in(self._table[ROW], pa.array(needed, pa.int64()))
         known = pc.is_in(self._table["symbol"], pa.array([*engine.symbols], pa.string()))
         self._table = self._table.filter(pc.or_(is_open, pc.invert(known)))

@@ -27,9 +27,6 @@ from streamlabel.times import MAX_STAMP, duration_nanoseconds
 
 #: A change would move symbols away from their state, and so needs a new format of it.
 GROUPS = 64
-#: Spark buffers 10,000 parcels at a time, whatever their size.
-PARCEL_ROWS = 512
-_CHUNK_ROWS = 100_000
 _PARCELS = pa.schema({"group": pa.int32(), "parcel": pa.binary()})
 
 
@@ -50,7 +47,7 @@ def label(plan: Plan, max_ahead: Any) -> DataFrame:
             "append",
             GroupStateTimeout.NoTimeout,
         )
-        .mapInArrow(_unpack_rows, plan.schema)
+        .mapInArrow(ipc.unpack_rows, plan.schema)
     )
     # Spark adds up observed metrics over the tasks that succeed, so a retry counts once.
     kinds = {"labels": "label", "late": "late", "invalid": "invalid", "censored": "censored"}
@@ -65,7 +62,7 @@ def group_of(symbol: str) -> int:
 def _pack_bars(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     # Group 0 takes part in every micro-batch, so changed settings are noticed whatever arrives.
     yield pa.record_batch([[0], [None]], _PARCELS)
-    for bars in _joined(pa.Table.from_batches([batch]) for batch in batches):
+    for bars in ipc.joined(pa.Table.from_batches([batch]) for batch in batches):
         symbols = bars["symbol"].combine_chunks().fill_null("").dictionary_encode()
         by_code = np.array([group_of(name) for name in symbols.dictionary.to_pylist()], np.int64)
         groups = by_code[symbols.indices.to_numpy()]
@@ -75,7 +72,7 @@ def _pack_bars(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         keys = []
         packed = []
         for group, (first, last) in enumerate(pairwise(bounds)):
-            own = _as_parcels(bars[first:last])
+            own = ipc.as_parcels(bars[first:last])
             keys += [group] * len(own)
             packed += own
         yield pa.record_batch([keys, packed], _PARCELS)
@@ -97,32 +94,7 @@ def _label_group(
         if refusals:
             rows = pa.concat_tables([rows, labeler.refused_rows(bars, refusals)])
         group.save(labeler)
-        packed = _as_parcels(rows)
+        packed = ipc.as_parcels(rows)
         for first in range(0, len(packed), 1000):
             yield pd.DataFrame({"parcel": packed[first : first + 1000]})
     state.update((group.dump(),))
-
-
-def _unpack_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    packed = (parcel for batch in batches for parcel in batch["parcel"].to_pylist())
-    for rows in _joined(map(ipc.unpack, packed)):
-        yield from rows.to_batches()
-
-
-def _as_parcels(table: pa.Table) -> list[bytes]:
-    return [ipc.pack(table[at : at + PARCEL_ROWS]) for at in range(0, len(table), PARCEL_ROWS)]
-
-
-def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The same rows in larger tables."""
-    pending = []
-    size = 0
-    for table in filter(len, tables):
-        pending.append(table)
-        size += len(table)
-        if size >= _CHUNK_ROWS:
-            yield pa.concat_tables(pending).combine_chunks()
-            pending = []
-            size = 0
-    if pending:
-        yield pa.concat_tables(pending).combine_chunks()

@@ -1,7 +1,6 @@
 """On a worker: Arrow tables of bars in, Arrow tables of labels out."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +9,11 @@ from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.engine.streaming import Engine
 from streamlabel.errors import BarError, StaleBarError
-from streamlabel.schema import LABEL, MISSING, Window
+from streamlabel.schema import Window
 from streamlabel.spark.bars import Arrivals, Refusal
 from streamlabel.spark.features import ROW, HeldFeatures
-from streamlabel.tables.clock import Clock
-from streamlabel.tables.results import arrow_columns
-from streamlabel.times import DAY, MAX_STAMP
-
-_NANOSECONDS = Clock(None, None)
+from streamlabel.spark.rows import as_times, label_values, row_schema, row_table
+from streamlabel.times import MAX_STAMP
 
 
 @dataclass(frozen=True)
@@ -25,7 +21,7 @@ class Job:
     """What the driver sends to the workers."""
 
     config: Config
-    #: The label's own columns after `symbol`.
+    #: The label's own columns after `symbol`, and the indicators.
     shown: list[str]
     #: The name and Spark type of each field of the `features` struct.
     features: list[str]
@@ -39,24 +35,12 @@ class Job:
     doubtful: frozenset[str] = field(default_factory=frozenset)
 
 
-def row_schema(shown: list[str], time: pa.DataType, features: pa.DataType | None) -> pa.Schema:
-    """The workers' output. A row's `kind` is "label", "censored", "late" or "invalid"."""
-    by_kind = {"time": time, "outcome": pa.string()}
-    types = {"symbol": pa.string()}
-    for name in shown:
-        types[name] = by_kind.get(LABEL[name].kind) or pa.from_numpy_dtype(LABEL[name].dtype)
-    if features is not None:
-        types["features"] = features
-    return pa.schema({**types, "kind": pa.string(), "reason": pa.string()})
-
-
 class TableLabeler:
     """An engine whose results depend on which rows a table has, and not on their order."""
 
     def __init__(self, job: Job, bars: pa.Schema) -> None:
         self._job = job
-        features = bars.field("features").type if job.features else None
-        self._schema = row_schema(job.shown, bars.field("time").type, features)
+        self._schema = row_schema(job.shown, bars)
         self._censored: list[Window] = []
         self._not_fields: set[str] = set()
         self.engine = Engine(job.config)
@@ -86,49 +70,31 @@ class TableLabeler:
             arrivals.refusals.append(Refusal(int(arrivals.rows[error.row]), kind, str(error)))
         arrivals.refuse_rival_features([error.row for error in errors if error.row is not None])
 
-        columns = self._label_columns(labels)
+        columns = label_values(labels, job.shown, self._schema)
         if job.features:
             columns["features"] = self.features.take(_entry_numbers(labels, numbers))
-        ended = pa.concat_tables([self._table(**columns), self._take_censored()])
+        ended = pa.concat_tables([row_table(self._schema, **columns), self._take_censored()])
         self.features.trim(self.engine)
         return ended, arrivals.refusals
 
     def refused_rows(self, bars: pa.Table, refusals: list[Refusal]) -> pa.Table:
         rows, kinds, reasons = zip(*refusals, strict=True)
         own = bars.select(["symbol", "time"]).take(np.array(rows))
-        return self._table(symbol=own["symbol"], start=own["time"], kind=kinds, reason=reasons)
-
-    def _label_columns(self, labels: LabelColumns) -> dict[str, Any]:
-        columns = arrow_columns(labels, self._job.shown, _NANOSECONDS)
-        for name in self._job.shown:
-            if LABEL[name].kind == "time":
-                columns[name] = self._as_times(labels.fields[name])
-        columns["symbol"] = pa.array(labels.symbols, pa.string()).take(labels.codes)
-        columns["kind"] = pa.repeat(pa.scalar("label", pa.string()), len(labels))
-        return columns
+        return row_table(
+            self._schema, symbol=own["symbol"], start=own["time"], kind=kinds, reason=reasons
+        )
 
     def _take_censored(self) -> pa.Table:
         windows = self._censored.copy()
         self._censored.clear()
-        return self._table(
+        starts = np.array([window.start for window in windows], np.int64)
+        return row_table(
+            self._schema,
             symbol=[window.symbol for window in windows],
-            start=self._as_times(np.array([window.start for window in windows], np.int64)),
+            start=as_times(starts, self._schema.field("start").type),
             kind=["censored"] * len(windows),
             reason=[window.reason for window in windows],
         )
-
-    def _as_times(self, stamps: Column) -> pa.Array:
-        counts = (stamps // self._job.tick).astype(np.int32 if self._job.tick == DAY else np.int64)
-        return pa.array(counts, mask=stamps == MISSING).view(self._schema.field("start").type)
-
-    def _table(self, **columns: Any) -> pa.Table:
-        """The columns that are not given are null."""
-        size = len(columns["symbol"])
-        arrays = [
-            columns[column.name] if column.name in columns else pa.nulls(size, column.type)
-            for column in self._schema
-        ]
-        return pa.Table.from_arrays(arrays, schema=self._schema)
 
 
 def _number_rows(bars: BarColumns, numbers: Column) -> None:

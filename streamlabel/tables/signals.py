@@ -9,7 +9,7 @@ from streamlabel.engine.columns import BarColumns
 from streamlabel.errors import InputError, SignalError
 from streamlabel.schema import BARRIER_PRICES, TERMS
 from streamlabel.tables import shapes
-from streamlabel.tables.frames import as_frame
+from streamlabel.tables.frames import Frame, as_frame
 from streamlabel.tables.stamps import find_times
 from streamlabel.tables.table import FieldSource, Table, with_fields
 
@@ -33,15 +33,7 @@ def _read(signals: Any) -> Table:
     times = find_times(frame, index)
     if times.untimed and frame.height and not frame.index.name:
         raise InputError(f"there is no time among {names.listed(frame.labels)}")
-    words = {place: word for place, word in enumerate(frame.words) if place != times.place}
-    places = {}
-    for field in ("symbol", *TERMS):
-        if found := names.candidates(field, words):
-            places[field] = found[0]
-    if "side" not in places:
-        raise InputError(f"there is no side among {names.listed(frame.labels)}")
-
-    features = [place for place in words if place not in places.values()]
+    places, features = locate_signal_fields(frame, times.place)
     if "symbol" in places:
         symbols = frame.column(places.pop("symbol"))
     table = shapes.long_table(times, symbols, None)
@@ -56,6 +48,18 @@ def _read(signals: Any) -> Table:
         for field, place in places.items()
     }
     return with_fields(table, sources)
+
+
+def locate_signal_fields(frame: Frame, time: int | None) -> tuple[dict[str, int], list[int]]:
+    """The places of the symbol and the terms, and of the features. Raises InputError."""
+    words = {place: word for place, word in enumerate(frame.words) if place != time}
+    places = {}
+    for field in ("symbol", *TERMS):
+        if found := names.candidates(field, words):
+            places[field] = found[0]
+    if "side" not in places:
+        raise InputError(f"there is no side among {names.listed(frame.labels)}")
+    return places, [place for place in words if place not in places.values()]
 
 
 def signal_columns(signals: Table, bars: Table) -> BarColumns:

@@ -24,6 +24,26 @@ def market(symbols=5, length=200, step="1min", start="2024-03-10 05:00", seed=0)
     )
 
 
+def with_every_field(bars, seed=0):
+    """Holes, rolls, a last bar for S0, a forecast of volatility, and windows' own terms."""
+    random = np.random.default_rng(seed)
+
+    def at_times(share, values):
+        return np.where(random.random(len(bars)) < share, values, np.nan)
+
+    bars = bars.assign(
+        volume=random.integers(1, 100, len(bars)).astype(float),
+        volatility=at_times(0.9, random.uniform(0.005, 0.02, len(bars))),
+        roll=at_times(0.005, 0.5),
+        after_gap=random.random(len(bars)) < 0.005,
+        final=bars.index == bars.index[bars["symbol"] == "S0"][-20],
+        profit_price=at_times(0.1, bars["close"] * 1.02),
+        stop_price=at_times(0.1, bars["close"] * 0.98),
+        rsi=random.random(len(bars)),
+    )
+    return bars[bars["final"] | (random.random(len(bars)) > 0.02)]
+
+
 def shuffled(bars, seed=0):
     return bars.sample(frac=1, random_state=seed).reset_index(drop=True)
 

@@ -9,6 +9,20 @@ from streamlabel.spark import label
 from tests.spark.cluster import session
 from tests.spark.markets import shuffled
 
+#: Those of the query that stalls.
+RULES = {
+    "features": ["rsi"],
+    "session": "XNYS",
+    "interval": "10min",
+    "every": "20min",
+    "horizon": "75min",
+    "entry": "next_open",
+    "trail": True,
+    "volatility": "given",
+    "indicators": ["ret:2", "rsi:3"],
+    "excursions": True,
+}
+
 
 def deliver(folder, *batches):
     """Each is one file, and so one micro-batch."""
@@ -50,4 +64,4 @@ if __name__ == "__main__":
             time.sleep(600)
 
     with session(folder, workers=2) as spark:
-        run(spark, folder, stall_in_second_micro_batch, features=["volume"])
+        run(spark, folder, stall_in_second_micro_batch, **RULES)

@@ -12,7 +12,9 @@ from pyspark.sql import functions as sql
 
 import streamlabel as sl
 from streamlabel.spark import label
-from tests.spark.markets import assert_same, market, shuffled, to_arrow
+from tests.spark.markets import assert_same, market, shuffled, to_arrow, with_every_field
+
+pytestmark = pytest.mark.slow
 
 
 def frame_of(spark, bars):
@@ -63,6 +65,57 @@ def test_nanoseconds_numbered_symbols_and_shared_stamps_with_seq(spark):
     columns = ["end", "nth", "ret", "uniqueness"]
     found = label(frame_of(spark, bars), columns=columns).toArrow()
     assert_same(found, sl.label(bars, columns=columns))
+
+
+def test_deadlines_on_dates_and_of_a_bars_own(spark):
+    bars = with_every_field(market(symbols=2, step="1D", start="2024-01-01"))
+    bars["time"] = bars["time"].dt.tz_localize(None)
+    bars["horizon"] = np.resize(["36h", "5D", "3"], len(bars))
+    options = {"volatility": "given", "indicators": ["ret:2"], "excursions": True}
+    found = label(frame_of(spark, bars.assign(time=bars["time"].dt.date)), **options).toArrow()
+    expected = sl.label(bars, **options)
+    assert (expected["known"].dt.hour == 12).any()
+    assert_same(found, expected)
+
+
+def test_signals_unresolved_windows_and_complete_entries(spark):
+    bars = with_every_field(market(symbols=3))
+    signals = bars[["symbol", "time"]][::7].reset_index(drop=True)
+    signals["symbol"] = signals["symbol"].replace("S2", "without bars")
+    signals["time"] += pd.Timedelta("10s")
+    signals["side"] = np.resize([1, -1, 1, 0], len(signals))
+    signals["horizon"] = np.resize(["150s", "20min"], len(signals))
+    signals["p"] = np.linspace(0, 1, len(signals))
+    keys = ["symbol", "signal_time"]
+    options = {"features": ["rsi"], "unresolved": True}
+    found = label(frame_of(spark, bars), signals=frame_of(spark, signals), **options).toArrow()
+    expected = sl.label(to_arrow(bars), signals=to_arrow(signals), **options)
+    assert {"waiting", "no_side", "warmup", None} <= set(expected["reason"].to_pylist())
+    assert found.column_names == expected.column_names
+    order = [(key, "ascending") for key in keys]
+    assert repr(found.cast(expected.schema).sort_by(order).to_pylist()) == repr(
+        expected.sort_by(order).to_pylist()
+    )
+
+    found = label(frame_of(spark, bars), complete=True, features=["rsi"]).toArrow()
+    assert len(found) < len(sl.label(bars))
+    assert_same(found, sl.label(bars, complete=True, features=["rsi"]))
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ("time date, side int", "need a symbol column"),
+        ("symbol string, time date", "no side"),
+        ("symbol string, side int", "no time"),
+        ("symbol string, time timestamp, side int", "cast their times"),
+        ("symbol string, time date, side int, ret double", "'ret' is also a column"),
+    ],
+)
+def test_doubtful_signals_are_refused_at_once(spark, schema, message):
+    bars = spark.createDataFrame([], "symbol string, time date, close double")
+    with pytest.raises(sl.StreamlabelError, match=message):
+        label(bars, signals=spark.createDataFrame([], schema))
 
 
 def test_features_of_any_type_come_back_as_they_were(spark):
@@ -126,6 +179,8 @@ def test_no_bars_give_no_labels(spark):
         ("symbol string, close double", {}, "no time column among 'symbol', 'close'"),
         ("time date, AAPL double", {}, "no close column"),
         ("time date, close double", {"events": "signal"}, "no side column"),
+        ("time date, close double", {"volatility": "given"}, "no volatility column"),
+        ("time date, close double", {"complete": True, "audit": True}, "neither a stream nor"),
         ("time date, close double", {"features": ["rsi"]}, "'rsi' must be one column"),
         ("time date, close double, kind int", {"features": "kind", "audit": True}, "rename"),
         ("time date, close double", {"proft": 1}, "did you mean 'profit'"),

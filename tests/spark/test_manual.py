@@ -1,6 +1,10 @@
+import pytest
+
 import streamlabel as sl
 from tests.spark.markets import assert_same, market
 from tests.test_project import blocks
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_examples_run(spark, tmp_path, capsys):

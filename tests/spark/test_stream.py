@@ -15,14 +15,15 @@ from pyspark.errors import StreamingQueryException
 import streamlabel as sl
 from streamlabel.spark.stream import group_of
 from tests.spark.cluster import kill
-from tests.spark.markets import assert_same, market
-from tests.spark.queries import deliver, run, written
+from tests.spark.markets import assert_same, market, with_every_field
+from tests.spark.queries import RULES, deliver, run, written
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_killed_query_resumes_with_no_label_lost_or_repeated(spark, tmp_path):
-    bars = market(symbols=20, length=300)
-    bars["volume"] = np.arange(len(bars), dtype=float)
-    deliver(tmp_path, bars[:2010], bars[2010:4005], bars[4005:])
+    bars = with_every_field(market(symbols=20, length=300, step="10min", start="2024-03-11"))
+    deliver(tmp_path, bars[:2010], bars[2010:5005], bars[5005:])
     command = [sys.executable, "-m", "tests.spark.queries", tmp_path]
     with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as driver:
         process, deadline = psutil.Process(driver.pid), time.monotonic() + 600
@@ -38,8 +39,8 @@ def test_a_killed_query_resumes_with_no_label_lost_or_repeated(spark, tmp_path):
     assert list(tmp_path.glob("checkpoint/state/0/*/2.delta"))
     assert not (tmp_path / "checkpoint/commits/1").exists()
 
-    assert len(run(spark, tmp_path, features=["volume"])) == 2
-    assert_same(written(spark, tmp_path), sl.label(bars, features=["volume"]))
+    assert len(run(spark, tmp_path, **RULES)) == 2
+    assert_same(written(spark, tmp_path), sl.label(bars, **RULES))
 
 
 def test_late_and_bad_bars_stop_nothing_and_count_once_though_tasks_fail(spark, tmp_path):

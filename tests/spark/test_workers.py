@@ -16,12 +16,19 @@ from streamlabel.spark.stream import group_of
 from streamlabel.spark.tables import Job, TableLabeler
 from streamlabel.tables.results import choose_columns
 from tests.markets import random_config
-from tests.spark.markets import assert_same, market, shuffled, to_arrow
+from tests.spark.markets import assert_same, market, shuffled, to_arrow, with_every_field
 
+HOURS = "03:30-16:00 America/New_York"
 SETTINGS = [
     *(random_config(seed).model_dump() for seed in range(6)),
     {"events": "signal", "cost": 0.001},
     {"max_idle": "2h", "span": 3},
+    {"horizon": "210min", "deadline": "next_bar", "tie": "path", "volatility": "given"},
+    {"session": HOURS, "stamped": "close", "interval": "1h", "span": 3, "excursions": True},
+    {"session": HOURS, "overnight": "hold", "entry": "next_open", "indicators": "standard"},
+    {"session": HOURS, "every": "3h", "horizon": 2, "span": 3, "indicators": ["rsi:3"]},
+    {"every": "4h", "entry": "next_open", "trail": True, "horizon": "9h", "weights": True},
+    {"events": "cusum", "cusum": 1, "trail": True, "entry": "next_open", "excursions": True},
 ]
 
 
@@ -49,8 +56,8 @@ def uneven_market(seed):
     bars["side"] = random.choice([-1.0, 0, 1], len(bars))
     bars["stop"] = random.choice([np.nan, 1, 4], len(bars))
     bars["split"] = np.where(random.random(len(bars)) < 0.01, 1.01, np.nan)
-    bars["rsi"] = random.random(len(bars))
-    return bars.iloc[np.repeat(bars.index, random.choice([0, 1, 1, 1, 1, 2], len(bars)))]
+    bars = with_every_field(bars, seed)
+    return bars.loc[np.repeat(bars.index, random.choice([0, 1, 1, 1, 1, 2], len(bars)))]
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
@@ -67,7 +74,7 @@ def test_chunks_give_the_labels_of_the_whole(settings, batch_rows, monkeypatch):
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_saved_state_gives_the_labels_of_the_whole(settings):
     bars, job, saved, rows = uneven_market(1), job_for(["rsi"], **settings), None, []
-    cuts = [0, 3, 500, 501, 503, 1200, 1202, len(bars)]  # the short ones leave most symbols out
+    cuts = [0, 3, *range(500, 620, 4), 1200, len(bars)]  # the short ones leave symbols out
     for first, last in pairwise(cuts):
         sent = as_sent(shuffled(bars[first:last]))
         group, labeler = state.load(saved, job), TableLabeler(job, sent.schema)
@@ -108,21 +115,27 @@ def test_of_two_rival_rows_the_same_one_counts_in_any_order(column):
     assert results[0].equals(results[1])
 
 
-def test_a_batch_job_warns_of_censored_windows(caplog):
-    bars = market(symbols=1).assign(seq=range(200)).drop(100)
-    list(batch.label_partition(job_for(), False, as_sent(bars).to_batches()))
-    sl.label(bars)
+@pytest.mark.parametrize("settings", [{}, {"horizon": "1s"}, {"session": "20:00-21:00 UTC"}])
+def test_a_batch_job_says_why_labels_are_missing(settings, caplog):
+    bars = market(symbols=1).assign(seq=range(200)).drop([] if settings else 100)
+    list(batch.label_partition(job_for(**settings), False, as_sent(bars).to_batches()))
+    sl.label(bars, **settings)
     assert caplog.messages == [caplog.messages[-1]] * 2
 
 
-def test_an_impossible_signal_is_refused_and_its_bar_counts():
-    bars = market(symbols=1).assign(side=1.0, horizon="5min")
-    bars.loc[50, "horizon"] = "soon"
+@pytest.mark.parametrize(
+    ("term", "good", "bad"), [("horizon", "5min", "soon"), ("stop_price", 1.0, np.inf)]
+)
+def test_an_impossible_signal_is_refused_and_its_bar_counts(term, good, bad):
+    bars = market(symbols=1).assign(side=1.0, **{term: good})
+    bars.loc[50, term] = bad
     sent = as_sent(bars)
     rows, refusals = TableLabeler(job_for(events="signal"), sent.schema).feed(sent)
     assert [(refusal.row, refusal.kind) for refusal in refusals] == [(50, "invalid")]
-    bars.loc[50, ["side", "horizon"]] = 0, None
-    assert_same(labels_of(rows), sl.label(bars, events="signal"))
+    bars.loc[50, ["side", term]] = 0, None
+    assert_same(
+        labels_of(rows), sl.label(bars, events="signal").drop(columns="known", errors="ignore")
+    )
 
 
 def test_an_epoch_in_the_wrong_unit_is_refused_alone():
