@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 import pytest
 
 import streamlabel as sl
-from streamlabel.spark import batch, label, state
+from streamlabel.spark import batch, histories, label, state
 from streamlabel.spark.stream import group_of
 from streamlabel.spark.tables import Job, TableLabeler
 from streamlabel.tables.results import choose_columns
-from tests.markets import random_config
+from tests.markets import random_config, untidy_case
 from tests.spark.markets import assert_same, market, shuffled, to_arrow, with_every_field
 
 HOURS = "03:30-16:00 America/New_York"
@@ -71,10 +71,8 @@ def test_chunks_give_the_labels_of_the_whole(settings, batch_rows, monkeypatch):
     assert_same(labels_of(rows), sl.label(bars, features=["rsi"], **settings))
 
 
-@pytest.mark.parametrize("settings", SETTINGS)
-def test_saved_state_gives_the_labels_of_the_whole(settings):
-    bars, job, saved, rows = uneven_market(1), job_for(["rsi"], **settings), None, []
-    cuts = [0, 3, *range(500, 620, 4), 1200, len(bars)]  # the short ones leave symbols out
+def through_saved_state(bars, job, cuts):
+    saved, rows = None, []
     for first, last in pairwise(cuts):
         sent = as_sent(shuffled(bars[first:last]))
         group, labeler = state.load(saved, job), TableLabeler(job, sent.schema)
@@ -84,7 +82,46 @@ def test_saved_state_gives_the_labels_of_the_whole(settings):
         rows.append(ended)
         group.save(labeler)
         saved = group.dump()
-    assert_same(labels_of(pa.concat_tables(rows)), sl.label(bars, features=["rsi"], **settings))
+    return labels_of(pa.concat_tables(rows))
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_saved_state_gives_the_labels_of_the_whole(settings):
+    bars = uneven_market(1)
+    cuts = [0, 3, *range(500, 560, 4), 1200, len(bars)]  # the short ones leave symbols out
+    found = through_saved_state(bars, job_for(["rsi"], **settings), cuts)
+    assert_same(found, sl.label(bars, features=["rsi"], **settings))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_settings_on_untidy_bars(seed):
+    config, bars = untidy_case(seed)
+    config = config.replace(indicators=["ret:2", "rsi:3"])
+    bars = bars.assign(time=bars["time"].dt.as_unit("us"), rsi=np.arange(len(bars)) / 7)
+    if "horizon" in bars:
+        bars["horizon"] = bars["horizon"].astype("string")
+    columns = ["nth", "end", "known", "outcome", "ret", "net", "upper", "mae", "uniqueness"]
+    job = Job(config, choose_columns(config, columns, []), ["rsi"], 1000)
+    options = {"columns": columns, "features": ["rsi"]}
+
+    streamed = through_saved_state(bars, job, [0, *range(100, 130, 3), 300, len(bars)])
+    wanted = histories.Wanted(unresolved=False, complete=True)
+    each = [
+        histories.label_symbol(job, wanted, as_sent(own), None) for _, own in bars.groupby("symbol")
+    ]
+    for found, complete in ((streamed, False), (labels_of(pa.concat_tables(each)), True)):
+        expected = sl.label(bars, config, complete=complete, **options)
+        assert len(found) == len(expected)
+        if len(expected):
+            assert_same(found, expected)
+
+
+@pytest.mark.parametrize("fault", [{"close": 99.0}, {"rsi": 0.7}, {"horizon": "soon"}])
+def test_a_bad_bar_fails_a_whole_history(fault):
+    bars = market(symbols=1).assign(rsi=0.5, horizon="5min")
+    sent = as_sent(pd.concat([bars, bars[70:71].assign(**fault)]))
+    with pytest.raises(sl.BarError, match="'S0' at 2024-03-10T06:10"):
+        histories.label_symbol(job_for(["rsi"]), histories.Wanted(True, False), sent, None)
 
 
 def test_a_long_history_is_not_held_in_memory(monkeypatch):
