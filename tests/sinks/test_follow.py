@@ -6,19 +6,21 @@ import signal
 import subprocess
 from contextlib import asynccontextmanager
 
+import pandas as pd
 import pytest
 
 import streamlabel as sl
+from streamlabel.cli.main import main
 from streamlabel.service.storage.backup import back_up, restore
 from streamlabel.sinks import writer as writing
 from streamlabel.sinks.writer import Writer
 from streamlabel.wire.broker import as_broker
 from tests.brokers import PATIENCE, eventually
-from tests.markets import random_bars
+from tests.markets import assert_identical, random_bars
 from tests.service.helpers import COMMAND, assert_right, expected_labels, service, whole_log
 from tests.sinks.postgres import PASSWORD
 
-CONFIG = sl.Config(min_periods=5)
+CONFIG = sl.Config(min_periods=5, excursions=True)
 BARS = random_bars(4, 200, ["A", "B"]).drop(columns="side")
 
 
@@ -175,3 +177,16 @@ async def test_a_crash_of_the_database_is_waited_out(target, postgres, url, tmp_
             await asyncio.to_thread(postgres.start)
         await catches_up(target, await whole_log(url))
     assert PASSWORD not in caplog.text
+
+
+@only("parquet")
+async def test_a_folder_has_the_columns_of_a_single_export(target, url, tmp_path):
+    config = sl.Config(min_periods=5, horizon="3h", indicators=["rsi:3"])
+    async with service(url, tmp_path, config), following(target, url):
+        await sl.replay(BARS, url)
+        await catches_up(target, await whole_log(url))
+    file = tmp_path / "single.parquet"
+    assert main(["export", "--state", str(tmp_path / "state.db"), "-o", str(file)]) == 0
+    single = pd.read_parquet(file)
+    assert (single["known"] > single["end"]).any() and "rsi_3" in single["features"][0]
+    assert_identical(pd.read_parquet(target.path), single)
