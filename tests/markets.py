@@ -107,7 +107,7 @@ def untidy_case(seed, size=260, symbols=("A", "B")):
     bars["time"] = start + steps * pd.Timedelta("30min")
     bars["side"] = bars["side"].where(rng.random(len(bars)) < 0.95)
     unit = 100 if config.returns == "difference" else 1
-    bars["volatility"] = rarely([0.008 * unit, 0.02 * unit], 0.9)
+    bars["volatility"] = rarely([0.0083 * unit, 0.02 * unit], 0.9)
 
     if rng.random() < 0.5:
         jumps = rarely([3]).fillna(1).astype(int)

@@ -27,21 +27,31 @@ def level(kind, entry, width):
     return entry * (1 + width) if kind == "simple" else entry * math.exp(width)
 
 
+def restated(basis, bar, before, config):
+    """The basis after a bar's split, dividend and roll. `before` is on the first basis."""
+    scale, offset = basis
+    split = 1 if math.isnan(bar["split"]) else bar["split"]
+    cash = np.nansum([bar["dividend"], -bar["roll"]])
+    if config.returns == "difference":
+        return scale * split, offset + cash * scale * split
+    return before / (before / scale / split - cash) if cash else scale * split, 0.0
+
+
 def on_first_basis(bars, config):
-    """Every price as `price * scale + offset`, which undoes splits, dividends and rolls."""
-    scales, offsets, scale, offset, before = [], [], 1.0, 0.0, None
-    for bar in bars.itertuples():
-        split = 1 if math.isnan(bar.split) else bar.split
-        cash = np.nansum([bar.dividend, -bar.roll])
-        if before is not None and config.returns == "difference":
-            scale *= split
-            offset += cash * scale
-        elif before is not None:
-            scale *= before / (before / split - cash)
-        scales.append(scale)
-        offsets.append(offset)
-        before = bar.close
-    bars = bars.assign(scale=scales, offset=offsets)
+    """Every price as `price * scale + offset`, which undoes splits, dividends and rolls.
+
+    `bases` has the stamp and basis of each bar, then of those outside the session after it.
+    """
+    bases, basis, before = [], (1.0, 0.0), None
+    for bar in bars.to_dict("records"):
+        basis = basis if before is None else restated(basis, bar, before, config)
+        before = bar["close"] * basis[0] + basis[1]
+        bases.append([(bar["stamp"], *basis)])
+        for outside in bar["outside"]:
+            basis = restated(basis, outside, before, config)
+            bases[-1].append((outside["stamp"], *basis))
+    _, scales, offsets = zip(*(own[0] for own in bases), strict=True)
+    bars = bars.assign(scale=scales, offset=offsets, bases=bases)
     for name in [*PRICES, "profit_price", "stop_price"]:
         bars[name] = bars[name] * bars["scale"] + bars["offset"]
     return bars
@@ -183,6 +193,8 @@ class Trade:
         while True:
             bar = bars[self.j]
             is_strict = config.deadline == "strict"
+            if not is_strict and self.deadline <= bar.stamp:
+                return "empty" if bar.completes_period else bar.fault
             if bar.ends_session or (is_strict and self.deadline <= bar.sure):
                 self.known = self.deadline if is_strict else bar.session_close
                 return "empty" if self.j == self.i else None
@@ -237,11 +249,13 @@ class Trade:
         row |= {"end": last.time, "known": known, "bars": self.j - self.i, "outcome": outcome}
         row |= {"label": label, "score": score, "ambiguous": ambiguous, "gapped": gapped}
 
-        # Back onto the basis of the last bar.
+        # Back onto the basis at which prices stood when the label was known.
+        until = last.stamp if last.ends_session else known.value
+        *_, (_, self.scale, offset) = (own for own in last.bases if own[0] <= until)
         upper, lower = self.barriers
         prices = {"entry": self.entry, "exit": price, "upper": upper, "lower": lower}
-        row |= {name: (value - last.offset) / last.scale for name, value in prices.items()}
-        units = last.scale if config.returns == "difference" else 1
+        row |= {name: (value - offset) / self.scale for name, value in prices.items()}
+        units = self.scale if config.returns == "difference" else 1
         moves = {"ret": ret, "mae": mae, "mfe": mfe, "volatility": self.sigma}
         row |= {name: value / units for name, value in moves.items()}
         return row | {"meta": int(row["ret"] > config.cost), "net": row["ret"] - config.cost}
@@ -256,7 +270,7 @@ def weigh(trades, rows, bars, config):
     for trade, row in zip(trades, rows, strict=True):
         if row["reason"] is None:
             lived = slice(trade.i + 1, trade.j + 1)
-            units = bars["scale"][trade.j] if config.returns == "difference" else 1
+            units = trade.scale if config.returns == "difference" else 1
             row["uniqueness"] = np.mean(1 / concurrent[lived])
             row["attribution"] = abs(np.sum(steps[lived] / concurrent[lived])) / units
 

@@ -102,6 +102,7 @@ def spells(bars, config):
 
     sure: no bar up to this stamp came after it, or is missing.
     fault: why the windows that are open after it are censored, or "".
+    outside: the bars after it that do not count.
     """
     clock = Clock(config, bars["time"].iloc[0].year)
     rows = bars.assign(stamp=[time.value for time in bars["time"]]).to_dict("records")
@@ -119,7 +120,9 @@ def spells(bars, config):
             spell, last, shares_stamps = [], None, False
         if clock.is_inside(bar["stamp"]) or (last and bar["final"] == 1):
             shares_stamps |= bool(last) and bar["stamp"] == last["stamp"]
-            spell.append(counted(clock, bar, last, shares_stamps))
+            spell.append(counted(clock, bar, last, shares_stamps) | {"outside": []})
+        elif last:
+            last["outside"].append(bar)
     return [finished(clock, own) for own in [*found, spell] if own]
 
 
@@ -129,7 +132,7 @@ def counted(clock, bar, last, shares_stamps):
     bar |= {"sure": stamp - 1, "passed": stamp - 1, "fault": "", "session_close": 0}
     if is_alone and clock.config.deadline == "strict":
         bar["sure"] = stamp
-    bar["reached"] = stamp if is_alone or clock.config.deadline != "strict" else stamp - 1
+    bar["reached"] = stamp if is_alone else stamp - 1
     is_new_session = False
     if clock.parts and clock.is_inside(stamp):
         part = clock.next_part(stamp)
@@ -146,17 +149,16 @@ def finished(clock, spell):
     period, period_last = -1, None
     for number, bar in enumerate(spell):
         is_last = number + 1 == len(spell)
-        bar["number"] = number
+        bar |= {"number": number, "period": number, "completes_period": True}
+        if clock.every:
+            if period_last is None or bar["stamp"] > period_last:
+                period, period_last = period + 1, clock.period_last(bar["stamp"])
+            reached = bar["stamp"] + clock.interval - 1 if clock.interval else bar["reached"]
+            if reached >= period_last:
+                bar["sure"] = max(bar["sure"], period_last)
+            is_over = (is_last or spell[number + 1]["stamp"] > period_last) and bar["final"] != 1
+            bar["period"] = period
+            bar["completes_period"] = is_over and bar["sure"] >= period_last
+            bar["ends_period"] = is_over and max(bar["passed"], reached) >= period_last
         bar["ends_session"] = bool(exits and bar["sure"] >= clock.last_before(bar["session_close"]))
-        if not clock.every:
-            bar |= {"period": number, "completes_period": True}
-            continue
-        if period_last is None or bar["stamp"] > period_last:
-            period, period_last = period + 1, clock.period_last(bar["stamp"])
-        reached = bar["stamp"] + clock.interval - 1 if clock.interval else bar["reached"]
-        is_over = is_last or spell[number + 1]["stamp"] > period_last or reached >= period_last
-        is_over &= bar["final"] != 1
-        bar["period"] = period
-        bar["completes_period"] = is_over and max(bar["sure"], reached) >= period_last
-        bar["ends_period"] = is_over and max(bar["passed"], reached) >= period_last
     return pd.DataFrame(spell)

@@ -95,7 +95,7 @@ def advance(work: Work, state: State, count: int) -> None:
 
     # 5.
     if state.period_bars:
-        _finish_period_if_over(work, state, bars.reached[count - 1])
+        _finish_period_if_over(work, state)
     elif state.waiting.length:
         signals.enter_those_due(work, state)
 
@@ -119,10 +119,13 @@ def _find_fresh_ends(work: Work, number: int, count: int, windows: int) -> None:
 
 
 @routine
-def _finish_period_if_over(work: Work, state: State, reached: int) -> None:
+def _finish_period_if_over(work: Work, state: State) -> None:
     interval = work.rules.interval
+    reached = state.time
     if interval:
         reached = min(state.time, NEVER - interval) + interval - 1
+    elif state.shares_stamps or state.seq != MISSING:  # another bar may have this stamp
+        reached -= 1
     if reached >= state.period_last:
         deadlines.pass_time(work, state, state.period_last, 0, False)
 

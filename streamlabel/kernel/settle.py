@@ -20,7 +20,7 @@ def _settle(work: Work, state: State, is_latest: bool, windows: Windows, count: 
     first_number = state.bars - is_latest
     outcomes.decide(rules, bars, windows, count)
     if rules.follows:
-        trailing.take_in_last_bar(windows, count)
+        trailing.take_in_last_bar(windows, first_number, count)
     if rules.trail:  # a bar that does not touch has moved the stop
         trailing.move_stops(rules, windows, count, True)
     if job.wants_returns or rules.timeout_is_sign or rules.trail:

@@ -68,7 +68,8 @@ def set_up_windows(
     if rules.next_open:
         for k in range(windows):
             after = fresh.opened[k] + 1
-            fresh.entry[k] = bars.open[after] if after < count else math.nan
+            is_in_time = after < count and bars.reached[after - 1] < fresh.last_time[k]
+            fresh.entry[k] = bars.open[after] if is_in_time else math.nan
     place_barriers(rules, fresh, windows, has_terms or rules.next_open != 0)
 
 

@@ -51,7 +51,7 @@ def move_stops(rules: Rules, windows: Windows, count: int, only_timeouts: bool) 
 
 
 @routine
-def take_in_last_bar(windows: Windows, count: int) -> None:
+def take_in_last_bar(windows: Windows, first_number: int, count: int) -> None:
     """Of a bar that touches, only the open and the exit are sure to have come in time."""
     for k in range(count):
         opening = windows.opening[k]
@@ -59,12 +59,11 @@ def take_in_last_bar(windows: Windows, count: int) -> None:
         timed_out = windows.outcome[k] == TIMEOUT
         top = windows.top[k]
         bottom = windows.bottom[k]
-        windows.highest[k] = larger(
-            top if timed_out else larger(opening, price), windows.highest[k]
-        )
-        windows.lowest[k] = smaller(
-            bottom if timed_out else smaller(opening, price), windows.lowest[k]
-        )
+        top = top if timed_out else larger(opening, price)
+        bottom = bottom if timed_out else smaller(opening, price)
+        is_after_entry = first_number + windows.at[k] > windows.number[k]
+        windows.highest[k] = larger(top if is_after_entry else math.nan, windows.highest[k])
+        windows.lowest[k] = smaller(bottom if is_after_entry else math.nan, windows.lowest[k])
 
 
 @routine
