@@ -88,20 +88,23 @@ class ChunkRun:
         chunk = self._chunk
         codes = self.written.codes()
         found = self.written.columns
-        moment = found["moment"][: len(codes)]
-        rank = moment >> 1
+        rank = found["moment"][: len(codes)]
         time = chunk.columns["time"]
         if chunk.symbols > 1:
-            rank = np.minimum(rank, chunk.bounds[1:][codes] - 1)
             if (time[1:] >= time[:-1]).all() and _follows_rows(chunk):
                 rank = chunk.rows(rank)
             else:
                 ranks = np.empty(chunk.size, np.int64)
                 ranks[np.argsort(chunk.in_order("time"), kind="stable")] = np.arange(chunk.size)
                 rank = ranks[rank]
-        # The kernel wrote both kinds in order of start, and those from earlier chunks start first.
+        # The kernel wrote this chunk's windows in order of start, and earlier ones as they ended.
         is_new = found["position"][: len(codes)] >= chunk.bounds[codes]
-        return arrange.counting_order(4 * rank + 2 * (moment & 1) + is_new, 4 * len(time) + 4)
+        order = arrange.counting_order(2 * rank + is_new, 2 * len(time))
+        if not is_new.all():
+            places = np.flatnonzero(~is_new[order])
+            rows = order[places]
+            order[places] = rows[np.lexsort([found["nth"][rows], found["start"][rows], rank[rows]])]
+        return order
 
     def _take(self, rows: Column, fields: list[str]) -> LabelColumns:
         chunk = self._chunk

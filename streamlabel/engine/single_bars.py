@@ -29,6 +29,7 @@ _ARGUMENTS = ("close", "open", "high", "low", "volume", "seq", "split", "dividen
 _OTHERS = tuple(name for name in BAR_COLUMNS if name not in ("time", *_ARGUMENTS))
 _get_arguments = attrgetter(*_ARGUMENTS, "features")
 _get_others = attrgetter(*_OTHERS)
+_by_start = attrgetter("start", "nth")
 _NO_OTHERS = (None,) * len(_OTHERS)
 #: The arguments after the time, for a step that takes no bar.
 NO_BAR = (0.0, *[None] * (len(_ARGUMENTS) - 1))
@@ -102,7 +103,9 @@ class SingleBars(Symbols):
                         return labels
                 except (KeyError, TypeError, ValueError, OverflowError):
                     pass  # a new symbol, or a value that is no number
-            if verdict != one_bar.CENSORED:
+            if verdict == one_bar.UNTIDY:
+                labels.sort(key=_by_start)
+            else:
                 if stamp is time and symbol not in self._addresses:
                     checks.check_first_stamp(self._config, stamp)
                 bar = stamp, close, open, high, low, volume, seq, split, dividend, side
@@ -171,7 +174,7 @@ class SingleBars(Symbols):
     def _run_step(self, state: SymbolState, mode: int, symbol: str, bar: tuple[Any, ...]) -> int:
         """With the lock held. What the step resolves is added to the labels that are kept."""
         resolved: list[Label] = []
-        self._unfinished = partial(self._add_features, state, resolved)
+        self._unfinished = partial(self._finish_step, state, resolved)
         verdict = self._call_step(state, mode, resolved, symbol, bar)
         if verdict == one_bar.NEEDS_CARE:
             self._make_output(2 * state.most_rows)
@@ -215,8 +218,8 @@ class SingleBars(Symbols):
         self._has_features = True
         return state.held_features()
 
-    def _add_features(self, state: SymbolState, labels: list[Label]) -> list[Label]:
-        """For the labels that the kernel has just made from its rows of output."""
+    def _finish_step(self, state: SymbolState, labels: list[Label]) -> list[Label]:
+        """Give their features to the labels that the kernel has just made, and order them."""
         if labels and state.features is not None:
             # Only signals can open several windows on one bar.
             copy = self._config.takes_signals
@@ -225,7 +228,7 @@ class SingleBars(Symbols):
                 own = state.features.of(ordinal, signal if copy else 0, copy)
                 if own is not None:
                     label.features = label.features | own if self._indicators else own  # type: ignore[operator]
-        return labels
+        return sorted(labels, key=_by_start)
 
     def _keep(self, labels: list[Label]) -> None:
         """Hold on to the labels of a call that was interrupted."""

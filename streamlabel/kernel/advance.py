@@ -94,10 +94,12 @@ def advance(work: Work, state: State, count: int) -> None:
     remember(state, bars, count - 1)
 
     # 5.
+    job.is_after_bar = 1
     if state.period_bars:
         _finish_period_if_over(work, state)
     elif state.waiting.length:
         signals.enter_those_due(work, state)
+    job.is_after_bar = 0
 
 
 @inlined

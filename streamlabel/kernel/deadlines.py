@@ -26,7 +26,7 @@ def pass_time(work: Work, state: State, time: int, leeway: int, has_lost_bars: b
     rules = work.rules
     reason = LABELLED
     sure = time  # up to here we have had every bar that there was
-    if has_lost_bars:
+    if has_lost_bars or (state.period_bars and state.has_break):
         reason = GAP
         sure = min(sure, state.time - state.shares_stamps)
     if rules.interval and state.bars:

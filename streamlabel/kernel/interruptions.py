@@ -65,13 +65,29 @@ def bars_until_next(work: Work, state: State, count: int) -> int:
             if is_idle | is_overdue | _is_jump(bars.seq[i - 1], bars.seq[i]):
                 count = i
                 break
-    if may_have_deadlines(work, state) and not rules.parts:
-        for i in range(1, count):
-            step = bars.time[i] - bars.time[i - 1]
-            if step < rules.day - rules.day // 24:
-                break
-            if clock.clock_change(rules, step):
-                return i
+    if may_have_deadlines(work, state):
+        count = _bars_until_new_rhythm(work, state, count)
+    return count
+
+
+@routine
+def _bars_until_new_rhythm(work: Work, state: State, count: int) -> int:
+    """A tile ends before a symbol's first shared stamp, and where daily bars change clocks."""
+    rules = work.rules
+    time = work.bars.time
+    shared = 0
+    for i in range(1, 0 if state.shares_stamps else count):
+        shared += time[i] == time[i - 1]
+    for i in range(1, count if shared else 0):
+        if time[i] == time[i - 1]:
+            count = i
+            break
+    for i in range(1, 0 if rules.parts else count):
+        step = time[i] - time[i - 1]
+        if step < rules.day - rules.day // 24:
+            break
+        if clock.clock_change(rules, step):
+            return i
     return count
 
 

@@ -236,8 +236,9 @@ class Windows(WindowFields[Ints, Floats]):
     #: Where its first and last bars stand in the chunk. Those of earlier chunks come before it.
     position: Ints
     end_position: Ints
-    #: Twice the position of the bar that shows it to have ended, plus 1 if it ends on that bar.
+    #: The position of the bar whose arrival shows it to have ended.
     moment: Ints
+    by_deadline: Ints
     # The rest of a label.
     end: Ints
     bars: Ints
@@ -467,6 +468,8 @@ class Job(Record):
     opens: int
     #: Windows that are open at a symbol's end get a row too.
     lists_open: int
+    #: 1 while the kernel is still at work on a bar that `State.seen` counts already.
+    is_after_bar: int
     #: How many bars have counted.
     counted: int
     #: The address of the count of open windows over all symbols.

@@ -24,8 +24,8 @@ SIGNAL, CLOCK, HOLE = (1 << bit for bit in range(5, 8))
 
 #: `step` has not taken the bar: Python must prepare first, or its labels might not fit the output.
 NEEDS_CARE = -1
-#: `step` has taken the bar, and some of its "labels" are censored windows.
-CENSORED = -2
+#: `step` has taken the bar. Some of its "labels" are censored windows, or they are out of order.
+UNTIDY = -2
 #: Beside the open windows and the waiting signals, a step can give so many rows.
 SPARE_ROWS = 3
 
@@ -133,8 +133,11 @@ def step(
     ints_at(job.tally, 1)[0] += state.live - open_before
 
     table = output.output_at(job, 0)
+    is_untidy = job.censored > 0
     for row in range(job.rows):
         address = table.address + row * table.stride
+        # The start comes first in a row. Windows that share it go by `nth`, which Python sees to.
+        is_untidy |= row > 0 and ints_at(address, 1)[0] <= ints_at(address - table.stride, 1)[0]
         if not append_label(labels, makers, name, address, job.shown, work.rules.indicator_count):
             raise MemoryError
-    return CENSORED if job.censored else ACCEPTED
+    return UNTIDY if is_untidy else ACCEPTED

@@ -3,7 +3,7 @@
 from streamlabel.kernel.find import open_windows
 from streamlabel.kernel.find.slots import NO_ROW, NO_SLOT, slot_at
 from streamlabel.kernel.layout import TILE, Bars, State, Windows, Work
-from streamlabel.kernel.rules import outcomes, trailing, weights
+from streamlabel.kernel.rules import clock, outcomes, trailing, weights
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.jit import routine
 
@@ -46,11 +46,15 @@ def _place(
     for k in range(count):
         windows.position[k] = windows.ordinal[k] + to_position
         windows.end_position[k] = first_position + windows.at[k]
-        moment = 2 * (next_position + windows.at[k]) + 1
-        windows.moment[k] = 2 * next_position if is_latest else moment
-    if work.job.wants_extras and not is_latest:
-        for k in range(count):  # only the next bar showed that these had met their deadline
-            windows.moment[k] += windows.known[k] > windows.end[k]
+    if is_latest:
+        for k in range(count):
+            windows.moment[k] = next_position - work.job.is_after_bar
+    elif work.job.wants_extras:
+        for k in range(count):
+            i = windows.at[k]
+            sure = bars.time[i] - clock.may_share_stamp(work.rules, state, bars.seq[i])
+            needs_next_bar = windows.by_deadline[k] & (windows.last_time[k] > sure)
+            windows.moment[k] = next_position + i + needs_next_bar
 
 
 @routine

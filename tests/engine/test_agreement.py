@@ -119,11 +119,14 @@ def test_the_future_changes_no_earlier_label(seed):
     config, bars = random_config(seed), random_bars(seed)
     now = bars["time"][len(bars) // 2]
     known = sl.label(bars[bars["time"] <= now], config, columns=ALL_COLUMNS)
+    settled = bars[bars["time"] <= now].groupby("symbol")["time"].max().min()
     other = bars.copy()
     other.loc[other["time"] > now, ["open", "high", "low", "close"]] *= 1.3
     for future in (bars, other):
         labels = sl.label(future, config, columns=ALL_COLUMNS)
-        assert_identical(labels[labels["known"] < now], known[known["known"] < now])
+        early = [own[own["known"] < settled] for own in (labels, known)]
+        assert_identical(*early)
+        assert len(known.merge(labels, how="inner")) == len(known)
 
 
 @pytest.mark.parametrize(

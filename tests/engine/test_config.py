@@ -70,3 +70,7 @@ def test_epoch_units():
 @pytest.mark.parametrize(("given", "timeout"), [("0.0", "zero"), (0, "zero"), ("1e-3", "sign")])
 def test_only_a_threshold_above_0_implies_the_sign(given, timeout):
     assert sl.Config(threshold=given).timeout == timeout
+
+
+def test_an_editor_can_complete_every_setting():
+    assert set(sl.config.Rules.__annotations__) == set(sl.Config.model_fields)

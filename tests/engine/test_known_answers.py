@@ -81,6 +81,13 @@ def counts(labels):
 
 
 CLOSES = {"touch": "close", "min_periods": 2}
+SPY = {"session": "XNYS", "stamped": "close"}
+
+
+@pytest.fixture
+def aapl(market_data):
+    bars = pd.read_csv(market_data / "aapl_daily.csv")
+    return bars[bars["Date"] < "2010-12-30"]
 
 
 @pytest.mark.parametrize(
@@ -91,11 +98,35 @@ CLOSES = {"touch": "close", "min_periods": 2}
         (CLOSES | {"profit": 2, "stop": 0, "horizon": 11}, [1385, 0, 1368]),
         ({}, [1344, 1024, 369]),
         ({"volatility": "atr", "span": 14}, [1119, 764, 859]),
+        ({"entry": "next_open"}, [1298, 1071, 367]),
+        ({"trail": True, "profit": 4, "stop": 1}, [225, 2507, 10]),
+        ({"profit": 1, "stop": 1, "tie": "path"}, [1441, 1294, 7]),
+        ({"horizon": "10D"}, [1140, 903, 696]),
+        ({"horizon": "10D", "deadline": "next_bar"}, [1192, 927, 620]),
     ],
 )
-def test_aapl(market_data, settings, answer):
-    bars = pd.read_csv(market_data / "aapl_daily.csv")
-    assert counts(sl.label(bars[bars["Date"] < "2010-12-30"], **settings)) == answer
+def test_aapl(aapl, settings, answer):
+    assert counts(sl.label(aapl, **settings)) == answer
+
+
+def test_aapl_beyond_the_outcomes(aapl):
+    means = sl.label(aapl, columns=["mae", "mfe"])[["mae", "mfe"]].mean()
+    assert means.tolist() == approx([-0.036092, 0.038685], abs=5e-7)
+    assert (sl.label(aapl, trail=True, profit=4, stop=1)["label"] == 1).sum() == 1124
+    signs = sl.label(aapl, profit=0, stop=0, horizon=5)["label"]
+    assert signs.value_counts().to_dict() == {1: 1547, -1: 1190, 0: 4}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "answer"),
+    [
+        ("spy_1m", SPY, [3879, 3877, 1172]),
+        ("spy_1m", SPY | {"profit": 5, "stop": 5, "horizon": "30min"}, [2678, 2939, 3311]),
+        ("btc_perp_1m", {"every": "1h", "profit": 1, "stop": 1}, [346, 371, 10]),
+    ],
+)
+def test_minutes(market_data, name, settings, answer):
+    assert counts(sl.label(sl.read_bars(market_data / f"{name}.csv"), **settings)) == answer
 
 
 def test_spy(market_data):

@@ -98,30 +98,22 @@ def first_due(rules: Rules, part: Part) -> int:
 @routine
 def note_steps(rules: Rules, state: State, bars: Bars, count: int, wants_reached: bool) -> None:
     """Learn the symbol's rhythm from a tile, and fill in `bars.reached`."""
-    first_step = bars.time[0] - state.time if state.bars else NEVER
-    shortest = first_step
+    shortest = bars.time[0] - state.time if state.bars else NEVER
     for i in range(1, count):
         shortest = min(shortest, bars.time[i] - bars.time[i - 1])
-    if wants_reached and rules.strict:
-        _fill_reached(rules, state, bars, count, first_step == 0, shortest == 0)
-    elif wants_reached:
-        for i in range(count):
-            bars.reached[i] = bars.time[i]
     state.shares_stamps |= shortest == 0
     state.is_intraday |= shortest < rules.day - rules.day // 24
+    if not wants_reached:
+        return
+    for i in range(count):
+        bars.reached[i] = bars.time[i] - may_share_stamp(rules, state, bars.seq[i])
+    # A bar is the last at or before every stamp short of the next bar's.
+    for i in range(count - 1 if rules.strict else 0):
+        bars.reached[i] = max(bars.reached[i], bars.time[i + 1] - 1)
 
 
 @inlined
-def _fill_reached(
-    rules: Rules, state: State, bars: Bars, count: int, first_shares: bool, some_share: bool
-) -> None:
-    """A bar is the last at or before every stamp short of the next bar's."""
-    for i in range(count - 1):
-        bars.reached[i] = bars.time[i + 1] - 1
-    bars.reached[count - 1] = bars.time[count - 1] - 1
-    # Where no other can share its stamp, that counts too, so that no label waits for nothing.
-    shares = state.shares_stamps != 0 or first_shares
-    for i in range(0 if some_share else count - 1, count):
-        shares |= i > 0 and bars.time[i] == bars.time[i - 1]
-        if rules.interval or not (shares or bars.seq[i] != MISSING):
-            bars.reached[i] = max(bars.reached[i], bars.time[i])
+def may_share_stamp(rules: Rules, state: State, seq: int) -> bool:
+    """Whether a deadline on a bar's own stamp must wait to see if the next bar has it too."""
+    is_unsure = (state.shares_stamps != 0) | (seq != MISSING)
+    return is_unsure & (rules.interval == 0) & (rules.strict != 0)

@@ -109,6 +109,7 @@ def add_extras(rules: Rules, bars: Bars, windows: Windows, count: int) -> None:
         is_due = (bars.reached[windows.at[k]] >= deadline) & has_bars_left
         by_deadline = is_due & (windows.outcome[k] == TIMEOUT)
         windows.known[k] = max(end, deadline) if by_deadline else end
+        windows.by_deadline[k] = by_deadline
         windows.net[k] = windows.ret[k] - cost
 
 

@@ -72,7 +72,11 @@ def _move_rows(job: Job, target: int, first: int, last: int) -> None:
         output = output_at(job, index)
         start = output.address
         stride = output.stride
-        move_bytes(start + target * stride, start + first * stride, (last - first) * stride)
+        if stride == output.size:
+            move_bytes(start + target * stride, start + first * stride, (last - first) * stride)
+            continue
+        for row in range(last - first):  # the cells of other columns lie between
+            move_bytes(start + (target + row) * stride, start + (first + row) * stride, WORD)
 
 
 @routine
