@@ -115,7 +115,9 @@ def run(work_address: int, symbols: int, bounds_address: int, states: int, count
         if job.signals:
             starts = ints_at(job.signal_bounds, symbols + 1)
             for index in range(starts[symbol], starts[symbol + 1]):
-                signals.make_wait(state, record_in(job.signals, Bar, index, starts[symbols]))
+                signal = record_in(job.signals, Bar, index, starts[symbols])
+                if not signals.is_waiting(state, signal):
+                    signals.make_wait(state, signal)
         finished = _run_symbol(work, state, first, last)
         if states:
             ints_at(job.tally, 1)[0] += state.live - open_before

@@ -75,7 +75,7 @@ def take(work: Work, state: State, signal: Bar) -> int:
             return LOOK_AHEAD
         if _has_entered(state, signal):
             return REPEATED
-    if _is_waiting(state, signal):
+    if is_waiting(state, signal):
         return REPEATED
     if state.waiting.length >= MAX_WAITING:
         return TOO_MANY_WAITING
@@ -111,7 +111,7 @@ def _has_entered(state: State, signal: Bar) -> bool:
 
 
 @routine
-def _is_waiting(state: State, signal: Bar) -> bool:
+def is_waiting(state: State, signal: Bar) -> bool:
     for index in range(state.waiting.length - 1, -1, -1):
         other = _waiting(state, index)
         if other.time < signal.time:

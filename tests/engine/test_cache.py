@@ -1,4 +1,4 @@
-"""The compiled kernel on disk. `jit` leans on two private names of numba, which this holds."""
+"""The compiled kernel on disk, and the shortcuts that lean on numba's private names."""
 
 import subprocess
 import sys

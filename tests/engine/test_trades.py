@@ -87,7 +87,7 @@ def test_a_series_of_sides_is_a_table_of_signals():
     ("bars", "signals", "cause"),
     [
         ({}, {"side": None}, "no side"),
-        ({}, {"time": None}, "no time"),
+        ({}, {"time": [None]}, "no time"),
         ({}, {"side": 2}, "side must be"),
         ({}, {"time": [0]}, "both dates or both integers"),
         ({"symbol": ["A", "B"]}, {}, "symbol column"),

@@ -77,6 +77,7 @@ TERM_FAULTS = (BAD_PROFIT, BAD_STOP, ENDLESS, BAD_BARRIER, NOT_A_WIDTH)
 STALE = (OLDER, CONFLICT, LATE)
 
 _SEQ = BAR_FIELDS.index("seq")
+_VOLATILITY = BAR_FIELDS.index("volatility")
 _EVENTS = tuple(map(BAR_FIELDS.index, ("side", "dividend", "roll", "final", "after_gap")))
 
 
@@ -155,12 +156,14 @@ def _or_zero(value: float) -> float:
 
 
 @routine
-def _repeats(last: State, bars: Bars, i: int) -> bool:
-    """Whether the bar equals the symbol's last in every field but `seq`."""
+def _repeats(rules: Rules, last: State, bars: Bars, i: int) -> bool:
+    """Whether the bar equals the symbol's last in every field that counts, but `seq`."""
     for field in range(BAR_INTEGERS):
         if field != _SEQ and words_of(bars)[field * COLUMN + i] != words_of(last)[field]:
             return False
     for field in range(BAR_INTEGERS, BAR_WORDS):
+        if field == _VOLATILITY and rules.estimator != GIVEN:
+            continue
         given = floats_of(bars)[field * COLUMN + i]
         kept = floats_of(last)[field]
         if field in _EVENTS:  # these say the same by 0 as by nothing
@@ -202,7 +205,7 @@ def verdict(work: Work, last: State, i: int, may_share_stamp: bool) -> int:
         return OLDER
     accepted = ACCEPTED
     if time == last.time and not (numbered and seq > last.seq):
-        if _repeats(last, bars, i):
+        if _repeats(rules, last, bars, i):
             return REPEAT
         if numbered or not may_share_stamp:
             return CONFLICT
