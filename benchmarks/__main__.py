@@ -15,7 +15,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cases, machine, processes, research, scaling
+from benchmarks import cases, machine, processes, research, scaling, trading
 from benchmarks.agreement import DisagreementError
 from benchmarks.environments import DEFAULT_FOLDER, ROOT, BenchmarkError, Environments
 from benchmarks.tables import table
@@ -23,11 +23,13 @@ from benchmarks.workers import Workers
 
 #: Groups that are programs of their own, in this package.
 PROGRAMS = ("files", "service", "soak", "learning", "predictions", "report", "spark")
-_NOTES = {"targets": cases.NOTES, "research": research.NOTES}
+_NOTES = {"targets": cases.NOTES, "trading": trading.NOTES, "research": research.NOTES}
 _TITLES = {
     "targets": "Beside the peers",
     "untuned": "Other inputs",
     "tenfold": "Ten times the size",
+    "trading": "Trades and indicators",
+    "settings": "What settings cost",
     "research": "Research tools",
     "scaling": "Cost per bar",
     "start": "Start-up",
@@ -40,6 +42,8 @@ def _groups(scale: float, data: Path | None) -> dict[str, Iterable[Any]]:
         "targets": cases.targets(scale),
         "untuned": cases.untuned(scale, data),
         "tenfold": cases.tenfold(scale),
+        "trading": trading.comparisons(scale, data),
+        "settings": trading.overheads(scale),
         "research": research.comparisons(scale),
         "scaling": [*scaling.costs(scale), *research.costs(scale)],
         "start": processes.starts(),

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks import agreement
-from benchmarks.environments import PEERS
+from benchmarks.environments import PEERS, BenchmarkError
 from benchmarks.inputs import Market
 from benchmarks.tables import duration, figure, verdict
 from benchmarks.workers import Entry, Workers
 
-_OWN_SIDES = {"plain": "plain Python", "ours": "streamlabel"}
+_OWN_SIDES = {"plain": "plain Python", "ours": "streamlabel", "resampling": "pandas"}
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,21 @@ class Comparison:
     coinciding: dict[str, Any] = field(default_factory=dict)
     #: Peers that are timed although no option makes their rules ours.
     unchecked: Sequence[Entry] = ()
+    #: The part of our work that the peers do not do. Its time is taken off ours.
+    baseline: Entry | None = None
 
     def measure(self, workers: Workers) -> list[str]:
         workers.load(self.market())
         agreed = self._check(workers)
         peers = [*self.peers, *self.unchecked]
-        alone = [self.ours.with_options(threads=1)] if self.ours.call == "label" else []
-        times = workers.race([*peers, self.ours, *alone])
+        has_threads = self.ours.call in ("label", "sweep") and "threads" not in self.ours.options
+        alone = [self.ours.with_options(threads=1)] * has_threads
+        times = workers.race([*peers, self.ours, *alone, *filter(None, [self.baseline])])
         theirs, ours, one_thread = min(times[: len(peers)]), times[len(peers)], times[-1]
+        if self.baseline:
+            ours -= times[-1]
+        if ours <= 0:
+            raise BenchmarkError("the times are too noisy to take one from the other")
         peer = peers[times.index(theirs)]
         name = PEERS[peer.side].name if peer.side in PEERS else _OWN_SIDES[peer.side]
         return [
@@ -56,3 +63,28 @@ class Comparison:
             agreement.check(ours, workers.answer(peer.with_options(**self.coinciding)))
             for peer in self.peers
         )
+
+
+@dataclass(frozen=True)
+class Overhead:
+    """The same bars through one of our calls, without some settings and with them."""
+
+    header = ("work", "settings", "without", "with", "ratio", "limit")
+
+    key: str
+    market: Callable[[], Market]
+    plain: Entry
+    settings: dict[str, Any]
+    limit: float | None = None
+
+    def measure(self, workers: Workers) -> list[str]:
+        market = self.market()
+        workers.load(market)
+        plain, changed = workers.race([self.plain, self.plain.with_options(**self.settings)])
+        options = (f"{name} {value}" for name, value in self.plain.options.items())
+        return [
+            ", ".join([f"`{self.plain.call}`", f"{market.close.size:,} bars", *options]),
+            ", ".join(f"`{name}={value!r}`" for name, value in self.settings.items()),
+            *(duration(plain), duration(changed), f"{figure(changed / plain)}x"),
+            verdict(changed / plain, self.limit, at_most=True),
+        ]

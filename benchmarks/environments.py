@@ -31,7 +31,7 @@ PEERS = {
     "risklab": Peer("RiskLabAI", ("RiskLabAI==3.2.0", "numba"), (3, 12)),
     "purgedcv": Peer("purgedcv", ("purgedcv==0.1.11",)),
     "backtesting": Peer("backtesting.py", ("backtesting==0.6.6",)),
-    "talib": Peer("TA-Lib", ("TA-Lib==0.8.4", "pandas")),
+    "ta_lib": Peer("TA-Lib", ("TA-Lib==0.8.4", "pandas")),
 }
 
 

@@ -77,8 +77,13 @@ def walk(
     fat_tails: bool = False,
     flat_stretches: bool = False,
     uneven: bool = False,
+    gaps: bool = False,
+    volume: bool = False,
 ) -> Market:
-    """Minute bars of a geometric random walk. `ranges` adds open, high and low."""
+    """Minute bars of a geometric random walk. `ranges` adds open, high and low.
+
+    With `gaps`, bars often open beyond a barrier.
+    """
     random, shape, scale = np.random.default_rng(1), (symbols, bars), 1e-3
     steps = scale * (random.standard_t(2.5, shape) if fat_tails else random.normal(size=shape))
     if flat_stretches:  # a third of the time, in runs of up to 10,000 bars
@@ -87,12 +92,24 @@ def walk(
     close = 100 * np.exp(steps.cumsum(axis=1))
     fields = {"close": close}
     if ranges:
-        first = close * np.exp(random.normal(0, scale / 5, shape) - steps)
+        first = close * np.exp(random.normal(0, scale if gaps else scale / 5, shape) - steps)
         reach = np.exp(np.abs(random.normal(0, scale / 2, (2, *shape))))
         high, low = np.maximum(first, close) * reach[0], np.minimum(first, close) / reach[1]
         fields |= {"open": first, "high": high, "low": low}
+    if volume:
+        fields["volume"] = random.geometric(0.001, shape).astype(float)
     minutes = random.geometric(0.5, bars).cumsum() if uneven else np.arange(bars)
     return Market(_FIRST_STAMP + minutes * MINUTE, fields)
+
+
+def in_new_york(bars: int) -> Market:
+    """High/low minute bars, in the hours of the New York Stock Exchange."""
+    from streamlabel import sessions
+
+    opens, closes = sessions.parts("XNYS").view(np.int64).reshape(-1, 4).T[:2]
+    days = np.flatnonzero(opens > _FIRST_STAMP)[: bars // 200 + 1]
+    time = np.concatenate([np.arange(opens[day], closes[day], MINUTE) for day in days])
+    return replace(walk(1, bars, ranges=True), time=time[:bars])
 
 
 def spans(count: int, longest: int = 20) -> Market:

@@ -36,9 +36,13 @@ def costs(scale: float) -> Iterator[Cost]:
         entry = Entry("ours", "update", {**wide, "history": 2 * horizon + 20})
         market = partial(walk, 1, 2 * horizon + 20 + timed)
         yield Cost(f"open-update-{horizon}", f"`update`, horizon {horizon:,}", market, entry)
+        work = f"`update`, trailing stops, horizon {horizon:,}"
+        yield Cost(f"open-trail-{horizon}", work, market, entry.with_options(trail=True))
     for horizon, wide in zip(horizons, rules, strict=True):
         entry, work = Entry("ours", "label", wide), f"`label`, {bars:,} bars, horizon {horizon:,}"
         yield Cost(f"open-label-{horizon}", work, partial(walk, 1, bars), entry)
+        entry, work = entry.with_options(trail=True), f"{work}, trailing stops"
+        yield Cost(f"open-label-trail-{horizon}", work, partial(walk, 1, bars), entry)
     for history in (1000, bars // 10, 10 * bars):
         entry, work = Entry("ours", "update", {"history": history}), f"after {history:,} bars"
         market = partial(walk, 1, history + timed)

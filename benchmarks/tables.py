@@ -20,7 +20,8 @@ def duration(seconds: float) -> str:
     return f"{figure(seconds * 1e9)} ns"
 
 
-def verdict(ratio: float, target: float | None) -> str:
+def verdict(ratio: float, target: float | None, at_most: bool = False) -> str:
     if target is None:
         return ""
-    return f"{target:g}x met" if ratio >= target else f"{target:g}x **missed**"
+    is_met = ratio <= target if at_most else ratio >= target
+    return f"{target:g}x met" if is_met else f"{target:g}x **missed**"

@@ -82,9 +82,12 @@ def streaming(market: Market, make_labeler: Callable[[], Any], note: str = "") -
         if len(prices) == 1:
             for stamp, close in bars:
                 update("S", stamp, close)
-        else:
+        elif len(prices) == 4:
             for stamp, close, first, high, low in bars:
                 update("S", stamp, close, first, high, low)
+        else:
+            for stamp, close, first, high, low, volume in bars:
+                update("S", stamp, close, first, high, low, volume)
 
     def answer(_: None) -> Answer:
         update = make_labeler().update
@@ -98,6 +101,8 @@ def _columns(market: Market, labels: Sequence[Any]) -> Answer:
 
     names = (*LABEL_COLUMNS, "meta", "gapped")
     found = {name: np.array([getattr(label, name) for label in labels]) for name in names}
+    for name in getattr(labels[0], "features", None) or ():
+        found[name] = np.array([label.features[name] for label in labels], float)
     return {"at": market.time.searchsorted(found["start"]), **found}
 
 

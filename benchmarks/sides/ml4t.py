@@ -61,14 +61,16 @@ def public(market: Market, horizon: int | str = 10, width: float = 2, weights: b
     return Job(run, answer, note="public call")
 
 
-def kernel(market: Market, horizon: int | str = 10, width: float = 2) -> Job:
+def kernel(
+    market: Market, horizon: int | str = 10, width: float = 2, side: int = 1, trail: bool = False
+) -> Job:
     """Arrays in and out, already sorted by symbol, with no validation."""
 
     def build(market: Market, wide: bool) -> Job:
         symbols, count = market.close.shape
         prices = [market.fields.get(name, market.close).ravel() for name in ("close", *_PRICES)]
         starts = np.arange(symbols * count)
-        sides, trailing = np.ones(len(starts), np.int32), np.zeros(len(starts))
+        sides, no_trail = np.full(len(starts), side, np.int32), np.zeros(len(starts))
         remaining = np.arange(count)[::-1]  # no window may run on into the next symbol
         in_bars = None
         if isinstance(horizon, int):
@@ -84,13 +86,15 @@ def kernel(market: Market, horizon: int | str = 10, width: float = 2) -> Job:
         def run() -> tuple[Any, ...]:
             lengths = time_horizon_to_bars(market.time, horizon) if in_bars is None else in_bars
             widths = closes.select(volatility).to_numpy(order="fortran", writable=True).ravel("F")
-            terms = starts, widths, widths, lengths, sides, trailing
+            terms = starts, widths, widths, lengths, sides, widths if trail else no_trail
             return widths, *_apply_triple_barrier_nb(*prices, *terms)
 
         def answer(result: tuple[Any, ...]) -> Answer:
             widths, label, _, price, ret, bars = result
             found = {"label": label, "bars": bars, "ret": ret, "exit": price}
-            return windows(market, horizon, widths / width, **found)
+            found = windows(market, horizon, widths / width, **found)
+            found["outcome" if trail else "label"] = found.pop("label")
+            return found
 
         return Job(run, answer, note="private kernel")
 

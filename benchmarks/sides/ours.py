@@ -12,22 +12,42 @@ from benchmarks.inputs import Array, Market
 from benchmarks.sides.job import Job, fold_rows, streaming
 
 
-def label(market: Market, width: float = 2, long: bool = False, **options: Any) -> Job:
+def label(
+    market: Market, width: float = 2, long: bool = False, side: int = 1, **options: Any
+) -> Job:
     bars = market.long_frame() if long else market.frame()
+    if side < 0:
+        bars["side"] = -1.0
 
     def answer(labels: pd.DataFrame) -> Answer:
         symbols = pd.Index(market.symbols).get_indexer(labels["symbol"].cat.categories).clip(0)
         at = symbols[labels["symbol"].cat.codes] * len(market.time)
         at += market.time.searchsorted(labels["start"].to_numpy("int64"))
-        compared = ("label", "bars", "ret", "exit", "uniqueness", "attribution")
-        return {"at": at, **{name: labels[name].to_numpy() for name in compared if name in labels}}
+        found = {"at": at, **_numbers(labels)}
+        if "outcome" in labels:
+            found["outcome"] = np.array([1, -1, 0])[labels["outcome"].cat.codes]
+        return found
 
     return Job(lambda: sl.label(bars, profit=width, stop=width, **options), answer)
 
 
-def update(market: Market, horizon: int = 10, width: float = 2, history: int = 0) -> Job:
+def next_open(market: Market, side: int) -> Job:
+    job = label(market, side=side, entry="next_open")
+
+    def answer(labels: pd.DataFrame) -> Answer:
+        found = job.answer(labels)
+        ends = found["at"] + found["bars"]
+        worst = market.fields["low" if side > 0 else "high"][0][ends]
+        reaches_stop = side * (worst - found["lower" if side > 0 else "upper"]) <= 0
+        kept = ~(reaches_stop & (found["outcome"] > 0)) & (found["at"] < len(market.time) - 11)
+        return {name: values[kept] for name, values in found.items()}
+
+    return Job(job.run, answer)
+
+
+def update(market: Market, width: float = 2, history: int = 0, **rules: Any) -> Job:
     """The first `history` bars are taken in beforehand."""
-    labeler = sl.Labeler(profit=width, stop=width, horizon=horizon)
+    labeler = sl.Labeler(profit=width, stop=width, **rules)
     if history:
         labeler.update_many(market.part(slice(history)).frame(), symbol="S", columns=["label"])
     snapshot = labeler.snapshot()
@@ -73,9 +93,9 @@ def _by_row(table: pd.DataFrame) -> Answer:
     return {"at": np.arange(len(table)), **_numbers(table)}
 
 
-def sweep(market: Market, **grid: Any) -> Job:
+def sweep(market: Market, **options: Any) -> Job:
     bars = market.frame()
-    return Job(lambda: sl.sweep(bars, **grid), _by_row)
+    return Job(lambda: sl.sweep(bars, **options), _by_row)
 
 
 def label_loop(market: Market, profit: list[float], stop: list[float], horizon: list[int]) -> Job:
