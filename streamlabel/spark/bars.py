@@ -1,6 +1,6 @@
 """On a worker: an Arrow table as the engine's columns, with its bad rows set aside."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,8 @@ from streamlabel.engine.streaming import Engine
 from streamlabel.errors import BarError, InputError
 from streamlabel.kernel.rules import admission
 from streamlabel.names import ADJUSTED
-from streamlabel.schema import BAR, BAR_COLUMNS, MISSING, TERMS
-from streamlabel.tables import adjust, plausible
+from streamlabel.schema import BAR, BAR_COLUMNS, MISSING, TERMS, Position
+from streamlabel.tables import adjust, overnight, plausible
 from streamlabel.tables.values import as_counts, as_field, as_floats, factorize
 from streamlabel.times import MAX_STAMP, format_stamp
 
@@ -40,7 +40,7 @@ class Arrivals:
     """A table's bars. Spark keeps no order, so they get one that follows from their values."""
 
     def __init__(self, bars: pa.Table, config: Config, tick: int, latest: int) -> None:
-        self._bars = bars
+        self._bars = _with_adjusted_close(bars)
         self._tick = tick
         self._time = time_counts(bars)
         self._codes, symbols = factorize(bars["symbol"])
@@ -75,6 +75,26 @@ class Arrivals:
         for name, values in fields.items():
             fields[name] = plausible.with_one_neutral(name, values)
         return dropped
+
+    def mark_possible_splits(self, stocks: str, last: Callable[[str], Position | None]) -> None:
+        """As `label` does in raw prices. `last` gives a symbol's bar before this table."""
+        bars = self.columns
+        codes = self._codes[self.rows]
+        time = bars.fields["time"]
+        close = bars.fields["close"]
+        known = {code: bar for code, symbol in enumerate(bars.symbols) if (bar := last(symbol))}
+        before = overnight.LastBars().previous(
+            np.append(codes, np.array([*known], np.int64)),
+            np.append(time, np.array([bar.time for bar in known.values()], np.int64)),
+            np.append(close, [bar.close for bar in known.values()]),
+        )
+        # A repeat must stay one, so it takes the step of the row that it repeats.
+        is_repeat = np.append(False, _same_as_next(self.rows, self._digest))[: len(time)]
+        firsts = np.maximum.accumulate(np.where(is_repeat, 0, np.arange(len(time))))
+        before = overnight.Previous(before.time[firsts], before.close[firsts])
+        steps = overnight.look_like_splits(time, bars.fields.get("open", np.nan), close, before)
+        steps &= overnight.are_stocks(bars.symbols, stocks)[codes]
+        bars.fields["after_gap"] = steps.astype(float)
 
     def cancel_bad_signals(self, engine: Engine) -> None:
         """A bar whose own terms are impossible opens nothing, and counts for the other windows."""
@@ -173,6 +193,14 @@ class Arrivals:
         symbol = self._bars["symbol"][row].as_py()
         whose = "" if symbol is None else f" of {symbol!r:.80}"
         return Refusal(row, kind, f"the bar{whose}{when} is refused: {cause}")
+
+
+def _with_adjusted_close(bars: pa.Table) -> pa.Table:
+    if "adj_divisor" not in bars.column_names:
+        return bars
+    given = {name: as_floats(bars[name]) for name in ("close", "adj_divisor")}
+    close = pa.array(adjust.with_adjusted_close(given)["adj_close"])
+    return bars.drop_columns("adj_divisor").append_column("adj_close", close)
 
 
 def _same_as_next(rows: Column, *keys: Column) -> Column:

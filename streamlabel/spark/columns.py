@@ -76,6 +76,10 @@ class _Found(NamedTuple):
         """By the type, since the columns are fixed before any row is read."""
         return "horizon" in self.places and self.source.may_hold_durations(self.places["horizon"])
 
+    @property
+    def is_adjusted(self) -> bool:
+        return "adj_close" in self.places or "adj_divisor" in self.places
+
     def type_of(self, field: str) -> kinds.DataType | None:
         return self.source.types[self.places[field]] if field in self.places else None
 
@@ -136,9 +140,10 @@ def prepare(
         shown,
         [f"{name} {source.types[place].simpleString()}" for name, place in carried.items()],
         source.tick(places["time"]),
-        "adj_close" in places,
+        bars.is_adjusted,
         frozenset(chosen),
         frozenset(doubtful),
+        shapes.raw_stocks(source.header, places, chosen),
     )
     symbol_type = bars.type_of("symbol")
     if not isinstance(symbol_type, kinds.IntegralType):
@@ -174,7 +179,7 @@ def _find_signals(source: Source, bars: _Found, symbol: str | None) -> _Found:
     for kind in (kinds.IntegralType, kinds.TimestampType):
         if isinstance(found.type_of("time"), kind) != isinstance(bars.type_of("time"), kind):
             raise SignalError("signals: cast their times to the type of the bars' times")
-    if "adj_close" in bars.places and not places.keys().isdisjoint(BARRIER_PRICES):
+    if bars.is_adjusted and not places.keys().isdisjoint(BARRIER_PRICES):
         raise SignalError(
             "signals: their prices could be raw or adjusted, so give bars with only one kind"
         )

@@ -33,6 +33,8 @@ class Job:
     chosen: frozenset[str] = field(default_factory=frozenset)
     #: The fields whose column is a feature too, and so counts only if it can be that field.
     doubtful: frozenset[str] = field(default_factory=frozenset)
+    #: The symbols whose prices may hide a split, as a pattern.
+    raw_stocks: str = ""
 
 
 class TableLabeler:
@@ -56,6 +58,8 @@ class TableLabeler:
         bars = bars.drop_columns(list(self._not_fields)).combine_chunks()
         arrivals = Arrivals(bars, job.config, job.tick, latest)
         self._not_fields |= arrivals.check_fields(job.chosen, job.doubtful)
+        if job.raw_stocks:
+            arrivals.mark_possible_splits(job.raw_stocks, self.engine.position)
         arrivals.cancel_bad_signals(self.engine)
         wanted = job.shown
         if job.features:

@@ -106,10 +106,15 @@ def read_table(
     with_fields(table, sources)
     if isinstance(bars, pd.DataFrame) and bars.attrs.get(CLOSES_ONLY) and "open" not in chosen:
         table.drop_copied_opens()
-    said = {"split", "after_gap", "adj_close", "adj_divisor"} & places.keys()
-    if whole and frame.conventions.raw_stocks and not said and "after_gap" not in chosen:
+    if whole and raw_stocks(frame, places, chosen):
         table.mark_possible_splits()
     return table
+
+
+def raw_stocks(frame: Frame, places: Places, chosen: Chosen) -> str:
+    """The symbols whose prices may hide a split, as a pattern; empty if a column tells."""
+    said = {"split", "after_gap", "adj_close", "adj_divisor"} & places.keys()
+    return "" if said or "after_gap" in chosen else frame.conventions.raw_stocks
 
 
 def _instruments(frame: Frame, table: Table) -> Any:

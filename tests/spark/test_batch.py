@@ -205,6 +205,16 @@ def test_columns_mean_what_they_do_in_pandas(spark):
     assert_same(label(frame_of(spark, bars), **options).toArrow(), sl.label(bars, **options))
 
 
+def test_a_vendors_raw_prices_and_divisors(spark):
+    bars = market(symbols=1, step="1D").assign(symbol="ACME", trade_count=1, vwap=1.0)
+    bars = bars.rename(columns={"time": "timestamp"})
+    bars.loc[100:, ["open", "high", "low", "close"]] /= 4
+    for given in (bars, bars.assign(cfacpr=np.where(bars.index < 100, 4.0, 1.0))):
+        found = label(frame_of(spark, given)).toArrow()
+        assert pc.min(found["ret"]).as_py() > -0.5
+        assert_same(found, sl.label(given))
+
+
 def test_a_pandas_frame_is_pointed_elsewhere():
     with pytest.raises(sl.InputError, match=r"see streamlabel\.label"):
         label(market())

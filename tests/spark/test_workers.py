@@ -231,6 +231,19 @@ def test_adjusted_prices_and_a_fold_number():
     assert_same(labels_of(rows), sl.label(raw))
 
 
+def test_a_split_in_raw_prices_of_stocks_is_no_return():
+    bars = market(symbols=2, length=120, step="1D").assign(trade_count=1, vwap=1.0)
+    bars["symbol"] = bars["symbol"].map({"S0": "ACME", "S1": "BTC/USD"})
+    bars.loc[120:, ["open", "high", "low", "close"]] /= 4
+    expected = sl.label(bars.rename(columns={"time": "timestamp"}))  # as Alpaca names them
+    bars = bars.drop(columns=["trade_count", "vwap"])
+    assert len(expected) < len(sl.label(bars))
+    bars = pd.concat([bars[:122], bars[120:]])
+    job = replace(job_for(), raw_stocks="[A-Z]+")
+    for cut in (50, 120):
+        assert_same(through_saved_state(bars, job, [0, cut, len(bars)]), expected)
+
+
 def test_symbols_keep_the_groups_that_checkpoints_hold_them_in():
     # 0xCBF43926 is CRC-32's published check value.
     assert group_of("123456789") == 0xCBF43926 % 64
