@@ -37,6 +37,10 @@ async def following(target, url, name=None, offset=None):
         writer.stop()
 
 
+def first_of_each(labels):
+    return list({label.id: label for label in reversed(labels)}.values())
+
+
 async def catches_up(target, labels):
     await eventually(lambda: target.count() >= len(labels))
     target.assert_holds(labels)
@@ -120,7 +124,8 @@ async def test_a_restored_service_adds_only_what_is_new(target, url, tmp_path):
         async with service(url, tmp_path, CONFIG):
             await sl.replay(BARS, url)
             after = await whole_log(url)
-            await catches_up(target, before + after[len(before) :])
+            assert_right(after, expected_labels(BARS, CONFIG))
+            await catches_up(target, first_of_each(before + after))
 
 
 @only("sqlite")
@@ -134,10 +139,10 @@ async def test_a_new_state_file_is_followed_only_when_asked(target, url, tmp_pat
         with pytest.raises(sl.OffsetError, match=r"replaced.*--offset earliest"):
             await asyncio.wait_for(Writer(target.sink(), as_broker(url)).run(), PATIENCE)
         async with following(target, url, offset="earliest"):
-            await catches_up(target, before + (await whole_log(url))[len(before) :])
+            await catches_up(target, first_of_each(before + await whole_log(url)))
         async with following(target, url) as writer:
             await sl.replay(BARS, url)
-            await catches_up(target, before + (await whole_log(url))[len(before) :])
+            await catches_up(target, first_of_each(before + await whole_log(url)))
         assert writer.repeats == 0
 
 
