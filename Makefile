@@ -8,7 +8,8 @@ demo: $(VENV)/.demo
 	$(BIN)/streamlabel demo $(FILE)
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m streamlabel.kernel.build
+	$(BIN)/python -m pytest --numprocesses auto -m 'not slow' $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

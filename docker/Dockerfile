@@ -12,7 +12,7 @@ RUN useradd --uid 10001 --user-group --no-create-home --home-dir /data streamlab
 COPY --from=build /opt/streamlabel /opt/streamlabel
 
 ENV PATH=/opt/streamlabel/bin:$PATH
-# The kernel is compiled for the processor that runs it, on the first start, and kept in the volume.
+# The image has a kernel for the processor that built it. Any other compiles its own into the volume.
 ENV NUMBA_CACHE_DIR=/data/kernel
 ENV STREAMLABEL_METRICS_PORT=9464
 

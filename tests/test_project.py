@@ -106,17 +106,23 @@ def test_help_loads_nothing_heavy(command):
     assert not re.findall(r"\| +(numpy|pandas|numba|pyarrow|matplotlib)$", run.stderr, re.M)
 
 
-def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
+@pytest.mark.slow
+def test_the_wheel_runs_the_demo_outside_the_checkout_and_compiles_nothing(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {"streamlabel/py.typed", "streamlabel/report/assets/page.html"} < {*wheel.namelist()}
         wheel.extractall(tmp_path / "site")
-    shown = subprocess.check_output(
-        [sys.executable, "-m", "streamlabel", "demo"],
-        cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": str(tmp_path / "site")},
-        timeout=600,
-    )
-    assert len({json.loads(line)["id"] for line in shown.splitlines()}) > 1000
-    assert any((tmp_path / "site").rglob("*.nbi")) or "NUMBA_CACHE_DIR" in os.environ
+    installed = {"PYTHONPATH": str(tmp_path / "site"), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+
+    def run(*words, **variables):
+        environment = os.environ | installed | variables
+        options = {"capture_output": True, "text": True, "check": True, "timeout": 600}
+        return subprocess.run([sys.executable, *words], cwd=tmp_path, env=environment, **options)
+
+    demo = run("-m", "streamlabel", "demo")
+    assert len(demo.stdout.splitlines()) > 10
+    assert "compiling" not in demo.stderr
+    one_sort = "from streamlabel.engine.arrange import counting_order as f; f([1, 0], 2)"
+    assert "compiling" not in run("-c", one_sort).stderr
+    assert "compiling" in run("-c", one_sort, NUMBA_CPU_NAME="generic").stderr

@@ -5,9 +5,11 @@ on how bars were chunked.
 """
 
 import functools
+import gc
+import logging
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -31,13 +33,33 @@ def source_digest() -> int:
     return zlib.crc32(text, bool(numba.config.BOUNDSCHECK))
 
 
+@functools.cache
+def _say_that_it_compiles() -> None:
+    logging.getLogger("streamlabel").warning(
+        "compiling for this machine, which takes some seconds. Later runs start at once"
+    )
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The collector would walk the compiler's objects again and again: a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _cached(function: F, **options: Any) -> F:
     # numba checks only the function's own file for changes, but names its cache after this.
     function.__qualname__ += f"_{source_digest():08x}"
     dispatcher = numba.njit(**_COMMON, **options)(function)
     with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
         dispatcher.enable_caching()
-        shortcuts.load_without_compiler(dispatcher)
+    shortcuts.load_quickly(dispatcher, _say_that_it_compiles)
+    dispatcher.compile = _without_collecting()(dispatcher.compile)
     return cast(F, dispatcher)
 
 

@@ -1,0 +1,37 @@
+"""Compiles the kernel's entry points now, and not on their first call.
+
+`python -m streamlabel.kernel.build` fills numba's cache. Given a folder, and an empty cache, it
+also writes there what a wheel carries.
+"""
+
+import inspect
+import logging
+import sys
+from pathlib import Path
+
+from numba import types
+
+from streamlabel.kernel import many_bars, one_bar, packing
+from streamlabel.kernel.runtime import shortcuts
+from streamlabel.kernel.runtime.jit import without_dispatch
+
+ENTRY_POINTS = (
+    *(many_bars.run, many_bars.screen, many_bars.count_keys, many_bars.place_keys),
+    *(packing.pack, packing.unpack, packing.copy_newest_windows, one_bar.step),
+)
+
+
+def compile_all() -> None:
+    for function in ENTRY_POINTS:
+        signature = (types.int64,) * len(inspect.signature(function).parameters)
+        without_dispatch(
+            function, one_bar.STEP_SIGNATURE if function is one_bar.step else signature
+        )
+
+
+if __name__ == "__main__":
+    logging.disable()
+    compile_all()
+    for folder in sys.argv[1:]:
+        for function in ENTRY_POINTS:
+            shortcuts.save_prebuilt(function, Path(folder))
