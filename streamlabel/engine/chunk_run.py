@@ -118,7 +118,7 @@ class ChunkRun:
                 columns[name] = np.where(is_earlier, -1, chunk.rows(np.maximum(positions, 0)))
             elif name == "known_row":
                 last = chunk.bounds[1:][codes] - 1
-                columns[name] = chunk.rows(np.minimum(found["moment"][rows] >> 1, last))
+                columns[name] = chunk.rows(np.minimum(found["moment"][rows], last))
             else:
                 source = self._indicators.get(name, name)
                 columns[name] = found[source if source in found else LABEL[name].same_as][rows]
