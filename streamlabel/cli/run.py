@@ -81,11 +81,14 @@ def run(args: argparse.Namespace) -> int:
         began = time.monotonic()
         # A full collection would walk all of numba's objects while a label waits.
         gc.freeze()
-        broker.run_async(broker.until_terminated(pipeline.run()))
+        try:
+            broker.run_async(broker.until_terminated(pipeline.run()))
+        except KeyboardInterrupt:
+            _say_scores(pipeline)
+            raise
     if not is_live:
         print(_summary(pipeline, time.monotonic() - began), file=sys.stderr)
-    if pipeline.learner is not None:
-        print(f"{pipeline.model}: {pipeline.learner.scores}", file=sys.stderr)
+    _say_scores(pipeline)
     return 1 if pipeline.progress.refused else 0
 
 
@@ -138,6 +141,11 @@ def _say_ready(pipeline: "Pipeline", url: str) -> None:
     log.info("the broker is at %s, with %s", url, topics)
     if pipeline.durable:
         log.info("the state is in %s", pipeline.settings.state_file)
+
+
+def _say_scores(pipeline: "Pipeline") -> None:
+    if pipeline.learner is not None:
+        print(f"{pipeline.model}: {pipeline.learner.scores}", file=sys.stderr)
 
 
 def _summary(pipeline: "Pipeline", seconds: float) -> str:

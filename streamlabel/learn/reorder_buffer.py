@@ -106,7 +106,8 @@ class ReorderBuffer:
                 self._advance(symbol, record.time * PHASES + ENTRY)
             return
         if isinstance(record, Label):
-            if record.start > self._last_entry.get(symbol, math.inf):
+            has_no_entry = record.start > self._last_entry.get(symbol, -math.inf)
+            if has_no_entry and record.bars == 1 and record.features is not None:
                 self.push(_entry_of(record))
             known = known_at(record)
             phase = RESOLUTION

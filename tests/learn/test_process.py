@@ -1,7 +1,9 @@
 """`streamlabel learn` and what it publishes, on a real broker."""
 
 import asyncio
+import math
 import pickle
+import random
 import re
 import signal
 from contextlib import asynccontextmanager
@@ -163,6 +165,20 @@ def test_each_ready_model_finds_a_planted_signal(name):
         assert scores.model < 0.95 * scores.majority
     else:
         assert scores.model > scores.majority + 0.08
+
+
+@pytest.mark.parametrize("name", READY)
+def test_no_feature_stops_a_ready_model(name):
+    rng = random.Random(0)
+    junk = ["1.5", "up", "", None, True, [1], {"a": 1}, 10**400, 9e37, -9e37, 1e-320, math.nan, 0]
+    labels = sl.label(market(0, 150))
+    labels["features"] = [
+        {key: rng.choice([rng.gauss(), rng.choice(junk)]) for key in rng.sample("abcde", 3)}
+        for _ in range(len(labels))
+    ]
+    learner = make_learner(name)
+    learner.run(labels)
+    assert learner.scores.scored > 300
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import socket
 import sys
 
 import aiohttp
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,6 +86,7 @@ async def test_it_ends_when_no_window_opens():
         {"horizon": "5h"},
         {"horizon": "150min", "events": "cusum", "cusum": 1},
         {"entry": "next_open"},
+        {"every": "2h", "horizon": 3, "profit": 1, "stop": 1},
         {"session": "03:00-18:00 UTC"},
     ],
     ids=str,
@@ -101,6 +103,20 @@ def test_files_give_the_predictions_of_a_table(rules, capfd, tmp_path):
     table = assert_as_on_table(said, labels, STANDARD.indicator_names)
     assert code == 0 and str(table.scores) in err
     assert [path.name for path in tmp_path.iterdir()] == ["bars.csv"]
+
+
+async def test_a_paced_replay_with_a_halt_and_its_clock_gives_the_predictions_of_a_table():
+    bars = prices(4, bars=200)
+    bars = bars[~((bars.symbol == "S0") & bars.index.isin(range(200, 500)))]
+    rules = STANDARD.replace(horizon="150min")
+    said = []
+    pipeline = Pipeline(Replay(bars, speed=100 * 3600), ServiceSettings(), [rules], durable=False)
+    pipeline.learner = make_learner("logistic")
+    pipeline.patience = 600
+    pipeline.on_prediction = lambda one: said.append(msgspec.to_builtins(one))
+    await pipeline.run()
+    table = assert_as_on_table(said, sl.label(bars, rules), rules.indicator_names)
+    assert pipeline.learner.scores == table.scores
 
 
 def test_a_longer_file_goes_on_from_the_state(capfd, caplog, tmp_path):
