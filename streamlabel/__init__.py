@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from streamlabel.client.subscriber import subscribe
     from streamlabel.config import Config
     from streamlabel.files.bars import read_bars
+    from streamlabel.files.signals import read_signals
     from streamlabel.learn import position_size
     from streamlabel.report import plot
     from streamlabel.report.page import write_report
@@ -68,6 +69,7 @@ _HOMES = {
     "plot": "report",
     "position_size": "learn",
     "read_bars": "files.bars",
+    "read_signals": "files.signals",
     "replay": "client.replay",
     "subscribe": "client.subscriber",
     "sweep": "tables.sweep",
@@ -112,6 +114,7 @@ __all__ = [
     "plot",
     "position_size",
     "read_bars",
+    "read_signals",
     "replay",
     "subscribe",
     "sweep",

@@ -71,6 +71,13 @@ def check_session(session: str) -> str:
     )
 
 
+def session_zone(session: str) -> ZoneInfo:
+    """That of the market's own clocks."""
+    if hours := read_hours(session):
+        return hours.zone
+    return ZoneInfo(str(_calendar(session).tz))
+
+
 @functools.cache  # the kernel keeps the table's address, so it must never be freed
 def parts(session: str) -> Any:
     """A NumPy table in nanoseconds, with a row for each stretch in which the market is open.
@@ -98,10 +105,14 @@ def _from_hours(hours: Hours) -> tuple[Any, ...]:
     return opens, closes, closes, closes
 
 
-def _from_calendar(name: str) -> tuple[Any, ...]:
+def _calendar(name: str) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of breaks that an exchange has since given up
-        schedule = _library().get_calendar(name).schedule(_FIRST_DAY, _LAST_DAY)
+        return _library().get_calendar(name)
+
+
+def _from_calendar(name: str) -> tuple[Any, ...]:
+    schedule = _calendar(name).schedule(_FIRST_DAY, _LAST_DAY)
     names = ("market_open", "break_start", "break_end", "market_close")
     columns = [schedule.get(name, schedule["market_close"]) for name in names]
     return tuple(column.to_numpy("M8[ns]").view("i8").copy() for column in columns)

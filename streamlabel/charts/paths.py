@@ -104,9 +104,9 @@ def _since(factor: Column, cash: Column, bounds: Column) -> tuple[Column, Column
     return scale, shift
 
 
-def deadlines(found: Column, first: Column, bars: BarColumns, config: Config) -> Column:
-    """The rows that the engine has `found`; where it has not, those past the data, if known."""
-    counts_bars = not (config.has_deadlines or config.every or "horizon" in bars.fields)
+def deadlines(found: Column, first: Column, config: Config) -> Column:
+    """The rows that the engine has `found` and, for a horizon in bars, those past the data."""
+    counts_bars = not (config.has_deadlines or config.every)
     if counts_bars and isinstance(config.horizon, int) and config.horizon:
         return np.where(found == NO_DEADLINE, first + config.horizon, found)
     return found
@@ -162,7 +162,7 @@ def place_logged(labels: dict[str, Column], bars: BarColumns, config: Config) ->
     complete = np.full(len(paths.time), False)
     complete[opened] = windows["complete"] | (not (config.horizon or config.exits_at_close))
 
-    due = deadlines(found[first], first, bars, config)
+    due = found[first] if "horizon" in bars.fields else deadlines(found[first], first, config)
     if config.takes_signals:  # any may have had a horizon of its own
         due[:] = NO_DEADLINE
     labels["first"] = first

@@ -44,6 +44,14 @@ def add_file_arguments(
     parser.set_defaults(file_options=names)
 
 
+def add_signals(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--signals",
+        metavar="FILE",
+        help="open windows on these alone: a time, a side, and perhaps a symbol and barriers",
+    )
+
+
 def split_names(flags: list[str] | None) -> list[str]:
     """The names in a flag that is repeated, lists several with commas, or both."""
     return [name.strip() for flag in flags or () for name in flag.split(",") if name.strip()]

@@ -6,7 +6,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from streamlabel.cli.files import add_file_arguments, open_history, progress_bar, split_names
+from streamlabel.cli.files import (
+    add_file_arguments,
+    add_signals,
+    open_history,
+    progress_bar,
+    split_names,
+)
 from streamlabel.cli.options import add_rules, load_config
 from streamlabel.schema import EXTRA_COLUMNS
 
@@ -25,11 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="only symbol, start and these, separated by commas; "
         f"besides the usual ones there are {', '.join(EXTRA_COLUMNS)}",
     )
-    parser.add_argument(
-        "--signals",
-        metavar="FILE",
-        help="open windows on these alone: a time, a side, and perhaps a symbol and barriers",
-    )
+    add_signals(parser)
     parser.add_argument(
         "--unresolved", action="store_true", help="add a row for each window without a label"
     )

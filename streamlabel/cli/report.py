@@ -1,18 +1,26 @@
 """`streamlabel report`: one HTML page on the labels of files of bars, or of a state file."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from streamlabel.cli.files import add_file_arguments, open_history, progress_bar, split_names
+from streamlabel.cli.files import (
+    add_file_arguments,
+    add_signals,
+    open_history,
+    progress_bar,
+    split_names,
+)
 from streamlabel.cli.options import add_rules, load_config, overrides
 from streamlabel.config import Config
 from streamlabel.errors import ConfigError, InputError
+from streamlabel.files.options import ReadOptions
 from streamlabel.saving import replace_file
 
 if TYPE_CHECKING:
-    from streamlabel.report.labelled_prices import Study
+    from streamlabel.report.labelled_prices import LabelledPrices
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--focus", metavar="TIME", help="open the chart here, and keep every bar near this time"
     )
+    add_signals(parser)
     add_file_arguments(parser, without=("features",))
     add_rules(parser)
 
@@ -49,20 +58,25 @@ def run(args: argparse.Namespace) -> int:
 
     paths = [Path(name).expanduser() for name in args.files]
     if any(is_state_file(path) for path in paths):
-        study = _study_state(args, paths)
+        labelled = _from_state(args, paths)
     else:
-        study = _study_files(args)
-    several = len(study.prices.symbols) > 1 and len(paths) == 1 and paths[0].exists()
-    page = render(study, args.title or (paths[0].resolve().name if several else None), args.focus)
+        labelled = _from_files(args)
+    several = len(labelled.prices.symbols) > 1 and len(paths) == 1 and paths[0].exists()
+    page = render(
+        labelled, args.title or (paths[0].resolve().name if several else None), args.focus
+    )
     replace_file(output, page)
-    labels = len(study.labels["ret"])
+    labels = len(labelled.labels["ret"])
     print(f"wrote {output}: {labels:,} labels, {len(page) / 1e6:.1f} MB", file=sys.stderr)
+    if labelled.why_no_labels:
+        print(f"there are no labels: {labelled.why_no_labels}", file=sys.stderr)
     return 0
 
 
-def _study_files(args: argparse.Namespace) -> "Study":
+def _from_files(args: argparse.Namespace) -> "LabelledPrices":
+    from streamlabel.files.signals import read_signal_file
     from streamlabel.report.calls import Source
-    from streamlabel.report.labelled_prices import only_symbols, study_bars
+    from streamlabel.report.labelled_prices import label_prices, only_symbols
 
     config = load_config(args)
     with open_history(args) as history:
@@ -70,23 +84,38 @@ def _study_files(args: argparse.Namespace) -> "Study":
             bars = history.frame()
         summary = history.summary()
     print(summary, file=sys.stderr)
-    study = study_bars(only_symbols(bars, split_names(args.only)), config)
+    signals = None
+    if args.signals:
+        file = read_signal_file(args.signals, history.options)
+        file.check_zone(history.zone)
+        signals = file.rows
+    only = split_names(args.only)
+    labelled = label_prices(only_symbols(bars, only), config, signals=signals)
+
     # The page is made to be passed on, so it does not name the user's folders.
-    for path in history.files:
+    for path in history.inputs:
         summary = summary.replace(str(path), Path(path).name)
     options = history.options.model_dump(mode="json", exclude_defaults=True)
-    names = [Path(name).resolve().name if name != "-" else name for name in args.files]
-    study.source = Source(names, options, split_names(args.only))
-    study.notes.append(f"R{summary[1:]}.")
-    return study
+    if "actions" in options:
+        options["actions"] = [_without_folder(name) for name in options["actions"]]
+    names = [_without_folder(name) for name in args.files]
+    labelled.source = Source(names, options, only, args.signals and _without_folder(args.signals))
+    labelled.notes.append(f"R{summary[1:]}.")
+    return labelled
 
 
-def _study_state(args: argparse.Namespace, paths: list[Path]) -> "Study":
-    from streamlabel.report.state import study_state
+def _without_folder(name: str) -> str:
+    return Path(os.path.abspath(name)).name
+
+
+def _from_state(args: argparse.Namespace, paths: list[Path]) -> "LabelledPrices":
+    from streamlabel.report.state import read_state
 
     if len(paths) > 1:
         raise InputError("a state file takes a report of its own: give no other file with it")
     environment, flags = overrides(Config, args)
-    if rules := [name for name in flags if name != "name"]:
+    if rules := [name for name in flags if name != "name"] + ["signals"] * bool(args.signals):
         raise ConfigError(f"{rules[0]}: a state file's labels are final, and keep their own rules")
-    return study_state(paths[0], {**environment, **flags}.get("name"), split_names(args.only))
+    name = {**environment, **flags}.get("name")
+    zone = ReadOptions(timezone=args.timezone).timezone
+    return read_state(paths[0], name, split_names(args.only), zone)

@@ -233,8 +233,7 @@ class Labelling:
 
     def _all_bets(self, signals: SignalFile, first: Table) -> BarColumns:
         history = self._history
-        if signals.lacks_zone and history.zone != "UTC":
-            raise SignalError("signals: their times have no zone, as the bars' do: give --timezone")
+        signals.check_zone(history.zone)
         whole = Table(history.symbols.by_code(), None, first.time, first.clock, first.height)
         whole.is_adjusted = history.is_adjusted
         bets = signal_columns(signals.table, whole)

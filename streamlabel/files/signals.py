@@ -1,13 +1,15 @@
 """A file of signals, whose times and numbers are read as those of bars are."""
 
 from contextlib import ExitStack
-from typing import NamedTuple
+from datetime import tzinfo
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamlabel.errors import InputError
+from streamlabel.errors import InputError, SignalError
 from streamlabel.files import cells
 from streamlabel.files.columns import Columns
 from streamlabel.files.formats import open_grid
@@ -22,14 +24,28 @@ from streamlabel.files.sources import Paths, find_files, open_sources
 from streamlabel.files.stamps import StampFormat
 from streamlabel.files.zones import NO_STAMP, WallClock
 from streamlabel.names import candidates, listed
-from streamlabel.tables.signals import read_signals
+from streamlabel.tables import signals
 from streamlabel.tables.table import Table
 
 
 class SignalFile(NamedTuple):
+    rows: pa.Table
     table: Table
     #: Its times were written without a zone, and have been taken as UTC.
     lacks_zone: bool
+
+    def check_zone(self, zone_of_bars: str) -> None:
+        if self.lacks_zone and zone_of_bars != "UTC":
+            raise SignalError("signals: their times have no zone, as the bars' do: give --timezone")
+
+
+def read_signals(
+    source: Paths, *, timezone: str | tzinfo | None = None, dayfirst: bool | None = None
+) -> pd.DataFrame:
+    """The signals in files, with times in UTC, for `label`. The options are as for `read_bars`."""
+    options: dict[str, Any] = {"timezone": timezone, "dayfirst": dayfirst}
+    frame: pd.DataFrame = read_signal_file(source, ReadOptions(**options)).rows.to_pandas()
+    return frame
 
 
 def read_signal_file(paths: Paths, options: ReadOptions) -> SignalFile:
@@ -43,7 +59,8 @@ def read_signal_file(paths: Paths, options: ReadOptions) -> SignalFile:
                 lacks_zone |= _read(open_grid(source, own), own, tables)
     if not tables:
         raise InputError(f"{paths}: there are no signals in it")
-    return SignalFile(read_signals(concatenate(tables)), lacks_zone)
+    rows = concatenate(tables)
+    return SignalFile(rows, signals.read_signals(rows), lacks_zone)
 
 
 def _read(grid: Grid, options: ReadOptions, tables: list[pa.Table]) -> bool:

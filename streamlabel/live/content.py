@@ -102,6 +102,7 @@ def chart(recent: Recent, engine: Engine) -> dict[str, Any] | None:
     candle["time"] = paths.time // _MILLISECOND
     box = box_columns(labels, 0) | {name: labels[name] for name in (*LEVELS, *_MEASURES)}
     box["duration"] = labels["end"] // _MILLISECOND - labels["start"] // _MILLISECOND
+    box["wait"] = (labels["known"] - labels["end"]) // _MILLISECOND
     has_ranges = paths.has_ranges(slice(None))
     return {
         "ranges": has_ranges,

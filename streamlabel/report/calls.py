@@ -7,6 +7,8 @@ from typing import Any
 
 from streamlabel.config import Config
 
+_SIGNAL_OPTIONS = ("timezone", "dayfirst")
+
 
 @dataclass
 class Source:
@@ -17,22 +19,34 @@ class Source:
     #: The keywords of `read_bars` or, for a frame, those of `label` that are not rules.
     options: dict[str, Any] = field(default_factory=dict)
     only: list[str] = field(default_factory=list)
+    #: The name of the file of signals; empty for a frame of them, and None if there are none.
+    signals: str | None = None
+    is_state_file: bool = False
 
 
 def calls(source: Source, config: Config) -> dict[str, str | None]:
     """The text under the keys `python` and `command`. A frame has no command."""
     rules = _changed_rules(config)
+    inputs = "bars"
+    if source.signals is not None:
+        inputs += ", signals=signals"
+        del rules["events"]
     if not source.files:
-        call = f"labels = sl.label(bars{_keywords(source.options | rules)})"
+        call = f"labels = sl.label({inputs}{_keywords(source.options | rules)})"
         return {"python": call, "command": None}
 
     files = source.files[0] if len(source.files) == 1 else source.files
     lines = [f"bars = sl.read_bars({_literal(files)}{_keywords(source.options)})"]
     if source.only:
         lines.append(f"bars = bars[bars.symbol.isin({_literal(source.only)})]")
-    lines.append(f"labels = sl.label(bars{_keywords(rules)})")
+    if source.signals:
+        own = {name: value for name, value in source.options.items() if name in _SIGNAL_OPTIONS}
+        lines.append(f"signals = sl.read_signals({_literal(source.signals)}{_keywords(own)})")
+    lines.append(f"labels = sl.label({inputs}{_keywords(rules)})")
 
     words = ["streamlabel", "report", *source.files]
+    if source.signals:
+        words += _flags("signals", source.signals)
     for name, value in (source.options | {"only": source.only} | rules).items():
         words += _flags(name, value)
     return {"python": "\n".join(lines), "command": shlex.join(words)}

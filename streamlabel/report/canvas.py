@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamlabel.charts.paths import Paths
 from streamlabel.engine.columns import Column
 from streamlabel.errors import MissingExtraError
-from streamlabel.report.prices import Prices
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,15 +47,17 @@ def extremes(x: Column, y: Column) -> tuple[Column, Column]:
     return x.repeat(2), np.column_stack([low, high]).ravel()
 
 
-def path(ax: "Axes", x: Column, prices: Prices, rows: slice) -> None:
+def path(ax: "Axes", x: Column, prices: Paths, rows: slice) -> None:
     if prices.has_ranges(rows):
         at, low, high = thinned(x, (prices.low[rows], np.fmin), (prices.high[rows], np.fmax))
         ax.fill_between(at, low, high, color=COLOURS["range"], lw=0.6, label="low to high")
     ax.plot(*extremes(x, prices.close[rows]), color=COLOURS["price"], lw=1.1, label="close")
 
 
-def candles(ax: "Axes", x: Column, prices: Prices, rows: slice) -> None:
-    ink, first, last = COLOURS["price"], prices.open[rows], prices.close[rows]
+def candles(ax: "Axes", x: Column, prices: Paths, rows: slice) -> None:
+    ink = COLOURS["price"]
+    first = prices.open[rows]
+    last = prices.close[rows]
     ax.use_sticky_edges = False
     ax.vlines(x, prices.low[rows], prices.high[rows], color=ink, lw=1, zorder=1)
     fills = np.where(last >= first, "white", ink).tolist()

@@ -1,20 +1,20 @@
 """Everything that the page shows, as plain values and packed columns."""
 
-from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
+from streamlabel.charts.paths import LEVELS, box_columns
 from streamlabel.config import Config
 from streamlabel.engine.columns import Column
 from streamlabel.report import thinning
 from streamlabel.report.calls import calls
-from streamlabel.report.figures import describe, page_times, unlabelled
-from streamlabel.report.grid import Grid, balance_grid
-from streamlabel.report.labelled_prices import LEVELS, NO_DEADLINE, Study
+from streamlabel.report.figures import describe, unlabelled
+from streamlabel.report.grid import Grid, balance_grid, has_own_terms
+from streamlabel.report.labelled_prices import LabelledPrices, take
 from streamlabel.report.packing import pack_column, shortened
-from streamlabel.schema import OUTCOMES, Window
+from streamlabel.schema import OUTCOMES
 from streamlabel.times import format_duration
 
 #: Symbols with a chart and figures of their own. The totals count all.
@@ -23,105 +23,121 @@ MOST_SYMBOLS = 1_000
 _BARS_PER_SYMBOL = 30
 #: Of a barrier nearer than this share of the price, float32 keeps under three digits.
 _NARROW = 1e-4
-_OWN_TERMS = {"profit", "stop", "horizon", "profit_price", "stop_price"}
-_AS_THEY_ARE = ("bars", "outcome", "label", "side", "ambiguous", "gapped")
-_MEASURES = ("ret", "score", "volatility", "uniqueness")
+_MEASURES = ("ret", "score", "volatility", "uniqueness", "mae", "mfe")
 
 
-def page_content(study: Study, title: str, focus: int | None) -> tuple[dict[str, Any], Any]:
+def page_content(
+    labelled: LabelledPrices, title: str, focus: int | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The figures, and the columns of the price chart. The page opens at the stamp `focus`."""
-    prices, config = study.prices, study.config
-    sizes, spans = np.diff(prices.bounds), list(prices.spans())
+    prices = labelled.prices
+    clock = labelled.clock
+    sizes = np.diff(prices.bounds)
     shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_SYMBOLS])
     shown = shown[sizes[shown] > 0]
     budget = thinning.SINGLE_BARS - _BARS_PER_SYMBOL * (len(shown) - 1)
     most = thinning.allowance(sizes[shown], budget)
-    own_terms = study.bars is not None and not _OWN_TERMS.isdisjoint(study.bars.fields)
-    grid = None if study.bars is None or own_terms else balance_grid(study.bars, config)
-    windows: dict[str, list[Window]] = defaultdict(list)
-    for window in study.windows:
-        windows[window.symbol].append(window)
-    leading = _bars_before_first_window(study, windows)
-    ranged = np.array([_ranges_count(study, rows) for rows in spans])
+    scopes = _Scopes(labelled)
 
-    def scope(codes: Column, rows: slice, own: list[Window]) -> dict[str, Any]:
-        time = prices.time[rows]
-        return {
-            **describe(prices, study.labels_in(rows), ranged),
-            **unlabelled(prices, own),
-            "bars": len(time),
-            "ranges": prices.has_ranges(rows),
-            "closesOnly": not ranged[codes].any(),
-            "leading": int(leading[codes].sum()),
-            "span": page_times(prices, np.array([time.min(), time.max()])).tolist(),
-            "grid": grid and grid.counts[codes].sum(axis=0).tolist(),
-        }
-
-    symbols, candles, boxes = [], [], []
+    symbols = []
+    candles = []
+    boxes = []
     for code in shown.tolist():
-        rows, name = spans[code], prices.symbols[code]
-        labels = study.labels_in(rows)
+        rows = scopes.spans[code]
+        labels = labelled.labels_in(rows)
         at = None if focus is None else int(np.searchsorted(prices.time[rows], focus))
-        centre = None if at is None else rows.start + at
-        starts, kept = thinning.thin(prices, rows, labels, most, centre)
+        starts, kept = thinning.thin(prices, rows, labels, most, at)
         base = _base(labels)
-        candles.append(_candles(study, rows, starts, base))
-        boxes.append(_boxes(study, rows, {name: v[kept] for name, v in labels.items()}, base))
-        chart = {"candles": len(starts), "boxes": len(kept), "base": base}
-        figures = scope(np.array([code]), rows, windows[name])
-        symbols.append({"name": name, "focus": at, **chart, **figures})
-    whole = slice(0, len(prices.time))
+        candles.append(_candles(labelled, rows, starts, base))
+        boxes.append(_boxes(labelled, rows, take(labels, kept), base))
+        chart = {"focus": at, "candles": len(starts), "boxes": len(kept), "base": base}
+        symbols.append({"name": prices.symbols[code], **chart, **scopes.of_symbol(code)})
+
     figures = {
         "title": title,
-        "clock": {"dated": prices.clock.unit is not None, "length": prices.stamp_length},
-        "zone": None if prices.clock.zone is None else str(prices.clock.zone),
-        "hasBars": study.bars is not None,
-        "ownTerms": own_terms,
+        "clock": {"dated": clock.is_dated, "length": clock.length},
+        "zone": None if clock.zone is None else str(clock.zone),
+        "hasBars": labelled.bars is not None,
+        "ownTerms": has_own_terms(labelled),
         "adjusted": prices.adjustment is not None,
-        "notes": study.notes,
-        "settings": _settings(config),
-        "call": calls(study.source, config),
-        "grid": grid and _axes(grid, study),
+        "notes": labelled.notes,
+        "whyNoLabels": labelled.why_no_labels,
+        "settings": _settings(labelled.config),
+        "call": calls(labelled.source, labelled.config),
+        "grid": scopes.grid and _axes(scopes.grid, labelled),
         "symbolCount": int(np.count_nonzero(sizes)),
         "symbols": symbols,
-        "all": scope(np.arange(len(sizes)), whole, study.windows) if len(shown) > 1 else None,
+        "all": scopes.of_all() if len(shown) > 1 else None,
     }
     return figures, {"candles": _packed(candles), "boxes": _packed(boxes)}
 
 
-def _ranges_count(study: Study, rows: slice) -> bool:
-    """Whether a symbol's highs and lows can touch a barrier. Without bars, its labels tell."""
-    if study.bars is not None:
-        return study.config.touch != "close" and study.prices.has_ranges(rows)
-    labels = study.labels_in(rows)
-    return not labels["gapped"][labels["outcome"] != OUTCOMES.index("timeout")].all()
+class _Scopes:
+    """The figures of one symbol, or of all."""
 
+    def __init__(self, labelled: LabelledPrices) -> None:
+        self._labelled = labelled
+        self.spans = list(labelled.prices.spans())
+        self.grid = balance_grid(labelled)
+        self._ranged = np.array([self._ranges_count(rows) for rows in self.spans])
+        self._leading = np.array([self._bars_before_first(code) for code in range(len(self.spans))])
 
-def _bars_before_first_window(study: Study, windows: dict[str, list[Window]]) -> Column:
-    prices, counts = study.prices, []
-    for name, rows in zip(prices.symbols, prices.spans(), strict=True):
-        firsts = [rows.stop, *study.labels_in(rows)["first"][:1]]
-        own = windows.get(name, [])
-        firsts += [rows.stop - 1 - window.bars for window in own if window.reason is None]
-        if censored := [window.start for window in own if window.reason]:
-            firsts.append(rows.start + np.searchsorted(prices.time[rows], min(censored)))
-        counts.append(min(firsts) - rows.start)
-    return np.array(counts)
+    def of_symbol(self, code: int) -> dict[str, Any]:
+        windows = self._labelled.windows_of(code)
+        return self._figures(slice(code, code + 1), self.spans[code], windows)
+
+    def of_all(self) -> dict[str, Any]:
+        rows = slice(0, len(self._labelled.prices.time))
+        return self._figures(slice(None), rows, self._labelled.windows)
+
+    def _figures(self, codes: slice, rows: slice, windows: dict[str, Column]) -> dict[str, Any]:
+        prices = self._labelled.prices
+        clock = self._labelled.clock
+        labels = self._labelled.labels_in(rows)
+        time = prices.time[rows]
+        entries = np.concatenate([labels["first"], windows["first"]])
+        return {
+            **describe(clock, labels, self._ranged),
+            **unlabelled(clock, windows, prices.symbols),
+            "bars": len(time),
+            "entryBars": len(np.unique(entries[entries >= 0])),
+            "ranges": prices.has_ranges(rows),
+            "closesOnly": not self._ranged[codes].any(),
+            "leading": int(self._leading[codes].sum()),
+            "span": clock.page_times(np.array([time.min(), time.max()])).tolist(),
+            "grid": self.grid and self.grid.counts[codes].sum(axis=0).tolist(),
+        }
+
+    def _ranges_count(self, rows: slice) -> bool:
+        """Whether a symbol's highs and lows can touch a barrier. Without bars, its labels tell."""
+        labelled = self._labelled
+        if labelled.bars is not None:
+            return labelled.config.touch != "close" and labelled.prices.has_ranges(rows)
+        labels = labelled.labels_in(rows)
+        return not labels["gapped"][labels["outcome"] != OUTCOMES.index("timeout")].all()
+
+    def _bars_before_first(self, code: int) -> int:
+        rows = self.spans[code]
+        unlabelled = self._labelled.windows_of(code)["first"]
+        firsts = [self._labelled.labels_in(rows)["first"][:1], unlabelled[unlabelled >= 0]]
+        return int(np.concatenate(firsts).min(initial=rows.stop) - rows.start)
 
 
 def _base(labels: dict[str, Column]) -> float:
     """What to take off a symbol's prices, so that float32 tells its entries from their barriers."""
     entry = labels["entry"]
-    widths = np.fmin(np.abs(labels["upper"] - entry), np.abs(labels["lower"] - entry))
+    widths = np.fmax(np.abs(labels["upper"] - entry), np.abs(labels["lower"] - entry))
     narrow = widths < _NARROW * np.abs(entry)
     return float(np.median(entry[narrow])) if narrow.any() else 0.0
 
 
-def _candles(study: Study, rows: slice, starts: Column, base: float) -> dict[str, Column]:
-    prices = study.prices
+def _candles(
+    labelled: LabelledPrices, rows: slice, starts: Column, base: float
+) -> dict[str, Column]:
+    prices = labelled.prices
     return {
         "bar": starts,
-        "time": page_times(prices, prices.time[rows][starts]),
+        "time": labelled.clock.page_times(prices.time[rows][starts]),
         "open": prices.open[rows][starts] - base,
         "high": np.maximum.reduceat(prices.high[rows], starts) - base,
         "low": np.minimum.reduceat(prices.low[rows], starts) - base,
@@ -129,17 +145,20 @@ def _candles(study: Study, rows: slice, starts: Column, base: float) -> dict[str
     }
 
 
-def _boxes(study: Study, rows: slice, labels: dict[str, Column], base: float) -> dict[str, Column]:
-    first, deadline = labels["first"], labels["deadline"]
-    start, end = (page_times(study.prices, labels[name]) for name in ("start", "end"))
+def _boxes(
+    labelled: LabelledPrices, rows: slice, labels: dict[str, Column], base: float
+) -> dict[str, Column]:
+    page_times = labelled.clock.page_times
+    end = page_times(labels["end"])
+    measures = [name for name in _MEASURES if name in labels]
+    if not labelled.config.excursions:
+        measures = [name for name in measures if name not in ("mae", "mfe")]
     return {
-        "bar": first - rows.start,
-        "length": labels["last"] - first,
-        "horizon": np.where(deadline == NO_DEADLINE, 0, deadline - first),
-        "duration": end - start,
-        **{name: labels[name] for name in _AS_THEY_ARE},
+        **box_columns(labels, rows.start),
+        "duration": end - page_times(labels["start"]),
+        "wait": page_times(labels["known"]) - end,
         **{name: labels[name] - base for name in LEVELS},
-        **{name: shortened(labels[name]) for name in _MEASURES if name in labels},
+        **{name: shortened(labels[name]) for name in measures},
     }
 
 
@@ -159,7 +178,7 @@ def _settings(config: Config) -> dict[str, Any]:
     }
 
 
-def _axes(grid: Grid, study: Study) -> dict[str, Any]:
+def _axes(grid: Grid, labelled: LabelledPrices) -> dict[str, Any]:
     horizons = [format_duration(h) if isinstance(h, timedelta) else h for h in grid.horizons]
-    cells = [[calls(study.source, config) for config in row] for row in grid.configs]
+    cells = [[calls(labelled.source, config) for config in row] for row in grid.configs]
     return {"widths": grid.widths, "horizons": horizons, "calls": cells}

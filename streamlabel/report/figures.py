@@ -1,15 +1,14 @@
 """The numbers on the page, for one symbol or for all. They count every label, thinned or not."""
 
 import math
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from streamlabel.engine.columns import Column
 from streamlabel.report.grid import class_codes
-from streamlabel.report.prices import Prices
-from streamlabel.schema import OUTCOMES, Window
+from streamlabel.report.market_clock import MarketClock
+from streamlabel.schema import OUTCOMES, REASONS
 
 _MOST_PERIODS = 64
 _MOST_BINS = 48
@@ -24,36 +23,36 @@ _PERIODS = (
 )
 
 
-def page_times(prices: Prices, stamps: Column) -> Column:
-    """Local milliseconds, which a browser's numbers hold exactly. Plain integers stay as given."""
-    local = prices.local(stamps)
-    return local if local.dtype.kind != "M" else local.astype("M8[ms]").view(np.int64)
-
-
-def describe(prices: Prices, labels: dict[str, Column], ranged: Column) -> dict[str, Any]:
+def describe(clock: MarketClock, labels: dict[str, Column], ranged: Column) -> dict[str, Any]:
     """Each triple is by class (+1, -1, 0) or by outcome (profit, stop, timeout).
 
+    Classes are counted on complete entries, since of the last few only the quick have a label.
     Touches are counted for the symbols that are `ranged`: with closes alone, every one is gapped.
     """
     count = len(labels["ret"])
     if not count:
         return {"labels": 0}
-    outcome, classes = labels["outcome"], class_codes(labels["label"])
-    held, ret = labels["bars"], labels["ret"]
+    outcome = labels["outcome"]
+    held = labels["bars"]
+    ret = labels["ret"]
+    classes = class_codes(labels["label"])
+    complete = labels["complete"]
     touched = ranged[labels["symbol"]] & (outcome != OUTCOMES.index("timeout"))
     figures = {
         "labels": count,
-        "classes": np.bincount(classes, minlength=3).tolist(),
+        "classes": np.bincount(classes[complete], minlength=3).tolist(),
         "outcomes": np.bincount(outcome, minlength=3).tolist(),
         "touches": int(touched.sum()),
         **{name: int(labels[name][touched].sum()) for name in ("ambiguous", "gapped")},
         "meta": int(labels["meta"].sum()),
         "medianBars": float(np.median(held)),
         "byOutcome": [_summary(labels, outcome == code) for code in range(len(OUTCOMES))],
-        "overTime": _over_time(prices, labels["start"], classes),
+        "overTime": _over_time(clock, labels["start"], classes, complete),
         "holding": _holding(held, outcome),
         "returns": _returns(ret, outcome),
     }
+    if "mae" in labels:
+        figures["excursions"] = [float(labels[name].mean()) for name in ("mae", "mfe")]
     if "uniqueness" in labels:
         uniqueness = labels["uniqueness"]
         figures["effective"] = float(uniqueness.sum())
@@ -62,22 +61,27 @@ def describe(prices: Prices, labels: dict[str, Column], ranged: Column) -> dict[
     return figures
 
 
-def unlabelled(prices: Prices, windows: list[Window]) -> dict[str, Any]:
-    """How many windows are open or censored, and the oldest of those open."""
-    oldest = sorted((w for w in windows if w.reason is None), key=lambda window: window.start)
-    oldest = oldest[:_LISTED_WINDOWS]
-    starts = page_times(prices, np.array([window.start for window in oldest], np.int64)).tolist()
+def unlabelled(
+    clock: MarketClock, windows: dict[str, Column], symbols: list[str]
+) -> dict[str, Any]:
+    """How many windows and signals have no label for each reason, and the oldest of those open."""
+    counts = np.bincount(windows["reason"], minlength=len(REASONS)).tolist()
+    still_open = np.flatnonzero(windows["reason"] == REASONS.index("open"))
+    oldest = still_open[np.argsort(windows["start"][still_open], kind="stable")[:_LISTED_WINDOWS]]
+    columns = [
+        [symbols[code] for code in windows["symbol"][oldest]],
+        clock.page_times(windows["start"][oldest]).tolist(),
+        *(windows[name][oldest].tolist() for name in ("bars", "entry", "upper", "lower")),
+    ]
     return {
-        "windows": Counter(window.reason or "open" for window in windows),
-        "oldestOpen": [
-            [window.symbol, start, window.bars, window.entry, window.upper, window.lower]
-            for window, start in zip(oldest, starts, strict=True)
-        ],
+        "windows": {reason: n for reason, n in zip(REASONS, counts, strict=True) if n},
+        "oldestOpen": list(zip(*columns, strict=True)),
     }
 
 
 def _summary(labels: dict[str, Column], chosen: Column) -> dict[str, float] | None:
-    ret, held = labels["ret"][chosen], labels["bars"][chosen]
+    ret = labels["ret"][chosen]
+    held = labels["bars"][chosen]
     if not len(ret):
         return None
     worst, median, best = np.quantile(ret, (0, 0.5, 1))
@@ -85,11 +89,14 @@ def _summary(labels: dict[str, Column], chosen: Column) -> dict[str, float] | No
     return {name: float(f"{value:.5g}") for name, value in (named | {"bars": held.mean()}).items()}
 
 
-def _over_time(prices: Prices, start: Column, classes: Column) -> dict[str, Any]:
-    times = page_times(prices, start)
-    edges, period = _periods(int(times.min()), int(times.max()), prices.clock.unit is not None)
-    bins = np.searchsorted(edges, times, "right") - 1
-    return {"edges": edges.tolist(), "period": period, "counts": _tally(bins, classes, edges[1:])}
+def _over_time(
+    clock: MarketClock, start: Column, classes: Column, complete: Column
+) -> dict[str, Any]:
+    times = clock.page_times(start)
+    edges, period = _periods(int(times.min()), int(times.max()), clock.is_dated)
+    bins = np.searchsorted(edges, times[complete], "right") - 1
+    counts = _tally(bins, classes[complete], edges[1:])
+    return {"edges": edges.tolist(), "period": period, "counts": counts}
 
 
 def _periods(first: int, last: int, dated: bool) -> tuple[Column, str]:

@@ -1,4 +1,4 @@
-"""The class balance that other widths and horizons would give on the same bars."""
+"""The class balance that other widths and horizons would give on the same entries."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -6,9 +6,11 @@ from datetime import timedelta
 import numpy as np
 
 from streamlabel.config import MAX_HORIZON, MAX_HORIZON_BARS, Config
-from streamlabel.engine.batch import label_columns
-from streamlabel.engine.columns import BarColumns, Column
+from streamlabel.engine.columns import Column
+from streamlabel.engine.sweep import sweep_columns
+from streamlabel.report.labelled_prices import LabelledPrices
 
+_OWN_TERMS = {"profit", "stop", "horizon", "profit_price", "stop_price"}
 _WIDTHS = (0.5, 0.75, 1, 1.5, 2)
 _HORIZONS = (0.25, 0.5, 1, 2, 4)
 _BARS_IF_OFF = (5, 10, 20, 50, 0)
@@ -31,20 +33,31 @@ def class_codes(label: Column) -> Column:
     return np.array([2, 0, 1], np.int8)[label]
 
 
-def balance_grid(bars: BarColumns, config: Config) -> Grid:
-    widths, horizons = _widths(config), _horizons(config)
-    symbols = len(bars.symbols)
-    counts = np.zeros((symbols, len(widths), len(horizons), 3), np.int64)
+def has_own_terms(labelled: LabelledPrices) -> bool:
+    """Whether windows may have widths or horizons that are not the rules'."""
+    if labelled.source.is_state_file and labelled.config.takes_signals:
+        return True
+    tables = [table for table in (labelled.bars, labelled.signals) if table is not None]
+    return any(not _OWN_TERMS.isdisjoint(table.fields) for table in tables)
+
+
+def balance_grid(labelled: LabelledPrices) -> Grid | None:
+    """None if there are no bars to label again, or nothing to vary."""
+    bars = labelled.bars
+    if bars is None or has_own_terms(labelled):
+        return None
+    config = labelled.config
+    widths = _widths(config)
+    horizons = _horizons(config)
     configs = [
         [config.replace(profit=profit, stop=stop, horizon=horizon) for horizon in horizons]
         for profit, stop in widths
     ]
-    for row, own in enumerate(configs):
-        for column, rules in enumerate(own):
-            labels = label_columns(bars, rules.replace(weights=False), ["label"])
-            cells = 3 * labels.codes.astype(np.int64) + class_codes(labels.fields["label"])
-            counts[:, row, column] = np.bincount(cells, minlength=3 * symbols).reshape(-1, 3)
-    return Grid(widths, horizons, configs, counts)
+    rules = config.replace(weights=False)
+    totals = sweep_columns(bars, rules, widths, horizons, signals=labelled.signals)
+    zeros = totals["labels"] - totals["positive"] - totals["negative"]
+    counts = np.stack([totals["positive"], totals["negative"], zeros], axis=-1)
+    return Grid(widths, horizons, configs, np.moveaxis(counts, 2, 0))
 
 
 def _widths(config: Config) -> list[tuple[float, float]]:

@@ -1,74 +1,128 @@
 """Labels placed on their price paths, with the windows that have none."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from streamlabel.charts.paths import LEVELS, Paths, deadlines, trace_paths
 from streamlabel.config import Config
-from streamlabel.engine.batch import label_columns
-from streamlabel.engine.columns import BarColumns, Column, horizon_word
+from streamlabel.engine.arrange import in_nanoseconds
+from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.errors import InputError
 from streamlabel.report.calls import Source
-from streamlabel.report.prices import Prices, counted_bars, prices_of
-from streamlabel.schema import LABEL_COLUMNS, MISSING, Window
-from streamlabel.tables.labeler import Labeler
+from streamlabel.report.market_clock import MarketClock
+from streamlabel.schema import LABEL_COLUMNS, OUTCOMES
+from streamlabel.tables.batch import label_table
 from streamlabel.tables.shapes import read_table
-from streamlabel.times import MAX_STAMP
+from streamlabel.tables.signals import read_signals, signal_columns
 
-#: The `deadline` of a window that has no vertical barrier, or none whose bar we know.
-NO_DEADLINE = -1
-COLUMNS = (*LABEL_COLUMNS[1:], "meta", "gapped", "nth", "uniqueness")
-LEVELS = ("entry", "exit", "upper", "lower")
+COLUMNS = (*LABEL_COLUMNS[1:], "meta", "gapped", "nth", "known", "uniqueness", "mae", "mfe")
+#: What is kept of a window without a label, beside its `symbol` and `reason`.
+WINDOW_COLUMNS = ("start", "bars", "entry", "upper", "lower")
+_PLACES = ("row", "end_row", "deadline_row", "complete")
 
 
 @dataclass
-class Study:
+class LabelledPrices:
     config: Config
-    prices: Prices
-    #: One array a column, by symbol then start. Times are nanoseconds, outcomes are codes and
-    #: levels are adjusted as the prices are. `first`, `last` and `deadline` are rows of `prices`.
+    prices: Paths
+    clock: MarketClock
+    #: One array a column, by symbol then start. Times are nanoseconds, symbols and outcomes are
+    #: codes, and levels are adjusted as the prices are. `first`, `last` and `deadline` are rows of
+    #: `prices`, and a label is `complete` if its whole horizon lies within them.
     labels: dict[str, Column]
-    #: Those still open, and those censored.
-    windows: list[Window]
-    #: None if the source holds labels only.
+    #: Likewise the windows and signals without a label. `reason` indexes `schema.REASONS`, and a
+    #: signal that found no bar has -1 as its `first`.
+    windows: dict[str, Column]
+    #: What to label again under other rules. The bars are None if the source lacks some.
     bars: BarColumns | None = None
+    signals: BarColumns | None = None
     #: What a reader should know of the source, a sentence each.
     notes: list[str] = field(default_factory=list)
     source: Source = field(default_factory=Source)
+    #: If there are none, and the settings are at fault.
+    why_no_labels: str | None = None
+
+    def lacking(self, complaint: str) -> InputError:
+        """The error for having nothing to show."""
+        if self.why_no_labels:
+            return InputError(f"there are no labels: {self.why_no_labels}")
+        return InputError(complaint)
 
     def labels_in(self, rows: slice) -> dict[str, Column]:
         """The labels whose windows opened in these rows."""
         first, last = np.searchsorted(self.labels["first"], (rows.start, rows.stop))
-        return {name: values[first:last] for name, values in self.labels.items()}
+        return take(self.labels, slice(first, last))
+
+    def windows_of(self, code: int) -> dict[str, Column]:
+        first, last = np.searchsorted(self.windows["symbol"], (code, code + 1))
+        return take(self.windows, slice(first, last))
 
 
-def study_bars(bars: Any, config: Config, symbol: str | None = None) -> Study:
-    """Label the bars. `symbol` names those that have none."""
+def take(columns: dict[str, Column], rows: Column | slice) -> dict[str, Column]:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def label_prices(
+    bars: Any,
+    config: Config,
+    symbol: str | None = None,
+    fields: Mapping[str, Any] | None = None,
+    adjust: bool = True,
+    signals: Any = None,
+) -> LabelledPrices:
+    """Label the bars. The arguments are those of `label`."""
     if {"start", "entry", "exit"} <= set(getattr(bars, "columns", ())):
         raise InputError("these are labels: pass the bars, and the settings that you gave label()")
-    table = read_table(bars, [], symbol)
-    if config.events == "signal" and "side" not in table.fields:
-        raise InputError('events = "signal" needs a side column of +1, -1 and 0')
-    windows = _windows_without_labels(bars, config, symbol)
-    chunk = counted_bars(table, config)
-    prices = prices_of(table, chunk, config)
-    prices.show_in(getattr(bars, "attrs", {}).get("timezone"))
+    table = read_table(bars, [], symbol, fields, adjust, whole=True)
+    given = None
+    if signals is not None:
+        config = config.replace(events="signal")
+        given = signal_columns(read_signals(signals), table)
+    causes: list[str] = []
+    wanted = [*COLUMNS, *_PLACES]
+    found = label_table(
+        table, config, wanted, signals=given, with_unresolved=True, on_no_labels=causes.append
+    )
+    columns = in_nanoseconds(table.bar_columns(config))
+    prices = trace_paths(columns, config)
+    clock = MarketClock(table.clock, prices, config, getattr(bars, "attrs", {}).get("timezone"))
+    labels, windows = _placed(found, prices)
+    if not any("horizon" in own.fields for own in (columns, given) if own is not None):
+        labels["deadline"] = deadlines(labels["deadline"], labels["first"], config)
 
-    # Only the kernel can say which of the bars that share a stamp a window ended on.
-    labelled = label_columns(chunk, config, (*COLUMNS, "row", "end_row"))
-    labels = {"symbol": labelled.codes, **labelled.fields}
-    labels["first"] = labels.pop("row")
-    labels["last"] = labels.pop("end_row")
-    labels["deadline"] = deadlines(config, prices, labels, chunk.fields)
+    labelled = LabelledPrices(config, prices, clock, labels, windows, columns, given)
+    labelled.why_no_labels = next(iter(causes), None)
+    if dropped := len(columns) - len(prices.time):
+        which = "Rows with no close, or that repeat the row before"
+        if config.session:
+            which = "Rows outside the session, with no close, or that repeat the row before"
+        labelled.notes.append(f"{which}: {dropped:,}.")
+    if strays := np.count_nonzero(windows["symbol"] >= len(prices.symbols)):
+        labelled.notes.append(f"Signals for symbols that have no bars: {strays:,}.")
+    return labelled
+
+
+def _placed(found: LabelColumns, prices: Paths) -> tuple[dict[str, Column], dict[str, Column]]:
+    """The labels, and the rows that are none."""
+    rows = {"symbol": found.codes, **found.fields}
+    for name in ("start", "end", "known"):
+        rows[name] = rows[name] * found.tick
+    rows["first"] = prices.rows_of(rows.pop("row"))
+    has_label = rows["outcome"] < len(OUTCOMES)
+    windows = {
+        name: rows[name][~has_label] for name in ("symbol", "reason", "first", *WINDOW_COLUMNS)
+    }
+
+    labels = take(rows, has_label)
+    labels["last"] = prices.rows_of(labels.pop("end_row"))
+    labels["deadline"] = prices.rows_of(labels.pop("deadline_row"))
     for name in LEVELS:
         labels[name] = prices.adjusted(labels[name], labels["last"])
-
-    study = Study(config, prices, labels, windows, chunk)
-    if dropped := len(table.time) - len(chunk):
-        study.notes.append(f"Rows with no close, or that repeat the row before: {dropped:,}.")
-    return study
+    return labels, windows
 
 
 def only_symbols(rows: pd.DataFrame, symbols: list[str]) -> pd.DataFrame:
@@ -79,30 +133,3 @@ def only_symbols(rows: pd.DataFrame, symbols: list[str]) -> pd.DataFrame:
     if absent := set(symbols) - set(chosen["symbol"].unique()):
         raise InputError(f"there is no symbol {min(absent)!r:.80} to report on")
     return chosen.assign(symbol=pd.Categorical(chosen["symbol"]).remove_unused_categories())
-
-
-def _windows_without_labels(bars: Any, config: Config, symbol: str | None) -> list[Window]:
-    """Those open, then those censored. Raises for a bad bar."""
-    labeler = Labeler(config)
-    censored: list[Window] = []
-    labeler.on_censored = censored.extend
-    labeler.update_many(bars, columns=[], symbol=symbol)
-    return labeler.windows() + censored
-
-
-def deadlines(
-    config: Config, prices: Prices, labels: dict[str, Column], bars: dict[str, Column]
-) -> Column:
-    """The row of each vertical barrier. A count of bars may put it past the symbol's last row."""
-    first, start = labels["first"], labels["start"]
-    horizon = np.full(len(first), horizon_word(config.horizon))
-    if "horizon" in bars and config.events == "signal":
-        horizon = np.where(bars["horizon"][first] == MISSING, horizon, bars["horizon"][first])
-    length = np.maximum(horizon, 0)
-    duration = np.maximum(-horizon, 0)
-    rows = np.where(length > 0, first + length, NO_DEADLINE)
-    if duration.any():
-        due = prices.rows_at(labels["symbol"], np.minimum(start, MAX_STAMP - duration) + duration)
-        reached = due < prices.bounds[1:][labels["symbol"]]
-        rows = np.where((duration > 0) & reached, due, rows)
-    return rows

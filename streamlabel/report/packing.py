@@ -21,9 +21,11 @@ def pack_column(values: Column) -> dict[str, str]:
         with np.errstate(over="ignore"):
             bits = values.astype("<f4").view("<i4")
         moves = np.diff(bits, prepend=np.int32(0))
-        kind, steps = "float", (moves << 1) ^ (moves >> 31)  # small either way: no sign bits
+        kind = "float"
+        steps = (moves << 1) ^ (moves >> 31)  # small either way: no sign bits
     else:
-        kind, steps = "integer", np.diff(values.astype("<f8"), prepend=0)
+        kind = "integer"
+        steps = np.diff(values.astype("<f8"), prepend=0)
     planes = steps.view(np.uint8).reshape(-1, steps.itemsize).T
     return {"kind": kind, "bytes": pack_text(planes.tobytes())}
 

@@ -2,19 +2,18 @@
 
 import html
 import os
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
-import pandas as pd
 
 from streamlabel import charts
-from streamlabel.config import Config, resolve
-from streamlabel.errors import InputError
+from streamlabel.config import Config, Rules, resolve
 from streamlabel.report.content import page_content
-from streamlabel.report.labelled_prices import Study, study_bars
+from streamlabel.report.labelled_prices import LabelledPrices, label_prices
 from streamlabel.report.packing import pack_text
 from streamlabel.saving import replace_file
 
@@ -22,33 +21,49 @@ _SCRIPTS = ("unpack.js", "search.js", "panels.js", "tables.js", "main.js")
 
 
 def write_report(
-    bars: "pd.DataFrame | pd.Series[Any]",
+    bars: Any,
     path: str | os.PathLike[str],
     config: Config | None = None,
     *,
     title: str | None = None,
     focus: Any = None,
     symbol: str | None = None,
-    **settings: Any,
+    fields: Mapping[str, Any] | None = None,
+    adjust: bool = True,
+    signals: Any = None,
+    **settings: Unpack[Rules],
 ) -> Path:
     """Label the bars as `label` does, and write a page about the labels that works offline.
 
-    The page opens at the time `focus`, and keeps every bar near it however long the history is.
+    Args:
+        path: the page to write. It is returned.
+        title: its heading; by default the symbol, or how many there are.
+        focus: a time at which the chart opens, and near which it keeps every bar.
+        bars, config, symbol, fields, adjust, signals, settings: as for `label`.
     """
-    page = render(study_bars(bars, resolve(config, settings), symbol), title, focus)
+    labelled = label_prices(bars, resolve(config, settings), symbol, fields, adjust, signals)
+    options = {
+        "symbol": symbol,
+        "fields": fields and dict(fields),
+        "adjust": None if adjust else False,
+    }
+    labelled.source.options = {name: value for name, value in options.items() if value is not None}
+    if signals is not None:
+        labelled.source.signals = ""
+    page = render(labelled, title, focus)
     replace_file(Path(path), page)
     return Path(path)
 
 
-def render(study: Study, title: str | None = None, focus: Any = None) -> bytes:
+def render(labelled: LabelledPrices, title: str | None = None, focus: Any = None) -> bytes:
     library = charts.chart_library()
-    symbols = study.prices.symbols
-    if not len(study.prices.time):
-        raise InputError("there are no bars to report on")
+    symbols = labelled.prices.symbols
+    if not len(labelled.prices.time):
+        raise labelled.lacking("there are no bars to report on")
     title = title or (symbols[0] if len(symbols) == 1 else f"{len(symbols):,} symbols")
     title = title.encode(errors="replace").decode()  # a file's name need not be valid text
-    stamp = None if focus is None else study.prices.stamp(focus)
-    figures, columns = page_content(study, title, stamp)
+    stamp = None if focus is None else labelled.clock.stamp(focus)
+    figures, columns = page_content(labelled, title, stamp)
     page = Template(charts.assets(__package__, "page.html")).substitute(
         title=html.escape(title),
         version=metadata.version("streamlabel"),

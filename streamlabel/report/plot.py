@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from streamlabel.charts.paths import NO_DEADLINE
 from streamlabel.config import Config, resolve
 from streamlabel.engine.columns import Column
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.report import canvas
 from streamlabel.report.canvas import COLOURS
-from streamlabel.report.labelled_prices import NO_DEADLINE, Study, study_bars
-from streamlabel.report.prices import wall_times
+from streamlabel.report.labelled_prices import LabelledPrices, label_prices
+from streamlabel.report.market_clock import wall_times
 from streamlabel.schema import OUTCOMES
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 __all__ = ["barriers", "labels", "outcomes", "volatility", "window"]
 
 _MOST_CANDLES = 200
+#: Where the next bar opens, in bars from the one that opened the window.
+_NEXT_OPEN = 0.7
 #: As in pandas, an end of "2008-12" takes in all of December.
 _WHOLE_PERIOD = re.compile(r"\d{4}(-\d\d){0,2}")
 
@@ -35,6 +38,7 @@ def window(
     config: Config | None = None,
     *,
     symbol: str | None = None,
+    signals: Any = None,
     ax: "Axes | None" = None,
     **settings: Any,
 ) -> "Axes":
@@ -45,13 +49,16 @@ def window(
     if isinstance(start, pd.DataFrame):
         raise InputError("start: pick one row of the labels, such as labels.iloc[0]")
     row = start if hasattr(start, "start") else None
+    if isinstance(getattr(row, "reason", None), str):
+        raise InputError("start: that row is a window without a label")
     if symbol is None and row is not None:
         symbol = getattr(row, "symbol", None)
-    study = study_bars(bars, resolve(config, settings), symbol)
-    prices = study.prices
-    name, rows = _one_symbol(study, symbol)
-    box = _find(study, rows, start if row is None else row.start, row)
-    first, held = box["first"], box["bars"]
+    labelled = _label(bars, config, symbol, signals, settings)
+    prices = labelled.prices
+    name, rows = _one_symbol(labelled, symbol)
+    box = _find(labelled, rows, start if row is None else row.start, row)
+    first = box["first"]
+    held = box["last"] - first
     horizon = None if box["deadline"] == NO_DEADLINE else box["deadline"] - first
     reach = max(held, min(horizon or 0, 8 * held + 120))
     room = max(6, reach // 2)
@@ -59,18 +66,24 @@ def window(
 
     ax = canvas.axes(ax)
     x = np.arange(shown.start, shown.stop) - first
-    ranged = prices.has_ranges(shown) and study.config.touch != "close"
+    ranged = prices.has_ranges(shown) and labelled.config.touch != "close"
     if ranged and len(x) <= _MOST_CANDLES:
         canvas.candles(ax, x, prices, shown)
     else:
         canvas.path(ax, x, prices, shown)
-    _draw_box(ax, box, horizon, right=min(horizon or held, reach + room))
-    when = prices.stamp_text(first)
+    right = min(horizon or held, reach + room)
+    entered = _NEXT_OPEN if labelled.config.entry == "next_open" else 0
+    trail = _trailing_stop(labelled, box, entered) if labelled.config.trail else None
+    _draw_box(ax, box, (entered, right), trail, has_deadline=horizon == right)
+    when = labelled.clock.text(box["start"])
     outcome = f"{OUTCOMES[box['outcome']]} after {held:,} bar{'s' * (held != 1)}"
-    remark = " (gapped)" if ranged and box["gapped"] else " (ambiguous)" if box["ambiguous"] else ""
+    if ranged and box["gapped"]:
+        outcome += " (gapped)"
+    elif box["ambiguous"]:
+        outcome += " (ambiguous)"
     ax.locator_params(axis="x", integer=True)
     ax.set_xlabel("bars from entry")
-    return canvas.finish(ax, f"{name}, {when}: {outcome}{remark}", _price_name(study))
+    return canvas.finish(ax, f"{name}, {when}: {outcome}", _price_name(labelled))
 
 
 def barriers(
@@ -80,39 +93,43 @@ def barriers(
     symbol: str | None = None,
     start: Any = None,
     end: Any = None,
+    signals: Any = None,
     ax: "Axes | None" = None,
     **settings: Any,
 ) -> "Axes":
     """The prices from `start` to `end`, between the barriers of the window that each bar opened."""
-    study = study_bars(bars, resolve(config, settings), symbol)
-    prices = study.prices
-    name, rows = _one_symbol(study, symbol)
+    labelled = _label(bars, config, symbol, signals, settings)
+    prices = labelled.prices
+    name, rows = _one_symbol(labelled, symbol)
     time = prices.time[rows]
     if isinstance(end, str) and _WHOLE_PERIOD.fullmatch(end):
-        prices.stamp(end)  # raises for a date that does not exist
+        labelled.clock.stamp(end)  # raises for a date that does not exist
         end = pd.Period(end).end_time
-    first = 0 if start is None else np.searchsorted(time, prices.stamp(start))
-    last = len(time) if end is None else np.searchsorted(time, prices.stamp(end), "right")
+    first = 0 if start is None else np.searchsorted(time, labelled.clock.stamp(start))
+    last = len(time) if end is None else np.searchsorted(time, labelled.clock.stamp(end), "right")
     if first >= last:
-        raise InputError(f"{name!r} has no bars from {start} to {end}")
+        raise labelled.lacking(f"{name!r} has no bars from {start} to {end}")
     shown = slice(rows.start + first, rows.start + last)
-    own = study.labels_in(shown)
+    own = labelled.labels_in(shown)
 
     ax = canvas.axes(ax)
-    entered = prices.local(own["start"])
+    entered = labelled.clock.local(own["start"])
     one_side = len(np.unique(own["side"])) == 1
     for level, sign, pick in (("upper", 1, np.fmax), ("lower", -1, np.fmin)):
         if np.isfinite(own[level]).any():
-            kind = ("profit" if own["side"][0] == sign else "stop") if one_side else "timeout"
+            kind = _barrier_kind(own["side"][0], sign) if one_side else "timeout"
             x, y, entry = canvas.thinned(entered, (own[level], pick), (own["entry"], pick))
             style: Any = {"color": COLOURS[kind], "label": f"{level} barrier"}
-            if study.config.events == "every_bar" or len(x) < len(entered):
+            if labelled.config.events == "every_bar" or len(x) < len(entered):
                 ax.plot(x, y, lw=1, **style)
                 ax.fill_between(x, entry, y, color=COLOURS[kind], alpha=0.12, lw=0)
             else:  # a line from one event to the next would show barriers that never stood
-                ax.hlines(y, x, prices.local(own["end"]), lw=2.5, capstyle="round", **style)
-    canvas.path(ax, prices.local(prices.time[shown]), prices, shown)
-    return canvas.finish(ax, f"{name}: the barriers at each entry", _price_name(study))
+                ax.hlines(y, x, labelled.clock.local(own["end"]), lw=2.5, capstyle="round", **style)
+    canvas.path(ax, labelled.clock.local(prices.time[shown]), prices, shown)
+    title = f"{name}: the barriers at each entry"
+    if labelled.config.trail:
+        title += ", with each stop where it last stood"
+    return canvas.finish(ax, title, _price_name(labelled))
 
 
 def volatility(
@@ -131,8 +148,10 @@ def labels(labels: pd.DataFrame, *, symbol: str | None = None, ax: "Axes | None"
     """Each label's score at its entry, coloured by the label, and the scores' moving mean."""
     name, own = _labels_of(labels, symbol, "label", "score")
     ax = canvas.axes(ax)
-    x, label, score = wall_times(own["start"]), own["label"].to_numpy(), own["score"].to_numpy()
-    size = 4.5 if len(own) < 400 else 2.5 if len(own) < 10_000 else 1
+    x = wall_times(own["start"])
+    label = own["label"].to_numpy()
+    score = own["score"].to_numpy()
+    size = float(np.interp(len(own), (400, 2_000, 20_000), (4.5, 2.5, 1)))
     for value, kind in ((1, "profit"), (0, "timeout"), (-1, "stop")):
         if (chosen := label == value).any():
             style: Any = {"ms": size, "mew": 0, "color": COLOURS[kind], "rasterized": True}
@@ -150,35 +169,99 @@ def outcomes(
 ) -> "Axes":
     """How many windows ended at each barrier, over all symbols unless one is named."""
     _need_columns(labels, "outcome")
-    name, own = (None, labels) if symbol is None else _labels_of(labels, symbol)
+    title = "Outcomes"
+    own = _with_labels(labels)
+    if symbol is not None:
+        name, own = _labels_of(labels, symbol)
+        title = f"{name}: outcomes"
     counts = own["outcome"].value_counts().reindex(OUTCOMES, fill_value=0).tolist()
     ax = canvas.axes(ax, size=(5, 3.6))
     drawn = ax.bar(OUTCOMES, counts, width=0.6, color=[COLOURS[kind] for kind in OUTCOMES])
     ax.bar_label(drawn, [f"{n:,} ({n / max(len(own), 1):.1%})" for n in counts], padding=3)
     ax.margins(y=0.12)
-    title = f"{name}: outcomes" if name else "Outcomes"
     return canvas.finish(ax, f"{title} of {len(own):,} labels", "labels")
 
 
-def _draw_box(ax: "Axes", box: dict[str, Any], horizon: int | None, right: int) -> None:
-    ax.plot([0, right], [box["entry"]] * 2, ":", color=COLOURS["price"], lw=0.8)
+def _label(
+    bars: Any, config: Config | None, symbol: str | None, signals: Any, settings: dict[str, Any]
+) -> LabelledPrices:
+    """`settings` may hold the other arguments of `label` that say how to read the bars."""
+    fields = settings.pop("fields", None)
+    adjust = settings.pop("adjust", True)
+    return label_prices(bars, resolve(config, settings), symbol, fields, adjust, signals)
+
+
+def _barrier_kind(side: int, sign: int) -> str:
+    """Of the upper barrier if `sign` is 1, and of the lower if it is -1."""
+    return "profit" if side == sign else "stop"
+
+
+def _trailing_stop(
+    labelled: LabelledPrices, box: dict[str, Any], entered: float
+) -> tuple[Column, Column]:
+    """Steps through the stop that each bar was tested against, as in the pages' price.js.
+
+    It kept its distance from the best price so far, and the label tells where it last stood.
+    """
+    prices = labelled.prices
+    is_long = box["side"] > 0
+    extremes = prices.high if is_long else prices.low
+    if labelled.config.touch == "close":
+        extremes = prices.close
+    held = box["last"] - box["first"]
+    movers = held if OUTCOMES[box["outcome"]] == "timeout" else held - 1
+    seen = np.append(box["entry"], extremes[box["first"] + 1 :][:movers])
+    best = (np.maximum if is_long else np.minimum).accumulate(seen)
+    last_level = box["lower" if is_long else "upper"]
+    if labelled.config.returns == "difference":
+        levels = last_level + best - best[-1]
+    else:
+        levels = last_level * best / best[-1]
+    moved_at = np.minimum(np.arange(1, movers + 1) + 0.5, held)
+    return np.array([entered, *moved_at, held]), np.append(levels, last_level)
+
+
+def _draw_box(
+    ax: "Axes",
+    box: dict[str, Any],
+    span: tuple[float, int],
+    trail: tuple[Column, Column] | None,
+    has_deadline: bool,
+) -> None:
+    entered, right = span
+    ax.plot(span, [box["entry"]] * 2, ":", color=COLOURS["price"], lw=0.8)
     for level, sign in (("upper", 1), ("lower", -1)):
-        if np.isfinite(box[level]):
-            kind = "profit" if box["side"] == sign else "stop"
-            colour, edge = COLOURS[kind], [box[level]] * 2
-            ax.fill_between([0, right], box["entry"], edge, color=colour, alpha=0.1, lw=0, zorder=0)
-            ax.plot([0, right], edge, color=colour, lw=2, label=f"{kind} barrier")
-    if horizon == right:
+        if not np.isfinite(box[level]):
+            continue
+        kind = _barrier_kind(box["side"], sign)
+        colour = COLOURS[kind]
+        if kind == "stop" and trail is not None:
+            ax.step(*trail, where="post", color=colour, lw=2, label="trailing stop")
+            continue
+        edge = [box[level]] * 2
+        ax.fill_between(span, box["entry"], edge, color=colour, alpha=0.1, lw=0, zorder=0)
+        ax.plot(span, edge, color=colour, lw=2, label=f"{kind} barrier")
+    if has_deadline:
         ends = np.array([box["lower"], box["upper"]])
+        if trail is not None:
+            ends[0 if box["side"] > 0 else 1] = trail[1][0]
         ends = np.where(np.isfinite(ends), ends, ax.get_ylim())
         ax.plot([right] * 2, ends, "--", color=COLOURS["timeout"], lw=2, label="vertical barrier")
-    ax.plot(0, box["entry"], "o", color=COLOURS["entry"], mec="white", ms=8, label="entry")
+    ax.plot(entered, box["entry"], "o", color=COLOURS["entry"], mec="white", ms=8, label="entry")
     colour = COLOURS[OUTCOMES[box["outcome"]]]
-    ax.plot(box["bars"], box["exit"], "D", color=colour, mec="black", ms=8, label="exit")
+    held = box["last"] - box["first"]
+    ax.plot(held, box["exit"], "D", color=colour, mec="black", ms=8, label="exit")
 
 
-def _price_name(study: Study) -> str:
-    return "price" if study.prices.adjustment is None else "adjusted price"
+def _with_labels(labels: pd.DataFrame) -> pd.DataFrame:
+    """Without the rows that `unresolved=True` adds."""
+    if "reason" not in labels.columns:
+        return labels
+    return labels[labels["reason"].isna()]
+
+
+def _price_name(labelled: LabelledPrices) -> str:
+    return "price" if labelled.prices.adjustment is None else "adjusted price"
 
 
 def _choose(names: list[str], symbol: Any) -> int:
@@ -191,26 +274,27 @@ def _choose(names: list[str], symbol: Any) -> int:
     raise InputError(f"pass symbol= as one of {listed}" if names else "there is nothing to plot")
 
 
-def _one_symbol(study: Study, symbol: str | None) -> tuple[str, slice]:
-    code = _choose(study.prices.symbols, symbol)
-    return study.prices.symbols[code], list(study.prices.spans())[code]
+def _one_symbol(labelled: LabelledPrices, symbol: str | None) -> tuple[str, slice]:
+    code = _choose(labelled.prices.symbols, symbol)
+    return labelled.prices.symbols[code], list(labelled.prices.spans())[code]
 
 
-def _find(study: Study, rows: slice, start: Any, given: Any) -> dict[str, Any]:
+def _find(labelled: LabelledPrices, rows: slice, start: Any, given: Any) -> dict[str, Any]:
     """The first label from `start` on or, if a label is `given`, the one that it is."""
-    own, stamp = study.labels_in(rows), study.prices.stamp(start)
+    own = labelled.labels_in(rows)
+    stamp = labelled.clock.stamp(start)
     found: Column = own["start"] >= stamp if given is None else own["start"] == stamp
     for name in ("nth", "bars", "ret", "volatility"):
         if hasattr(given, name):
             found &= np.isclose(own[name], getattr(given, name), rtol=1e-6, atol=0)
     for name in ("upper", "lower"):
         if hasattr(given, name):
-            level = study.prices.adjusted(np.full(len(found), getattr(given, name)), own["last"])
+            level = labelled.prices.adjusted(np.full(len(found), getattr(given, name)), own["last"])
             found &= np.isclose(own[name], level, rtol=1e-6, atol=0, equal_nan=True)
     if found.any():
         return {name: values[found.argmax()].item() for name, values in own.items()}
     if given is None:
-        raise InputError(f"no label starts at or after {start}")
+        raise labelled.lacking(f"no label starts at or after {start}")
     raise ConfigError(
         "these bars and settings do not give that label: pass the same ones as to label()"
     )
@@ -223,6 +307,7 @@ def _need_columns(labels: pd.DataFrame, *names: str) -> None:
 
 def _labels_of(labels: pd.DataFrame, symbol: str | None, *needed: str) -> tuple[str, pd.DataFrame]:
     _need_columns(labels, "symbol", "start", *needed)
+    labels = _with_labels(labels)
     symbols = labels["symbol"].unique().tolist()
     chosen = symbols[_choose([str(name) for name in symbols], symbol)]
     own = labels[labels["symbol"] == chosen]

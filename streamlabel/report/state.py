@@ -1,36 +1,67 @@
-"""A study of what a service's state file holds: labels and windows, but no bars."""
+"""The labels, windows and bars that a service's state file holds."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from streamlabel.charts.paths import NO_DEADLINE, as_columns, place_logged
 from streamlabel.config import Config
-from streamlabel.engine.columns import Column
+from streamlabel.engine.checks import why_no_labels
+from streamlabel.engine.columns import BarColumns, Column, fields_under
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.report.labelled_prices import COLUMNS, NO_DEADLINE, Study, deadlines, only_symbols
-from streamlabel.report.prices import Prices
-from streamlabel.schema import OUTCOMES, Window
+from streamlabel.report.labelled_prices import (
+    COLUMNS,
+    WINDOW_COLUMNS,
+    LabelledPrices,
+    only_symbols,
+    take,
+)
+from streamlabel.report.market_clock import MarketClock
+from streamlabel.schema import MISSING, OUTCOMES, REASONS, Window
 from streamlabel.service.storage.reader import StateReader
 from streamlabel.tables.clock import Clock, read_times
 
 
-def study_state(path: Path, name: str | None, only: list[str]) -> Study:
+def read_state(path: Path, name: str | None, only: list[str], zone: str | None) -> LabelledPrices:
     """`name` picks a set of rules, where the service ran several; `only` picks symbols."""
     with StateReader(path) as state:
         config = _pick(path, state.configs, name)
-        wanted = [column for column in COLUMNS if config.weights or column != "uniqueness"]
-        frames = [f[["symbol", *wanted]] for f in state.frames(name=config.name) if len(f)]
+        wanted = ["symbol", *(column for column in COLUMNS if column in fields_under(config))]
+        frames = [frame[wanted] for frame in state.frames(name=config.name) if len(frame)]
         windows = state.open_windows(config.name) + state.censored(config.name)
+        if not frames:
+            empty = sum(window.reason == "empty" for window in windows)
+            cause = why_no_labels(config, 0, 0, empty) or f"{len(windows):,} windows have opened"
+            raise InputError(f"{path} holds no labels yet: {cause}")
+        frame = only_symbols(pd.concat(frames, ignore_index=True), only)
+        windows = [window for window in windows if not only or window.symbol in only]
+        symbols = pd.Index(sorted({*frame["symbol"].unique(), *(w.symbol for w in windows)}))
+        bars = _retained_bars(state, symbols)
         expired = state.log.first
-    if not frames:
-        raise InputError(f"{path} holds no labels yet; {len(windows):,} windows have opened")
-    labels = only_symbols(pd.concat(frames, ignore_index=True), only)
-    study = _study(config, labels, [w for w in windows if not only or w.symbol in only])
-    study.notes.append(f"Read from the state file {path.name}, with the rules that it holds.")
+        has_all_bars = not (expired or state.expired_bars)
+
+    labels = _label_columns(frame, symbols)
+    unlabelled = _window_columns(windows, symbols)
+    points = _points_before(bars, labels, unlabelled, len(symbols))
+    prices = place_logged(labels, _joined([points, bars], symbols), config)
+    unlabelled["first"] = prices.rows_at(unlabelled["symbol"], unlabelled["start"])
+    # Points are too sparse to count bars on, and what came before the bars is long past.
+    on_points = labels["start"] < _first_stamps(bars, len(symbols))[labels["symbol"]]
+    labels["complete"] |= on_points
+    labels["deadline"][on_points & (labels["deadline"] != labels["last"])] = NO_DEADLINE
+
+    clock = MarketClock(Clock(), prices, config, zone)
+    labelled = LabelledPrices(config, prices, clock, labels, unlabelled)
+    if has_all_bars and not len(points["time"]):
+        labelled.bars = _joined([bars], symbols)
+    labelled.source.is_state_file = True
+    labelled.notes.append(f"Read from the state file {path.name}, with the rules that it holds.")
     if expired:
-        study.notes.append(f"Its {expired:,} oldest labels have expired, and are not counted.")
-    return study
+        labelled.notes.append(f"Its {expired:,} oldest labels have expired, and are not counted.")
+    if on_points.any():
+        labelled.notes.append(f"It no longer holds the bars of {on_points.sum():,} labels.")
+    return labelled
 
 
 def _pick(path: Path, configs: list[Config], name: str | None) -> Config:
@@ -41,40 +72,71 @@ def _pick(path: Path, configs: list[Config], name: str | None) -> Config:
     return chosen[0]
 
 
-def _study(config: Config, frame: pd.DataFrame, windows: list[Window]) -> Study:
-    symbols = pd.Index(sorted({*frame["symbol"].unique(), *(w.symbol for w in windows)}))
-    labels = {name: frame[name].to_numpy() for name in COLUMNS if name in frame}
+def _retained_bars(state: StateReader, symbols: "pd.Index[str]") -> dict[str, Column]:
+    """Their fields, and the code of each one's `symbol`."""
+    codes = {symbol: code for code, symbol in enumerate(symbols)}
+    empty = np.empty(0, np.int64)
+    pieces = [{"symbol": empty, "time": empty, "close": np.empty(0)}]
+    for chunk in state.bars():
+        if own := [bar for bar in chunk if bar.symbol in codes]:
+            names = [bar.symbol for bar in own]
+            columns = BarColumns.from_bars(own, names, [int(bar.time) for bar in own])
+            pieces.append({"symbol": np.array([codes[name] for name in names]), **columns.fields})
+    return _stacked(pieces)
+
+
+def _stacked(pieces: list[dict[str, Column]]) -> dict[str, Column]:
+    """A field that a piece lacks is absent there."""
+    types = {name: values.dtype for piece in pieces for name, values in piece.items()}
+    stacked = {}
+    for name, dtype in types.items():
+        absent = np.nan if dtype.kind == "f" else MISSING
+        parts = [p[name] if name in p else np.full(len(p["time"]), absent) for p in pieces]
+        stacked[name] = np.concatenate(parts)
+    return stacked
+
+
+def _joined(pieces: list[dict[str, Column]], symbols: "pd.Index[str]") -> BarColumns:
+    fields = _stacked(pieces)
+    codes = fields.pop("symbol")
+    return BarColumns(symbols.tolist(), codes, fields)
+
+
+def _label_columns(frame: pd.DataFrame, symbols: "pd.Index[str]") -> dict[str, Column]:
+    labels = {name: frame[name].to_numpy() for name in frame.columns}
     labels["symbol"] = symbols.get_indexer(pd.Index(frame["symbol"]))
     labels["outcome"] = pd.Index(OUTCOMES).get_indexer(pd.Index(frame["outcome"]))
-    for name in ("start", "end"):
+    for name in ("start", "end", "known"):
         counts, clock = read_times(frame[name])
         labels[name] = clock.to_nanoseconds(counts)
-    order = np.lexsort((labels["nth"], labels["start"], labels["symbol"]))
-    labels = {name: values[order] for name, values in labels.items()}
-
-    prices = _known_prices(symbols, labels, windows)
-    labels["first"] = prices.rows_at(labels["symbol"], labels["start"])
-    labels["last"] = prices.rows_at(labels["symbol"], labels["end"])
-    # The path has a point for every bar only if every bar opened a window.
-    complete = (labels["last"] - labels["first"] == labels["bars"]) & (config.events == "every_bar")
-    due = np.where(complete, deadlines(config, prices, labels, {}), NO_DEADLINE)
-    labels["deadline"] = np.where(
-        labels["outcome"] == OUTCOMES.index("timeout"), labels["last"], due
-    )
-    return Study(config, prices, labels, windows)
+    return take(labels, np.lexsort((labels["nth"], labels["start"], labels["symbol"])))
 
 
-def _known_prices(
-    symbols: "pd.Index[str]", labels: dict[str, Column], windows: list[Window]
-) -> Prices:
-    """A point for each stamp: an entry, which is that bar's close, or failing that an exit."""
-    unlabelled = symbols.get_indexer(pd.Index([window.symbol for window in windows]))
-    starts = np.array([window.start for window in windows], np.int64)
-    codes = np.concatenate([labels["symbol"], unlabelled, labels["symbol"]])
-    time = np.concatenate([labels["start"], starts, labels["end"]])
-    price = np.concatenate([labels["entry"], [window.entry for window in windows], labels["exit"]])
-    order = np.lexsort((time, codes))
-    fresh = np.append(True, (np.diff(codes[order]) != 0) | (np.diff(time[order]) != 0))
-    codes, time, price = (values[order[fresh]] for values in (codes, time, price))
-    bounds = np.searchsorted(codes, np.arange(len(symbols) + 1))
-    return Prices(symbols.tolist(), bounds, time, Clock(), price, price, price, price)
+def _window_columns(windows: list[Window], symbols: "pd.Index[str]") -> dict[str, Column]:
+    fields = as_columns(windows)
+    columns = {name: fields[name] for name in WINDOW_COLUMNS}
+    columns["symbol"] = symbols.get_indexer(pd.Index([window.symbol for window in windows]))
+    reasons = [REASONS.index(window.reason or "open") for window in windows]
+    columns["reason"] = np.array(reasons, np.int8)
+    return take(columns, np.lexsort((columns["start"], columns["symbol"])))
+
+
+def _first_stamps(bars: dict[str, Column], symbols: int) -> Column:
+    first = np.full(symbols, np.iinfo(np.int64).max)
+    np.minimum.at(first, bars["symbol"], bars["time"])
+    return first
+
+
+def _points_before(
+    bars: dict[str, Column], labels: dict[str, Column], windows: dict[str, Column], symbols: int
+) -> dict[str, Column]:
+    """In place of bars that have expired, a price for each stamp: an entry, or else an exit."""
+    points = {
+        "symbol": np.concatenate([labels["symbol"], windows["symbol"], labels["symbol"]]),
+        "time": np.concatenate([labels["start"], windows["start"], labels["end"]]),
+        "close": np.concatenate([labels["entry"], windows["entry"], labels["exit"]]),
+    }
+    is_early = points["time"] < _first_stamps(bars, symbols)[points["symbol"]]
+    points = take(points, is_early & ~np.isnan(points["close"]))
+    places = np.column_stack([points["symbol"], points["time"]])
+    return take(points, np.unique(places, axis=0, return_index=True)[1])

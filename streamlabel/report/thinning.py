@@ -8,8 +8,8 @@ Between them a candle merges several bars, and keeps their high and low.
 
 import numpy as np
 
+from streamlabel.charts.paths import Paths
 from streamlabel.engine.columns import Column
-from streamlabel.report.prices import Prices
 from streamlabel.schema import OUTCOMES
 
 #: Single bars on a page, over all symbols. Up to this many, nothing is thinned.
@@ -30,11 +30,11 @@ def allowance(sizes: Column, total: int) -> int:
 
 
 def thin(
-    prices: Prices, rows: slice, labels: dict[str, Column], most: int, focus: int | None
+    prices: Paths, rows: slice, labels: dict[str, Column], most: int, focus: int | None
 ) -> tuple[Column, Column]:
     """Each candle's first bar, counted from the symbol's first; and which labels are kept.
 
-    Half of the allowance goes to the bars around the row `focus`, if there is one.
+    Half of the allowance goes to the bars around the symbol's bar `focus`, if there is one.
     """
     size = rows.stop - rows.start
     first = labels["first"] - rows.start
@@ -45,7 +45,7 @@ def thin(
     single = np.zeros(size, bool)
     if focus is not None:
         most //= 2
-        single[max(0, focus - rows.start - most // 2) : focus - rows.start + most // 2] = True
+        single[max(0, focus - most // 2) : focus + most // 2] = True
 
     held = int(np.quantile(last - first, 0.9)) if len(first) else 0
     length = max(1, min(max(_SHORTEST_STRETCH, 4 * held), most // _FIXED_STRETCHES))

@@ -1,7 +1,17 @@
 import pytest
 
 import streamlabel as sl
-from tests.pages import Report
+from streamlabel import charts
+from tests.pages import Report, read_page
+
+
+@pytest.fixture
+def written(tmp_path, monkeypatch):
+    """Writes a report, and gives its figures."""
+    monkeypatch.setattr(charts, "chart_library", lambda: b"")  # most of a small page's cost
+    return lambda bars, *config, **options: read_page(
+        sl.write_report(bars, tmp_path / "r.html", *config, **options)
+    )
 
 
 @pytest.fixture

@@ -6,18 +6,8 @@ import pytest
 
 import streamlabel as sl
 from benchmarks.inputs import walk
-from streamlabel import charts
 from streamlabel.report import content, thinning
 from tests.markets import ALL_COLUMNS, FIXED, closes, random_bars, random_config
-from tests.pages import read_page
-
-
-@pytest.fixture
-def written(tmp_path, monkeypatch):
-    monkeypatch.setattr(charts, "chart_library", lambda: b"")  # most of a small page's cost
-    return lambda bars, *config, **options: read_page(
-        sl.write_report(bars, tmp_path / "r.html", *config, **options)
-    )
 
 
 def by_class(labels):
@@ -32,10 +22,12 @@ def milliseconds(times):
 def test_figures_and_boxes(written, seed):
     bars, config = random_bars(seed), random_config(seed)
     labels = sl.label(bars, config, columns=ALL_COLUMNS)
+    complete = sl.label(bars, config, complete=True)
     figures = written(bars.sample(frac=1, random_state=seed), config)
     for scope in (figures["all"], *figures["symbols"]):
-        own = labels[labels.symbol == scope["name"]] if "name" in scope else labels
-        assert scope["classes"] == by_class(own)
+        names = [scope["name"]] if "name" in scope else ["A", "B"]
+        own, whole = labels[labels.symbol.isin(names)], complete[complete.symbol.isin(names)]
+        assert scope["classes"] == by_class(whole)
         assert scope["effective"] == pytest.approx(own.uniqueness.sum())
         gapped = 0 if config.touch == "close" else own.gapped.sum()
         assert (scope["ambiguous"], scope["gapped"]) == (own.ambiguous.sum(), gapped)
@@ -46,7 +38,8 @@ def test_figures_and_boxes(written, seed):
             if len(ret):
                 assert scope["byOutcome"][code]["mean"] == pytest.approx(ret.mean(), rel=1e-4)
         edges, counts = scope["overTime"]["edges"], scope["overTime"]["counts"]
-        assert counts[1] == np.histogram(milliseconds(own.start[own.label < 0]), edges)[0].tolist()
+        losses = milliseconds(whole.start[whole.label < 0])
+        assert counts[1] == np.histogram(losses, edges)[0].tolist()
     for symbol in figures["symbols"]:
         own, box, candle = labels[labels.symbol == symbol["name"]], symbol["box"], symbol["candle"]
         assert (candle["time"][box["bar"]] == milliseconds(own.start)).all()
@@ -65,7 +58,7 @@ def test_figures_and_boxes(written, seed):
         {"horizon": "5h", "timeout": "sign"},
         {"horizon": 0},
         {"profit": 0, "stop": 0, "horizon": 1},
-        {"max_idle": "10h", "volatility": 0.02},
+        {"max_idle": "10h", "volatility": 0.02, "horizon": 2},
     ],
 )
 def test_each_cell_of_the_grid_is_what_those_settings_give(written, settings):
@@ -74,10 +67,16 @@ def test_each_cell_of_the_grid_is_what_those_settings_give(written, settings):
     widths, horizons = figures["grid"]["widths"], figures["grid"]["horizons"]
     assert [config.profit, config.stop] in widths
     assert config.model_dump(mode="json")["horizon"] in horizons
-    for (profit, stop), row in zip(widths, figures["symbols"][1]["grid"], strict=True):
-        for horizon, cell in zip(horizons, row, strict=True):
-            labels = sl.label(bars, config, profit=profit, stop=stop, horizon=horizon)
-            assert cell == by_class(labels[labels.symbol == "B"])
+    own = bars[bars.symbol == "B"]
+    tables = [
+        sl.label(own, config, profit=profit, stop=stop, horizon=horizon, complete=True)
+        for profit, stop in widths
+        for horizon in horizons
+    ]
+    common = set.intersection(*(set(labels.start) for labels in tables))
+    assert common
+    cells = [cell for row in figures["symbols"][1]["grid"] for cell in row]
+    assert cells == [by_class(labels[labels.start.isin(common)]) for labels in tables]
 
 
 def test_a_symbol_with_closes_alone_adds_no_gapped_touches(written):
@@ -102,7 +101,7 @@ def test_what_has_no_label(written):
     assert (symbol["bars"], symbol["labels"]) == (6, 1)
     assert symbol["windows"] == {"gap": 3, "open": 2}
     assert figures["notes"] == ["Rows with no close, or that repeat the row before: 2."]
-    assert written(random_bars(1), min_periods=33)["all"]["leading"] == 66
+    assert written(random_bars(1).drop(columns="side"), min_periods=33)["all"]["leading"] == 66
 
 
 @pytest.mark.parametrize("returns", ["simple", "difference"])
@@ -115,6 +114,7 @@ def test_a_box_fits_its_bars_across_a_split_and_dividend(written, returns):
 
 def test_bars_that_share_a_stamp(written):
     bars = closes(100, 101, 104, 104.5, 100, 100.1, 100.2, side=[0, 1, 1, 0, 0, 0, 0])
+    bars["seq"] = range(len(bars))
     bars.loc[1, "time"], bars.loc[3, "time"] = bars.time[0], bars.time[2]
     box = written(bars, events="signal", **FIXED)["symbols"][0]["box"]
     assert (box["bar"].tolist(), box["length"].tolist()) == ([1, 2], [1, 2])
@@ -124,7 +124,11 @@ def test_a_signal_keeps_its_own_vertical_barrier(written):
     bars = closes(100, 100, 100, 110, 110, 110, side=[1, 1, 1, 0, 0, 0])
     bars["horizon"] = [5, "3D", None, None, None, None]
     figures = written(bars, events="signal", **FIXED)
-    assert figures["symbols"][0]["box"]["horizon"].tolist() == [5, 3, 10]
+    assert figures["symbols"][0]["box"]["horizon"].tolist() == [
+        5,
+        3,
+        0,
+    ]  # the last is past the data
     assert figures["grid"] is None
 
 
@@ -138,6 +142,7 @@ def test_times_are_those_of_the_frames_zone(written):
 def test_thinning_keeps_every_extreme_and_count(written, monkeypatch):
     monkeypatch.setattr(thinning, "SINGLE_BARS", 2_000)
     bars = pd.concat([random_bars(1, 20_000, ["long"]), random_bars(2, 100, ["short"])])
+    bars = bars.drop(columns="side")
     own = bars[bars.symbol == "long"]
     labels, focus = sl.label(own), own.time.iloc[7_000]
     long, short = written(bars, focus=focus)["symbols"]
@@ -162,6 +167,7 @@ def test_totals_count_the_symbols_that_have_no_chart(written, monkeypatch):
     assert (figures["symbolCount"], figures["all"]["labels"]) == (3, len(sl.label(bars)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("symbols", "size"), [(1, 1_000_000), (500, 2_520)])
 def test_a_large_page_stays_under_10_mb(tmp_path, symbols, size):
     bars = walk(symbols, size, ranges=True, fat_tails=True, uneven=True).long_frame()

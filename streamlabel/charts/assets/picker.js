@@ -5,6 +5,7 @@ function story(box) {
   const after = `After ${plural(box.bars, "bar")}`;
   const barrier = outcome === "stop" && rules.trail ? "trailing stop" : `${outcome} barrier`;
   if (outcome === "open") return `${after} it has touched no barrier, and has time left.`;
+  if (box.wait) return `${after} the deadline passed with no barrier touched, so the exit is the last close before it.`;
   if (outcome === "timeout") return `${after} the window ran out with no barrier touched, so the exit is the close.`;
   if (view.symbol.closesOnly) return `${after} the price closed at or beyond the ${barrier}.`;
   if (box.gapped) return `${after} the price opened beyond the ${barrier}, so the exit is the open.`;
@@ -22,6 +23,7 @@ function factsOf(box) {
   return [
     ["start", stamp(start)],
     ["end", stamp(start + box.duration)],
+    ...(box.wait ? [["known", stamp(start + box.duration + box.wait)]] : []),
     side,
     ...["entry", "exit", "upper", "lower"].map(level),
     ["ret", move(box.ret)],

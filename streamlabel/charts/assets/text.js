@@ -128,12 +128,12 @@ const LEFT_TO_RIGHT = [1, 2, 0];
 
 const classLegend = () => element("span", "legend", ...LEFT_TO_RIGHT.map((code) => key(code, CLASSES[code])));
 
-function balanceBar(counts) {
+function balanceBar(counts, ifNone = "no labels") {
   const total = sum(counts);
-  if (!total) return element("span", "soft", "no labels");
+  if (!total) return element("span", "soft", ifNone);
   const parts = LEFT_TO_RIGHT.filter((code) => counts[code]).map((code) => {
     const share = (100 * counts[code]) / total;
-    const part = element("span", OUTCOMES[code], share >= 13 ? `${Math.round(share)}%` : "");
+    const part = element("span", OUTCOMES[code], `${Math.round(share)}%`);
     part.style.flexGrow = share;
     return part;
   });

@@ -8,13 +8,13 @@ function scopeSentence(scope) {
 
 function showHeadline(scope) {
   const open = `${whole(scope.windows.open ?? 0)} still open`;
-  if (!scope.labels) return byId("headline").replaceChildren(tile("Labels", "0", open));
+  if (!scope.labels) return byId("headline").replaceChildren(tile("Labels", "0", report.whyNoLabels ? `because ${report.whyNoLabels}.` : open));
   const touchTile = (name, field, meaning) =>
     tile(name, percent(scope[field], scope.touches), scope.closesOnly ? "only closes count" : `${whole(scope[field])} ${meaning}`);
   const weighed = "effective" in scope;
   byId("headline").replaceChildren(
-    tile("Labels", whole(scope.labels), open),
-    tile("Class balance", balanceBar(scope.classes), classLegend()),
+    tile("Labels", whole(scope.labels), `${open}; ${whole(sum(scope.classes))} on complete entries`),
+    tile("Class balance", balanceBar(scope.classes, "no complete entry"), classLegend()),
     tile(
       "Effective sample size",
       weighed ? whole(scope.effective) : "–",
@@ -28,7 +28,7 @@ function showHeadline(scope) {
 
 const meanHolding = (scope) => sum(scope.byOutcome.map((own, code) => (own?.bars ?? 0) * scope.outcomes[code])) / scope.labels;
 
-function drawOverTime({ overTime: { edges, counts, period }, classes, labels }) {
+function drawOverTime({ overTime: { edges, counts, period }, classes }) {
   const starts = edges.slice(0, -1);
   const totals = starts.map((_, i) => sum(counts.map((own) => own[i])));
   const widths = starts.map((start, i) => edges[i + 1] - start);
@@ -50,8 +50,9 @@ function drawOverTime({ overTime: { edges, counts, period }, classes, labels }) 
     xaxis: { type: clock.dated ? "date" : "linear" },
     yaxis: { tickformat: ".0%", range: [0, 1], dtick: 0.25 },
   });
-  const overall = LEFT_TO_RIGHT.map((code) => `${percent(classes[code], labels)} (${CLASSES[code]})`);
-  byId("over-time-note").textContent = `By the time of entry, ${/^\d/.test(period) ? "" : "one "}${period} to a column. Over the whole period: ${overall.join(", ")}.`;
+  const overall = LEFT_TO_RIGHT.map((code) => `${percent(classes[code], sum(classes))} (${CLASSES[code]})`);
+  byId("over-time-note").textContent = `By the time of entry, ${/^\d/.test(period) ? "" : "one "}${period} to a column. Over the whole period: ${overall.join(", ")}.` +
+    " Classes are counted on complete entries, whose whole horizon lies within the data: of the others, only the quick have a label.";
 }
 
 // Returns a sentence on the outliers, which the end bins take in.
@@ -78,9 +79,11 @@ function drawDistributions(scope) {
     drawHistogram("holding", scope.holding, { title: axisTitle("bars held"), ...(few && { dtick: 1 }) });
 
   const paid = rules.events === "signal" || rules.cost ? ` ${percent(scope.meta, scope.labels)} made money after cost (meta = 1).` : "";
+  const [worst, best] = scope.excursions?.map(move) ?? [];
+  const excursions = scope.excursions ? ` On average a window went as low as ${worst} (mae) and as high as ${best} (mfe).` : "";
   const format = inPoints ? {} : { tickformat: "~%" };
   byId("returns-note").textContent =
-    `From entry to exit, times the side, before cost.${paid}` +
+    `From entry to exit, times the side, before cost.${paid}${excursions}` +
     drawHistogram("returns", scope.returns, { title: axisTitle(`${rules.returns} return`), ...format });
 
   if (!scope.uniqueness) return;

@@ -22,6 +22,7 @@ function listChoices() {
   view.excuse = count
     ? `There are ${whole(count)} ${where}, but this page has no room for them. Make a report with --only or --focus.`
     : "There is no such label.";
+  if (report.whyNoLabels) view.excuse = `There are no labels: ${report.whyNoLabels}.`;
 }
 
 // The nearest symbol in that direction that has labels of the chosen kind, if all are in scope.

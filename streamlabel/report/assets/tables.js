@@ -13,8 +13,8 @@ function showGrid(scope) {
   if (!report.grid) {
     byId("grid").parentNode.querySelector(".legend").hidden = true;
     byId("grid-note").textContent = report.hasBars
-      ? "These signals bring their own widths or horizons, so there is nothing to vary."
-      : "This needs the bars, and a state file holds none. Make a report from a file of bars to see it.";
+      ? "These windows may have their own widths or horizons, so there is nothing to vary."
+      : "This needs the bars, and the state file no longer holds them all. Make a report from a file of bars to see it.";
     return;
   }
   const { widths, horizons } = report.grid;
@@ -22,7 +22,7 @@ function showGrid(scope) {
   const rows = widths.map(([profit, stop], row) => [
     `${width(profit)} / ${width(stop)}`,
     ...horizons.map((horizon, column) => {
-      const bar = balanceBar(scope.grid[row][column]);
+      const bar = balanceBar(scope.grid[row][column], "no complete entry");
       bar.classList.toggle("current", profit === rules.profit && stop === rules.stop && horizon === rules.horizon);
       const name = `profit ${width(profit)}, stop ${width(stop)}, horizon ${horizonText(horizon)}`;
       const cell = button(bar, () => showCell(name, report.grid.calls[row][column]), name);
@@ -32,7 +32,9 @@ function showGrid(scope) {
   ]);
   const headings = horizons.map((horizon) => (horizon ? horizonText(horizon) : "no timeout"));
   byId("grid").replaceChildren(table(["profit / stop", ...headings], rows));
-  byId("grid-note").textContent = "Each cell labels all the bars again, with the other settings unchanged. The outlined one is this report. Choose a cell for its call.";
+  byId("grid-note").textContent =
+    `Each cell counts the same ${whole(sum(scope.grid[0][0]))} entries, which are complete under the longest horizon.` +
+    " The outlined one has this report's settings. Choose a cell for its call.";
 }
 
 function callParts({ python, command }) {
@@ -75,25 +77,34 @@ function showSymbols(sorted = 0, direction = 1) {
     (some ? ` These are the ${whole(report.symbols.length)} with the most bars; the totals count all ${whole(report.symbolCount)}.` : "");
 }
 
+const REASONS = {
+  open: "Still open where the data ends",
+  gap: "Censored: bars were missing",
+  idle: "Censored: the symbol was idle too long",
+  closed: "Censored: the symbol was closed",
+  empty: "Censored: no bar came before the deadline",
+  crossed: "Censored: a barrier's price was on the wrong side of the entry",
+  warmup: "Signals while volatility warmed up",
+  waiting: "Signals that no bar follows",
+  repeat: "Signals that repeat another",
+  no_side: "Signals without a side",
+};
+
 function showUnlabelled(scope) {
-  const { open = 0, gap = 0, idle = 0, closed = 0 } = scope.windows;
-  const everyBar = rules.events === "every_bar";
-  const silent = scope.bars - scope.leading - scope.labels - open - gap - idle - closed;
+  const open = scope.windows.open ?? 0;
+  const everyBar = rules.events === "every_bar" && !rules.every;
   const fromBars = [
-    [everyBar ? "Before the first window, while volatility warmed up" : "Before the first event", scope.leading, true],
-    [everyBar ? "No window: volatility too low, or warming up again" : "No event on the bar", silent],
+    [everyBar ? "Before the first window, while volatility warmed up" : "Before the first event", scope.leading],
+    [everyBar ? "No window: no side, or volatility too low or warming up again" : "No event on the bar", scope.bars - scope.leading - scope.entryBars],
   ];
   const rows = [
-    ...(report.hasBars ? fromBars : []),
-    ["Still open where the data ends", open, true],
-    ["Censored: bars were missing", gap],
-    ["Censored: the symbol was idle too long", idle],
-    ["Censored: the symbol was closed", closed],
-    ["Labelled", scope.labels, true],
-  ].filter(([, count, always]) => count || always);
+    ...(report.hasBars ? fromBars.filter(([, count], place) => count || !place) : []),
+    ...Object.entries({ open, ...scope.windows }).map(([reason, count]) => [REASONS[reason] ?? `Censored: ${reason}`, count]),
+    ["Labelled", scope.labels],
+  ];
   const total = sum(rows.map(([, count]) => count));
   byId("unlabelled").replaceChildren(
-    table(["", report.hasBars ? "bars" : "windows", "share"], rows.map(([name, count]) => [name, whole(count), percent(count, total)])),
+    table(["", "count", "share"], rows.map(([name, count]) => [name, whole(count), percent(count, total)])),
   );
   const named = (cells) => (scope === report.all ? cells : cells.slice(1));
   const oldest = scope.oldestOpen.map(([name, start, bars, entry, upper, lower]) => {
@@ -105,7 +116,7 @@ function showUnlabelled(scope) {
 }
 
 function showSettings() {
-  const all = Object.entries(report.settings).filter(([, { value }]) => value !== null);
+  const all = Object.entries(report.settings).filter(([, { value }]) => value !== null && String(value));
   const rows = all.map(([name, { value, changed, meaning }]) => [name, element(changed ? "b" : "span", "", String(value)), meaning]);
   byId("settings").replaceChildren(table(null, rows));
   byId("call").replaceChildren(...callParts(report.call));
