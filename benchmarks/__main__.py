@@ -22,7 +22,7 @@ from benchmarks.tables import table
 from benchmarks.workers import Workers
 
 #: Groups that are programs of their own, in this package.
-PROGRAMS = ("files", "service", "soak", "learning", "predictions", "report", "spark")
+PROGRAMS = ("files", "service", "live", "soak", "learning", "predictions", "report", "spark")
 _NOTES = {"targets": cases.NOTES, "trading": trading.NOTES, "research": research.NOTES}
 _TITLES = {
     "targets": "Beside the peers",
