@@ -1,6 +1,5 @@
 """The README, the manual, the example settings and the wheel, as a new user meets them."""
 
-import json
 import os
 import re
 import shlex

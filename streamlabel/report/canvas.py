@@ -22,6 +22,8 @@ COLOURS = {
 #: More than a figure has pixels across.
 _MOST_POINTS = 4_000
 
+Breaks = Column | tuple[int, ...]
+
 
 def axes(given: "Axes | None", size: tuple[float, float] = (9, 4.2)) -> "Axes":
     if given is not None:
@@ -47,11 +49,18 @@ def extremes(x: Column, y: Column) -> tuple[Column, Column]:
     return x.repeat(2), np.column_stack([low, high]).ravel()
 
 
-def path(ax: "Axes", x: Column, prices: Paths, rows: slice) -> None:
+def broken(breaks: Breaks, x: Column, *series: Column) -> list[Column]:
+    """`x` and each series, with a NaN before each of these places, across which no line runs."""
+    places = np.asarray(breaks, np.int64)
+    return [np.insert(x, places, x[places]), *(np.insert(y, places, np.nan) for y in series)]
+
+
+def path(ax: "Axes", x: Column, prices: Paths, rows: slice, breaks: Breaks = ()) -> None:
+    x, low, high, close = broken(breaks, x, prices.low[rows], prices.high[rows], prices.close[rows])
     if prices.has_ranges(rows):
-        at, low, high = thinned(x, (prices.low[rows], np.fmin), (prices.high[rows], np.fmax))
+        at, low, high = thinned(x, (low, np.fmin), (high, np.fmax))
         ax.fill_between(at, low, high, color=COLOURS["range"], lw=0.6, label="low to high")
-    ax.plot(*extremes(x, prices.close[rows]), color=COLOURS["price"], lw=1.1, label="close")
+    ax.plot(*extremes(x, close), color=COLOURS["price"], lw=1.1, label="close")
 
 
 def candles(ax: "Axes", x: Column, prices: Paths, rows: slice) -> None:

@@ -14,7 +14,7 @@ from streamlabel.charts.paths import NO_DEADLINE
 from streamlabel.config import Config, resolve
 from streamlabel.engine.columns import Column
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.report import canvas
+from streamlabel.report import barrier_lines, canvas
 from streamlabel.report.canvas import COLOURS
 from streamlabel.report.labelled_prices import LabelledPrices, label_prices
 from streamlabel.report.market_clock import wall_times
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 __all__ = ["barriers", "labels", "outcomes", "volatility", "window"]
 
 _MOST_CANDLES = 200
+#: With more events than this, their barriers merge into bands.
+_MOST_LINES = 8_000
 #: Where the next bar opens, in bars from the one that opened the window.
 _NEXT_OPEN = 0.7
 #: As in pandas, an end of "2008-12" takes in all of December.
@@ -73,8 +75,8 @@ def window(
         canvas.path(ax, x, prices, shown)
     right = min(horizon or held, reach + room)
     entered = _NEXT_OPEN if labelled.config.entry == "next_open" else 0
-    trail = _trailing_stop(labelled, box, entered) if labelled.config.trail else None
-    _draw_box(ax, box, (entered, right), trail, has_deadline=horizon == right)
+    trail = barrier_lines.trailing_stop(labelled, box, entered) if labelled.config.trail else None
+    barrier_lines.draw_box(ax, box, (entered, right), trail, has_deadline=horizon == right)
     when = labelled.clock.text(box["start"])
     outcome = f"{OUTCOMES[box['outcome']]} after {held:,} bar{'s' * (held != 1)}"
     if ranged and box["gapped"]:
@@ -113,22 +115,18 @@ def barriers(
     own = labelled.labels_in(shown)
 
     ax = canvas.axes(ax)
-    entered = labelled.clock.local(own["start"])
-    one_side = len(np.unique(own["side"])) == 1
-    for level, sign, pick in (("upper", 1, np.fmax), ("lower", -1, np.fmin)):
-        if np.isfinite(own[level]).any():
-            kind = _barrier_kind(own["side"][0], sign) if one_side else "timeout"
-            x, y, entry = canvas.thinned(entered, (own[level], pick), (own["entry"], pick))
-            style: Any = {"color": COLOURS[kind], "label": f"{level} barrier"}
-            if labelled.config.events == "every_bar" or len(x) < len(entered):
-                ax.plot(x, y, lw=1, **style)
-                ax.fill_between(x, entry, y, color=COLOURS[kind], alpha=0.12, lw=0)
-            else:  # a line from one event to the next would show barriers that never stood
-                ax.hlines(y, x, labelled.clock.local(own["end"]), lw=2.5, capstyle="round", **style)
-    canvas.path(ax, labelled.clock.local(prices.time[shown]), prices, shown)
     title = f"{name}: the barriers at each entry"
-    if labelled.config.trail:
-        title += ", with each stop where it last stood"
+    if labelled.config.events != "every_bar" and len(own["start"]) <= _MOST_LINES:
+        barrier_lines.draw_lines(ax, labelled, own)
+    elif labelled.config.trail:
+        fixed = _label(bars, config, symbol, signals, settings | {"trail": False})
+        barrier_lines.draw_bands(ax, fixed, fixed.labels_in(shown))
+        title += ", before the stop trails"
+    else:
+        barrier_lines.draw_bands(ax, labelled, own)
+    time = prices.time[shown]
+    breaks = barrier_lines.reopenings(time, labelled.config)
+    canvas.path(ax, labelled.clock.local(time), prices, shown, breaks)
     return canvas.finish(ax, title, _price_name(labelled))
 
 
@@ -186,71 +184,10 @@ def _label(
     bars: Any, config: Config | None, symbol: str | None, signals: Any, settings: dict[str, Any]
 ) -> LabelledPrices:
     """`settings` may hold the other arguments of `label` that say how to read the bars."""
+    settings = dict(settings)
     fields = settings.pop("fields", None)
     adjust = settings.pop("adjust", True)
     return label_prices(bars, resolve(config, settings), symbol, fields, adjust, signals)
-
-
-def _barrier_kind(side: int, sign: int) -> str:
-    """Of the upper barrier if `sign` is 1, and of the lower if it is -1."""
-    return "profit" if side == sign else "stop"
-
-
-def _trailing_stop(
-    labelled: LabelledPrices, box: dict[str, Any], entered: float
-) -> tuple[Column, Column]:
-    """Steps through the stop that each bar was tested against, as in the pages' price.js.
-
-    It kept its distance from the best price so far, and the label tells where it last stood.
-    """
-    prices = labelled.prices
-    is_long = box["side"] > 0
-    extremes = prices.high if is_long else prices.low
-    if labelled.config.touch == "close":
-        extremes = prices.close
-    held = box["last"] - box["first"]
-    movers = held if OUTCOMES[box["outcome"]] == "timeout" else held - 1
-    seen = np.append(box["entry"], extremes[box["first"] + 1 :][:movers])
-    best = (np.maximum if is_long else np.minimum).accumulate(seen)
-    last_level = box["lower" if is_long else "upper"]
-    if labelled.config.returns == "difference":
-        levels = last_level + best - best[-1]
-    else:
-        levels = last_level * best / best[-1]
-    moved_at = np.minimum(np.arange(1, movers + 1) + 0.5, held)
-    return np.array([entered, *moved_at, held]), np.append(levels, last_level)
-
-
-def _draw_box(
-    ax: "Axes",
-    box: dict[str, Any],
-    span: tuple[float, int],
-    trail: tuple[Column, Column] | None,
-    has_deadline: bool,
-) -> None:
-    entered, right = span
-    ax.plot(span, [box["entry"]] * 2, ":", color=COLOURS["price"], lw=0.8)
-    for level, sign in (("upper", 1), ("lower", -1)):
-        if not np.isfinite(box[level]):
-            continue
-        kind = _barrier_kind(box["side"], sign)
-        colour = COLOURS[kind]
-        if kind == "stop" and trail is not None:
-            ax.step(*trail, where="post", color=colour, lw=2, label="trailing stop")
-            continue
-        edge = [box[level]] * 2
-        ax.fill_between(span, box["entry"], edge, color=colour, alpha=0.1, lw=0, zorder=0)
-        ax.plot(span, edge, color=colour, lw=2, label=f"{kind} barrier")
-    if has_deadline:
-        ends = np.array([box["lower"], box["upper"]])
-        if trail is not None:
-            ends[0 if box["side"] > 0 else 1] = trail[1][0]
-        ends = np.where(np.isfinite(ends), ends, ax.get_ylim())
-        ax.plot([right] * 2, ends, "--", color=COLOURS["timeout"], lw=2, label="vertical barrier")
-    ax.plot(entered, box["entry"], "o", color=COLOURS["entry"], mec="white", ms=8, label="entry")
-    colour = COLOURS[OUTCOMES[box["outcome"]]]
-    held = box["last"] - box["first"]
-    ax.plot(held, box["exit"], "D", color=colour, mec="black", ms=8, label="exit")
 
 
 def _with_labels(labels: pd.DataFrame) -> pd.DataFrame:

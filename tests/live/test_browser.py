@@ -89,6 +89,16 @@ def test_a_picked_label_and_the_focus_stay_while_bars_come(served, open_live):
     assert live.picked()["start"] == start_of(newest(BARS, "A"))
 
 
+def test_a_window_that_waits_for_its_open_has_no_box(served, open_live):
+    served.start(sl.Config(entry="next_open", volatility=0.5, stop=1)).replay(BARS[:6])
+    served.state()
+    live = open_live()
+    assert "enters at the next bar's open" in live.text("#picked")
+    assert live.drawn_shapes() == 0
+    live.page.keyboard.press("ArrowLeft")
+    assert live.shapes()["entry"]["y0"] == BARS[:6].query("symbol == 'A'").open.iloc[-1]
+
+
 def test_by_touch_on_a_phone(served, open_live):
     served.start(sl.Config()).replay(EARLY)
     served.state()

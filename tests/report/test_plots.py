@@ -70,7 +70,7 @@ def test_barriers(ax):
 def test_the_barriers_of_events_stand_only_while_their_windows_do(ax):
     bars = closes(100, 101, 103, 103, 103, 90, side=[1, 0, 0, 0, 1, 0])
     sl.plot.barriers(bars.drop(columns="time"), events="signal", ax=ax, **FIXED)
-    upper = next(drawn for drawn in ax.collections if drawn.get_label() == "upper barrier")
+    upper = next(drawn for drawn in ax.collections if drawn.get_label() == "profit barrier")
     np.testing.assert_allclose(
         upper.get_segments(), [[[0, 102], [2, 102]], [[4, 105.06], [5, 105.06]]]
     )

@@ -110,10 +110,38 @@ def test_a_trailing_stop_starts_where_a_fixed_one_stands(rules):
         assert (label.side * np.diff(y) >= -1e-9).all()
 
 
+def barriers(bars, **rules):
+    ax = sl.plot.barriers(bars, ax=Figure().subplots(), **FIXED, **rules)
+    return {part.get_label(): part for part in (*ax.lines, *ax.collections)}
+
+
+def test_trailing_stops_among_the_barriers_of_many_windows():
+    bars = closes(100, 99, 97, 97.5, 100, 100).drop(columns="time")
+    rules = {"trail": True, "profit": 9, "horizon": 4}
+    steps = barriers(bars.assign(side=[-1, 0, 0, 0, 0, 0]), events="signal", **rules)
+    stops = [102, 1.02 * 99, 1.02 * 97, 1.02 * 97]
+    expected = [[[bar, stop], [bar + 1, stop]] for bar, stop in enumerate(stops)]
+    np.testing.assert_allclose(steps["stop barrier"].get_segments(), expected)
+    np.testing.assert_allclose(steps["profit barrier"].get_segments(), [[[0, 91], [4, 91]]])
+    band = barriers(closes(100, 101, 102, 90), **rules)["lower barrier"]
+    np.testing.assert_allclose(band.get_ydata(), [98, 0.98 * 101, 0.98 * 102])
+
+
+@pytest.mark.parametrize("stamped", ["open", "close"])
+def test_no_line_crosses_the_night(stamped):
+    bars = closes(*[100] * 72).assign(time=pd.date_range("2024", periods=72, freq="h", tz="UTC"))
+    parts = barriers(bars, session="09:00-17:00 UTC", stamped=stamped)
+    for name in ("close", "upper barrier"):
+        x, y = parts[name].get_data()
+        joined = ~np.isnan(np.diff(y))
+        assert (np.diff(x)[joined] == np.timedelta64(1, "h")).all()
+        assert np.isnan(y).sum() == 2
+
+
 @pytest.mark.slow
 def test_the_page_draws_a_window_as_the_plot_does(open_report):
     bars = random_bars(5, 90, "A")
-    rules = {"profit": 6, "horizon": "9h", "entry": "next_open", "trail": True}
+    rules = {"profit": 6, "horizon": "32430s", "entry": "next_open", "trail": True}
     labels = sl.label(bars, **rules)
     report = open_report(bars, focus=labels.start[0], **rules)
     for label in labels[:15].itertuples():
@@ -126,7 +154,7 @@ def test_the_page_draws_a_window_as_the_plot_does(open_report):
             shown = np.column_stack([np.subtract(traces[name]["x"], first), traces[name]["y"]])
             np.testing.assert_allclose(shown, points, rtol=1e-5)
         assert report.shapes()["vertical"]["x0"] - first == lines["vertical barrier"][0, 0]
-        known = None if label.known == label.end else label.known.strftime("%F %H:%M")
+        known = None if label.known == label.end else label.known.strftime("%F %T")
         assert report.picked().get("known") == known
         report.page.keyboard.press("ArrowRight")
 

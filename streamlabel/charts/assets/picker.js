@@ -4,6 +4,7 @@ function story(box) {
   const outcome = OUTCOMES[box.outcome];
   const after = `After ${plural(box.bars, "bar")}`;
   const barrier = outcome === "stop" && rules.trail ? "trailing stop" : `${outcome} barrier`;
+  if (Number.isNaN(box.entry)) return "It enters at the next bar's open.";
   if (outcome === "open") return `${after} it has touched no barrier, and has time left.`;
   if (box.wait) return `${after} the deadline passed with no barrier touched, so the exit is the last close before it.`;
   if (outcome === "timeout") return `${after} the window ran out with no barrier touched, so the exit is the close.`;
@@ -19,11 +20,13 @@ function factsOf(box) {
   const level = (name) => [name, price(box[name], digits)];
   const side = ["side", box.side > 0 ? "long" : "short"];
   const volatility = ["volatility", size(box.volatility)];
+  const known = start + box.duration + box.wait;
+  if (Number.isNaN(box.entry)) return [["start", stamp(start)], side, volatility];
   if (box.outcome === OPEN) return [["start", stamp(start)], side, ...["entry", "upper", "lower"].map(level), volatility];
   return [
     ["start", stamp(start)],
     ["end", stamp(start + box.duration)],
-    ...(box.wait ? [["known", stamp(start + box.duration + box.wait)]] : []),
+    ...(box.wait ? [["known", stamp(known, Math.max(clock.length, stampLength([box.wait])))]] : []),
     side,
     ...["entry", "exit", "upper", "lower"].map(level),
     ["ret", move(box.ret)],

@@ -188,7 +188,7 @@ function drawPrices() {
   const { symbol, left, right } = view;
   const points = pointsBetween(symbol, left, right);
   const box = view.picked < 0 ? null : boxAt(view.picked);
-  const visible = box && box.bar <= right && box.bar + Math.max(box.length, box.horizon) >= left;
+  const visible = box && !Number.isNaN(box.entry) && box.bar <= right && box.bar + Math.max(box.length, box.horizon) >= left;
   const barriers = visible ? barriersOf(box) : [];
   const open = openWindowTraces().filter((trace) => trace.x.length);
   const levels = [...barriers.map(({ first }) => first), visible && box.exit, ...open.flatMap((trace) => trace.y)];

@@ -64,7 +64,13 @@ function percent(part, total) {
 
 const isoText = (time) => new Date(time).toISOString().replace("T", " ");
 
-const stamp = (time) => (clock.dated ? isoText(time).slice(0, clock.length) : whole(time));
+const stamp = (time, length = clock.length) => (clock.dated ? isoText(time).slice(0, length) : whole(time));
+
+// How much of their ISO text these times need.
+function stampLength(times) {
+  const lengths = [[DAY, 10], [MINUTE, 16], [SECOND, 19]];
+  return lengths.find(([unit]) => times.every((time) => time % unit === 0))?.[1] ?? 23;
+}
 
 const PRICE_DIGITS = 6;
 const priceFormats = {};

@@ -10,11 +10,6 @@ function asSymbol(name, { candle, box, ranges, closesOnly }) {
   return { name, ranges, closesOnly, bars, candles: bars, candle: { ...candle, bar: [...candle.time.keys()] }, box: Object.fromEntries(columns) };
 }
 
-function stampLength(times) {
-  const lengths = [[DAY, 10], [MINUTE, 16], [SECOND, 19]];
-  return lengths.find(([unit]) => times.every((time) => time % unit === 0))?.[1] ?? 23;
-}
-
 const windowId = ({ candle, box }, row) => `${candle.time[box.bar[row]]} ${box.nth[row]}`;
 
 // The label that was resolved last or, before the first, the newest window.

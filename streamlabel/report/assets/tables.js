@@ -109,7 +109,7 @@ function showUnlabelled(scope) {
   const named = (cells) => (scope === report.all ? cells : cells.slice(1));
   const oldest = scope.oldestOpen.map(([name, start, bars, entry, upper, lower]) => {
     const levels = [entry, upper, lower].map((level) => price(level, digitsFor({ entry, upper, lower })));
-    return named([name, stamp(start), whole(bars), ...levels]);
+    return named([name, stamp(start), whole(bars), ...(entry === null ? ["next open", "–", "–"] : levels)]);
   });
   const heading = element("h3", "", open > oldest.length ? `The ${oldest.length} oldest open windows` : "Open windows");
   byId("open").replaceChildren(...(open ? [heading, table(named(["symbol", "start", "bars", "entry", "upper", "lower"]), oldest)] : []));
