@@ -58,6 +58,7 @@ def _cached(function: F, **options: Any) -> F:
     dispatcher = numba.njit(**_COMMON, **options)(function)
     with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
         dispatcher.enable_caching()
+    shortcuts.compile_as_whole(dispatcher)
     shortcuts.load_quickly(dispatcher, _say_that_it_compiles)
     dispatcher.compile = _without_collecting()(dispatcher.compile)
     return cast(F, dispatcher)

@@ -5,6 +5,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,13 +62,19 @@ def _prebuilt_name(dispatcher: Any, signature: Any) -> str:
     return f"{dispatcher.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.bin"
 
 
+def compile_as_whole(dispatcher: Any) -> None:
+    """Tell LLVM that an entry point's parts have no other callers, so that it may specialise them."""
+    with suppress(*_MOVED):
+        dispatcher._compiler.pipeline_class = partial(_Pipeline, _compile_with_own_parts)
+
+
 def compile_as_part(function: Callable[..., Any], **options: Any) -> Any:
     """A function that only other compiled code calls. It is compiled once, and optimised there."""
     dispatcher = numba.njit(**options)(function)
     with suppress(*_MOVED):
         _ignore_constants(dispatcher)
     with suppress(*_MOVED):
-        dispatcher._compiler.pipeline_class = _PartCompiler
+        dispatcher._compiler.pipeline_class = partial(_Pipeline, _compile_for_linking)
     return dispatcher
 
 
@@ -78,21 +85,39 @@ def _ignore_constants(dispatcher: Any) -> None:
     dispatcher.get_call_template = lambda args, kws: find(tuple(map(unliteral, args)), kws)
 
 
-class _PartCompiler:
-    """numba would make machine code of the function alone, and again in each caller above it."""
+class _Pipeline:
+    """Stands in for numba's compiler, and falls back on it."""
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, compile_with: Callable[..., Any], *arguments: Any) -> None:
+        self._compile_with = compile_with
         self._arguments = arguments
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         from numba.core.compiler import Compiler
 
         with suppress(*_MOVED):
-            return _compile_for_linking(Compiler(*self._arguments), function)
+            return self._compile_with(Compiler(*self._arguments), function)
         return Compiler(*self._arguments).compile_extra(function)
 
 
+def _compile_with_own_parts(compiler: Any, function: Callable[..., Any]) -> Any:
+    state = compiler.state
+    library = state.library = state.targetctx.codegen().create_library(function.__name__)
+    library.enable_object_caching()
+    optimise = library._optimize_final_module
+
+    def optimise_as_whole() -> None:
+        for part in library._final_module.functions:
+            if part.linkage.name == "linkonce_odr" and "streamlabel" in part.name:
+                part.linkage = "internal"
+        optimise()
+
+    library._optimize_final_module = optimise_as_whole
+    return compiler.compile_extra(function)
+
+
 def _compile_for_linking(compiler: Any, function: Callable[..., Any]) -> Any:
+    """numba would make machine code of the function alone, and again in each caller above it."""
     state = compiler.state
     context = state.targetctx
     library = state.library = context.codegen().create_library(function.__name__)
