@@ -142,7 +142,7 @@ class Publisher:
     async def flush(self) -> Progress:
         """Wait until all that was sent is committed, and say what became of it.
 
-        This also confirms any bar that the service holds because its stamp leapt ahead.
+        This also confirms the bars that the service holds, after a hole or a leap in their stamps.
         """
         await self._until(lambda: not (self._unconfirmed or self._clocks))
         if any(answer.held for answer in self._services.progress.values()):

@@ -78,6 +78,13 @@ class ChunkRun:
         """Labels and censored windows alike."""
         return self._records(self._order())
 
+    def bars_of(self, code: int) -> int:
+        return int(self._chunk.bounds[code + 1] - self._chunk.bounds[code])
+
+    def known_rows(self) -> Column:
+        """The `known_row` of each of the `records`."""
+        return self._take(self._order(), ["known_row"]).fields["known_row"]
+
     def _records(self, rows: Column) -> list[Label]:
         columns = self._take(rows, self._fields)
         columns.symbols = self.keys

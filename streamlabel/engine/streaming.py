@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, Self, TypeVar, overload
+from typing import Any, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
 
@@ -16,9 +16,19 @@ from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_
 from streamlabel.engine.symbols import as_key
 from streamlabel.engine.workspace import encode_rules
 from streamlabel.errors import BarError, ConfigError
-from streamlabel.schema import LABEL, OUTCOMES, Label
+from streamlabel.schema import LABEL, OUTCOMES, Label, Window
 
 T = TypeVar("T")
+
+
+class Trace(NamedTuple):
+    """All that a chunk has done."""
+
+    #: Labels and, with a reason for their outcome, censored windows; and the `known_row` of each.
+    ended: list[Label]
+    rows: list[int]
+    #: Among them are all that the chunk has left open.
+    newest: list[Window]
 
 
 class Engine(BetweenBars):
@@ -117,6 +127,17 @@ class Engine(BetweenBars):
                     self._kept, self._unfinished = handed_over
                     self._end()
             raise
+
+    def trace(self, bars: BarColumns) -> Trace:
+        """Take a chunk as it stands. A bad bar raises `BarError`, and nothing has changed."""
+        with self._exclusively():
+            run = self._run(bars, "never", None, sort=False)
+            newest = []
+            for code in run.states:
+                newest += self._newest(run.keys[code], run.bars_of(code))
+            found = Trace(run.records(), run.known_rows().tolist(), newest)
+            self._unfinished = None
+        return found
 
     def _known_states(self, bars: BarColumns) -> Column:
         addresses = self._addresses

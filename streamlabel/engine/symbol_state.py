@@ -46,6 +46,10 @@ class SymbolState:
         return self.words[_SIGNALS]
 
     @property
+    def waiting(self) -> int:
+        return self.words[_WAITING]
+
+    @property
     def latest(self) -> int:
         """The ordinal of the latest bar that counted."""
         return self.words[_SEEN] - 1 - self.words[_OUTSIDE]

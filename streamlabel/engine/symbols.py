@@ -130,6 +130,10 @@ class Symbols:
             needed = (state.needed_features() for state in self._states.values())
             return [features for held in needed if held for features in held.bars.values()]
 
+    def waiting_count(self, symbol: str) -> int:
+        state = self._states.get(symbol)
+        return 0 if state is None else state.waiting
+
     def close(self, symbol: str, reason: CensorReason = "closed") -> list[Window]:
         """Forget a symbol, and return its open windows and waiting signals as censored."""
         with self._exclusively():

@@ -45,10 +45,14 @@ class CommitLoop:
             "labels": topics.labels_by(settings.labels_topic),
             "censored": lambda *_: topics.censored(instance),
             "windows": lambda *_: topics.windows(instance),
+            "bars": lambda *_: topics.counted_bars(instance),
         }
+        logs = dict(journal.logs)
+        if journal.bar_log:
+            logs["bars"] = journal.bar_log
         self.outboxes = {
             stream: Outbox(link, log, published[stream], topic_of[stream])
-            for stream, log in journal.logs.items()
+            for stream, log in logs.items()
         }
         #: Messages that are taken, and wait for the commit.
         self._unanswered: list[Message] = []

@@ -1,5 +1,6 @@
 """What the service takes: one JSON object, or an array of them, on each input topic."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -28,6 +29,13 @@ SLICE_BYTES = 2**20
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 Decoded = tuple[list[Any], list[str]]
+_PLACE = ("symbol", "time", "closed")
+
+
+class RefusedBar(Bar, kw_only=True, gc=False):
+    """Stands in the place of a bar that is refused, if its time can be read."""
+
+    close: float = math.nan
 
 
 class Inputs:
@@ -53,22 +61,26 @@ class Inputs:
                 return topics.Route(source.kind, source.symbol_in(topic), None, index)
         return None
 
-    def decode(self, route: topics.Route, payload: bytes, first: int = 0) -> Decoded:
+    def decode(
+        self, route: topics.Route, payload: bytes, first: int = 0, stand_ins: bool = False
+    ) -> Decoded:
         source = None if route.source is None else self._sources[route.source]
-        return self._decoders[route.kind].decode(payload, bool(route.symbol), source, first)
+        decoder = self._decoders[route.kind]
+        stand_ins = stand_ins and route.kind == "bars"
+        return decoder.decode(payload, bool(route.symbol), source, first, stand_ins)
 
     def slices(self, route: topics.Route, payload: bytes) -> Iterable[Decoded]:
-        """What `decode` gives, in parts, so that a large message needs little memory at once."""
+        """`decode` with stand-ins, in parts, so that a large message needs little memory."""
         if len(payload) > SLICE_BYTES:
             return self._large(route, payload)
-        return (self.decode(route, payload),)
+        return (self.decode(route, payload, 0, True),)
 
     def _large(self, route: topics.Route, payload: bytes) -> Iterator[Decoded]:
         json_text.check_nesting(payload)
         try:
             elements = _split(payload)
         except ValueError:  # no array, or not strict JSON
-            items, faults = self.decode(route, payload)
+            items, faults = self.decode(route, payload, 0, True)
             yield [], faults
             for start in range(0, len(items), SLICE_ITEMS):
                 yield items[start : start + SLICE_ITEMS], []
@@ -76,7 +88,7 @@ class Inputs:
         json_text.check_count(len(elements))
         for start in range(0, len(elements), SLICE_ITEMS):
             array = b"[%b]" % b",".join(elements[start : start + SLICE_ITEMS])
-            yield self.decode(route, array, start)
+            yield self.decode(route, array, start, True)
 
 
 class Decoder:
@@ -97,15 +109,17 @@ class Decoder:
         topic_has_symbol: bool = False,
         source: Source | None = None,
         first: int = 0,
+        stand_ins: bool = False,
     ) -> Decoded:
         """The good items, and the reason for each bad one. Raises InputError if it is not JSON.
 
-        `first` is the index of its first item, where it is a slice of a larger array.
+        `first` is the index of its first item, where it is a slice of a larger array. With
+        `stand_ins`, each bad item leaves a `RefusedBar` among the good ones.
         """
         json_text.check_nesting(payload)
         items = self._at_once(payload) if source is None else None
         if items is None:
-            return self._one_by_one(payload, topic_has_symbol, source, first)
+            return self._one_by_one(payload, topic_has_symbol, source, first, stand_ins)
         if type(items) is not list:
             return [items], []
         json_text.check_count(len(items))
@@ -126,7 +140,12 @@ class Decoder:
         return None
 
     def _one_by_one(
-        self, payload: bytes, topic_has_symbol: bool, source: Source | None, first: int
+        self,
+        payload: bytes,
+        topic_has_symbol: bool,
+        source: Source | None,
+        first: int,
+        stand_ins: bool,
     ) -> Decoded:
         given = json_text.elements(payload)
         if source is not None:
@@ -142,6 +161,8 @@ class Decoder:
             except (ValueError, OverflowError) as error:
                 is_described = len(faults) < _DESCRIBED_FAULTS
                 faults.append(_describe(index, item, error) if is_described else "")
+                if stand_ins:
+                    items += self._stand_in(item, topic_has_symbol, source)
         if source is None and items and not faults:
             self._note_keys(item)
         return items, faults
@@ -155,10 +176,19 @@ class Decoder:
             return msgspec.convert(item, self._kind)  # which refuses it
         if source is not None and source.features:
             fields["features"] = source.pick_features(item)
-        symbol = fields.get("symbol", "")
-        if type(symbol) in (int, NoneType):
-            fields["symbol"] = "" if symbol is None else str(symbol)
-        return msgspec.convert(fields, self._kind, strict=False)
+        return msgspec.convert(_with_symbol_as_text(fields), self._kind, strict=False)
+
+    def _stand_in(self, item: Any, topic_has_symbol: bool, source: Source | None) -> list[Bar]:
+        with suppress(ValueError, OverflowError):
+            fields = {}
+            if source is not None and source.fields:
+                fields = source.pick(item, _PLACE)
+            elif isinstance(item, dict):
+                fields = keys.renamed(Bar, item, topic_has_symbol)
+            place = _with_symbol_as_text({k: v for k, v in fields.items() if k in _PLACE})
+            bar = msgspec.convert(place, RefusedBar, strict=False)
+            return [bar] * bar.closed
+        return []
 
     def _note_keys(self, item: Any) -> None:
         """The next message is likely to have the same keys."""
@@ -171,6 +201,13 @@ class Decoder:
             # A date beside the time may complete it.
             if is_plain and "date" not in map(names.plain, given):
                 self._harmless = given
+
+
+def _with_symbol_as_text(fields: dict[str, Any]) -> dict[str, Any]:
+    symbol = fields.get("symbol", "")
+    if type(symbol) in (int, NoneType):
+        fields["symbol"] = "" if symbol is None else str(symbol)
+    return fields
 
 
 def _one_or_many(kind: Any) -> msgspec.json.Decoder[Any]:

@@ -38,7 +38,7 @@ class _Metrics(Collector):
         for name, meaning, value in (
             ("healthy", "1 if /health answers 200", status.problem is None),
             ("symbols", "Symbols in memory", status.symbols),
-            ("held", "Bars that leapt ahead and wait for the next", status.held),
+            ("held", "Doubtful bars that wait for the next", status.held),
             ("log_first", "The oldest offset in the label log", log.first),
             ("log_end", "The offset of the next label", log.end),
             ("unpublished", "Labels that the broker has not confirmed", log.end - log.published),

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from streamlabel.config import Config
 from streamlabel.service.commit_loop import Clock, CommitLoop
+from streamlabel.service.health import InputHealth
 from streamlabel.service.refusals import RefusalReporter
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage.journal import Journal
@@ -52,6 +53,9 @@ class Service:
         #: Set once the service has subscribed for the first time.
         self.ready = asyncio.Event()
         self.journal = Journal(store, settings, configs)
+        self._input = InputHealth(
+            self.journal.intake, configs, settings.stale_after, clock.time_ns()
+        )
         self._connect = connect
         self._clock = clock
         self._reconnector = Reconnector()
@@ -110,7 +114,7 @@ class Service:
             windows=self._extent("windows"),
             symbols=len(table.states),
             open_windows=table.labelers.open_count,
-            held=len(table.holding),
+            held=sum(len(table.states[symbol].held) for symbol in table.holding),
             counts=replace(self.journal.intake.counts),
         )
 
@@ -134,7 +138,8 @@ class Service:
         if self._loop is None:
             return self._storage_fault or _DISCONNECTED
         denials = (outbox.denial for outbox in self._loop.outboxes.values())
-        return self._storage_fault or next(filter(None, denials), None)
+        fault = self._storage_fault or next(filter(None, denials), None)
+        return fault or self._input.problem(self._clock.time_ns())
 
     async def _keep_connected(self) -> None:
         while not self._stopping:
@@ -244,6 +249,7 @@ class Service:
     def _maintain(self, link: Link, loop: CommitLoop, busy: bool) -> None:
         now = self._clock.monotonic()
         self._refusals.sum_up(link, now)
+        self._input.observe(self._clock.time_ns())
         self.journal.note_published({name: box.published for name, box in loop.outboxes.items()})
         if not busy and self.journal.has_entries and now - self._checkpointed > CHECKPOINT_SECONDS:
             self._checkpoint()

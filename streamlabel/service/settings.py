@@ -36,6 +36,9 @@ class IntakeSettings(Settings):
     max_open_windows: int = Field(
         default=10_000_000, ge=1, description="beyond it, for each name, bars open no window"
     )
+    max_waiting_signals: int = Field(
+        default=1_000_000, ge=1, description="so many may wait for their bars, for each name"
+    )
     max_message_bytes: int = Field(
         default=2**24, ge=100, le=2**28, description="larger messages are refused"
     )
@@ -46,6 +49,9 @@ class IntakeSettings(Settings):
     max_jump: Duration = Field(
         default=timedelta(days=30),
         description="after a longer and unusual leap, a bar waits for the next (default: 30D)",
+    )
+    reorder: int = Field(
+        default=3, ge=0, le=100, description="so many later bars wait for one that is missing"
     )
 
     @field_validator("trade_bars")
@@ -84,6 +90,10 @@ class ServiceSettings(IntakeSettings, BrokerSettings):
     )
     bar_retention_mb: float = Field(
         default=1024, gt=0, description="the newest bars that counted are kept up to this size"
+    )
+    publish_bars: bool = Field(default=True, description="publish the bars that counted")
+    stale_after: Duration | None = Field(
+        default=None, description="report unhealthy after so long in a session without a bar"
     )
     retire: tuple[str, ...] = Field(
         default=(), description="censor the windows of this name, which no longer runs"

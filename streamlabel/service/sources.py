@@ -1,6 +1,7 @@
 """The `[[inputs]]` tables: where other programs publish, and which of their keys is which field."""
 
 import re
+from collections.abc import Container
 from typing import Any, Literal, Self
 from urllib.parse import unquote
 
@@ -76,10 +77,12 @@ class Source(Settings):
                 return False
         return True
 
-    def pick(self, item: Any) -> dict[str, Any]:
+    def pick(self, item: Any, only: Container[str] | None = None) -> dict[str, Any]:
         """Raises InputError if a field is not there: a bar without its range gets other labels."""
         picked = {}
         for name, path in self.fields.items():
+            if only is not None and name not in only:
+                continue
             picked[name] = _at(item, path.removesuffix("?"))
             if picked[name] is _ABSENT:
                 if not path.endswith("?"):

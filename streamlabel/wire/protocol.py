@@ -86,7 +86,7 @@ class Status(Struct, kw_only=True):
     windows: Extent
     symbols: int
     open_windows: int
-    #: Bars that leapt ahead and wait for their symbol's next.
+    #: Doubtful bars and trades, which wait for their symbol's next.
     held: int
     counts: Counts
 
@@ -223,7 +223,7 @@ class Progress(Struct, tag="progress"):
     refused: int = 0
     #: Items whose symbol belongs to another instance or, in a total, to none.
     unowned: int = 0
-    #: Bars that leapt ahead, and wait for their symbol's next or for CONFIRM.
+    #: Doubtful items, which wait for their symbol's next or for CONFIRM.
     held: int = 0
     #: Why the latest refused item was refused.
     reason: str | None = None

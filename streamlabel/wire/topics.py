@@ -106,6 +106,10 @@ def windows(instance: str) -> str:
     return f"{ROOT}/{instance}/windows"
 
 
+def counted_bars(instance: str) -> str:
+    return f"{ROOT}/{instance}/bars"
+
+
 def censored(instance: str) -> str:
     return f"{ROOT}/{instance}/censored"
 

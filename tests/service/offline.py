@@ -24,6 +24,17 @@ def records(bars):
     return bars.assign(time=bars["time"].map(pd.Timestamp.isoformat)).to_dict("records")
 
 
+def as_sent(table):
+    """The same without empty cells, and with whole numbers and flags as such."""
+    kinds = {"side": int, "seq": int, "final": bool, "after_gap": bool}
+    if "side" in table:
+        table = table.fillna({"side": 0})
+    return [
+        {key: kinds.get(key, lambda same: same)(x) for key, x in row.items() if not pd.isna(x)}
+        for row in records(table)
+    ]
+
+
 def read_log(journal, stream):
     log = journal.logs[stream]
     array = entries.as_array(log.read(log.first, 2**40))

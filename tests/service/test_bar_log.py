@@ -10,11 +10,24 @@ import streamlabel as sl
 from streamlabel.cli.main import main
 from streamlabel.engine.streaming import Engine
 from streamlabel.service import inputs
-from streamlabel.service.processing import lifecycle, output
+from streamlabel.service.processing import changes, lifecycle, output
 from streamlabel.service.storage.reader import StateReader
-from tests.markets import random_bars, random_config
-from tests.service.helpers import FIXED, assert_right, bar, expected_labels, minute
-from tests.service.offline import NOW, message, records
+from tests.brokers import eventually
+from tests.markets import (
+    as_frame,
+    assert_identical,
+    by_start,
+    random_bars,
+    random_config,
+    untidy_case,
+)
+from tests.service.helpers import FIXED, assert_right, bar, expected_labels, minute, plain, service
+from tests.service.offline import NOW, Offline, as_sent, message, records
+
+
+def log_lines(service, stream):
+    log = service.journal.logs[stream]
+    return [line.replace(log.name.encode(), b"") for line in log.read(0, 2**30)]
 
 
 def kept_bars(service):
@@ -38,6 +51,60 @@ def test_exported_bars_give_the_labels_of_the_log(offline, tmp_path, suffix):
     assert_right(service.labels, expected_labels(exported, config))
 
 
+def test_a_bar_without_a_side_is_exported_with_the_side_that_it_had(offline):
+    signalled = FIXED.replace(name="signalled", events="signal")
+    service = offline(FIXED, signalled)
+    service.send("bars/A", [bar(0), bar(1, 101, side=-1), bar(2, side=0), bar(3), bar(4, 110)])
+    with StateReader(service.path) as state:
+        with pytest.raises(sl.ConfigError, match="--name"):
+            next(state.bar_frames())
+        for config, count in ((FIXED, 3), (signalled, 1)):
+            own = [label for label in service.labels if label.name == config.name]
+            assert len(own) == count
+            (exported,) = state.bar_frames(config.name)
+            assert_identical(by_start(as_frame(own)), expected_labels(exported, config))
+
+
+async def test_the_bars_that_counted_are_published_though_the_service_died(mosquitto, tmp_path):
+    trades = [{"time": minute(n), "price": 100 + n, "size": 1} for n in range(6)]
+    with Offline(tmp_path / "state.db", trade_bars="tick:2") as before:
+        before.send("trades/T", trades[:2])
+        before.journal.checkpoint()
+        before.send("trades/T", trades[2:4])
+    async with (
+        plain(mosquitto.url, "streamlabel/main/bars") as client,
+        service(mosquitto.url, tmp_path, trade_bars="tick:2"),
+    ):
+        await client.send("bars/A", [bar(0), bar(0), bar(1, -1)])
+        await client.send("trades/T", trades[4:])
+        await eventually(lambda: len(client.items("streamlabel/")) == 4)
+    published = [sl.Bar(**fields) for fields in client.items("streamlabel/")]
+    assert [(one.symbol, one.close) for one in published] == [
+        ("T", 101), ("T", 103), ("A", 100), ("T", 105)
+    ]  # fmt: skip
+    assert published == kept_bars(before)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_indicators_stay_on_columns_and_give_the_lines_of_single_bars(offline, monkeypatch, seed):
+    config, bars = untidy_case(seed, 100)
+    plain_rules = {"entry": "close", "trail": False, "every": None, "max_idle": None}
+    config = config.replace(indicators="standard", events=["every_bar", "cusum"][seed % 2])
+    configs = config.replace(**plain_rules), FIXED.replace(name="other")
+    sent = as_sent(bars.drop(columns=["split", "dividend", "roll"], errors="ignore"))
+    together, singly = offline(*configs), offline(*configs)
+    traced = []
+    trace = Engine.trace
+    monkeypatch.setattr(Engine, "trace", lambda *args: traced.append(1) or trace(*args))
+    monkeypatch.setattr(lifecycle, "MIN_COLUMN_BARS", 2)
+    assert not together.send("bars", sent)
+    assert traced
+    monkeypatch.setattr(lifecycle, "MIN_COLUMN_BARS", 10**6)
+    assert not singly.send("bars", sent)
+    for stream in ("labels", "censored", "windows"):
+        assert log_lines(together, stream) == log_lines(singly, stream)
+
+
 def test_every_field_of_a_bar_comes_back(offline):
     service = offline(FIXED.replace(events="signal"), trade_bars="tick:2")
     full = {"open": 99.0, "high": 101.0, "low": 98.0, "volume": 0.0, "seq": 0, "split": 2.0}
@@ -56,7 +123,7 @@ def test_every_field_of_a_bar_comes_back(offline):
 
 
 def test_the_oldest_bars_expire_by_size(offline):
-    service = offline(bar_retention_mb=0.02)
+    service = offline(bar_retention_mb=0.02, publish_bars=False)
     for start in range(0, 12_000, 2000):
         service.send("bars/A", [bar(n, 100 + n % 89 / 97) for n in range(start, start + 2000)])
     service.journal.checkpoint()
@@ -89,11 +156,7 @@ def test_an_array_gives_the_very_lines_of_single_bars(offline, monkeypatch, seed
     assert not singly.send("bars", sent)
     assert len(calls) == 2
 
-    def lines(service):
-        log = service.journal.logs["labels"]
-        return [line.replace(log.name.encode(), b"") for line in log.read(0, 2**30)]
-
-    assert lines(together) == lines(singly)
+    assert log_lines(together, "labels") == log_lines(singly, "labels")
     assert sorted(w.id for w in together.censored) == sorted(w.id for w in singly.censored)
     assert repr(together.table.states) == repr(singly.table.states)
 
@@ -114,7 +177,7 @@ def test_messages_that_are_labelled_together_keep_their_own_verdicts(offline, ha
     service.restart()
     counted = [service.journal.intake.progress(sender).counted for sender in ("first", "second")]
     assert counted == [99, 100 - has_fault]
-    assert (len(service.labels), len(service.censored)) == (198 - has_fault, 2)
+    assert (len(service.labels), len(service.censored)) == (198 - 3 * has_fault, 2 + 2 * has_fault)
 
 
 def test_a_bad_bar_in_a_long_array_costs_only_itself(offline):
@@ -129,6 +192,7 @@ def test_a_bad_bar_in_a_long_array_costs_only_itself(offline):
 
 def test_a_large_message_does_not_keep_all_of_its_labels_in_memory(offline, monkeypatch):
     monkeypatch.setattr(output, "_MAX_LINES", 500)
+    monkeypatch.setattr(changes, "_MAX_LINES", 500)
     monkeypatch.setattr(lifecycle, "MAX_RUN_BARS", 500)
     monkeypatch.setattr(inputs, "SLICE_ITEMS", 500)
     monkeypatch.setattr(inputs, "SLICE_BYTES", 10_000)

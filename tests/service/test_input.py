@@ -54,7 +54,7 @@ def nested(depth):
 )
 def test_the_bars_beside_a_bad_one_count(offline, bad, reason):
     service = offline()
-    (refused,) = service.send("bars/A", [bar(0), bad, bar(2, 103)])
+    (refused,) = service.send("bars/A", [bar(0), bad, bar(1, 103)])
     assert reason in refused
     service.restart()
     assert [(label.bars, label.outcome) for label in service.labels] == [(1, "profit")]
@@ -74,7 +74,7 @@ def test_the_bars_beside_a_bad_one_count(offline, bad, reason):
         ("bars/A", b" " * 100_001, "max_message_bytes"),
         ("bars", b'{"time": 1, "close": 1}', "no symbol"),
         ("trades/A", b'{"time": 1, "price": 1}', "set trade_bars"),
-        ("signals/A", b'{"time": 1, "side": 1}', "no live bars"),
+        ("signals/A", b'{"time": 1, "side": 1}', 'events = "signal"'),
         ("close/A", b'{"forgot": true}', "unknown field `forgot`"),
     ],
     ids=lambda value: ascii(value)[:30],

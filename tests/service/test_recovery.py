@@ -10,6 +10,7 @@ import streamlabel as sl
 from streamlabel.engine.streaming import Engine
 from streamlabel.service import queries
 from streamlabel.service.processing.intake import Intake
+from streamlabel.service.processing.warm_start import WarmStart
 from streamlabel.wire.protocol import Locate
 from tests.markets import random_bars
 from tests.service.helpers import FIXED, assert_right, bar, expected_labels, minute
@@ -98,7 +99,7 @@ def test_the_log_stands_and_only_the_symbol_in_doubt_is_censored(offline, monkey
     assert service.labels == logged
     assert fates(service, "A") == [[0, 1], [] if fault == "raises" else [2, 3, 4]]
     service.restart()
-    assert service.send("bars/A", bar(3, 103))
+    assert service.send("bars/A", bar(3, 104))
     for symbol in "AB":
         assert not service.send(f"bars/{symbol}", [bar(5, 103), bar(6, 110)])
     assert fates(service, "A")[0] == [0, 1, 5]
@@ -130,7 +131,7 @@ def test_labels_that_have_expired_put_nothing_in_doubt(offline):
 
 @pytest.mark.parametrize("stale", [39, 38, 5])
 @pytest.mark.parametrize("sender", ["bars", "bars/$n/feed/1/1"])
-def test_a_new_name_labels_no_bar_that_was_skipped_or_refused(tmp_path, stale, sender):
+def test_a_new_name_labels_each_bar_that_counted_once(tmp_path, stale, sender):
     bars = random_bars(3, 120, "A").drop(columns="side")
     sent = records(bars)
     new = sl.Config(name="new", span=3)
@@ -142,7 +143,31 @@ def test_a_new_name_labels_no_bar_that_was_skipped_or_refused(tmp_path, stale, s
         own = [label for label in service.labels if label.name == "new"]
     for offset, label in enumerate(own):
         label.offset = offset
-    assert_right(own, expected_labels(bars[40:], new))
+    assert_right(own, expected_labels(bars, new))
+
+
+def test_a_new_name_starts_warm_on_live_idle_and_closed_symbols_after_a_crash(
+    tmp_path, monkeypatch
+):
+    old = SLOW.replace(max_idle="1h")
+    new = old.replace(name="new", profit=3)
+    with Offline(tmp_path / "state.db", old) as service:
+        for symbol in ("idle", "closed", "reopened"):
+            service.send(f"bars/{symbol}", [bar(0), bar(1)])
+        service.send("close", [{"symbol": "closed"}, {"symbol": "reopened"}])
+        service.send("bars/reopened", [bar(2, 110), bar(3, 120)])
+        service.send("bars/live", [bar(n) for n in range(99)])
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(WarmStart, "hand_over", lambda *_: 1 / 0)
+        Offline(service.path, old, new)
+    with Offline(service.path, old, new) as service:
+        service.restart()
+        assert list(service.table.labelers.engines["new"].symbols) == ["live"]
+        assert not service.send("bars", [bar(2, 110, symbol="idle"), bar(99, 110, symbol="live")])
+        ids = {"default": [], "new": []}
+        for entry in (*service.labels, *service.censored):
+            ids[entry.name].append((type(entry).__name__, entry.symbol, entry.start))
+    assert len(ids["new"]) > 105 and sorted(ids["new"]) == sorted(ids["default"])
 
 
 def test_a_symbol_that_is_taken_off_the_list_is_censored_and_disowned(tmp_path):
@@ -154,7 +179,7 @@ def test_a_symbol_that_is_taken_off_the_list_is_censored_and_disowned(tmp_path):
         assert list(service.table.states) == ["A"]
         assert list(queries.locate(service.journal, Locate("c", 1, ["A", "B"])).positions) == ["A"]
     with Offline(service.path, SLOW) as service:
-        assert len(service.send("bars/B", [bar(0), bar(7), bar(8, 110)])) == 1
+        assert len(service.send("bars/B", [bar(0, 99), bar(7), bar(8, 110)])) == 1
         assert fates(service, "B") == [[7], [0, 1]]
 
 

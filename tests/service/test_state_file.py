@@ -60,6 +60,14 @@ def test_a_file_that_has_seen_no_input_takes_any_rules(tmp_path):
             assert service.table.labelers.engines["default"].config.profit == profit
 
 
+def test_windows_from_before_strict_deadlines_say_how_to_carry_on(tmp_path):
+    timed = FIXED.replace(horizon="2h")
+    with Offline(tmp_path / "state.db", timed.replace(deadline="next_bar")) as service:
+        service.send("bars/A", bar(0))
+    with pytest.raises(sl.StateError, match='set deadline = "next_bar"'):
+        Offline(service.path, timed)
+
+
 def test_the_kind_of_bar_built_from_trades_cannot_change(used):
     with Offline(used, trade_bars="tick:5"):
         pass
@@ -67,13 +75,16 @@ def test_the_kind_of_bar_built_from_trades_cannot_change(used):
         Offline(used, trade_bars="tick:6")
 
 
-def test_new_rules_start_cold_and_retired_ones_are_censored_for_good(used):
+def test_new_rules_start_warm_and_retired_ones_are_censored_for_good(used):
     new = FIXED.replace(name="new", profit=3)
     with Offline(used, new, retire=["default"]) as service:
         assert [window.name for window in service.censored] == ["default"] * 4
         service.send("bars/A", [bar(500, 110), bar(501, 120)])
         service.restart()
-        assert [(label.name, label.entry) for label in service.labels[501:]] == [("new", 110)]
+        assert [(label.name, label.entry) for label in service.labels[-2:]] == [
+            ("new", 100),
+            ("new", 110),
+        ]
     with pytest.raises(sl.StateError, match="'default' is retired"):
         Offline(used, new, FIXED)
 

@@ -1,6 +1,6 @@
 """The service under untidy input, kills and restarts, against the brute-force reference.
 
-Set STREAMLABEL_TEST_MINUTES to keep it running, with one seed after another, for that long.
+Set STREAMLABEL_TEST_MINUTES to keep each case running, with one seed after another, for that long.
 """
 
 import os
@@ -12,6 +12,7 @@ from itertools import count
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
@@ -19,9 +20,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 import streamlabel as sl
 from streamlabel.service.storage.reader import StateReader
 from tests import reference
-from tests.markets import as_frame, assert_close, assert_identical, by_start
+from tests.markets import as_frame, assert_close, assert_identical, by_start, untidy_case
 from tests.service.helpers import expected_labels
-from tests.service.offline import NOW, Offline, message
+from tests.service.offline import NOW, Offline, as_sent, message
 
 START = pd.Timestamp("2015-01-01", tz="UTC").value
 MINUTE = 60 * 10**9
@@ -69,7 +70,12 @@ class Feed:
         return bar
 
 
-class ServiceMachine(RuleBasedStateMachine):
+KILLS = st.sampled_from([None, "before the commit", "before the acknowledgement"])
+
+
+class Machine(RuleBasedStateMachine):
+    """A service that is killed and restarted. It must refuse nothing."""
+
     def __init__(self):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp())
@@ -77,35 +83,15 @@ class ServiceMachine(RuleBasedStateMachine):
         self.sent = []
         self.packets = count(1)
 
-    @initialize(configs=st.sampled_from(RULES), symbols=st.integers(1, 9), salt=st.integers(0, 999))
-    def start(self, configs, symbols, salt):
-        self.service = Offline(self.folder / "state.db", *configs)
-        self.feeds = [Feed(f"S{n}", has_seq=n % 3 != 1) for n in range(symbols)]
-        self.rng = random.Random(salt)
-
-    @rule(
-        size=st.sampled_from([3, 150, 0, 1, 20]),
-        lagging=st.integers(0, 8),
-        repeats=st.booleans(),
-        kill=st.sampled_from([None, "before the commit", "before the acknowledgement"]),
-    )
-    def publish(self, size, lagging, repeats, kill):
-        feeds = self.rng.sample(self.feeds, max(len(self.feeds) - lagging, 1))
-        bars = []
-        for feed in self.rng.choices(feeds, k=size):
-            if repeats and feed.last and self.rng.random() < 0.1:
-                bars.append(feed.last)
-            else:
-                bars.append(feed.next(self.rng))
-        self.sent += bars
+    def deliver(self, topic, items, kill):
         packet = next(self.packets)
-        self.service.journal.take(message("bars", bars, packet=packet), NOW)
+        self.service.journal.take(message(topic, items, packet=packet), NOW)
         if kill != "before the commit":
             self.service.journal.commit()
         assert not self.service.journal.intake.refusals
         if kill:
             self.service.restart()
-            assert not self.service.send("bars", bars, packet=packet, redelivered=True)
+            assert not self.service.send(topic, items, packet=packet, redelivered=True)
 
     @rule(cleanly=st.booleans())
     def restart(self, cleanly):
@@ -124,17 +110,20 @@ class ServiceMachine(RuleBasedStateMachine):
                 self.service.store.close()
             shutil.rmtree(self.folder)
 
-    def check(self):
+    def compare(self, sent):
+        """The log against `sl.label` on the export, to the bit, and against the reference."""
+        # Closing lets the held bars count.
+        self.service.send("close", [{"symbol": symbol} for symbol in set(sent["symbol"])])
         labels = self.service.labels
         assert [label.offset for label in labels] == list(range(len(labels)))
-        sent = pd.DataFrame(self.sent)
-        sent["time"] = pd.to_datetime(sent["time"], utc=True)
         with StateReader(self.service.path) as state:
             exported = pd.concat(state.bar_frames(), ignore_index=True)
-        assert len(exported) == len(sent.drop_duplicates())
+        assert len(exported) == len(sent)
         for config in self.service.configs:
             own = [label for label in labels if label.name == config.name]
             found = by_start(as_frame(own))
+            for name in config.indicator_names:
+                found[name] = pd.Series([row[name] for row in found["features"]], dtype=float)
             assert_identical(found, expected_labels(exported, config))
             expected = reference.label(sent, config)
             assert len(found) == len(expected)
@@ -143,10 +132,99 @@ class ServiceMachine(RuleBasedStateMachine):
                 assert_close(found, by_start(expected.drop(columns=unasked, errors="ignore")))
 
 
-def test_kills_and_restarts_leave_the_labels_of_the_reference(caplog):
+class LaggingFeeds(Machine):
+    @initialize(configs=st.sampled_from(RULES), symbols=st.integers(1, 9), salt=st.integers(0, 999))
+    def start(self, configs, symbols, salt):
+        self.service = Offline(self.folder / "state.db", *configs)
+        self.feeds = [Feed(f"S{n}", has_seq=n % 3 != 1) for n in range(symbols)]
+        self.rng = random.Random(salt)
+
+    @rule(
+        size=st.sampled_from([3, 150, 0, 1, 20]),
+        lagging=st.integers(0, 8),
+        repeats=st.booleans(),
+        kill=KILLS,
+    )
+    def publish(self, size, lagging, repeats, kill):
+        feeds = self.rng.sample(self.feeds, max(len(self.feeds) - lagging, 1))
+        bars = []
+        for feed in self.rng.choices(feeds, k=size):
+            if repeats and feed.last and self.rng.random() < 0.1:
+                bars.append(feed.last)
+            else:
+                bars.append(feed.next(self.rng))
+        self.sent += bars
+        self.deliver("bars", bars, kill)
+
+    def check(self):
+        sent = pd.DataFrame(self.sent).drop_duplicates()
+        sent["time"] = pd.to_datetime(sent["time"], utc=True)
+        self.compare(sent)
+
+
+def follows_on(earlier, later):
+    """Whether nothing but time lies between two bars of a symbol."""
+    is_next = "seq" not in later or later["seq"] == earlier["seq"] + 1
+    return is_next and not (earlier.get("final") or later.get("after_gap"))
+
+
+class AnyRules(Machine):
+    """Every setting and field, with clocks, swapped bars, old repeats and a late name."""
+
+    @initialize(case=st.integers(0, 10**6))
+    def start(self, case):
+        self.rng = random.Random(case)
+        config, self.bars = untidy_case(self.rng.randrange(10**9), size=120)
+        self.service = Offline(self.folder / "state.db", config)
+        self.rows = as_sent(self.bars)
+
+    @rule(size=st.sampled_from([1, 5, 40, 150]), repeats=st.booleans(), kill=KILLS)
+    def publish(self, size, repeats, kill):
+        earlier = list(self.sent)
+        bars = self.rows[len(earlier) :][:size]
+        self.sent += bars
+        own = [n for n, bar in enumerate(bars) if bar["symbol"] == "A"]
+        before = [bar for bar in earlier if bar["symbol"] == "A"][-1:]
+        if before and len(own) > 1:
+            three = [*before, bars[own[0]], bars[own[1]]]
+            if all(
+                "seq" in bar and not (bar.get("final") or bar.get("after_gap")) for bar in three
+            ):
+                bars[own[0]], bars[own[1]] = bars[own[1]], bars[own[0]]
+        for old in self.rng.sample(earlier, min(3 * repeats, len(earlier))):
+            bars.insert(self.rng.randint(0, len(bars)), old)
+        self.deliver("bars", bars, kill)
+
+    @rule(share=st.sampled_from([0, 0.5, 1]), for_all=st.booleans(), kill=KILLS)
+    def clock(self, share, for_all, kill):
+        latest = {bar["symbol"]: bar for bar in self.sent}
+        coming = {bar["symbol"]: bar for bar in reversed(self.rows[len(self.sent) :])}
+        clocks = []
+        for symbol, last in latest.items():
+            # A clock that passes over a lost bar is untrue.
+            if symbol in coming and follows_on(last, coming[symbol]):
+                since, until = (pd.Timestamp(bar["time"]).value for bar in (last, coming[symbol]))
+                clocks.append({"symbol": symbol, "time": until - 1 - int(share * (until - since))})
+        if for_all and len(clocks) == 2:
+            clocks = [{"time": min(clock["time"] for clock in clocks)}]
+        self.deliver("clock", clocks, kill)
+
+    @rule()
+    def add_a_name(self):
+        first = self.service.configs[0]
+        self.service.configs = first, first.replace(name="late", indicators="ret:2,rsi:3,ema:4")
+        self.service.restart()
+
+    def check(self):
+        self.publish(10**6, False, None)
+        self.compare(self.bars)
+
+
+@pytest.mark.parametrize(("machine", "examples"), [(LaggingFeeds, 10), (AnyRules, 8)])
+def test_kills_and_restarts_leave_the_labels_of_the_reference(caplog, machine, examples):
     deadline = time.monotonic() + 60 * float(os.environ.get("STREAMLABEL_TEST_MINUTES", 0))
     limits = settings(
-        max_examples=20,
+        max_examples=examples,
         stateful_step_count=15,
         deadline=None,
         database=None,
@@ -154,7 +232,7 @@ def test_kills_and_restarts_leave_the_labels_of_the_reference(caplog):
         suppress_health_check=list(HealthCheck),
     )
     for number in count():
-        run_state_machine_as_test(seed(number)(ServiceMachine), settings=limits)
+        run_state_machine_as_test(seed(number)(machine), settings=limits)
         assert "does not lead" not in caplog.text
         if time.monotonic() >= deadline:
             break

@@ -18,7 +18,7 @@ def reasons(service):
 
 
 def test_a_jump_in_seq_censors_the_open_windows(offline):
-    service = offline(SLOW)
+    service = offline(SLOW, reorder=0)
     service.send("bars/A", [bar(0, seq=1), bar(1, seq=2), bar(3, 110, seq=4), bar(4, 120, seq=5)])
     assert reasons(service) == [("A", "gap")] * 2
     assert [label.entry for label in service.labels] == [110]
@@ -31,7 +31,7 @@ def test_old_bars_never_bring_a_closed_symbol_back(offline, checkpoint):
     service.send("close/A", {})
     service.restart(checkpoint)
     assert reasons(service) == [("A", "closed")] * 2
-    (refused,) = service.send("bars/A", [bar(0), bar(1)])
+    (refused,) = service.send("bars/A", [bar(0), bar(0, 99), bar(1)])
     assert "before the symbol was closed" in refused
     assert not service.table.states and not service.table.labelers.engines["default"].symbols
 
@@ -131,11 +131,12 @@ def test_one_late_bar_does_not_discredit_the_last(offline):
     service = offline(SLOW)
     (refused,) = service.send("bars/A", [bar(0), bar(1), bar(600), bar(2), bar(601, 110)])
     assert "00:02:00Z is refused: it is older" in refused
-    assert (len(service.labels), service.censored) == (3, [])
+    assert [label.start for label in service.labels] == [pd.Timestamp(minute(600)).value]
+    assert reasons(service) == [("A", "gap")] * 2
 
 
 def test_bars_whose_seq_says_that_they_are_late_do_not_discredit_the_last(offline):
-    service = offline(SLOW)
+    service = offline(SLOW, reorder=0)
     assert len(service.send("bars/A", [bar(n, seq=n) for n in (0, 9, 1, 2, 3)])) == 3
     assert service.table.states["A"].last.seq == 9
 

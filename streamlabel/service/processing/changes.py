@@ -17,7 +17,9 @@ from streamlabel.wire.items import Signal, Trade
 
 #: Bars wait as objects until there are this many, and are then packed.
 _RUN_BARS = 1000
+_MAX_LINES = 100_000
 _pack = msgspec.msgpack.Encoder().encode
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class BarsCounted(Struct, tag="bars", omit_defaults=True):
@@ -73,6 +75,13 @@ class TradesEnded(Struct, tag="trades_ended"):
     time: int
 
 
+class Missed(Struct, tag="missed"):
+    """A bar with this stamp was refused."""
+
+    symbol: str
+    time: int
+
+
 class HeldChanged(Struct, tag="held"):
     symbol: str
     #: All that is held from now on.
@@ -107,6 +116,7 @@ SymbolChange = (
     | SignalCounted
     | Advanced
     | TradesEnded
+    | Missed
     | HeldChanged
     | FellIdle
     | Woke
@@ -120,6 +130,9 @@ class Recorder:
     """The changes since the last commit, packed. Bars that follow one another become one."""
 
     def __init__(self) -> None:
+        #: How many bars are packed and, if it is a list, the `bar_lines` of the latest.
+        self.count = 0
+        self.lines: list[bytes] | None = None
         self._packed: list[Raw] = []
         self._bars: list[Bar] = []
         self._terms: tuple[str, tuple[str, ...]] = ("", ())
@@ -138,14 +151,32 @@ class Recorder:
         self._pack_bars()
         return self._packed
 
+    def bars(self) -> Iterator[BarsCounted]:
+        for packed in self.packed():
+            change = msgspec.msgpack.decode(packed, type=Change)
+            if isinstance(change, BarsCounted):
+                yield change
+
     def clear(self) -> None:
         self._packed = []
         self._bars = []
+        self.count = 0
+        if self.lines:
+            self.lines = []
 
     def _pack_bars(self) -> None:
         if self._bars:
             self._packed.append(Raw(_pack(BarsCounted.of(self._bars, *self._terms))))
+            self.count += len(self._bars)
+            if self.lines is not None:
+                self.lines += bar_lines(self._bars)
+                del self.lines[:-_MAX_LINES]
             self._bars = []
+
+
+def bar_lines(bars: Sequence[Bar]) -> list[bytes]:
+    """Each bar as it is published."""
+    return _encode_lines(bars).splitlines()
 
 
 def is_storable(item: object) -> bool:

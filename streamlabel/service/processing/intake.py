@@ -1,13 +1,15 @@
 """Turns messages into items for the symbols, so that each counts once however often it arrives."""
 
 import zlib
+from itertools import groupby
 from typing import Any
 
 from msgspec import Struct
 
 from streamlabel.errors import InputError
+from streamlabel.schema import Bar
 from streamlabel.service.activity import Activity
-from streamlabel.service.inputs import Inputs
+from streamlabel.service.inputs import Inputs, RefusedBar
 from streamlabel.service.processing.lifecycle import Symbols
 from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.symbol_state import EARLIEST
@@ -64,8 +66,14 @@ class Memory(Struct):
 
 class Intake:
     def __init__(
-        self, table: SymbolTable, settings: IntakeSettings, output: Output, memory: Memory
+        self,
+        table: SymbolTable,
+        settings: IntakeSettings,
+        output: Output,
+        memory: Memory,
+        notes_holes: bool = True,
     ) -> None:
+        """`notes_holes` is false for the journal of a release that labelled across them."""
         self.table = table
         self.counts = Counts()
         # What recovery has replayed was counted by an earlier process.
@@ -75,7 +83,7 @@ class Intake:
         self.refusals: list[Refusal] = []
         self.heard_from: set[str] = set()
         self.deliveries = Deliveries()
-        self._symbols = Symbols(table, settings)
+        self._symbols = Symbols(table, settings, notes_holes)
         self._unsettled: list[tuple[Tally, str, Progress | None]] = []
         self._memory = memory
         self._output = output
@@ -174,11 +182,23 @@ class Intake:
             for fault in faults:
                 symbols.tally.refuse(fault, route.symbol)
             items = self._prepare(decoded, route, now, symbols.tally)
-            if route.kind == "bars":
-                symbols.apply_bars(items, sender)
-            else:
+            if route.kind != "bars":
                 for item in items:
                     symbols.apply(item, sender)
+            elif symbols.tally.refused:
+                self._apply_around_holes(items, sender)
+            else:
+                symbols.apply_bars(items, sender)
+
+    def _apply_around_holes(self, bars: list[Bar], sender: str) -> None:
+        symbols = self._symbols
+        for kind, group in groupby(bars, type):
+            if kind is not RefusedBar:
+                symbols.apply_bars(group, sender)
+                continue
+            symbols.flush()
+            for bar in group:
+                symbols.miss(bar.symbol, int(bar.time))
 
     def _prepare(self, items: list[Any], route: topics.Route, now: int, tally: Tally) -> list[Any]:
         """Those that are meant for us, each with its symbol, and its time in nanoseconds."""
@@ -191,7 +211,7 @@ class Intake:
             if not item.symbol:
                 item.symbol = route.symbol
             if own and item.symbol not in own and route.kind != "clock":
-                tally.unowned += 1
+                tally.unowned += type(item) is not RefusedBar
                 continue
             if is_bar and not item.closed:
                 tally.skipped += 1
@@ -200,13 +220,15 @@ class Intake:
             if item.time != written:
                 try:
                     stamp = None if item.time is None else read_time(item.time)
-                    if stamp is not None and stamp > latest and route.kind != "close":
-                        raise InputError(
-                            f"the input for {item.symbol!r:.80} at {format_stamp(stamp)} is "
-                            "refused: it is stamped more than max_ahead in the future"
-                        )
                 except InputError as error:
-                    tally.refuse(error, item.symbol)
+                    if type(item) is not RefusedBar:
+                        tally.refuse(error, item.symbol)
+                    continue
+                if stamp is not None and stamp > latest and route.kind != "close":
+                    if type(item) is not RefusedBar:
+                        tally.refuse(_too_far_ahead(item.symbol, stamp), item.symbol)
+                    if is_bar:
+                        prepared.append(RefusedBar(symbol=item.symbol, time=stamp))
                     continue
                 written = item.time
                 time = stamp
@@ -232,3 +254,10 @@ class Intake:
             progress.refused += tally.refused
             if tally.reasons:
                 progress.reason = tally.reasons[0]
+
+
+def _too_far_ahead(symbol: str, stamp: int) -> InputError:
+    return InputError(
+        f"the input for {symbol!r:.80} at {format_stamp(stamp)} is refused: "
+        "it is stamped more than max_ahead in the future"
+    )

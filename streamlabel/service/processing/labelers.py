@@ -11,6 +11,7 @@ from streamlabel.engine.streaming import Engine
 from streamlabel.errors import InputError, SignalError
 from streamlabel.kernel.rules.admission import ACCEPTED
 from streamlabel.schema import TERMS, Bar, CensorReason, Label, Window
+from streamlabel.service.processing import traces
 from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.symbol_state import SymbolState
 from streamlabel.wire.items import Signal
@@ -23,6 +24,10 @@ class Labelers:
         self.engines = {config.name: Engine(config) for config in configs}
         self._output = output
         self._with_indicators = {config.name for config in configs if config.indicators}
+        self._can_trace = all(traces.suits(config) for config in configs if config.indicators)
+        #: By name, no fewer than the signals that wait. It is exact until the next bar.
+        self._waiting: dict[str, int] = {}
+        self._exact: set[str] = set()
         self._censored: list[Window] = []
         for engine in self.engines.values():
             engine.on_censored = self._censored.extend
@@ -39,6 +44,17 @@ class Labelers:
                 found += (name,)
         return found
 
+    def has_waiting(self, symbol: str) -> bool:
+        return any(engine.waiting_count(symbol) for engine in self.engines.values())
+
+    def waiting_reach(self, name: str, count: int) -> bool:
+        """Whether at least this many signals wait. They are counted only if they might."""
+        if self._waiting.get(name, count) >= count and name not in self._exact:
+            engine = self.engines[name]
+            self._waiting[name] = sum(map(engine.waiting_count, engine.symbols))
+            self._exact.add(name)
+        return self._waiting[name] >= count
+
     def check(self, bar: Bar) -> None:
         """Raise InputError if the bar's own values are unfit for all rules. Changes nothing."""
         faults = []
@@ -52,23 +68,34 @@ class Labelers:
 
     def update(self, bar: Bar, state: SymbolState, full: Sequence[str]) -> InputError | None:
         """Raises InputError if no rules take the bar, and returns it if only some do."""
-        fault = None
-        is_taken = False
+        faults = {}
+        self._exact.clear()
         time = cast(int, bar.time)
         for name, engine in self.engines.items():
             try:
                 labels = engine.update_bar(bar, time, name not in full, time == state.time)
             except InputError as error:
-                fault = error
+                faults[name] = error
                 continue
-            is_taken = True
             if bar.features is not None:
                 state.featured = True
             self._pass_on(name, labels, state)
             self._note_reached(name, bar.symbol, time, state)
-        if fault and not is_taken:
+        if not faults:
+            return None
+        *_, fault = faults.values()
+        if len(faults) == len(self.engines):
             raise fault
+        self.censor(bar.symbol, time, state, faults)
         return fault
+
+    def censor(
+        self, symbol: str, time: int, state: SymbolState, names: Iterable[str] | None = None
+    ) -> None:
+        """Censor the open windows that a bar with this stamp lies in, under these rules or all."""
+        for name in names or self.engines:
+            self.engines[name].censor(symbol, np.int64(time))
+            self._pass_on(name, [], state)
 
     def advance(self, symbol: str, time: int, state: SymbolState) -> None:
         for name, engine in self.engines.items():
@@ -85,13 +112,14 @@ class Labelers:
         """Take bars without features as columns. If any is unfit, take none and return False."""
         symbols = [bar.symbol for bar in bars]
         times = cast(list[int], [bar.time for bar in bars])
-        if self._with_indicators:
-            return False
+        self._exact.clear()
         first, *others = self.engines.values()
         try:
             columns = BarColumns.from_bars(bars, symbols, times)
             if any((engine.check(columns) != ACCEPTED).any() for engine in others):
                 return False
+            if self._with_indicators:
+                return self._can_trace and self._trace(bars, columns)
             # The first needs no check, since it takes all of the bars or none.
             labels = {first.config.name: self._update_columns(first, columns)}
         except (InputError, OverflowError):
@@ -122,6 +150,9 @@ class Labelers:
             return False
         state.featured = state.featured or signal.features is not None
         state.reported = False
+        self._exact.discard(name)
+        if name in self._waiting:
+            self._waiting[name] += 1
         if self.is_featured(name, state) and (opened := engine.opened(signal.symbol)):
             self._output.reached(name, signal.symbol, opened[0].start, opened)
         self._pass_on(name, engine.take_kept(), state)
@@ -140,6 +171,7 @@ class Labelers:
             engine = self.engines[name]
             if symbol not in engine.symbols:
                 continue
+            self._exact.discard(name)
             windows = [w for w in engine.close(symbol, reason) if is_unsettled(name, w)]
             self._report(name, windows, state)
             if self.is_featured(name, state):
@@ -156,12 +188,21 @@ class Labelers:
         for name, engine in self.engines.items():
             if name in snapshots:
                 engine.restore_symbol(symbol, snapshots[name])
+                if name in self._waiting:
+                    self._waiting[name] += engine.waiting_count(symbol)
 
     def _update_columns(self, engine: Engine, columns: BarColumns) -> LabelColumns:
         labels = engine.update_columns(columns, repeated_stamps="never", sort=False)
         self._output.censored(engine.config.name, self._censored, featured=False)
         self._censored.clear()
         return labels
+
+    def _trace(self, bars: list[Bar], columns: BarColumns) -> bool:
+        if traces.restates(columns):
+            return False
+        found = {name: engine.trace(columns) for name, engine in self.engines.items()}
+        traces.write(self._output, bars, found, self._with_indicators)
+        return True
 
     def _pass_on(self, name: str, labels: list[Label], state: SymbolState) -> None:
         """What an engine's last call has resolved, and what it has censored."""

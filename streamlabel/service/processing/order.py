@@ -2,6 +2,7 @@
 
 from streamlabel.errors import StaleBarError
 from streamlabel.schema import Bar
+from streamlabel.service.processing.repeats import CountedBars
 from streamlabel.service.processing.symbol_state import Phase, SymbolState
 from streamlabel.service.processing.verdicts import Verdict
 from streamlabel.wire.items import Trade
@@ -21,7 +22,9 @@ def follows(item: Bar | Trade, state: SymbolState) -> bool:
     return int(item.time) > state.trade_time
 
 
-def judge_stale(item: Bar | Trade, state: SymbolState, sender: str) -> Verdict:
+def judge_stale(
+    item: Bar | Trade, state: SymbolState, sender: str, counted: CountedBars
+) -> Verdict:
     """Tell a repeat, or a sender that goes back to resume, from input that is out of order."""
     resumes = sender not in ("", state.sender)
     cause = _OLDER
@@ -37,7 +40,7 @@ def judge_stale(item: Bar | Trade, state: SymbolState, sender: str) -> Verdict:
             "it has the stamp of the symbol's last bar but differs from it "
             "(bars that share a stamp need a rising seq)"
         )
-    elif resumes and state.may_have_had(item):
+    elif state.may_have_had(item) and (resumes or item in counted):
         return Verdict.DUPLICATE
     if cause == _OLDER and state.phase is Phase.CLOSED:
         cause = "it is older than the last before the symbol was closed"

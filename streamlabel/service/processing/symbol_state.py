@@ -14,20 +14,27 @@ A symbol is in one of five phases:
 follows the symbol's last, and that is decided here, once for all sets of rules.
 """
 
+from bisect import insort
 from enum import Enum
 
 from msgspec import Struct
 
 from streamlabel.schema import BAR_COLUMNS, Bar
-from streamlabel.times import DAY, SECOND
+from streamlabel.times import DAY
 from streamlabel.wire.items import Trade
 
 #: Earlier than any stamp.
 EARLIEST = -(2**63)
-#: A step this many times the symbol's longest is unusual.
-_UNUSUAL = 10
-#: Prints come out of order by less than this.
-_LATE_TRADE = 3600 * SECOND
+#: What a bar's sender says about it. The service may set `after_gap` too.
+OWN_VALUES = tuple(name for name in BAR_COLUMNS if name != "after_gap")
+#: After this many equal steps, one of up to `_SHORT_SKIP` times their length looks like a hole.
+_STEADY = 16
+_SHORT_SKIP = 4
+#: A feed that has skipped bars for good needs this many more, so that few do wait in vain.
+_SKIP_PENALTY = 100
+_MAX_MISSING = 100
+#: A refused bar that is this far ahead of one that follows it had a stray stamp.
+_STRAY = 30 * DAY
 
 
 class Phase(Enum):
@@ -82,6 +89,8 @@ class Held(Struct, omit_defaults=True):
     trade: Trade | None = None
     #: The numbering sender, if any, that can confirm it.
     sender: str = ""
+    #: How many that came later belong before it.
+    passed: int = 0
 
     @classmethod
     def of(cls, item: Bar | Trade, sender: str) -> "Held":
@@ -98,6 +107,14 @@ class Held(Struct, omit_defaults=True):
     @property
     def time(self) -> int:
         return int(self.item.time)
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """What its symbol's items are in order of."""
+        seq = self.item.seq
+        if seq is None:
+            seq = self.bar.nth if self.bar else 0
+        return self.time, seq
 
 
 class SymbolState(Struct, omit_defaults=True, gc=False):
@@ -122,9 +139,14 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     sender: str = ""
     #: The longest step between two of its bars or trades, in days, rounded up.
     widest: int = 0
+    #: The usual step between its bars, and how many in a row have kept to it.
+    rhythm: int = 0
+    steady: int = 0
+    #: In order, the stamps of refused bars after its last. Each is a hole, unless it comes again.
+    missing: list[int] = []
     #: The market's clock when the symbol was last heard from, or its own stamp if that was later.
     heard: int = EARLIEST
-    #: Oldest first.
+    #: In order of their places.
     held: list[Held] = []
     #: Its bars or signals have carried features.
     featured: bool = False
@@ -144,7 +166,8 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     @property
     def is_plain(self) -> bool:
         """Whether a later bar that is near its last needs nothing but to be labelled."""
-        return self.bars > 0 and not (self.held or self.featured or self.reported or self.restored)
+        needs_care = self.held or self.missing or self.featured or self.reported or self.restored
+        return self.bars > 0 and not needs_care
 
     @property
     def latest(self) -> int:
@@ -167,7 +190,7 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
         return bar.nth == self.last.nth
 
     def has_values_of_last(self, bar: Bar) -> bool:
-        names = ("close",) if self.time == self.close_only else BAR_COLUMNS
+        names = ("close",) if self.time == self.close_only else OWN_VALUES
         return all(_value(bar, name) == _value(self.last, name) for name in names if name != "seq")
 
     def may_have_had(self, bar: Bar) -> bool:
@@ -183,25 +206,37 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     def has_had(self, trade: Trade) -> bool:
         return trade.seq is not None and self.trade_seq is not None and trade.seq <= self.trade_seq
 
-    def leaps(self, time: int, clock: int, max_jump: int) -> bool:
-        """Whether neither the symbol's rhythm nor the market's progress explains this stamp."""
-        step = time - self.latest
-        unexplained = step - max(clock - self.heard, 0)
-        return unexplained > max_jump and step > _UNUSUAL * self.widest * DAY
+    def breaks_rhythm(self, step: int) -> bool:
+        return self.steady >= _STEADY and self._is_short_skip(step)
 
-    def is_contradicted_by(self, item: Bar | Trade) -> bool:
-        """Whether the item suggests that the last stamp was a stray one.
+    def _is_short_skip(self, step: int) -> bool:
+        return self.rhythm < step <= _SHORT_SKIP * self.rhythm and step % self.rhythm == 0
 
-        It does if it would have followed the input before that, more closely than the last did.
-        """
-        time = int(item.time)
-        if isinstance(item, Trade):
-            return self.trade_previous <= time < self.trade_time - _LATE_TRADE
-        if self.last is None or not self.previous < time < self.time:
-            return False
-        if item.seq is not None and self.last.seq is not None and item.seq < self.last.seq:
-            return False
-        return self.previous == EARLIEST or time - self.previous < self.time - time
+    def note_odd_step(self, step: int) -> None:
+        """One that is not the rhythm. A long pause that ends on the beat changes nothing."""
+        if self._is_short_skip(step):
+            self.steady = -_SKIP_PENALTY
+        elif not (0 < self.rhythm < step and step % self.rhythm == 0):
+            self.rhythm = step
+            self.steady = 0
+
+    def note_missing(self, time: int) -> None:
+        if time > self.time and time not in self.missing:
+            insort(self.missing, time)
+            del self.missing[_MAX_MISSING:-1]
+        elif self.previous < time < self.time and self.steady < 0:
+            self.steady = _STEADY  # it had not skipped this bar after all
+
+    def pass_missing(self, time: int) -> None:
+        """A bar with this stamp has counted."""
+        self.missing = [stamp for stamp in self.missing if 0 < stamp - time <= _STRAY]
+
+    def has_lost_bars_before(self, bar: Bar) -> bool:
+        """Whether one was refused, or the symbol was closed, since its last bar."""
+        if not self.bars:
+            return self.time != EARLIEST
+        is_passed = bool(self.missing) and self.missing[0] < int(bar.time)
+        return is_passed and not self.is_next_in_seq(bar)
 
     def note_step(self, step: int) -> None:
         self.widest = max(self.widest, -(-step // DAY))
@@ -211,6 +246,9 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
         self.move(Event.CLOSE)
         self.bars = 0
         self.widest = 0
+        self.rhythm = 0
+        self.steady = 0
+        self.missing = []
         self.heard = EARLIEST
         self.complete = EARLIEST
         self.held = []

@@ -11,10 +11,12 @@ from streamlabel.bars.builder import BarBuilder, BuiltBar
 from streamlabel.config import Config
 from streamlabel.errors import InputError
 from streamlabel.schema import Bar, CensorReason, Window
+from streamlabel.service.market_hours import MarketHours
 from streamlabel.service.processing import changes
 from streamlabel.service.processing.idle import IdleWatch
 from streamlabel.service.processing.labelers import Labelers
 from streamlabel.service.processing.output import Output
+from streamlabel.service.processing.repeats import CountedBars
 from streamlabel.service.processing.symbol_state import (
     EARLIEST,
     Event,
@@ -40,6 +42,8 @@ class SymbolTable:
         self.labelers = Labelers(configs, output)
         self.builder = BarBuilder(trade_bars) if trade_bars else None
         self.recorder = changes.Recorder()
+        self.counted = CountedBars()
+        self.hours = MarketHours(configs)
         #: The symbols that are in memory: LIVE or HOLDING.
         self.states: dict[str, SymbolState] = {}
         self.holding: set[str] = set()
@@ -71,6 +75,8 @@ class SymbolTable:
         fault = self.labelers.update(bar, state, full)
         if bar.symbol not in self.states:
             self._enter(bar.symbol, state)
+        if state.missing:
+            state.pass_missing(int(bar.time))
         self._note_bars((bar,), sender, full)
         return fault
 
@@ -103,9 +109,12 @@ class SymbolTable:
         return built
 
     def count_signal(self, signal: Signal, name: str) -> bool:
-        """As `Labelers.signal`."""
-        state = self.states[signal.symbol]
+        """As `Labelers.signal`. The symbol must not be IDLE."""
+        state = self.find(signal.symbol)
         is_new = self.labelers.signal(name, signal, state)
+        if signal.symbol not in self.states:
+            state.heard = max(int(signal.time), self.clock)
+            self._enter(signal.symbol, state)
         if is_new:
             state.heard = max(state.heard, self.clock)
         self._record(changes.SignalCounted(signal.symbol, signal, name))
@@ -114,8 +123,18 @@ class SymbolTable:
     def advance(self, symbol: str, time: int) -> None:
         state = self.states[symbol]
         state.complete = time
+        if state.missing and state.missing[0] <= time:
+            self.labelers.censor(symbol, state.missing[0], state)
         self.labelers.advance(symbol, time, state)
         self._record(changes.Advanced(symbol, time))
+
+    def miss(self, symbol: str, time: int) -> None:
+        """A bar was refused. While a sound one can still take its place, it censors nothing."""
+        state = self.states[symbol]
+        state.note_missing(time)
+        if time <= max(state.time, state.complete):
+            self.labelers.censor(symbol, time, state)
+        self._record(changes.Missed(symbol, time))
 
     def end_trades(self, symbol: str, time: int) -> BuiltBar | None:
         """Returns the time bar that the clock has finished, which has yet to count."""
@@ -174,6 +193,8 @@ class SymbolTable:
                     self.advance(change.symbol, change.time)
                 case changes.TradesEnded():
                     self.end_trades(change.symbol, change.time)
+                case changes.Missed():
+                    self.miss(change.symbol, change.time)
                 case changes.HeldChanged():
                     self.hold(change.symbol, change.held)
                 case changes.FellIdle():
@@ -208,6 +229,23 @@ class SymbolTable:
         for symbol, state in self.states.items():
             self.labelers.close(symbol, "closed", state, [name])
         self._changed.update(self.states)
+
+    def adopt(self, warmed: Labelers, symbol: str, seen: SymbolState) -> None:
+        """Take over a symbol from new rules that have labelled its past, and have it as `seen`."""
+        state = self.find(symbol)
+        if not state.bars:
+            warmed.close(symbol, "closed", seen)
+            return
+        if state.complete > state.time:
+            warmed.advance(symbol, state.complete, seen)
+        snapshots = warmed.snapshots(symbol)
+        if symbol in self.states:
+            self.labelers.restore(symbol, snapshots)
+            self._changed.add(symbol)
+        elif stored := self._stored(symbol):
+            warmed.close(symbol, "idle", seen)
+            stored.snapshots.update(snapshots)
+            self._evicted[symbol] = stored
 
     def mark_restored(self) -> None:
         for state in self.states.values():
@@ -245,6 +283,10 @@ class SymbolTable:
             before = state.time
             step = time - before
             if state.bars:
+                if step == state.rhythm:
+                    state.steady += 1
+                else:
+                    state.note_odd_step(step)
                 if step > DAY or not state.widest:
                     state.note_step(step)
                 # A stamp moves the clock only once a neighbour vouches for it.
@@ -266,6 +308,7 @@ class SymbolTable:
         self.clock = clock
         self._changed.update([bar.symbol for bar in bars])
         self.recorder.add_bars(bars, sender, full)
+        self.counted.add(bars)
         if self._output.activity.watched:
             self._output.activity.note_bars(bars)
 

@@ -22,6 +22,8 @@ class Header(Struct):
     rules: list[dict[str, Any]]
     intake: dict[str, Any]
     retired: list[str] = []
+    #: New names, which have yet to label the bars that are kept.
+    cold: list[str] = []
     #: By stream: each name that its log had before a backup was restored, and where it ended.
     ancestors: dict[str, dict[str, int]] = {}
 
@@ -75,6 +77,12 @@ def check_settings(
         if old.name not in configs:
             leaving.append(old.name)
         elif differences := old.differences(configs[old.name]):
+            if differences == {"deadline": ("next_bar", "strict")}:
+                raise StateError(
+                    f"{path} has windows of {old.name!r} that end on the first bar at or after "
+                    'their deadline. To carry on with them, set deadline = "next_bar". For strict '
+                    f"deadlines, give the rules their own --name and --retire {old.name}, {_AFRESH}"
+                )
             listed = ", ".join(
                 f"{name} was {was!r} and is now {now!r}" for name, (was, now) in differences.items()
             )

@@ -5,16 +5,18 @@ resolved, so its cost does not depend on how many symbols or windows there are. 
 checkpoint writes the symbols that have changed in place of that journal.
 """
 
+import logging
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from streamlabel.config import Config
 from streamlabel.errors import ConfigError
-from streamlabel.service.processing.changes import Closed
+from streamlabel.service.processing.changes import BarsCounted, Closed
 from streamlabel.service.processing.intake import Deliveries, Intake, Memory
 from streamlabel.service.processing.output import STREAMS
+from streamlabel.service.processing.warm_start import WarmStart
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage import bar_log
 from streamlabel.service.storage.checkpoint import (
@@ -28,6 +30,10 @@ from streamlabel.service.storage.recovery import recover
 from streamlabel.service.storage.store import Store
 from streamlabel.wire.transport import Message
 
+logger = logging.getLogger("streamlabel")
+
+#: New rules label this many bars at a time.
+_WARM_BARS = 10_000
 #: A checkpoint is due when the journal is larger than this, and than twice the last checkpoint.
 JOURNAL_BYTES = 2**23
 
@@ -41,7 +47,17 @@ class Journal:
         self._checkpoint_bytes = 0
         #: How far the broker had confirmed each log when that was last recorded.
         self.published = store.get("published", dict[str, int]) or dict.fromkeys(STREAMS, 0)
+        #: The bars that counted, if they are to be published.
+        self.bar_log: bar_log.BarLog | None = None
         self._open(configs)
+        table = self.intake.table
+        table.counted.look_back = self._latest_bars
+        published = {stream: self.published[stream] for stream in STREAMS}
+        if settings.publish_bars:
+            self.bar_log = bar_log.BarLog(store)
+            table.recorder.lines = []
+            published["bars"] = max(self.published.get("bars", self._bars.end), self._bars.first)
+        self._put_published(published)
 
     @property
     def has_entries(self) -> bool:
@@ -91,14 +107,12 @@ class Journal:
         self._checkpoint_bytes = written
         self._committed()
         self._bars.committed()
-        self._bars.trim(_bytes(self._settings.bar_retention_mb), keep_from=self._bars.end)
+        unpublished = self.published.get("bars", self._bars.end)
+        self._bars.trim(_bytes(self._settings.bar_retention_mb), keep_from=unpublished)
 
     def note_published(self, published: dict[str, int]) -> None:
         """Record how far the broker has confirmed each log, and let older entries expire."""
-        if published != self.published:
-            with self.store.transaction():
-                self.store.put("published", published)
-            self.published = published
+        self._put_published(published)
         for stream, log in self.logs.items():
             limit = _bytes(self._settings.retention_mb)
             if stream == "censored":
@@ -114,6 +128,16 @@ class Journal:
         if filters != self.filters:
             with self.store.transaction():
                 self.store.put("filters", filters)
+
+    def _put_published(self, published: dict[str, int]) -> None:
+        if published != self.published:
+            with self.store.transaction():
+                self.store.put("published", published)
+            self.published = published
+
+    def _latest_bars(self, count: int) -> Iterator[BarsCounted]:
+        yield from bar_log.retained(self.store, since=self._bars.end - count)
+        yield from self.intake.table.recorder.bars()
 
     def _write_changes(self) -> int:
         """Write what recovery reads as a `Commit`, and return its size."""
@@ -141,7 +165,10 @@ class Journal:
             if batch:
                 self.logs[stream].committed(batch.lines, batch.addresses)
                 batch.clear(batch.end)
-        self.intake.table.recorder.clear()
+        recorder = self.intake.table.recorder
+        if self.bar_log and recorder.lines:
+            self.bar_log.extend(recorder.count, recorder.lines)
+        recorder.clear()
         self.intake.deliveries = Deliveries()
         self.is_committed = True
 
@@ -173,8 +200,13 @@ class Journal:
             table.retire(name)
         for symbol in [symbol for symbol in table.states if not self.intake.owns(symbol)]:
             table.close(Closed(symbol, "closed"))
+        warm = {config.name for config in stored.configs}.difference(stored.cold)
         self._header = replace(
-            stored, rules=wanted.rules, intake=wanted.intake, retired=stored.retired + leaving
+            stored,
+            rules=wanted.rules,
+            intake=wanted.intake,
+            retired=stored.retired + leaving,
+            cold=[config.name for config in configs if config.name not in warm],
         )
         if store.get("restored", bool):
             self._start_new_logs(wanted.log)
@@ -182,6 +214,30 @@ class Journal:
         self.checkpoint()
         if self._header != stored:
             self._recover(load_checkpoint(store))
+        if self._header.cold:
+            self._warm_up([config for config in configs if config.name in self._header.cold])
+
+    def _warm_up(self, configs: list[Config]) -> None:
+        """New rules label the bars that are kept. It is one transaction, so a crash starts over."""
+        store = self.store
+        table = self.intake.table
+        count = self._bars.end - self._bars.first
+        logger.info("labelling the %d kept bars under %s", count, ", ".join(self._header.cold))
+        warm = WarmStart(configs, self._output)
+        self._header.cold = []
+        with store.transaction():
+            for runs in bar_log.in_chunks(bar_log.retained(store), _WARM_BARS):
+                warm.label([bar for run in runs for bar in run.bars()])
+                self._output.end_message()
+                self._write_logs()
+                self._committed()  # ahead of the fact, since a failure here ends the process
+            warm.hand_over(table)
+            self._output.end_message()
+            self._write_logs()
+            store.save_symbols(table.unsaved())
+            self._write_checkpoint()
+        table.mark_saved()
+        self._committed()
 
     def _recover(self, checkpoint: Checkpoint) -> None:
         table, self._output, memory = recover(self.store, checkpoint)

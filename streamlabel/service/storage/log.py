@@ -96,7 +96,10 @@ class Log:
         lines = self.read(offset, size)
         if self._recent:
             del lines[self._recent[0].first - offset :]
-        return lines, [(to.name, to.symbol) for to in map(entries.read_address, lines)]
+        return lines, self._addresses(lines)
+
+    def _addresses(self, lines: list[bytes]) -> list[tuple[str, str]]:
+        return [(to.name, to.symbol) for to in map(entries.read_address, lines)]
 
     def trim(self, limit: int, keep_from: int) -> None:
         """Drop the oldest entries beyond `limit` bytes; never the newest, nor from `keep_from`."""

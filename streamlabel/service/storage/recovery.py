@@ -152,8 +152,10 @@ def _replay_messages(
     store: Store, checkpoint: Checkpoint, recovered: Recovered
 ) -> Iterator[set[str]]:
     """Format 1 did not keep its decisions, so they are taken again under its settings."""
-    settings = checkpoint.header.intake_settings
-    intake = Intake(recovered.table, settings, recovered.output, recovered.memory)
+    settings = checkpoint.header.intake_settings.model_copy(update={"reorder": 0})
+    intake = Intake(
+        recovered.table, settings, recovered.output, recovered.memory, notes_holes=False
+    )
     for commit in store.journal(format1.Commit):
         for raw, now in commit.messages:
             intake.take(Message(raw.topic, raw.payload, raw.packet, raw.redelivered), now)

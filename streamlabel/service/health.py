@@ -1,0 +1,78 @@
+"""What is wrong with the input as a whole, although the service itself works."""
+
+import logging
+from collections import deque
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from streamlabel.config import Config
+from streamlabel.service.market_hours import MarketHours
+from streamlabel.service.processing.intake import Intake
+from streamlabel.times import SECOND, duration_nanoseconds, format_duration
+
+logger = logging.getLogger("streamlabel")
+
+#: The share of refusals is that of the last minute or, if it had fewer, of so many items.
+_RECENT = 60 * SECOND
+_FEWEST_ITEMS = 10
+
+
+class _Totals(NamedTuple):
+    time: int
+    items: int
+    refused: int
+
+
+class InputHealth:
+    """Times are those of the wall clock. Call `observe` about once a second."""
+
+    def __init__(
+        self, intake: Intake, configs: Sequence[Config], stale_after: timedelta | None, now: int
+    ) -> None:
+        self._intake = intake
+        self._hours = MarketHours(configs)
+        self._stale_after = stale_after
+        self._totals = deque([_Totals(now, 0, 0)])
+        self._counted = 0
+        self._counted_at = now
+        self._unexplained = [config.name for config in configs]
+        self._explain_at = 1
+
+    def observe(self, now: int) -> None:
+        counts = self._intake.counts
+        totals = self._totals
+        items = counts.bars + counts.trades + counts.signals + counts.skipped + counts.refused
+        if items > totals[-1].items:
+            totals.append(_Totals(now, items, counts.refused))
+        while len(totals) > 1 and totals[1].time < now - _RECENT:
+            if items - totals[1].items < _FEWEST_ITEMS:
+                break
+            totals.popleft()
+        if counts.bars + counts.trades > self._counted:
+            self._counted = counts.bars + counts.trades
+            self._counted_at = now
+        if self._counted >= self._explain_at:
+            self._explain_at = 2 * self._counted  # it looks at every symbol, so ever more rarely
+            self._explain_no_labels()
+
+    def problem(self, now: int) -> str | None:
+        first, last = self._totals[0], self._totals[-1]
+        items = last.items - first.items
+        if items >= _FEWEST_ITEMS and 2 * (last.refused - first.refused) > items:
+            return "most of the latest input is refused: the log and the refused topic say why"
+        limit = self._stale_after
+        if limit and self._hours.elapsed(self._counted_at, now) > duration_nanoseconds(limit):
+            return f"no bar or trade has counted for stale_after ({format_duration(limit)})"
+        return None
+
+    def _explain_no_labels(self) -> None:
+        activity = self._intake.activity
+        for name in list(self._unexplained):
+            if any(map(any, activity.by_outcome[name].values())):
+                self._unexplained.remove(name)
+                continue
+            engine = self._intake.table.labelers.engines[name]
+            if cause := engine.why_no_labels(activity.censored[name, "empty"]):
+                logger.warning("%r has no labels so far: %s", name, cause)
+                self._unexplained.remove(name)
