@@ -82,9 +82,11 @@ def load(*words):
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("configs/*.toml")), ids=lambda file: file.name)
 def test_the_example_settings_label(file):
+    bars = random_bars(0, 4000, "A")
+    bars["time"] = pd.date_range("2024-01-02", periods=len(bars), freq="min", tz="UTC")
     for config in load("--config", file):
         assert config != sl.Config()
-        assert len(sl.label(random_bars(0, size=2000), config)) > 10
+        assert len(sl.label(bars, config)) > 10
 
 
 def test_flags_win_over_the_environment_and_that_over_the_file(tmp_path, monkeypatch):

@@ -92,7 +92,8 @@ def test_forming_candles_give_no_label_of_an_unfinished_price(offline):
     service = offline(sl.Config())
     for row in records(minutes(200)):
         first = dict.fromkeys(["high", "low", "close"], row["open"])
-        assert len(service.send("bars", [row | first, row])) == 1
+        (refused,) = service.send("bars", [row | first, row])
+        assert "differs" in refused
     assert not service.labels and len(service.censored) > 100
 
 

@@ -32,7 +32,6 @@ def nested(depth):
         (bar(1, -1), 'returns = "difference"'),
         (bar(1, high=99, low=101), "high is below its low"),
         (bar(-1), "older"),
-        (bar(0, 101), "differs"),
         (bar(1, seq=2**64), "`$.seq`"),
         (bar(1, side=10**400), "must be numbers"),
         (bar(1, time="yesterday"), "not ISO 8601"),
