@@ -144,15 +144,7 @@ def place_logged(labels: dict[str, Column], bars: BarColumns, config: Config) ->
     )
     bars = _without_bets(bars, rules)
     paths = trace_paths(bars, rules)
-    codes = labels["symbol"]
-    final_rows = paths.bounds[codes + 1] - 1
-    first = np.minimum(paths.rows_at(codes, labels["start"]), final_rows)
-    # Of bars that share a stamp, `nth` and `bars` tell which.
-    first = _if_stamped(
-        paths, np.minimum(first + labels["nth"], final_rows), labels["start"], first
-    )
-    last = np.minimum(paths.rows_at(codes, labels["end"]), final_rows)
-    last = _if_stamped(paths, np.minimum(first + labels["bars"], final_rows), labels["end"], last)
+    first, last = _first_and_last(paths, labels, config)
 
     wanted = ("row", "deadline_row", "complete")
     windows = label_columns(bars, rules, wanted, with_unresolved=True).fields
@@ -182,8 +174,30 @@ def _without_bets(bars: BarColumns, config: Config) -> BarColumns:
     return BarColumns(bars.symbols, codes, {name: values[rows] for name, values in fields.items()})
 
 
-def _if_stamped(paths: Paths, rows: Column, stamps: Column, otherwise: Column) -> Column:
-    return np.where(paths.time[rows] == stamps, rows, otherwise)
+def _first_and_last(
+    paths: Paths, labels: dict[str, Column], config: Config
+) -> tuple[Column, Column]:
+    """Each label's rows, from its stamps. Where bars share one, its length and entry tell which."""
+    codes = labels["symbol"]
+    final_rows = paths.bounds[codes + 1] - 1
+    first = np.minimum(paths.rows_at(codes, labels["start"]), final_rows)
+    last = np.minimum(paths.rows_at(codes, labels["end"]), final_rows)
+    entries = paths.close if config.entry == "close" else np.roll(paths.open, -1)
+
+    own = np.arange(len(codes))
+    rows = np.maximum(first, last - labels["bars"])
+    while len(own):
+        ends = np.minimum(rows + labels["bars"][own], final_rows[own])
+        fits = ends - rows == labels["bars"][own]
+        own, rows, ends = own[fits], rows[fits], ends[fits]
+        fits = (paths.time[rows] == labels["start"][own]) & (paths.time[ends] == labels["end"][own])
+        entry = paths.adjusted(labels["entry"][own], ends)
+        is_it = fits & np.isclose(entries[rows], entry, rtol=1e-9, atol=0)
+        first[own[is_it]] = rows[is_it]
+        last[own[is_it]] = ends[is_it]
+        own = own[fits & ~is_it]
+        rows = rows[fits & ~is_it] + 1
+    return first, last
 
 
 def box_columns(labels: dict[str, Column], first_row: int) -> dict[str, Column]:
