@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import streamlabel as sl
+from benchmarks.environments import DEFAULT_FOLDER, ROOT, Environments
 from benchmarks.inputs import MINUTE, walk
 from benchmarks.tables import duration, figure, table
 
@@ -26,6 +28,10 @@ from streamlabel.cli.main import main
 code = main(sys.argv[1:])
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 sys.exit(code)
+"""
+_SCRIPT = """
+import sys, pandas as pd, streamlabel as sl
+sl.label(pd.read_{0}(sys.argv[1])).to_{0}(sys.argv[2], index=False)
 """
 
 
@@ -91,10 +97,36 @@ def label_parquet(folder: Path, symbols: int, rows: int) -> list[str]:
     return [f"{rows:,}", str(symbols), *timings, f"{figure(peak / 1e6)} MB"]
 
 
+def label_beside_scripts(folder: Path, rows: int, suffix: str, peer_python: str) -> list[str]:
+    """Whole processes, from their start to the written file."""
+    source, target = folder / f"bars.{suffix}", folder / f"labels.{suffix}"
+    bars = bars_frame(500, rows).astype({"symbol": str})
+    getattr(bars, f"to_{suffix}")(source, index=False)
+    paths = [str(source), str(target)]
+    commands = [
+        [sys.executable, "-m", "streamlabel", "label", paths[0], "-o", paths[1]],
+        [sys.executable, "-c", _SCRIPT.format(suffix), *paths],
+        # -P, or else its neighbour ml4t.py would stand in for the library.
+        [peer_python, "-P", str(ROOT / "benchmarks/sides/ml4t_files.py"), *paths],
+    ]
+
+    def run(command: list[str]) -> None:
+        target.unlink(missing_ok=True)
+        subprocess.run(command, check=True, capture_output=True)
+
+    ours, peer = best_of(partial(run, commands[0]), partial(run, commands[2]), repeats=3)
+    # pandas takes a minute to write the CSV.
+    (script,) = best_of(partial(run, commands[1]), repeats=1 if suffix == "csv" else 3)
+    timings = map(duration, (ours, script, peer))
+    return [f"{rows:,}, {suffix}", *timings, f"{script / ours:.1f}x", f"{peer / ours:.1f}x"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a tenth of the bars")
-    scale = 10**5 if parser.parse_args().quick else 10**6
+    args = parser.parse_args()
+    scale = 10**5 if args.quick else 10**6
+    peer_python = Environments(DEFAULT_FOLDER).python("ml4t")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         shapes = [(1, 2 * scale, False), (500, 2 * scale, False), (500, 2 * scale, True)]
@@ -102,6 +134,10 @@ def main() -> None:
         rows = [read_csv(folder, *shape) for shape in [*shapes, (1, 5000, False)]]
         print(table([*header, "over pyarrow", "over pyarrow to pandas"], rows), end="\n\n")
         label_parquet(folder, 1, 10**5)  # compiles, if need be
+        header = ["bars of 500 symbols", "`streamlabel label`", "pandas and `sl.label`"]
+        header += ["Polars and ml4t-engineer", "over the script", "over the peer"]
+        rows = [label_beside_scripts(folder, 5 * scale, s, peer_python) for s in ("parquet", "csv")]
+        print(table(header, rows), end="\n\n")
         header = ["bars, Parquet to Parquet", "symbols", "time", "CPU", "a bar", "peak memory"]
         sizes = [(symbols, count * scale) for symbols in (1, 500) for count in (5, 50)]
         print(table(header, [label_parquet(folder, *size) for size in sizes]))

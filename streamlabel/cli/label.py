@@ -48,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
     from streamlabel.files.bars import until_settled
     from streamlabel.files.labelling import Labelling
     from streamlabel.files.signals import read_signal_file
+    from streamlabel.files.threads import one_ahead
     from streamlabel.files.writer import TableWriter
 
     with _cleaning_up_when_terminated(), open_history(args) as history:
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
 
         def write() -> None:
             with TableWriter(args.output, inputs, whole=True) as output:
-                tables = labelling.tables(output.folder)
+                tables = one_ahead(labelling.tables(output.folder))
                 with progress_bar("reading") as history.on_progress:
                     output.write(next(tables))
                 with progress_bar("labelling") as show:

@@ -36,6 +36,7 @@ _NUMBER = re.compile(
     rf"(?:[eE][-+]?\d+)?[KkMmBb%]?{CURRENCY}?\)?"
 )
 _DAY_NUMBER = re.compile(r"-?\d{5,19}(?:[.,]\d+)?|\d[.,]\d+[eE]\+?\d\d|" + GROUPED_EPOCH)
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d)?")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d.{0,30}|\d{1,6}")
 _LONGEST = 64
 _NULLS = frozenset(NULLS)
@@ -43,6 +44,10 @@ _NULLS = frozenset(NULLS)
 
 def is_null(cell: str) -> bool:
     return cell.lower() in _NULLS
+
+
+def without_nulls(column: list[str]) -> list[str]:
+    return [cell for cell in column if cell.lower() not in _NULLS]
 
 
 def is_number(cell: str) -> bool:
@@ -65,5 +70,7 @@ def is_time_of_day(cell: str) -> bool:
 
 def is_data(row: list[str]) -> bool:
     """Whether a row has a stamp and a number besides."""
+    if len(row) > 1 and _ISO_DAY.fullmatch(row[0]) and is_number(row[-1]):  # as most rows are
+        return True
     stamp = next((place for place, cell in enumerate(row) if is_stamp(cell)), None)
     return stamp is not None and any(map(is_number, row[:stamp] + row[stamp + 1 :]))

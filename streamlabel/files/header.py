@@ -56,8 +56,7 @@ class Layout:
     def values(self, place: int) -> Row:
         """The column's sampled cells that are not null."""
         if place not in self._values:
-            column = (row[place] for row in self.sample)
-            self._values[place] = list(itertools.filterfalse(cells.is_null, column))
+            self._values[place] = cells.without_nulls([row[place] for row in self.sample])
         return self._values[place]
 
     def of_numbers(self, places: Sequence[int]) -> list[int]:

@@ -23,7 +23,6 @@ from streamlabel.files.ordering import concatenate, with_column
 from streamlabel.files.signals import SignalFile
 from streamlabel.files.spill import sort_on_disk
 from streamlabel.files.tally import Tally
-from streamlabel.files.threads import one_ahead
 from streamlabel.names import OHLCV
 from streamlabel.schema import BAR, BAR_COLUMNS, OUTCOMES
 from streamlabel.tables import results
@@ -89,7 +88,7 @@ class Labelling:
     def tables(self, folder: Path | None = None) -> Iterator[pa.Table]:
         """By symbol then start; at least one table. After StartAgain, call it again."""
         self._start()
-        chunks = one_ahead(self._history.by_symbol(folder))
+        chunks = self._history.by_symbol(folder)
         for long_symbol, group in itertools.groupby(self._gathered(chunks), lambda item: item[0]):
             pieces = (bars for _, bars in group)
             if long_symbol is None:

@@ -27,7 +27,7 @@ def find_decimal_mark(texts: Iterable[list[str]]) -> str:
     """The mark that the first telling number shows. Reads no further than it must."""
     doubtful = None
     for batch in texts:
-        text = "\n".join(cell for cell in batch if len(cell) < 64)
+        text = "\n".join([cell for cell in batch if len(cell) < 64])
         if not doubtful and "," not in text and not re.search(r"\.\d+\.", text):
             break
         votes = {mark: len(_telling(mark).findall(text)) for mark in _OTHER}

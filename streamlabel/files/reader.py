@@ -139,7 +139,7 @@ class _Reader:
         places = self._numeric[:100]
         # Beside prices such as 1.002, only a change of 0,5% may show the mark.
         shares = [cell for row in self._layout.sample[:20] for cell in row if cell.endswith("%")]
-        yield shares + [cell for place in places for cell in self._layout.values(place)]
+        yield shares + [row[place] for place in places for row in self._layout.sample]
         for batch in self._layout.scan(self._grid, places):
             for start in range(0, len(batch.lines), 10_000):
                 parts = (as_trimmed_text(c.slice(start, 10_000)) for c in batch.columns.values())

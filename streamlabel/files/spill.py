@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamlabel.files.ordering import Keys, concatenate, in_chunks, sort_table
+from streamlabel.files.threads import one_ahead
 
 _BLOCKS_PER_CHUNK = 128
 _MOST_RUNS = 512
@@ -32,7 +33,7 @@ def sort_on_disk(
     tables: Iterable[pa.Table], keys: Keys, rows: int, folder: Path | None = None
 ) -> Iterator[pa.Table]:
     """Holds a few times `rows` in memory. Rows with equal keys come out in one chunk."""
-    chunks = (sort_table(chunk, keys) for chunk in in_chunks(tables, rows))
+    chunks = one_ahead(sort_table(chunk, keys) for chunk in in_chunks(tables, rows))
     first = list(itertools.islice(chunks, 1))
     if not first or len(first[0]) < rows:
         yield from first

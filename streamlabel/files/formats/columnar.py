@@ -20,7 +20,7 @@ class _Columnar(Grid):
     def __init__(self, source: Source) -> None:
         self._source = source
         self._names = self._read_names()
-        first = next(self._read(HEAD_ROWS, None), None)
+        first = next(self._read(HEAD_ROWS, None, []), None)
         columns = [] if first is None else map(_sample, first[0].columns)
         self.head = [self._names, *map(list, zip(*columns, strict=True))]
 
@@ -28,13 +28,18 @@ class _Columnar(Grid):
     def _read_names(self) -> list[str]: ...
 
     @abstractmethod
-    def _read(self, rows: int, names: list[str] | None) -> Iterator[tuple[pa.RecordBatch, float]]:
-        """At least these columns, with the share of the file that has been read."""
+    def _read(
+        self, rows: int, names: list[str] | None, coded: list[str]
+    ) -> Iterator[tuple[pa.RecordBatch, float]]:
+        """At least these columns, the `coded` ones perhaps as dictionaries, and the share read."""
 
     def batches(self, request: Request) -> Iterator[Batch]:
         names = {place: self._names[place] for place in request.types}
         row = 1
-        for batch, done in self._read(max(1, BATCH_CELLS // len(names)), list(names.values())):
+        coded = [names[p] for p, kind in request.types.items() if pa.types.is_dictionary(kind)]
+        for batch, done in self._read(
+            max(1, BATCH_CELLS // len(names)), list(names.values()), coded
+        ):
             columns = {
                 place: without_views(pa.chunked_array([batch[batch.column_names.index(name)]]))
                 for place, name in names.items()
@@ -66,8 +71,10 @@ class Parquet(_Columnar):
         with self._open() as file:
             return list(file.schema_arrow.names)
 
-    def _read(self, rows: int, names: list[str] | None) -> Iterator[tuple[pa.RecordBatch, float]]:
-        with self._open() as file:
+    def _read(
+        self, rows: int, names: list[str] | None, coded: list[str]
+    ) -> Iterator[tuple[pa.RecordBatch, float]]:
+        with self._open(read_dictionary=coded) as file:
             count = 0
             for batch in file.iter_batches(rows, columns=names):
                 count += len(batch)
@@ -89,7 +96,9 @@ class Arrow(_Columnar):
         with self._open() as (file, _):
             return list(file.schema.names)
 
-    def _read(self, rows: int, names: list[str] | None) -> Iterator[tuple[pa.RecordBatch, float]]:
+    def _read(
+        self, rows: int, names: list[str] | None, coded: list[str]
+    ) -> Iterator[tuple[pa.RecordBatch, float]]:
         with self._open() as (file, done):
             batches = file
             if isinstance(file, pa.ipc.RecordBatchFileReader):

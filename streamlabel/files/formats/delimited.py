@@ -66,6 +66,8 @@ class Delimited(Grid):
 
     @staticmethod
     def _split(line: str, delimiter: str) -> list[str]:
+        if '"' not in line and delimiter != " " and line:
+            return list(map(str.strip, line.split(delimiter)))
         row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
         return [cell.strip() for cell in row]
 
