@@ -28,6 +28,7 @@ def as_bars(history: History, features: Sequence[str]) -> Iterator[list[Bar]]:
     latest: dict[str, Bar] = {}
     for chunk in chunks:
         table = read_table(chunk, features)
+        table.mark_possible_splits(latest.get)
         columns = in_nanoseconds(table.bar_columns(_ANY_PRICES))
         if given := ChunkFeatures(table):
             columns.features = given

@@ -17,6 +17,7 @@ from streamlabel.files.header import Layout
 from streamlabel.files.numbers import as_trimmed_text, is_numeric
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.zones import NO_STAMP, Ints, Stamps, apply_zones
+from streamlabel.tables.values import as_counts
 from streamlabel.times import DAY, MAX_STAMP, SECOND, UNITS, epoch_unit
 
 _MONTHS = pa.array(
@@ -158,7 +159,7 @@ class StampFormat:
 
     def _from_numbers(self, column: pa.ChunkedArray) -> Stamps:
         if pa.types.is_integer(column.type):
-            whole = _filled(column)
+            whole = as_counts(column)
             nanoseconds = None
         else:
             if is_numeric(column.type):
@@ -185,7 +186,7 @@ class StampFormat:
         year = _integers(parts, "year")
         # A year of two digits is in the past.
         century = np.where(year > date.today().year % 100 + 1, 1900, 2000)
-        digits = _filled(pc.utf8_length(pc.struct_field(parts, "year")))
+        digits = as_counts(pc.utf8_length(pc.struct_field(parts, "year")))
         year = np.where(digits == 2, year + century, year)
         if "first" in names:
             order = ("first", "second") if self._dayfirst else ("second", "first")
@@ -197,7 +198,7 @@ class StampFormat:
         half = pc.ascii_lower(pc.struct_field(parts, "half")).fill_null("")
         hour = np.where(_equal(half, "a") & (hour == 12), 0, hour)
         hour = np.where(_equal(half, "p") & (hour < 12), hour + 12, hour)
-        fraction = _filled(pc.utf8_rpad(pc.struct_field(parts, "fraction"), 9, "0"))
+        fraction = as_counts(pc.utf8_rpad(pc.struct_field(parts, "fraction"), 9, "0"))
         months = (year - 1970) * 12 + month - 1
         first_day, next_first = (
             m.astype("M8[M]").astype("M8[D]").view(np.int64) for m in (months, months + 1)
@@ -233,7 +234,7 @@ def _six_digit_format(layout: Layout, grid: Grid) -> str | None:
 def _from_timestamps(column: pa.ChunkedArray) -> Stamps:
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
-    counts = _filled(column)
+    counts = as_counts(column)
     unit = UNITS[column.type.unit]
     values = counts * unit
     most = np.iinfo(np.int64).max // unit
@@ -257,18 +258,13 @@ def _casts(text: str, kind: pa.DataType) -> bool:
     return True
 
 
-def _filled(column: Any) -> Ints:
-    integers = column.cast(pa.int64())
-    return np.asarray(integers.fill_null(NO_STAMP) if integers.null_count else integers)
-
-
 def _equal(text: Any, value: str) -> NDArray[np.bool_]:
     return np.asarray(pc.equal(text, value))
 
 
 def _integers(parts: Any, name: str) -> Ints:
     """A part of each stamp, 0 where it is absent."""
-    return _filled(pc.utf8_lpad(pc.struct_field(parts, name).fill_null(""), 1, "0"))
+    return as_counts(pc.utf8_lpad(pc.struct_field(parts, name).fill_null(""), 1, "0"))
 
 
 def _months(parts: Any) -> Ints:
@@ -276,7 +272,7 @@ def _months(parts: Any) -> Ints:
     if pc.all(pc.ascii_is_decimal(text), min_count=0).as_py():
         return _integers(parts, "month")
     short = pc.ascii_lower(pc.utf8_slice_codeunits(text, 0, 3))
-    return _filled(pc.index_in(short, _MONTHS).fill_null(-1)) + 1
+    return as_counts(pc.index_in(short, _MONTHS).fill_null(-1)) + 1
 
 
 def _split_decimals(text: pa.ChunkedArray) -> tuple[Ints, Ints]:
@@ -292,8 +288,8 @@ def _split_decimals(text: pa.ChunkedArray) -> tuple[Ints, Ints]:
         text = pc.if_else(grouped, pc.replace_substring_regex(text, r"\D", ""), text)
     pattern = r"^(?P<whole>-?(?:[1-8]\d{18}|\d{1,18}))(?:[.,](?P<part>\d{0,9})\d*)?$"
     parts = pc.extract_regex(text, pattern)
-    whole = _filled(pc.struct_field(parts, "whole"))
-    billionths = _filled(pc.utf8_rpad(pc.struct_field(parts, "part").fill_null(""), 9, "0"))
+    whole = as_counts(pc.struct_field(parts, "whole"))
+    billionths = as_counts(pc.utf8_rpad(pc.struct_field(parts, "part").fill_null(""), 9, "0"))
     return whole, np.where(whole < 0, -billionths, billionths)
 
 

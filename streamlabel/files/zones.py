@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamlabel.files.options import parse_zone
+from streamlabel.schema import MISSING
 from streamlabel.times import DAY
 
 Ints = NDArray[np.int64]
 #: Stands for a stamp that is missing or cannot be read. It is NumPy's NaT.
-NO_STAMP = np.iinfo(np.int64).min
+NO_STAMP = MISSING
 
 
 class Stamps(NamedTuple):

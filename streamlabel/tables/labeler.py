@@ -97,6 +97,7 @@ class Labeler(Engine):
         if columns is not None:
             columns = results.as_names(columns)
         table = read_table(bars, features, symbol, fields, adjust)
+        table.mark_possible_splits(self.position)
         # A chunk without a horizon of its own may yet end a window that had one.
         self._has_deadlines |= table.has_deadlines
         shown = results.choose_columns(

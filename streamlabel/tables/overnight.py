@@ -20,9 +20,10 @@ class Previous(NamedTuple):
 class LastBars:
     """Remembers each symbol's last bar from one chunk to the next."""
 
-    def __init__(self) -> None:
-        self._time = np.empty(0, np.int64)
-        self._close = np.empty(0)
+    def __init__(self, bars: Sequence[Any] = ()) -> None:
+        """`bars` has, by code, None or something with a `time` and a `close`."""
+        self._time = np.array([bar.time if bar else 0 for bar in bars], np.int64)
+        self._close = np.array([bar.close if bar else np.nan for bar in bars], np.float64)
 
     def previous(self, codes: Column, time: Column, close: Column) -> Previous:
         """The rows may be in any order, but after those of earlier calls."""

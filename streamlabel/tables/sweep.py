@@ -61,7 +61,8 @@ def sweep(
     grid = list(product(*axes.values()))
     widths = list(product(axes["profit"], axes["stop"]))
 
-    table = read_table(bars, fields=fields, adjust=adjust)
+    table = read_table(bars, fields=fields, adjust=adjust, whole=True)
+    table.drop_zeros(config)
     bets = None
     if signals is not None:
         bets = signal_columns(read_signals(signals), table)

@@ -1,5 +1,6 @@
 """Bars of one row each, whatever shape they came in, with their fields as the engine takes them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +46,8 @@ class Table:
     conventions: Conventions = field(default_factory=Conventions)
     #: Its high and low are to be checked against its other prices.
     doubts_range: bool = False
+    #: Its vendor's stocks are not adjusted, and it has no column of splits.
+    is_raw: bool = False
     #: Adjusted prices have taken the place of raw ones that differ.
     is_adjusted: bool = False
 
@@ -70,14 +73,20 @@ class Table:
         if np.array_equal(self.fields.get("open", ()), self.fields["close"], equal_nan=True):
             del self.fields["open"]
 
-    def mark_possible_splits(self) -> None:
-        """In raw prices of stocks, an overnight step of split size is no return."""
+    def mark_possible_splits(self, latest: Callable[[str], Any] = lambda symbol: None) -> None:
+        """In raw prices of stocks, an overnight step of split size is no return.
+
+        `latest` gives the `time` and `close` of a symbol's bar before these, if it has one.
+        """
+        if not self.is_raw:
+            return
+        last_bars = overnight.LastBars([latest(str(symbol)) for symbol in self.symbols])
         codes = self.symbol_codes()
         time = self.clock.to_nanoseconds(self.time)
         if self.clock.unit is None:
             time = _numbers_as_times(time)
         fields = zeros.without_plain_zeros(self.fields) or self.fields
-        before = overnight.LastBars().previous(codes, time, fields["close"])
+        before = last_bars.previous(codes, time, fields["close"])
         steps = overnight.look_like_splits(
             time, fields.get("open", np.nan), fields["close"], before
         )
@@ -86,7 +95,7 @@ class Table:
             self.fields["after_gap"] = steps.astype(float)
 
     def drop_zeros(self, config: Config) -> bool:
-        """After a refusal: take each 0 that cannot be a price as absent. False if there is none."""
+        """Take each 0 that cannot be a price as absent. False if there is none."""
         if config.returns == "difference":
             return False
         mended = zeros.without_zeros(self.fields, self.symbol_codes(), self.time)

@@ -65,7 +65,8 @@ def label_trends(
     config = _entry_rules(longest, settings)
     features = results.as_names(features)
     results.refuse_twins(features, ["symbol", *_COLUMNS])
-    table = read_table(bars, features, symbol, fields, adjust)
+    table = read_table(bars, features, symbol, fields, adjust, whole=True)
+    table.drop_zeros(config)
     columns = table.bar_columns(config)
     columns = replace(columns, fields={n: v for n, v in columns.fields.items() if n not in _TERMS})
     try:

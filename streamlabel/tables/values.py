@@ -84,7 +84,7 @@ def as_floats(column: Any) -> Column:
 def as_counts(column: Any) -> Column:
     """MISSING where a value is missing. Raises ValueError if they are not whole numbers."""
     try:
-        if isinstance(column, pa.ChunkedArray):
+        if isinstance(column, pa.ChunkedArray | pa.Array):
             if pa.types.is_floating(column.type):
                 column = pc.if_else(pc.is_nan(column), None, column)
             counts = column.cast(pa.int64())

@@ -36,7 +36,8 @@ def volatility(
         [nan, nan, 0.0418, 0.0245]
     """
     config = resolve(config, settings)
-    table = read_table(bars, fields=fields, adjust=adjust)
+    table = read_table(bars, fields=fields, adjust=adjust, whole=True)
+    table.drop_zeros(config)
     try:
         found = bar_values(table.bar_columns(config), config, prices=False)
     except BarError as error:

@@ -40,6 +40,14 @@ def test_chunks_do_not_hide_it(tmp_path, rows):
         assert pd.concat(history.in_time_order()).after_gap.sum() == 1
 
 
+def test_a_labeler_sees_the_step_between_two_frames(tmp_path):
+    known = sl.label(read(tmp_path, polygon(RAW)))
+    frame = pd.read_csv(tmp_path / "X.csv")
+    labeler = sl.Labeler()
+    labels = pd.concat(labeler.update_many(day) for _, day in frame.groupby(TIMES.date))
+    np.testing.assert_allclose(labels.sort_values("start").ret, known.ret, atol=1e-12)
+
+
 def test_elsewhere_a_crash_is_a_label(tmp_path):
     (tmp_path / "none.csv").write_text("symbol,date,split\n")
     for bars in (
