@@ -37,12 +37,14 @@ def _words(*texts: str) -> tuple[str, ...]:
 _MORE_NAMES = {
     "symbol": "tckrsymb sccode 股票代码 证券代码 代码 銘柄コード コード 종목코드 티커 тикер secid",
     "time": "traddt date1 dlycaldt datadate 日期 交易日期 时间 日付 日時 年月日 날짜 일자 дата",
-    "open": "openprc dlyopen prcod opnpric abertura apertura 开盘 开盘价 開盤價 始値 시가 открытие",
+    "open": "openprc dlyopen prcod opnpric abertura apertura 开盘 开盘价 開盤 開盤價 始値 시가 "
+    "открытие ценаоткрытия",
     "high": "highest highestprice maxprice askhi dlyhigh prchd hghpric máximo máxima maximo "
-    "最高 最高价 最高價 高値 고가 максимум",
+    "最高 最高价 最高價 高値 고가 максимум максимальнаяцена",
     "low": "lowest lowestprice minprice bidlo dlylow prcld lwpric mínimo mínima minimo "
-    "最低 最低价 最低價 安値 저가 минимум",
-    "close": "prc dlyprc dlyclose prccd clspric 收盘 收盘价 收盤價 終値 종가 закрытие",
+    "最低 最低价 最低價 安値 저가 минимум минимальнаяцена",
+    "close": "prc dlyprc dlyclose prccd clspric 收盘 收盘价 收盤 收盤價 終値 종가 "
+    "закрытие ценазакрытия",
     "volume": "totaltradedquantity tottrdqty ttltrdqnty ttltradgvol noofshrs noofshares "
     "turnovervol tradingvolume dlyvol cshtrd 成交量 成交股數 出来高 거래량 объем объём",
 }

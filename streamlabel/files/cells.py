@@ -15,7 +15,7 @@ GROUPED_EPOCH = rf"\d{{1,3}}(?:[,.{SPACES}]\d{{3}}){{3,6}}"
 _WEEKDAY = r"(?:[A-Za-z]{3,9},? )?"
 #: The ways to write a day. `first` and `second` are the day and the month, in either order.
 DAYS = (
-    r"(?P<year>\d{4})[-/.] ?(?P<month>\d\d?)[-/.] ?(?P<day>\d\d?)",
+    r"(?P<year>\d{4})[-/.年년] ?(?P<month>\d\d?)[-/.月월] ?(?P<day>\d\d?)[日일]?",
     r"(?P<year>(?:1[89]|2[01])\d\d)(?P<month>[01]\d)(?P<day>[0-3]\d)",
     r"(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?(?P<year>\d{4}|\d\d)",
     _WEEKDAY + r"(?P<day>\d\d?)[-/. ]*(?P<month>[A-Za-z]{3,9})[-/., ]*(?P<year>\d{4}|\d\d)",

@@ -108,7 +108,7 @@ def find_table(grid: Grid, options: ReadOptions) -> Layout | None:
         if header is None and any(map(any, rows)):
             first = " ".join(next(filter(any, rows)))[:60]
             cause = f"it holds no table of times and prices; it begins {first!r}"
-            if len(rows) > 1 and len({len("".join(row)) for row in rows[:5]}) == 1:
+            if all(re.search(r"\d{15}", "".join(row)) for row in rows[:2]) and len(rows[0]) < 4:
                 cause += ". Columns of fixed width are not read, so save it as CSV"
             raise InputError(cause)
         return None

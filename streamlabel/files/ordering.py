@@ -48,9 +48,9 @@ class Symbols:
         if not pa.types.is_dictionary(column.type):
             column = column.cast(pa.string()).dictionary_encode()
         joined = column.combine_chunks()
-        # Undo the apostrophe that keeps a spreadsheet from running a symbol.
+        # Undo the apostrophe that keeps a spreadsheet from running a symbol, or cutting its zeros.
         text = pc.utf8_trim(joined.dictionary.cast(pa.string()), ' \t"').fill_null("")
-        names = pc.replace_substring_regex(text, "^'([=+@-])", r"\1").to_pylist()
+        names = pc.replace_substring_regex(text, r"^'([=+@\d-])", r"\1").to_pylist()
         codes = np.array([*map(self._codes.get, names, itertools.repeat(-1)), -1], np.int32)
         for place in np.flatnonzero(codes[:-1] < 0).tolist():
             codes[place] = self.code(names[place])

@@ -28,6 +28,7 @@ from streamlabel.files.stamps import StampFormat
 from streamlabel.files.zones import NO_STAMP, WallClock, zone_in_name, zone_of_stamps
 from streamlabel.names import OHLCV, PRICES, plain
 from streamlabel.tables.overnight import are_stocks
+from streamlabel.tables.stamps import without_live_stamp
 from streamlabel.vendors import instrument
 
 _SUMMARY_ROW = re.compile(r"(?i)(grand )?(totals?|sum|average|mean|highest|lowest)\b")
@@ -209,6 +210,8 @@ class _Reader:
             if stamps.min() == NO_STAMP:
                 cause = f"does not exist in {zone}, where the clocks skipped it"
                 raise self._columns.fault(batch, layout.time, stamps.argmin(), cause)
+        if "open" in first[1] and "seq" not in first[1]:
+            stamps = without_live_stamp(stamps, codes, 1)
         shared = {"time": pa.array(stamps), ORIGIN: pa.array(batch.lines)}
         shared |= {
             name: self._columns.feature(batch, place) for name, place in layout.features.items()

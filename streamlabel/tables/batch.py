@@ -148,5 +148,15 @@ def label_table(
         except BarError as error:
             # Looking for zeros only now costs other tables nothing.
             if not table.drop_zeros(config):
+                _explain_a_last_zero(error, table, config)
                 table.locate(error)
                 raise
+
+
+def _explain_a_last_zero(error: BarError, table: Table, config: Config) -> None:
+    is_zero = error.row is not None and table.fields["close"][error.row] == 0
+    if is_zero and config.returns != "difference":
+        error.args = (
+            f"{error}. But a last close of 0 is more often a halt (remove the row) "
+            "or a total loss (mark it in a column final)",
+        )

@@ -9,11 +9,13 @@ from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
 
 _FEWEST_ROWS = 3
-#: So many rows tell a lone high or low from a moving average.
-_ROWS_FOR_ONE = 20
+#: So many rows tell a lone high, low or open from a moving average.
+_ROWS_FOR_ONE = 5
 _SAMPLE_ROWS = 100
 #: A quote lies around the last price too.
-_QUOTE = re.compile(r"(?i)bid|ask|offer")
+_QUOTE = re.compile(r"(?i)^(?!.*(hi|lo|max|min)).*(bid|ask|offer)")
+#: In a market that never shuts, the close before is much like an open.
+_LAGGED = re.compile(r"(?i)close|pre|lag|last|shift|前|昨")
 
 
 def refuse_contradiction(fields: Mapping[str, Column]) -> None:
@@ -61,13 +63,15 @@ def lookalikes(known: Mapping[str, Column], unused: Mapping[str, Column]) -> dic
     sides = found.keys() | (known.keys() & {"high", "low"})
     if len(sides) == 1 and found:
         (name,) = found.values()
+        steps = 2 + 10 / len(close)  # a few rows measure a step poorly
         distance = np.nanmean(np.abs(unused[name] - close))
-        if len(close) < _ROWS_FOR_ONE or not distance <= 2 * np.nanmean(np.abs(np.diff(close))):
+        if len(close) < _ROWS_FOR_ONE or not distance <= steps * np.nanmean(np.abs(np.diff(close))):
             return {}
     if len(sides) == 2 and "open" not in known:
         high, low = (unused[found[f]] if f in found else known[f] for f in ("high", "low"))
         for name, column in unused.items():
-            if name not in found.values() and _is_open(column, high, low, close):
+            is_free = name not in found.values() and not _LAGGED.search(name)
+            if is_free and _is_open(column, high, low, close):
                 found.setdefault("open", name)
     return found
 
@@ -91,7 +95,7 @@ def _is_shifted(column: Column, close: Column) -> bool:
 def _is_open(column: Column, high: Column, low: Column, close: Column) -> bool:
     """It keeps within the range and, unlike an average, is nearer to the close before."""
     inside = np.count_nonzero((low <= column) & (column <= high))
-    if inside < max(_ROWS_FOR_ONE, 0.95 * len(close)) or _is_shifted(column, close):
+    if inside < max(_ROWS_FOR_ONE, 0.95 * len(close)):
         return False
     # The newest row may come first.
     before = min(

@@ -45,7 +45,10 @@ _NOT_SYMBOLS = re.compile(
     r"(?i)volum|umsatz|%|\b(change|returns?|market.?cap)\b|^(bid|ask)(?-i:[A-Z_ ]\w{3,}|)$"
 )
 #: Capitals that stand beside a close more often as its indicators than as tickers.
-_INDICATORS = re.compile(r"([SEW]?MA|RSI|ATR|ADX|CCI|MACD|VWAP|OBV|OI|RET|CHG|PE|PB|EPS)\d*")
+_INDICATORS = re.compile(
+    r"([SEW]?MA|RSI|ATR|ADX|CCI|MACD|VWAP|OBV|OI|RET|CHG|PE|PB|EPS|NAV|DIV)\d*|VALUE|YIELD|COUNT"
+)
+_ANY_TICKER = re.compile(r"\^?[A-Z\d]{1,5}([-.=/][A-Z]{1,4}|USDT?)?|[A-Z\d&]+\.[A-Z]{1,2}")
 
 
 class Header(Protocol):
@@ -178,13 +181,15 @@ def _panel_around_a_close(
     indicators = sum(
         bool(_INDICATORS.fullmatch(name) or _NOT_SYMBOLS.search(name)) for name in tickers
     )
-    short = sum(bool(_TICKER.match(name)) and len(name.split(".")[0]) <= 6 for name in tickers)
+    short = sum(bool(_ANY_TICKER.fullmatch(name)) for name in tickers)
     if 5 * indicators > len(others) * is_wide or short < 0.8 * len(others):
         return ()
     if header.of_numbers(others) != others or (not is_wide and (header.rows(others) <= 0).any()):
         return ()
     places = sorted([*others, *fields.values()])
-    if is_wide or not (time_name.isupper() or _hide_a_bar(header, places)):
+    if not is_wide and _hide_a_bar(header, places):
+        return ()
+    if is_wide or (len(others) > 1 and not time_name.isupper()):
         return places
     field = next(field for field in CLOSES if field in fields)
     name = header.names[fields[field]]

@@ -24,7 +24,13 @@ from streamlabel.schema import BAR_COLUMNS
 from streamlabel.tables import resolver
 from streamlabel.tables.clock import read_times
 from streamlabel.tables.frames import Frame, PandasFrame, as_frame
-from streamlabel.tables.stamps import Times, find_times, is_symbol_name, split_levels
+from streamlabel.tables.stamps import (
+    Times,
+    find_times,
+    is_symbol_name,
+    split_levels,
+    without_live_stamp,
+)
 from streamlabel.tables.table import FieldSource, Table, with_fields
 from streamlabel.tables.values import factorize
 from streamlabel.times import SECOND
@@ -87,6 +93,8 @@ def read_table(
         table = long_table(times, _instruments(frame, table), None)
     if whole and len(table.symbols) > 1:
         names.refuse_two_spellings(dict.fromkeys(table.symbols))
+    if whole and "open" in places and "seq" not in places:
+        table.time = without_live_stamp(table.time, table.codes, table.clock.tick)
     table.library = frame.library
     table.conventions = frame.conventions
     table.doubts_range = whole and "high" not in chosen

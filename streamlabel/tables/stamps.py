@@ -1,15 +1,18 @@
 """Which of a frame's columns and index levels holds the time."""
 
+import itertools
 import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
 from streamlabel.names import ALIASES, candidates, listed, plain
 from streamlabel.tables.frames import Frame
 from streamlabel.tables.values import as_floats, first_text, kind_of
+from streamlabel.times import DAY, HOUR
 
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}")
@@ -23,6 +26,23 @@ class Times(NamedTuple):
     place: int | None = None
     #: They are no more than row numbers.
     untimed: bool = False
+
+
+def without_live_stamp(time: Column, codes: Column | None, tick: int) -> Column:
+    """Yahoo may end daily bars with the last day again, stamped at the time of the download.
+
+    That row gets its day's stamp, and so is a revision or a conflict, not another bar.
+    """
+    for rows in (slice(-5, None), slice(4, None, -1)):  # the newest row may come first
+        if len(time) < 5 or (codes is not None and len(set(codes[rows].tolist())) > 1):
+            continue
+        *days, live = time[rows].tolist()
+        steps = [(later - day) * tick for day, later in itertools.pairwise(days)]
+        is_daily = all(step >= DAY - HOUR and (step + HOUR) % DAY <= 2 * HOUR for step in steps)
+        if is_daily and 0 < (live - days[-1]) * tick < 20 * HOUR:
+            time = time.copy()
+            time[rows][-1] = days[-1]
+    return time
 
 
 def is_symbol_name(name: object) -> bool:

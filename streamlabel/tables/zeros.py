@@ -20,15 +20,18 @@ def without_plain_zeros(fields: Fields) -> Fields | None:
     This holds even in a market whose prices can be 0.
     """
     zeros = _zeros(fields)
-    if not zeros:
+    below = fields.get("high", np.inf) <= 0
+    if not zeros and not np.any(below):
         return None
     close = fields["close"]
     untraded = fields.get("volume", np.nan) == 0
     halted = untraded & (close == 0) & ~(np.abs(_highest(fields)) > 0)
-    rangeless = (close > 0) & (zeros.get("high", False) | untraded)
-    absent = {name: zero & (halted | rangeless) for name, zero in zeros.items()}
+    absent = {name: zero & (halted | (untraded & (close > 0))) for name, zero in zeros.items()}
     if "open" in zeros:
         absent["open"] |= zeros["open"] & (fields.get("low", np.nan) > 0)
+    # Some write -1 instead.
+    for name in fields.keys() & set(PRICES[:3]):
+        absent[name] = absent.get(name, False) | (below & (close > 0) & (fields[name] <= 0))
     return _blanked(fields, absent)
 
 

@@ -108,8 +108,9 @@ if __name__ == "__main__":
     seen = set()
     warnings.simplefilter("error", RuntimeWarning)
     with tempfile.TemporaryDirectory() as name:
-        for seed in itertools.count(random.randrange(10**9)):
+        for count, seed in enumerate(itertools.count(random.randrange(10**9))):
             if time.monotonic() > end:
+                print(count, "cases")
                 break
             try:
                 run_case(seed, Path(name))

@@ -101,6 +101,23 @@ def test_a_revised_row_replaces_the_first(tmp_path):
         read(tmp_path, pd.concat([REF, forming.assign(open=50.05)]).to_csv())
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_last_day_again_at_a_later_hour_is_no_bar(tmp_path, order):
+    forming = REF[4:].assign(close=50.35, volume=10)
+    live = REF[4:].assign(date=REF.date[4] + pd.Timedelta("16h"))
+    bars = pd.concat([REF[:4], forming, live])[::order]
+    assert_reference(read(tmp_path, bars.to_csv()))
+    with pytest.raises(sl.StaleBarError):
+        exits(bars)
+
+
+@pytest.mark.parametrize("flag", [0, -1])
+def test_a_range_that_lies_below_its_close_is_absent(tmp_path, flag):
+    bars = REF.copy()
+    bars.loc[2, FIELDS[:3]] = flag
+    assert exits(bars) == exits(read(tmp_path, bars.to_csv())) == EXITS
+
+
 @pytest.mark.parametrize("returns", ["simple", "difference"])
 def test_a_halted_days_zeros_are_no_prices(returns):
     path = UNTIDY / "halt_day_zeros.csv"
@@ -121,7 +138,7 @@ def test_prices_that_really_reach_zero_stay(tmp_path):
     spread = REF.assign(**(REF[FIELDS[:4]] - 50))
     bars = read(tmp_path, spread.to_csv())
     assert bars[FIELDS].values.tolist() == spread[FIELDS].values.tolist()
-    with pytest.raises(sl.BarError, match="at or below zero"):
+    with pytest.raises(sl.BarError, match=r"last close of 0.*halt.*final"):
         exits(REF[["date", "close"]].assign(close=[5, 4, 3, 2, 0]))
 
 
@@ -147,6 +164,30 @@ def test_a_high_and_low_under_other_names_are_not_dropped(tmp_path, bars):
     assert exits(renamed, fields={"high": "Topp", "low": "Bunn"}) == exits(bars)
     assert len(exits(renamed, fields={"high": None, "low": None}))
     assert len(exits(renamed, features=["Topp", "Bunn"]))
+
+
+@pytest.mark.parametrize(
+    ("header", "advice"),
+    [
+        ("date,open,BidHigh,BidLow,close", "high=BidHigh,low=BidLow"),
+        ("DATE,OPEN,HI,LO,CLOSE", "high=HI,low=LO"),
+        ("date,first,peak,trough,close", "high=peak,low=trough,open=first"),
+    ],
+)
+def test_the_advice_names_every_price(tmp_path, header, advice):
+    with pytest.raises(sl.InputError, match=advice):
+        read(tmp_path, REF.iloc[:, :5].to_csv(index=False, header=header.split(",")))
+
+
+def test_dates_in_chinese_characters(tmp_path):
+    assert_reference(read(tmp_path, REF.to_csv(date_format="%Y年%m月%d日")))
+
+
+def test_closes_alone_as_json(tmp_path):
+    closes = REF.set_index("date").close
+    assert_reference(read(tmp_path, closes.to_json(date_format="iso")), ["close"])
+    panel = pd.DataFrame({"A": closes, "B": 7.0}).to_json(orient="index", date_format="iso")
+    assert set(read(tmp_path, panel).symbol) == {"A", "B"}
 
 
 def test_indicators_are_no_highs_or_lows():
@@ -238,6 +279,7 @@ def test_a_ticker_named_like_a_close_hides_no_other(tmp_path, ticker):
         assert set(sl.label(bars, **RULES).symbol) == {"AAPL", ticker, "KO"}
     with pytest.raises(sl.InputError, match="may be the close, or a ticker"):
         read(tmp_path, panel.rename(columns=str.upper).to_csv(index=False))
+    assert set(read(tmp_path, f"Date,{ticker},SHARES\n2024-03-05,1,2\n").symbol) == {"X"}
     assert set(read(tmp_path, f"Date,{ticker},RSI,SMA20\n2024-03-05,1,2,3\n").symbol) == {"X"}
 
 

@@ -10,7 +10,7 @@ from streamlabel.files.formats.delimited import Delimited
 from streamlabel.files.formats.grid import Grid
 from streamlabel.files.formats.json_document import read_document
 from streamlabel.files.formats.json_lines import JsonLines
-from streamlabel.files.formats.text import HEAD_BYTES, Text
+from streamlabel.files.formats.text import HEAD_BYTES, MAX_LINE_BYTES, Text
 from streamlabel.files.formats.workbook import Workbook
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.sources import Source
@@ -57,8 +57,8 @@ def open_grid(source: Source, options: ReadOptions) -> Grid:
     first = next(text.blocks(HEAD_BYTES, whole_lines=False), (b"", 0))[0].lstrip()
     if not re.match(rb"\[\s*[\[\]{]|\{", first):
         return Delimited(text)
-    # Only a line with another object after it, or with no list or table in it, is one of many.
-    is_lines = re.match(rb"\{[^\n]*\}[ \t\r]*\n\s*\{|\{[^\n\[{]*\}\s*(\n|$)", first)
+    start = bytes(next(text.blocks(MAX_LINE_BYTES, whole_lines=False))[0])
+    is_lines = re.match(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S", start)
     return JsonLines(text) if is_lines else read_document(text)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic_core import from_json
 
 from streamlabel.errors import InputError
+from streamlabel.files.cells import is_stamp
 from streamlabel.files.formats.grid import (
     HEAD_ROWS,
     MAX_COLUMNS,
@@ -79,13 +80,18 @@ def _find_table(document: Any, depth: int) -> Columns:
     if "schema" in tables and "data" in lists:  # the orient "table"
         return _from_rows(lists["data"])
     if tables and len(tables) == len(document) and not _holds_tables(tables):
-        if all(key[:1].isdigit() for key in tables) and _has_close(next(iter(tables.values()))):
+        first = next(iter(tables.values()))
+        # In the orient "index" the outer keys are the times.
+        is_record = _has_close(first) or not all(key[:1].isdigit() for key in first)
+        if is_record and all(key[:1].isdigit() for key in tables):
             return [("index", list(tables)), *_from_rows(list(tables.values()))]
         index = list(dict.fromkeys(key for table in tables.values() for key in table))
         _check_size(len(index), len(tables))
         return [("index", index), *((name, [*map(t.get, index)]) for name, t in tables.items())]
     if len(lists) > 1 and not _holds_tables(lists):
         return list(lists.items())
+    if document and not (lists or tables) and all(map(is_stamp, document)):  # a Series
+        return [("time", list(document)), ("close", list(document.values()))]
     if _has_close(document) and not lists:
         return _from_rows([document])
     # An API wraps its table in an object with a status and the like.
