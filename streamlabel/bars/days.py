@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from streamlabel import sessions
+from streamlabel.bars.spec import BarSpec
 from streamlabel.engine.columns import Column
 from streamlabel.times import DAY
 
@@ -42,3 +43,14 @@ class SessionDays:
 
     def starts(self, days: Column) -> Column:
         return np.asarray(self._opens[days // DAY])
+
+
+def days_of(
+    spec: BarSpec, zone: tzinfo | None, session: str | None
+) -> LocalDays | SessionDays | None:
+    """Whose days such bars follow, unless those of UTC."""
+    if spec.kind != "time" or spec.size % DAY:
+        return None
+    if session and spec.size == DAY:
+        return SessionDays(session)
+    return LocalDays(zone) if zone else None

@@ -1,14 +1,19 @@
 """`build_bars`: a table of trades to a table of bars."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from streamlabel.bars.builder import BarBuilder
+from streamlabel.bars.days import LocalDays, SessionDays, days_of
 from streamlabel.bars.direction import runs_backward
 from streamlabel.engine.columns import Column, LabelColumns
-from streamlabel.errors import BarError, InputError, StaleBarError
+from streamlabel.errors import BarError, ConfigError, InputError, StaleBarError
+from streamlabel.schema import MISSING
+from streamlabel.sessions import check_session
 from streamlabel.tables import results
 from streamlabel.tables.shapes import read_table
 from streamlabel.tables.table import Table
@@ -21,6 +26,8 @@ def build_bars(
     *,
     symbol: str | None = None,
     fields: Mapping[str, Any] | None = None,
+    timezone: str | None = None,
+    session: str | None = None,
 ) -> Any:
     """Bars from trades, in the order in which they were finished.
 
@@ -33,6 +40,8 @@ def build_bars(
         spec: such as "time:1min", "tick:500", "volume:1000", "dollar:1e6" or "tick_imbalance:50".
         symbol: names trades that have no symbol.
         fields: the column that holds a field, such as `{"price": "bid"}`.
+        timezone: the zone whose midnights divide bars of whole days; by default UTC.
+        session: makes each "time:1D" bar of one session's trades.
     """
     builder = BarBuilder(spec)
     table = read_table(trades, symbol=symbol, fields=fields, trades=True)
@@ -43,9 +52,39 @@ def build_bars(
             raise InputError("time bars need a time index or column")
         times = table.clock.to_nanoseconds(times)
         tick = 1
-    columns = _build(builder, table, times)
+    try:
+        zone = ZoneInfo(timezone) if timezone else None
+        days = days_of(builder.spec, zone, session and check_session(session))
+    except (KeyError, ValueError, OSError) as error:
+        raise ConfigError(f"timezone or session: {error}") from None
+    if days and table.clock.zone is None:
+        raise InputError("to follow a zone or a session, the trades' times need a zone")
+    columns = (
+        _build(builder, table, times) if days is None else _by_day(builder, table, times, days)
+    )
     bars = LabelColumns(table.symbols, columns.pop("symbol"), columns, tick)
     return results.to_table(table, bars, list(columns), {})
+
+
+def _by_day(
+    builder: BarBuilder, table: Table, times: Column, days: LocalDays | SessionDays
+) -> dict[str, Column]:
+    if (times == MISSING).any():
+        raise BarError(f"row {times.argmin()}: the trade has no time")
+    codes = table.symbol_codes()
+    rows = _in_time_order(codes, times)
+    midnights, inside = days.of(times[rows])
+    rows = rows[inside]
+    fields = {name: values[rows] for name, values in table.fields.items()}
+    bars = _build(builder, replace(table, codes=codes[rows], fields=fields), midnights[inside])
+    return bars | {"time": days.starts(bars["time"])}
+
+
+def _in_time_order(codes: Column, times: Column) -> Column:
+    rows = np.arange(len(times))
+    if runs_backward(codes, times):
+        rows = rows[::-1]
+    return rows[np.argsort(times[rows], kind="stable")]
 
 
 def _build(builder: BarBuilder, table: Table, times: Column) -> dict[str, Column]:
@@ -61,10 +100,7 @@ def _build(builder: BarBuilder, table: Table, times: Column) -> dict[str, Column
         try:
             return builder.update_many(names, *columns)
         except StaleBarError:
-            rows = np.arange(len(times))
-            if runs_backward(codes, times):
-                rows = rows[::-1]
-            rows = rows[np.argsort(times[rows], kind="stable")]
+            rows = _in_time_order(codes, times)
             return builder.update_many(names, *(column[rows] for column in columns))
     except BarError as error:
         row = error.row if rows is None else int(rows[error.row])

@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from streamlabel.cli.files import (
     add_file_arguments,
@@ -63,8 +63,10 @@ def run(args: argparse.Namespace) -> int:
         inputs = [*history.inputs, *filter(None, [args.signals])]
 
         def write() -> None:
-            with TableWriter(args.output, inputs, whole=True) as output:
-                tables = one_ahead(labelling.tables(output.folder))
+            with (
+                TableWriter(args.output, inputs, whole=True) as output,
+                closing(one_ahead(labelling.tables(output.folder), labelling.cancel)) as tables,
+            ):
                 with progress_bar("reading") as history.on_progress:
                     output.write(next(tables))
                 with progress_bar("labelling") as show:

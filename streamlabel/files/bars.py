@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamlabel.bars.days import LocalDays, SessionDays
+from streamlabel.bars.days import days_of
 from streamlabel.bars.spec import BarSpec, check_trade_features
 from streamlabel.errors import BarError, InputError
 from streamlabel.files import ordering
@@ -31,7 +31,7 @@ from streamlabel.names import OHLCV, refuse_two_spellings
 from streamlabel.schema import BAR_COLUMNS
 from streamlabel.tables.overnight import LastBars, look_like_splits
 from streamlabel.tables.shapes import CLOSES_ONLY
-from streamlabel.times import DAY, format_stamp
+from streamlabel.times import format_stamp
 
 CHUNK_ROWS = 1 << 18
 
@@ -70,7 +70,10 @@ class History:
         self._actions = Actions(self.options) if self.options.actions else None
         #: Every file that is read, the actions' too.
         self.inputs = self.files + (self._actions.files if self._actions else [])
-        self._days = _days(self.options)
+        self._days = None
+        if self.options.bars:
+            zone = parse_zone(self.options.timezone) if self.options.timezone else None
+            self._days = days_of(BarSpec.parse(self.options.bars), zone, self.options.session)
         self.symbols = ordering.Symbols()
         #: Told what share of the files has been read.
         self.on_progress: Callable[[float], None] = lambda share: None
@@ -310,16 +313,6 @@ def until_settled(read: Callable[[], T]) -> T:
     while True:
         with suppress(StartAgain):
             return read()
-
-
-def _days(options: ReadOptions) -> LocalDays | SessionDays | None:
-    """Whose days the bars from trades follow, unless those of UTC."""
-    spec = BarSpec.parse(options.bars) if options.bars else None
-    if spec is None or spec.kind != "time" or spec.size % DAY:
-        return None
-    if options.session and spec.size == DAY:
-        return SessionDays(options.session)
-    return LocalDays(parse_zone(options.timezone)) if options.timezone else None
 
 
 def _to_pandas(column: pa.ChunkedArray) -> Any:

@@ -5,6 +5,7 @@ The bars are sorted by symbol on disk, and then labelled a few whole symbols at 
 
 import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,7 @@ class Labelling:
         #: The fields that have counted so far.
         self._counted: set[str] = set()
         self._bets: BarColumns | None = None
+        self._is_cancelled = False
         self.tally = Tally()
 
     def _choose_columns(self) -> None:
@@ -97,6 +99,10 @@ class Labelling:
                 yield from self._label_long(pieces, folder)
         if self._bets is not None:
             yield self._signals_without_bars(self._bets)
+
+    def cancel(self) -> None:
+        """From another thread: a long symbol is to stop at its next piece."""
+        self._is_cancelled = True
 
     def _gathered(self, chunks: Iterator[pa.Table]) -> Iterator[tuple[int | None, pa.Table]]:
         """Tables of whole symbols under None, and the pieces of a long symbol under its code."""
@@ -155,6 +161,8 @@ class Labelling:
 
         def resolved() -> Iterator[pa.Table]:
             for bars in _ending_with_a_price(itertools.chain([first], pieces)):
+                if self._is_cancelled:
+                    raise CancelledError
                 with self._placing_faults(bars):
                     piece = self._read(bars)
                     piece.drop_zeros(self._config)

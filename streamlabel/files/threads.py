@@ -1,7 +1,7 @@
 """Arrow and NumPy release the GIL, so blocks and columns can be worked on side by side."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
@@ -34,15 +34,23 @@ def map_ahead(
             yield pending.popleft().result()
 
 
-def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The same items, each made on another thread while the caller works on the one before."""
+def one_ahead(
+    items: Iterator[Item], cancel: Callable[[], None] = lambda: None
+) -> Generator[Item, None, None]:
+    """The same items, each made on another thread while the caller works on the one before.
+
+    `cancel` tells that thread to give up, once no more are wanted.
+    """
     with ThreadPoolExecutor(1) as pool:
-        # The first may take long, and only the main thread hears of an interrupt.
-        ready = list(islice(items, 1))
-        while ready:
-            coming = pool.submit(list, islice(items, 1))
-            yield ready.pop()
-            ready = coming.result()
+        try:
+            # The first may take long, and only the main thread hears of an interrupt.
+            ready = list(islice(items, 1))
+            while ready:
+                coming = pool.submit(list, islice(items, 1))
+                yield ready.pop()
+                ready = coming.result()
+        finally:
+            cancel()
 
 
 def map_columns(function: Callable[[pa.ChunkedArray], Result], table: pa.Table) -> list[Result]:

@@ -74,8 +74,11 @@ class Frame:
         rows = np.full((min(self.height, _SAMPLE_ROWS), len(places)), np.nan)
         for number, place in enumerate(places):
             with contextlib.suppress(ValueError):
-                rows[:, number] = as_floats(self.column(place).take(np.arange(len(rows))))
+                rows[:, number] = as_floats(self._first(place))
         return rows
+
+    def _first(self, place: int) -> Any:
+        return self.column(place)[:_SAMPLE_ROWS]
 
     def refusal(self, cause: str) -> InputError:
         return InputError(
@@ -106,10 +109,13 @@ class PandasFrame(Frame):
 
     def rows(self, places: Sequence[int]) -> Column:
         if len(self.of_numbers(range(len(self.labels)))) == len(self.labels):
-            matrix = self._frame.to_numpy()
+            matrix = self._frame.iloc[:_SAMPLE_ROWS].to_numpy()
             if matrix.dtype == np.float64:
-                return np.asarray(matrix[:_SAMPLE_ROWS, places])
+                return np.asarray(matrix[:, places])
         return super().rows(places)
+
+    def _first(self, place: int) -> Any:
+        return self.column(place).values[:_SAMPLE_ROWS]
 
     def _matrix(self, places: Sequence[int]) -> Column:
         if len(places) < len(self.labels):

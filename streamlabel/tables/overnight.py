@@ -44,6 +44,12 @@ class LastBars:
         is_new = np.isnan(self._close[symbols])
         before.time[rows[firsts]] = np.where(is_new, time[rows[firsts]], self._time[symbols])
         before.close[rows[firsts]] = self._close[symbols]
+        # A repeat must stay one, so it takes the step of the row that it repeats.
+        is_repeat = (before.time[rows] == time[rows]) & (before.close[rows] == close[rows])
+        is_repeat[firsts] = False
+        originals = rows[np.maximum.accumulate(np.where(is_repeat, 0, np.arange(len(rows))))]
+        for column in before:
+            column[rows[is_repeat]] = column[originals[is_repeat]]
         lasts = rows[np.append(firsts[1:], len(rows)) - 1]
         self._time[symbols] = time[lasts]
         self._close[symbols] = close[lasts]

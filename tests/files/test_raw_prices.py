@@ -48,6 +48,12 @@ def test_a_labeler_sees_the_step_between_two_frames(tmp_path):
     np.testing.assert_allclose(labels.sort_values("start").ret, known.ret, atol=1e-12)
 
 
+def test_a_repeat_of_the_bar_after_a_split_stays_a_repeat(tmp_path):
+    known = sl.label(read(tmp_path, polygon(RAW)))
+    frame = pd.read_csv(tmp_path / "X.csv")
+    np.testing.assert_allclose(sl.label(pd.concat([frame, frame])).ret, known.ret, atol=1e-12)
+
+
 def test_elsewhere_a_crash_is_a_label(tmp_path):
     (tmp_path / "none.csv").write_text("symbol,date,split\n")
     for bars in (

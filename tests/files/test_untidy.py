@@ -308,6 +308,10 @@ def test_daily_bars_from_trades_follow_the_zone_or_session(options, hour):
     bars = sl.read_bars(UNTIDY / "trades_local_days.csv", bars="time:1D", timezone=zone, **options)
     assert bars[["open", "close"]].values.tolist() == [[20, 22], [30, 32]]
     assert list(bars.time) == [pd.Timestamp(2024, 3, day, hour, tz=zone) for day in (4, 5)]
+    trades = pd.read_csv(UNTIDY / "trades_local_days.csv", parse_dates=["time"])[::-1]
+    trades["time"] = trades.time.dt.tz_localize(zone)
+    built = sl.build_bars(trades, "time:1D", timezone=zone, **options)
+    assert built[["time", *FIELDS]].values.tolist() == bars[["time", *FIELDS]].values.tolist()
 
 
 def test_six_digits_are_a_date_only_where_the_order_is_plain(tmp_path):
