@@ -50,6 +50,16 @@ def test_the_examples_on_a_users_own_data_run(page, prices):
     assert len(scope["labels"]) > 400
 
 
+@pytest.mark.parametrize("page", ["docs/time.md", "docs/trades.md"])
+def test_the_examples_on_time_and_trades_run(page, prices):
+    time = pd.date_range("2024-03-04 12:00", periods=600, freq="1min", tz="UTC")
+    bars = pd.read_csv("prices.csv").assign(time=time).set_index("time")
+    bars.to_csv("spy_minutes.csv")
+    scope = {"bars": bars}
+    exec("\n".join(blocks(page, "python")), scope)
+    assert len(scope["labels"]) > 300
+
+
 def test_the_readmes_file_commands_run(prices):
     for line in "\n".join(blocks("README.md", "sh")).splitlines():
         if re.match("streamlabel (label|report)", line):
