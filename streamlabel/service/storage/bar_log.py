@@ -33,6 +33,15 @@ def retained(store: Store, since: int = 0) -> Iterator[BarsCounted]:
     return (run for first, run in _numbered(store, since) if first + run.count > since)
 
 
+def newest_first(store: Store, containing: bytes) -> Iterator[list[BarsCounted]]:
+    """The runs of each row, or none if its bytes do not hold that text, which is quick to see."""
+    for (value,) in store.rows("SELECT value FROM journal ORDER BY id DESC"):
+        changes = store.unpack(value, Commit).changes if containing in store.unseal(value) else []
+        yield [change for change in changes if isinstance(change, BarsCounted)]
+    for (value,) in store.rows("SELECT value FROM bars ORDER BY first DESC"):
+        yield store.unpack(value, list[BarsCounted]) if containing in store.unseal(value) else []
+
+
 class BarLog(Log):
     """All of the bars as a log of lines, to be published. It writes nothing."""
 
