@@ -115,7 +115,7 @@ def accumulate(
             move = np.int64(price > close) - np.int64(price < close)
             tick = move | (tick & -np.int64(move == 0))
             side = np.float64(tick)
-            bought = np.float64((tick + 1) >> 1)
+            bought: float = np.float64((tick + 1) >> 1)
             if len(sides) and not math.isnan(sides[at]):
                 side = sides[at]
                 bought = float(side + 1) / 2

@@ -90,12 +90,27 @@ def progress_bar(title: str, shown: bool = True) -> Iterator[Callable[[float], N
 
 
 def load_bars(args: argparse.Namespace) -> "pd.DataFrame":
-    """All the bars in `args.files`. Says on standard error what was read."""
     with open_history(args) as history:
-        with progress_bar("reading") as history.on_progress:
-            bars = history.frame()
-        print(history.summary(), file=sys.stderr)
-        return bars
+        return read_whole(history)
+
+
+def read_whole(history: "History") -> "pd.DataFrame":
+    """All the bars. Says on standard error what was read."""
+    with progress_bar("reading") as history.on_progress:
+        bars = history.frame()
+    print(history.summary(), file=sys.stderr)
+    return bars
+
+
+def load_signals(args: argparse.Namespace, history: "History") -> Any:
+    """The table in `args.signals`, if any, for bars that have been read."""
+    from streamlabel.files.signals import read_signal_file
+
+    if not args.signals:
+        return None
+    file = read_signal_file(args.signals, history.options)
+    file.check_zone(history.zone)
+    return file.rows
 
 
 def bar_chunks(args: argparse.Namespace) -> Iterator["pd.DataFrame"]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from streamlabel.cli.files import (
     add_file_arguments,
     add_signals,
+    load_signals,
     open_history,
     progress_bar,
     split_names,
@@ -74,7 +75,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _from_files(args: argparse.Namespace) -> "LabelledPrices":
-    from streamlabel.files.signals import read_signal_file
     from streamlabel.report.calls import Source
     from streamlabel.report.labelled_prices import label_prices, only_symbols
 
@@ -84,11 +84,7 @@ def _from_files(args: argparse.Namespace) -> "LabelledPrices":
             bars = history.frame()
         summary = history.summary()
     print(summary, file=sys.stderr)
-    signals = None
-    if args.signals:
-        file = read_signal_file(args.signals, history.options)
-        file.check_zone(history.zone)
-        signals = file.rows
+    signals = load_signals(args, history)
     only = split_names(args.only)
     labelled = label_prices(only_symbols(bars, only), config, signals=signals)
 

@@ -3,7 +3,14 @@
 import argparse
 from typing import Any
 
-from streamlabel.cli.files import add_file_arguments, load_bars, split_names
+from streamlabel.cli.files import (
+    add_file_arguments,
+    add_signals,
+    load_signals,
+    open_history,
+    read_whole,
+    split_names,
+)
 from streamlabel.cli.options import add_config_file, add_flags, load_config
 from streamlabel.config import Config
 
@@ -21,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in _SWEPT:
         meaning = Config.model_fields[name].description
         group.add_argument(f"--{name}", action="append", metavar="VALUES", help=meaning)
+    add_signals(parser)
     add_config_file(parser)
     add_flags(parser, Config, "other labelling rules", only=Config.model_fields.keys() - _SWEPT)
     add_file_arguments(parser, without=["features"])
@@ -32,17 +40,13 @@ def run(args: argparse.Namespace) -> int:
         setattr(args, name, next(iter(values), None))
     config = load_config(args)
 
-    from streamlabel.files.sources import find_files
     from streamlabel.files.writer import TableWriter
     from streamlabel.tables.sweep import sweep
 
-    with TableWriter(args.output, inputs=find_files(args.files)) as output:
-        rows = sweep(
-            load_bars(args),
-            config,
-            profit=swept["profit"] or None,
-            stop=swept["stop"] or None,
-            horizon=swept["horizon"] or None,
-        )
-        output.write(rows)
+    with open_history(args) as history:
+        inputs = [*history.inputs, *filter(None, [args.signals])]
+        with TableWriter(args.output, inputs) as output:
+            bars = read_whole(history)
+            given = {name: values for name, values in swept.items() if values}
+            output.write(sweep(bars, config, signals=load_signals(args, history), **given))
     return 0

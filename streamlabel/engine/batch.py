@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -156,19 +156,21 @@ class TableJob:
         self.chunk = arrange.group(bars)
 
     def run(
-        self, outputs: Iterable[str], touches: bool = True, config: Config | None = None
+        self, outputs: Iterable[str], touches: bool = True, configs: Sequence[Config] = ()
     ) -> Written:
-        """Under the job's own rules, or others that admit the same bars."""
-        config = config or self._config
+        """Under the job's own rules, or in one pass under these, of other widths and horizons."""
+        config, *others = configs or [self._config]
         rules = encode_rules(config, self.bars.tick, touches)
         written = Written(self.chunk, outputs, self.signals.size if self.signals else 0)
-        cuts = _cuts(self.chunk, config, self._threads, len(written.columns))
+        for other in others:
+            written.add_variant(encode_rules(other, self.bars.tick, touches))
+        cuts = _cuts(self.chunk, config, self._threads, len(written.all_columns()))
         # Most tables are tidy, so try that first.
         if run(rules, self.chunk, written, cuts, **self._job):
             return written
         self.chunk = arrange.admit(rules, self.bars)
         self._job["screened"] = True
-        return self.run(outputs, touches, config)
+        return self.run(outputs, touches, configs)
 
     def vertical_barriers(self, endings: Column) -> dict[str, Column]:
         """Run the same windows again, with no price able to end one."""

@@ -14,6 +14,7 @@ import numpy as np
 from streamlabel.engine.columns import Column
 from streamlabel.engine.workspace import Workspace, output_dtype
 from streamlabel.kernel import many_bars
+from streamlabel.kernel.layout import Setup
 from streamlabel.kernel.runtime.memory import address_of
 
 #: Threads that share a symbol each run its volatility from the start, so more gain little.
@@ -78,6 +79,18 @@ class Written:
         self.counted = 0
         #: Columns of `layout.Bars` for the kernel to fill, by position.
         self.bar_columns: dict[str, Column] = {}
+        #: Other rules, which open the same windows, and the same columns for each.
+        self.variants: list[tuple[bytes, dict[str, Column]]] = []
+
+    def add_variant(self, rules: bytes) -> None:
+        columns = {name: np.empty_like(column) for name, column in self.columns.items()}
+        self.variants.append((rules, columns))
+
+    def tables(self) -> list[dict[str, Column]]:
+        return [self.columns, *(columns for _, columns in self.variants)]
+
+    def all_columns(self) -> list[Column]:
+        return [column for table in self.tables() for column in table.values()]
 
     def codes(self) -> Column:
         """Each row's symbol, in the narrowest type, which is the one that pandas would choose."""
@@ -86,7 +99,7 @@ class Written:
 
     def trim(self) -> None:
         size = int(self.counts.sum())
-        for column in self.columns.values():
+        for column in self.all_columns():
             column.resize(size, refcheck=False)
 
 
@@ -119,7 +132,7 @@ def screen(rules: bytes, chunk: Chunk, states: Column | None, sharing: Column) -
 _FRESH_JOB = dict.fromkeys(
     [
         *("censored", "reserved", "counted", "left_open", "left_open_positions", "lists_open"),
-        *("signals", "opens_nothing", "period_estimates", "factors"),
+        *("signals", "opens_nothing", "period_estimates", "factors", "variant_count"),
     ],
     0,
 )
@@ -133,10 +146,25 @@ def _run_piece(
         work.write_to(written.columns, written.capacity)
         work.write_bars_to(written.bar_columns)
         work.set(**{**_FRESH_JOB, "rows": job["open_from"], **job})
+        variants = [_variant(*own, chunk, written.capacity, job) for own in written.variants]
+        if variants:
+            addresses = np.array([variant.address for variant in variants], np.int64)
+            work.set(variants=address_of(addresses), variant_count=len(variants))
         tables = map(_address, (chunk.bounds, states, counts))
         finished = many_bars.run(work.address, chunk.symbols, *tables)
         tallies = work.get("censored"), work.get("counted")
     return tallies if finished else None
+
+
+def _variant(
+    rules: bytes, columns: dict[str, Column], chunk: Chunk, capacity: int, job: dict[str, int]
+) -> Workspace:
+    variant = Workspace(Setup)
+    variant.set_rules(rules)
+    variant.read_from(chunk.columns, chunk.order)
+    variant.write_to(columns, capacity)
+    variant.set(rows=job["open_from"], is_variant=True, **job)
+    return variant
 
 
 def resume(
@@ -197,7 +225,7 @@ def _close_gaps(
             for target, source, size in zip(accumulate(sizes), cuts, sizes[1:], strict=False):
                 ctypes.memmove(start + target * width, start + source * width, size * width)
 
-    columns = list(written.columns.values())
+    columns = written.all_columns()
     shares = [columns[first :: len(sizes)] for first in range(len(sizes))]
     others = pool.map(close_up, shares[1:])
     close_up(shares[0])

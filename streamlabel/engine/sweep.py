@@ -1,14 +1,16 @@
-"""Totals of the labels under many widths and horizons, from few runs of the kernel.
+"""Totals of the labels under many widths and horizons, from few passes of the kernel.
 
 A window ends at the first of its three barriers, and each can be found without the others. So the
-kernel runs once for each profit, each stop and each horizon, rather than for each combination. All
-runs list the same windows in the same order, and a compiled loop takes the first of each three.
+kernel searches once for each profit, each stop and each horizon, rather than for each combination,
+and for many of them in one pass, which shares volatility and the search tables. All list the same
+windows in the same order, and a compiled loop takes the first of each three.
 """
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from functools import cache, lru_cache
-from typing import Any
+from functools import reduce
+from itertools import chain, product
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +22,7 @@ from streamlabel.engine.workspace import output_dtype
 from streamlabel.kernel.layout import NEVER, PROFIT, STOP, TIMEOUT
 from streamlabel.kernel.runtime.jit import compiled, inlined
 
+T = TypeVar("T")
 Horizon = int | timedelta
 #: A profit and a stop.
 Widths = tuple[float, float]
@@ -29,9 +32,13 @@ Run = dict[str, Column]
 _OWN_BARRIERS = {"profit", "stop", "profit_price", "stop_price"}
 _ENDING = ("outcome", "bars", "ret", "label", "ambiguous")
 _SIDE = ("outcome", "bars", "ret", "gapped")
+_FOUND = (*_ENDING, "gapped")
+_TIMEOUT = ("bars", "ret", "label")
 _COUNTS = ("profits", "stops", "ambiguous", "bars", "positive", "negative")
 _NEVER = 2**62
 _LANES = 256
+#: Over all its settings. It bounds the memory of a sweep, at some 20 bytes a row.
+_ROWS_A_PASS = 30_000_000
 
 
 def sweep_columns(
@@ -55,36 +62,25 @@ def sweep_columns(
     totals: dict[str, Column] = {name: counts[..., place] for place, name in enumerate(_COUNTS)}
     totals["labels"] = np.broadcast_to(runs.by_symbol(runs.counted).astype(np.int64), shape)
     totals["ret"] = np.zeros(shape)
+    for places in runs.groups:
+        timeouts = runs.timeouts(places)
+        for row, rules, ending in runs.endings(_farthest([horizons[place] for place in places])):
+            is_signed = rules.timeout == "sign"
+            for place, timeout in zip(places, timeouts, strict=True):
+                cell = row, place
+                _add_up(ending, timeout, is_signed, runs.bounds, counts[cell], totals["ret"][cell])
     if config.weights:
-        totals["uniqueness"] = np.zeros(shape)
-    for longest, columns in _by_longest(horizons).items():
-        for row, (rules, ending) in enumerate(runs.endings(longest)):
-            touches = tuple(ending[name] for name in _ENDING)
-            for column in columns:
-                cell = row, column
-                timeouts = runs.timeouts(horizons[column], rules.timeout)
-                _add_up(touches, timeouts, runs.bounds, counts[cell], totals["ret"][cell])
-                if config.weights:
-                    totals["uniqueness"][cell] = runs.uniqueness(rules, horizons[column])
+        totals["uniqueness"] = np.reshape(list(runs.uniqueness()), shape)
     return totals
 
 
-def _by_longest(horizons: Sequence[Horizon]) -> dict[Horizon, list[int]]:
-    """The places of the horizons, under the longest of their kind. A horizon of 0 is off."""
-    groups = {}
-    for kind in int, timedelta:
-        places = [place for place, horizon in enumerate(horizons) if isinstance(horizon, kind)]
-        if places:
-            groups[_farthest([horizons[place] for place in places])] = places
-    return groups
-
-
 def _farthest(barriers: Sequence[Any]) -> Any:
+    """One of 0 is off."""
     return max(barriers) if all(barriers) else 0
 
 
 class _Runs:
-    """The kernel's runs over one table. Each has a row for every window, with a label or not."""
+    """The kernel's passes over one table. Each has a row for every window, with a label or not."""
 
     def __init__(
         self,
@@ -97,82 +93,122 @@ class _Runs:
     ) -> None:
         self._config = config.replace(weights=False, excursions=False, indicators=())
         self._widths = widths
-        given = {*bars.fields, *(() if signals is None else signals.fields)}
-        self._is_separable = not (config.trail or config.tie == "path" or given & _OWN_BARRIERS)
+        self._horizons = horizons
+        self._given = {*bars.fields, *(() if signals is None else signals.fields)}
         if any(isinstance(horizon, timedelta) for horizon in horizons):
             bars = in_nanoseconds(bars)
         self._job = TableJob(bars, config, threads, signals, lists_open=True)
+        #: How many settings one pass takes.
+        self._most = min(max(_ROWS_A_PASS // max(len(bars), 1), 4), 64)
+        #: The places of the horizons, of one kind in each pass.
+        self.groups: list[tuple[int, ...]] = []
+        for kind in int, timedelta:
+            places = [place for place, horizon in enumerate(horizons) if isinstance(horizon, kind)]
+            self.groups += map(tuple, self._in_passes(places))
         #: Where each symbol's rows start.
         self.bounds = np.zeros(1, np.int64)
-        self._verticals: dict[tuple[Horizon, str], Run] = {}
-        self._timeouts: dict[tuple[Horizon, str], tuple[Column, ...]] = {}
+        self._kept: dict[tuple[int, ...], list[Run]] = {}
         #: The rows that are complete under every horizon.
-        self.counted = np.logical_and.reduce([self._complete(horizon) for horizon in horizons])
+        self.counted: Column = reduce(np.logical_and, self._complete())
 
-    def _run(self, rules: Config, fields: Sequence[str], touches: bool = True) -> Run:
-        written = self._job.run(fields, touches, rules)
-        self.bounds = np.append(0, np.cumsum(written.counts))
-        return written.columns
+    def _in_passes(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
+        return (items[first : first + self._most] for first in range(0, len(items), self._most))
 
-    def _complete(self, horizon: Horizon) -> Column:
-        vertical = self._vertical(horizon, self._config.timeout)
-        times_out = np.asarray(vertical["outcome"] == TIMEOUT)
-        has_none = (vertical["last_bar"] == NEVER) & (vertical["last_time"] == NEVER)
-        if not has_none.any():
-            return times_out
-        # Without a vertical barrier, that is having a label under all the widths.
+    def _rules(self, widths: Widths, horizon: Horizon, **more: Any) -> Config:
+        return self._config.replace(profit=widths[0], stop=widths[1], horizon=horizon, **more)
+
+    def _run(
+        self, configs: Sequence[Config], fields: Sequence[str], touches: bool = True
+    ) -> Iterator[Run]:
+        for part in self._in_passes(configs):
+            written = self._job.run(fields, touches, part)
+            self.bounds = np.append(0, np.cumsum(written.counts))
+            yield from written.tables()
+
+    def _verticals(self, places: tuple[int, ...]) -> list[Run]:
+        """How the windows end under each of these horizons if nothing touches them."""
+        configs = [self._rules((1, 1), self._horizons[place], timeout="sign") for place in places]
+        fields = ["outcome", *_TIMEOUT]
+        if "horizon" in self._given or not all(self._horizons):
+            fields += ["last_bar", "last_time"]
+        return list(self._run(configs, fields, touches=False))
+
+    def _complete(self) -> Iterator[Column]:
+        for places in self.groups:
+            verticals = self._verticals(places)
+            if len(self._horizons) <= self._most:
+                self._kept[places] = verticals
+            for place, vertical in zip(places, verticals, strict=True):
+                complete = vertical["outcome"] == TIMEOUT
+                if "last_bar" in vertical:
+                    has_none = (vertical["last_bar"] == NEVER) & (vertical["last_time"] == NEVER)
+                    if has_none.any():
+                        complete |= has_none & self._always_labelled(self._horizons[place])
+                yield complete
+
+    def _always_labelled(self, horizon: Horizon) -> Column:
+        """Without a vertical barrier, to be complete is to have a label under all the widths."""
         candidates = self._widths
         widest = tuple(map(_farthest, zip(*candidates, strict=True)))
         if widest in candidates:
             candidates = [widest]
-        rules = (self._config.replace(profit=p, stop=s, horizon=horizon) for p, s in candidates)
-        has_label = [self._run(own, ["outcome"])["outcome"] <= TIMEOUT for own in rules]
-        return np.asarray(times_out | (has_none & np.logical_and.reduce(has_label)))
+        runs = self._run([self._rules(widths, horizon) for widths in candidates], ["outcome"])
+        return reduce(np.logical_and, (run["outcome"] <= TIMEOUT for run in runs))
 
-    def _vertical(self, horizon: Horizon, timeout: str) -> Run:
-        if (horizon, timeout) not in self._verticals:
-            rules = self._config.replace(profit=1, stop=1, horizon=horizon, timeout=timeout)
-            fields = ("outcome", "bars", "ret", "label", "last_bar", "last_time")
-            self._verticals[horizon, timeout] = self._run(rules, fields, touches=False)
-        return self._verticals[horizon, timeout]
-
-    def timeouts(self, horizon: Horizon, timeout: str) -> tuple[Column, ...]:
-        """Each window's bars, return and label if nothing touches it; 0 if it is not counted."""
-        if (horizon, timeout) not in self._timeouts:
-            run = self._vertical(horizon, timeout)
+    def timeouts(self, places: tuple[int, ...]) -> list[tuple[Column, ...]]:
+        """For each horizon, each window's `_TIMEOUT` if nothing touches it; 0 if not counted."""
+        verticals = self._kept.pop(places, None) or self._verticals(places)
+        left_out = np.flatnonzero(~self.counted)
+        for run in verticals:
             run["bars"][run["outcome"] != TIMEOUT] = MAX_HORIZON_BARS
-            columns = run["bars"], run["ret"], run["label"]
-            for column in columns:
-                column[~self.counted] = 0
-            self._timeouts[horizon, timeout] = columns
-        return self._timeouts[horizon, timeout]
+            for name in _TIMEOUT:
+                run[name][left_out] = 0
+        return [tuple(run[name] for name in _TIMEOUT) for run in verticals]
 
-    def endings(self, horizon: Horizon) -> Iterator[tuple[Config, Run]]:
-        """For each pair of widths, its rules and how the windows end under this horizon."""
+    def endings(self, horizon: Horizon) -> Iterator[tuple[int, Config, tuple[Column, ...]]]:
+        """For each pair of widths: its place, its rules, and each window's `_ENDING`."""
+        rules = [self._rules(widths, horizon) for widths in self._widths]
+        joined = tuple(np.empty(len(self.counted), output_dtype(name)) for name in _ENDING)
+        for plan in self._plans():
+            needed = list(dict.fromkeys(chain(*plan.values())))
+            runs = self._run([self._rules(widths, horizon) for widths in needed], _FOUND)
+            found = dict(zip(needed, runs, strict=True))
+            for row, parts in plan.items():
+                if len(parts) == 1:
+                    yield row, rules[row], tuple(found[parts[0]][name] for name in _ENDING)
+                    continue
+                profits, stops = (tuple(found[part][name] for name in _SIDE) for part in parts)
+                _take_first(profits, stops, self._config.tie == "profit", joined)
+                yield row, rules[row], joined
 
-        def alone(profit: float, stop: float) -> tuple[Column, ...]:
-            rules = self._config.replace(profit=profit, stop=stop, horizon=horizon)
-            return tuple(self._run(rules, _SIDE).values())
+    def _plans(self) -> Iterator[dict[int, list[Widths]]]:
+        """For each pass, the places of the pairs that it settles, and the widths for each."""
+        config = self._config
+        profits, stops = (list(dict.fromkeys(own)) for own in zip(*self._widths, strict=True))
+        is_separable = not (config.trail or config.tie == "path" or self._given & _OWN_BARRIERS)
+        is_separate = is_separable and len(profits) + len(stops) < len(self._widths)
+        # A pass has room for so many stops, and as many profits or more.
+        blocks = {stop: place // (self._most // 2) for place, stop in enumerate(stops)}
+        plan: dict[int, list[Widths]] = {}
+        needed: set[Widths] = set()
+        for row, (profit, stop) in sorted(enumerate(self._widths), key=lambda p: blocks[p[1][1]]):
+            parts = [(profit, stop)]
+            if is_separate and profit and stop:
+                parts = [(profit, 0), (0, stop)]
+            if len(needed.union(parts)) > self._most:
+                yield plan
+                plan = {}
+                needed = set()
+            plan[row] = parts
+            needed.update(parts)
+        yield plan
 
-        # A grid goes through all its stops for one profit after another.
-        profit_alone = lru_cache(1)(alone)
-        stop_alone = cache(alone)
-        profits, stops = zip(*self._widths, strict=True)
-        pays = len(set(profits)) + len(set(stops)) < len(self._widths)
-        for profit, stop in self._widths:
-            rules = self._config.replace(profit=profit, stop=stop, horizon=horizon)
-            if not (profit and stop and pays and self._is_separable):
-                yield rules, self._run(rules, _ENDING)
-                continue
-            ending = {name: np.empty(len(self.counted), output_dtype(name)) for name in _ENDING}
-            sides = profit_alone(profit, 0), stop_alone(0, stop)
-            _take_first(*sides, rules.tie == "profit", tuple(ending.values()))
-            yield rules, ending
-
-    def uniqueness(self, rules: Config, horizon: Horizon) -> Column:
-        """It depends on all of a setting's windows, so no run can be shared."""
-        run = self._run(rules.replace(horizon=horizon, weights=True), ["uniqueness"])
-        return self.by_symbol(np.where(self.counted, run["uniqueness"], 0))
+    def uniqueness(self) -> Iterator[Column]:
+        """By widths, then horizon. It depends on all of a setting's barriers together."""
+        grid = product(self._widths, self._horizons)
+        configs = [self._rules(widths, horizon, weights=True) for widths, horizon in grid]
+        for run in self._run(configs, ["uniqueness"]):
+            yield self.by_symbol(np.where(self.counted, run["uniqueness"], 0))
 
     def by_symbol(self, values: Column) -> Column:
         return np.diff(np.append(0, np.cumsum(values))[self.bounds])
@@ -201,7 +237,9 @@ def _take_first(profits: Any, stops: Any, tie_is_profit: bool, ending: Any) -> N
 
 
 @compiled
-def _add_up(touches: Any, timeouts: Any, bounds: Any, counts: Any, returns: Any) -> None:
+def _add_up(
+    touches: Any, timeouts: Any, is_signed: bool, bounds: Any, counts: Any, returns: Any
+) -> None:
     """Each symbol's `_COUNTS` and sum of returns. A touch counts if it comes by the timeout."""
     outcome, bars, ret, label, ambiguous = touches
     timeout_bars, timeout_ret, timeout_label = timeouts
@@ -219,7 +257,7 @@ def _add_up(touches: Any, timeouts: Any, bounds: Any, counts: Any, returns: Any)
                 stops += touched & (outcome[k] == STOP)
                 ties += touched & ambiguous[k]
                 lengths += _either(touched, bars[k], timeout_bars[k])
-                sign = _either(touched, label[k], timeout_label[k])
+                sign = _either(touched, label[k], timeout_label[k] * is_signed)
                 positive += sign > 0
                 negative += sign < 0
                 lanes[lane] += _either(touched, ret[k], timeout_ret[k])

@@ -20,6 +20,7 @@ from streamlabel.kernel.layout import (
     Job,
     Output,
     Rules,
+    Setup,
     Window,
     Windows,
     Work,
@@ -159,9 +160,9 @@ def _indicator_rules(config: Config) -> dict[str, Any]:
 class Workspace:
     """Scratch memory for one thread. The caller keeps alive every array that it points it to."""
 
-    def __init__(self) -> None:
+    def __init__(self, record: type[Setup] = Work) -> None:
         # Not NumPy's own memory, whose huge pages would make all of it resident at a touch.
-        pages = mmap.mmap(-1, Work.dtype.itemsize, access=mmap.ACCESS_COPY)
+        pages = mmap.mmap(-1, record.dtype.itemsize, access=mmap.ACCESS_COPY)
         self._bytes = memoryview(pages)
         self.address = address_of(np.frombuffer(pages, np.uint8))
         #: The record, word by word. A memoryview is several times faster than an array.

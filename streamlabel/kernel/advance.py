@@ -11,7 +11,7 @@ from streamlabel.kernel.derive import find_events
 from streamlabel.kernel.find import open_windows, search, trail_search
 from streamlabel.kernel.find.slots import NO_SLOT
 from streamlabel.kernel.layout import NEVER, TOUCH_HIGH_LOW, Bar, State, Work
-from streamlabel.kernel.rules import clock, prices, trailing, weights
+from streamlabel.kernel.rules import clock, prices, weights
 from streamlabel.kernel.rules.admission import remember
 from streamlabel.kernel.rules.barriers import AT_ONCE, expires
 from streamlabel.kernel.rules.entries import set_up_windows
@@ -54,7 +54,9 @@ def advance(work: Work, state: State, count: int) -> None:
 
     # 2.
     last = latest.counted_bar(state)
-    prices.complete_bars(rules, bars, count, last.close if state.bars else math.nan)
+    if rules.every or not job.is_variant:
+        prices.complete_bars(rules, bars, count, last.close if state.bars else math.nan)
+        work.levels = work.trail_levels = 0
     windows = 0
     number = state.bars
     if is_final:
@@ -113,7 +115,6 @@ def _find_fresh_ends(work: Work, number: int, count: int, windows: int) -> None:
     reach = search.find_limits(work.bars, number, count, fresh, windows)
     if rules.trail:
         trail_search.find_ends(work, count, windows, reach)
-        trailing.move_stops(rules, fresh, windows, False)
     else:
         search.find_ends(work, count, windows, reach)
         if rules.follows:

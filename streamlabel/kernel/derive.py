@@ -18,7 +18,9 @@ def find_events(work: Work, state: State, bars: Bars, count: int, has_break: boo
     if has_break:
         bars.previous[0] = bars.open[0]
         bars.change[0] = change(rules.returns, bars.open[0], bars.close[0])
-    volatility.estimate(rules, state, bars, count)
+    if rules.every or not work.job.is_variant:  # each gathers its own periods
+        volatility.estimate(rules, state, bars, count)
+    state.estimate = bars.estimate[count - 1]
     if rules.indicator_count:
         indicators.compute(rules, state, bars, count)
     windows = choose_events(rules, state, bars, count, work.fresh)

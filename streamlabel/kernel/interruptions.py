@@ -106,11 +106,15 @@ def _bars_until_edge(work: Work, state: State, count: int) -> int:
     if rules.every and is_inside:
         last = min(last, clock.period_last(rules, part, time[0]))
     entry = signals.next_time(state) if is_inside and not rules.every else NEVER
-    for i in range(1, count):
-        # A bar that ends its period does so even if the next shares its stamp.
-        is_done = rules.every != 0 and time[i - 1] >= last - max(rules.interval - 1, 0)
-        if time[i] > last or time[i - 1] >= entry or is_done:
-            return i
+    if rules.every:  # a bar that ends its period does so even if the next shares its stamp
+        entry = last - max(rules.interval - 1, 0)
+    # Stamps that are out of order may mislead this, but the tile or the next is then refused.
+    low = 1
+    while low < count:
+        middle = (low + count) >> 1
+        is_beyond = (time[middle] > last) | (time[middle - 1] >= entry)
+        count = middle if is_beyond else count
+        low = low if is_beyond else middle + 1
     return count
 
 

@@ -163,6 +163,9 @@ class Bars(BarFields[Ints, Floats]):
     share_rest: Floats
     gain: Floats
     gain_rest: Floats
+    #: The extremes of runs of bars, for an indicator.
+    run_top: Floats
+    run_bottom: Floats
     if not TYPE_CHECKING:
         __annotations__.update(dict.fromkeys(INDICATOR_FIELDS, Floats))
 
@@ -233,6 +236,8 @@ class Windows(WindowFields[Ints, Floats]):
     top: Floats
     bottom: Floats
     close: Floats
+    #: While a trailing stop is sought: the worst move against it within the run ahead.
+    reversal: Floats
     #: Where its first and last bars stand in the chunk. Those of earlier chunks come before it.
     position: Ints
     end_position: Ints
@@ -470,6 +475,11 @@ class Job(Record):
     lists_open: int
     #: 1 while the kernel is still at work on a bar that `State.seen` counts already.
     is_after_bar: int
+    #: The address of the addresses of the `Setup`s that run in step with this job, and how many.
+    variants: int
+    variant_count: int
+    #: It is one of them, and need not work out again what the tile's bars alone decide.
+    is_variant: int
     #: How many bars have counted.
     counted: int
     #: The address of the count of open windows over all symbols.
@@ -478,14 +488,22 @@ class Job(Record):
     careful: int
 
 
-class Work(Record):
-    """All that one thread needs. Only the pages that it touches take up memory."""
+class Setup(Record):
+    """What to do. A variant has no more than this."""
 
     job: Job
     rules: Rules
     #: The fields of a bar or signal that are not arguments of the call.
     given: Bar
     spare: State
+
+
+class Work(Setup):
+    """All that one thread needs. Only the pages that it touches take up memory."""
+
+    #: How many levels of each pair of tables hold for this tile.
+    levels: int
+    trail_levels: int
     bars: Bars
     #: In its first cells, the symbol's latest bar, for what happens between two bars.
     latest: Bars
@@ -495,9 +513,8 @@ class Work(Record):
     #: A column for each level: the extremes of the runs of 1, 2, 4, ... bars.
     highest: Annotated[Cells[float], LEVELS * COLUMN]
     lowest: Annotated[Cells[float], LEVELS * COLUMN]
-    #: For trailing stops: the deepest fall from a high, and the steepest rise from a low, in each.
-    deepest: Annotated[Cells[float], LEVELS * COLUMN]
-    steepest: Annotated[Cells[float], LEVELS * COLUMN]
+    #: For trailing stops: each run's deepest fall from a high; then its steepest rise from a low.
+    reversals: Annotated[Cells[float], 2 * LEVELS * COLUMN]
 
 
 #: How many words every window uses, and how many come before the indicators.

@@ -7,7 +7,7 @@ every symbol starts from nothing and is forgotten afterwards.
 
 import numpy as np
 
-from streamlabel.kernel import interruptions, latest, signals
+from streamlabel.kernel import interruptions, latest, signals, variants
 from streamlabel.kernel.advance import advance
 from streamlabel.kernel.layout import (
     BAR_INTEGERS,
@@ -23,13 +23,16 @@ from streamlabel.kernel.rules.admission import ACCEPTED, REPEAT, all_plain, reme
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.jit import compiled, inlined, routine
 from streamlabel.kernel.runtime.memory import (
+    address_in,
     bytes_at,
     cells_from,
     ints_at,
+    move_bytes,
     record_at,
     record_in,
     words_of,
 )
+from streamlabel.kernel.runtime.records import WORD
 from streamlabel.schema import MISSING
 
 SHORT_TILE = 768
@@ -61,35 +64,57 @@ def _load(work: Work, position: int, count: int) -> None:
             for i in range(count):
                 column[i] = source[order[position + i]]
         else:
-            for i in range(count):
-                column[i] = source[position + i]
+            source[position + count - 1]  # checked under NUMBA_BOUNDSCHECK, else nothing
+            target = address_in(work.bars) + field * COLUMN * WORD
+            move_bytes(target, job.sources[field] + position * WORD, count * WORD)
+
+
+@routine
+def _begin_symbol(work: Work, state: State, symbol: int, symbols: int, position: int) -> None:
+    job = work.job
+    job.to_position = position - state.seen
+    if job.signals:
+        starts = ints_at(job.signal_bounds, symbols + 1)
+        for index in range(starts[symbol], starts[symbol + 1]):
+            signal = record_in(job.signals, Bar, index, starts[symbols])
+            if not signals.is_waiting(state, signal):
+                signals.make_wait(state, signal)
+
+
+@routine
+def _end_symbol(work: Work, state: State) -> None:
+    if work.job.lists_open:
+        latest.censor(work, state, STILL_OPEN)
+    output.close_up(work.job, state)
 
 
 @inlined
 def _run_symbol(work: Work, state: State, position: int, last: int) -> bool:
     job = work.job
-    job.to_position = position - state.seen
+    live = state.live
     # Where interruptions are frequent, most of a long tile would be loaded for nothing.
     longest = TILE
-    while position < last and (position < job.open_until or state.live):
+    while position < last and (position < job.open_until or live):
         is_own = job.open_from <= position < job.open_until
         job.opens = is_own and not job.opens_nothing
         edge = last
         if position < job.open_until:
             edge = min(last, job.open_until if is_own else job.open_from)
         # Short tiles stay in the cache. Long ones leave fewer windows to the slower tree.
-        count = min(edge - position, SHORT_TILE + 32 * state.live, longest, TILE)
+        count = min(
+            edge - position, SHORT_TILE + 32 * (live // (job.variant_count + 1)), longest, TILE
+        )
         _load(work, position, count)
         loaded = count
         count = interruptions.bars_until_next(work, state, count)
+        count = variants.bars_until_next(work, count)
         longest = count + (count >> 2) + 2 if count < loaded else min(4 * longest, TILE)
         if not job.screened and not all_plain(work, state, count):
             return False
         advance(work, state, count)
+        live = state.live + variants.advance_all(work, count)
         position += count
-    if job.lists_open:
-        latest.censor(work, state, STILL_OPEN)
-    output.close_up(job, state)
+    _end_symbol(work, state)
     return True
 
 
@@ -112,13 +137,19 @@ def run(work_address: int, symbols: int, bounds_address: int, states: int, count
             state = record_at(ints_at(states, symbols)[symbol], State)
         rows_before = job.rows
         open_before = state.live
-        if job.signals:
-            starts = ints_at(job.signal_bounds, symbols + 1)
-            for index in range(starts[symbol], starts[symbol + 1]):
-                signal = record_in(job.signals, Bar, index, starts[symbols])
-                if not signals.is_waiting(state, signal):
-                    signals.make_wait(state, signal)
+        _begin_symbol(work, state, symbol, symbols, first)
+        for index in range(job.variant_count):
+            variant = variants.variant_at(work, index)
+            variants.swap(work, variant)
+            _begin_symbol(work, variant.spare, symbol, symbols, first)
+            variants.swap(work, variant)
         finished = _run_symbol(work, state, first, last)
+        for index in range(job.variant_count):
+            variant = variants.variant_at(work, index)
+            variants.swap(work, variant)
+            _end_symbol(work, variant.spare)
+            variants.swap(work, variant)
+            interruptions.forget(variant.spare)
         if states:
             ints_at(job.tally, 1)[0] += state.live - open_before
         else:

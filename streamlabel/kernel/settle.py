@@ -22,7 +22,7 @@ def _settle(work: Work, state: State, is_latest: bool, windows: Windows, count: 
     if rules.follows:
         trailing.take_in_last_bar(windows, first_number, count)
     if rules.trail:  # a bar that does not touch has moved the stop
-        trailing.move_stops(rules, windows, count, True)
+        trailing.move_stops(rules, windows, count)
     if job.wants_returns or rules.timeout_is_sign or rules.trail:
         outcomes.measure(rules, bars, first_number, windows, count)
     if job.wants_returns and rules.weights:

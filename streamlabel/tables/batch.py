@@ -8,7 +8,6 @@ import pandas as pd
 from streamlabel.config import Config, Rules, resolve
 from streamlabel.engine.batch import label_columns
 from streamlabel.engine.columns import LabelColumns
-from streamlabel.errors import BarError
 from streamlabel.tables import results
 from streamlabel.tables.features import at_entry, of_signals
 from streamlabel.tables.shapes import read_table
@@ -141,22 +140,4 @@ def label(
 def label_table(
     table: Table, config: Config, fields: list[str], threads: int | None = None, **more: Any
 ) -> LabelColumns:
-    """`label_columns` of a table in which a price of 0 may stand for none."""
-    while True:
-        try:
-            return label_columns(table.bar_columns(config), config, fields, threads, **more)
-        except BarError as error:
-            # Looking for zeros only now costs other tables nothing.
-            if not table.drop_zeros(config):
-                _explain_a_last_zero(error, table, config)
-                table.locate(error)
-                raise
-
-
-def _explain_a_last_zero(error: BarError, table: Table, config: Config) -> None:
-    is_zero = error.row is not None and table.fields["close"][error.row] == 0
-    if is_zero and config.returns != "difference":
-        error.args = (
-            f"{error}. But a last close of 0 is more often a halt (remove the row) "
-            "or a total loss (mark it in a column final)",
-        )
+    return table.run(config, lambda bars: label_columns(bars, config, fields, threads, **more))

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamlabel.config import Config, resolve
 from streamlabel.engine.sweep import sweep_columns
-from streamlabel.errors import BarError, ConfigError
+from streamlabel.errors import ConfigError
 from streamlabel.tables import results
 from streamlabel.tables.shapes import read_table
 from streamlabel.tables.signals import read_signals, signal_columns
@@ -62,18 +62,15 @@ def sweep(
     widths = list(product(axes["profit"], axes["stop"]))
 
     table = read_table(bars, fields=fields, adjust=adjust, whole=True)
-    table.drop_zeros(config)
     bets = None
     if signals is not None:
         bets = signal_columns(read_signals(signals), table)
         config = config.replace(events="signal")
     for length in axes["horizon"]:  # each may need times that the table lacks
-        columns = table.bar_columns(config.replace(horizon=length))
-    try:
-        by_symbol = sweep_columns(columns, config, widths, axes["horizon"], threads, bets)
-    except BarError as error:
-        table.locate(error)
-        raise
+        table.bar_columns(config.replace(horizon=length))
+    by_symbol = table.run(
+        config, lambda own: sweep_columns(own, config, widths, axes["horizon"], threads, bets)
+    )
     totals = {name: values.sum(axis=2).ravel() for name, values in by_symbol.items()}
 
     result: dict[str, Any] = dict(zip(given, map(list, zip(*grid, strict=True)), strict=True))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from streamlabel.tables.values import as_field, as_floats, as_sides
 from streamlabel.times import DAY, epoch_unit
 from streamlabel.trade_sides import SIDE_FIELDS
 from streamlabel.vendors import Conventions
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -93,6 +95,26 @@ class Table:
         steps &= overnight.are_stocks(self.symbols, self.conventions.raw_stocks)[codes]
         if steps.any():
             self.fields["after_gap"] = steps.astype(float)
+
+    def run(self, config: Config, job: Callable[[BarColumns], T]) -> T:
+        """An engine's job on these bars, in which a price of 0 may stand for none."""
+        while True:
+            try:
+                return job(self.bar_columns(config))
+            except BarError as error:
+                # Looking for zeros only now costs other tables nothing.
+                if not self.drop_zeros(config):
+                    self._explain_a_last_zero(error, config)
+                    self.locate(error)
+                    raise
+
+    def _explain_a_last_zero(self, error: BarError, config: Config) -> None:
+        is_zero = error.row is not None and self.fields["close"][error.row] == 0
+        if is_zero and config.returns != "difference":
+            error.args = (
+                f"{error}. But a last close of 0 is more often a halt (remove the row) "
+                "or a total loss (mark it in a column final)",
+            )
 
     def drop_zeros(self, config: Config) -> bool:
         """Take each 0 that cannot be a price as absent. False if there is none."""

@@ -11,7 +11,7 @@ import numpy as np
 from streamlabel.config import Config
 from streamlabel.engine.batch import admitted, bar_values, label_columns
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
-from streamlabel.errors import BarError, ConfigError
+from streamlabel.errors import ConfigError
 from streamlabel.kernel.runtime.jit import compiled
 from streamlabel.tables import results
 from streamlabel.tables.features import at_entry
@@ -66,14 +66,7 @@ def label_trends(
     features = results.as_names(features)
     results.refuse_twins(features, ["symbol", *_COLUMNS])
     table = read_table(bars, features, symbol, fields, adjust, whole=True)
-    table.drop_zeros(config)
-    columns = table.bar_columns(config)
-    columns = replace(columns, fields={n: v for n, v in columns.fields.items() if n not in _TERMS})
-    try:
-        labels = _find_trends(columns, config, shortest, longest)
-    except BarError as error:
-        table.locate(error)
-        raise
+    labels = table.run(config, lambda own: _find_trends(own, config, shortest, longest))
     carried = at_entry(table, labels.fields["row"], False) if features else {}
     return results.to_table(table, labels, _COLUMNS, carried)
 
@@ -102,6 +95,7 @@ def _entry_rules(longest: int, settings: dict[str, Any]) -> Config:
 
 
 def _find_trends(bars: BarColumns, config: Config, shortest: int, longest: int) -> LabelColumns:
+    bars = replace(bars, fields={n: v for n, v in bars.fields.items() if n not in _TERMS})
     labels = label_columns(bars, config, ["start", "end", "bars", "row"])
     is_whole = labels.fields["bars"] == longest - 1
     if not is_whole.all():

@@ -8,7 +8,6 @@ import pandas as pd
 
 from streamlabel.config import Config, Rules, resolve
 from streamlabel.engine.batch import bar_values
-from streamlabel.errors import BarError
 from streamlabel.tables import results
 from streamlabel.tables.shapes import read_table
 
@@ -37,12 +36,7 @@ def volatility(
     """
     config = resolve(config, settings)
     table = read_table(bars, fields=fields, adjust=adjust, whole=True)
-    table.drop_zeros(config)
-    try:
-        found = bar_values(table.bar_columns(config), config, prices=False)
-    except BarError as error:
-        table.locate(error)
-        raise
+    found = table.run(config, lambda own: bar_values(own, config, prices=False))
     values = np.full(len(table.time), np.nan)
     values[found.rows] = found.fields["volatility"]
     is_wide = table.codes is None and len(table.symbols) > 1

@@ -1,5 +1,7 @@
 """Indicators against TA-Lib and pandas."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,6 +39,23 @@ ORACLES = {
 def test_each_is_its_oracles(kind, length):
     found = computed(BARS, [f"{kind}:{length}"])[f"{kind}_{length}"]
     np.testing.assert_allclose(found, ORACLES[kind](length)[:-1], rtol=1e-9, atol=1e-12)
+
+
+def test_the_barriers_own_volatility_is_the_same_as_an_indicator():
+    labels = sl.label(BARS, horizon=1, indicators="vol:20")
+    assert_identical(labels, computed(BARS, "vol:20")[20:])
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 16, 20])
+def test_a_range_is_the_same_in_long_chunks_and_short_ones(length):
+    bars = BARS[:900].round(dict.fromkeys(PRICES, 0))  # so that extremes tie
+    labeler = sl.Labeler(**FIXED, horizon=1, indicators=f"range:{length}")
+    cuts = [0, 100, 103, 104, 400, 430, 900]
+    found = pd.concat(labeler.update_many(bars[a:b]) for a, b in pairwise(cuts))
+    lowest = bars["low"].rolling(length).min()
+    width = bars["high"].rolling(length).max() - lowest
+    expected = ((bars["close"] - lowest) / width).mask(width == 0, 0.5)
+    np.testing.assert_array_equal(found[f"range_{length}"], expected[:-1])
 
 
 def test_the_time_of_day_runs_over_the_session():

@@ -9,7 +9,9 @@ import pytest
 
 import streamlabel as sl
 from streamlabel.cli.main import main
+from streamlabel.engine.sweep import sweep_columns
 from streamlabel.schema import OUTCOMES
+from streamlabel.tables.shapes import read_table
 from tests import reference
 from tests.markets import assert_close, closes, random_bars, untidy_case
 
@@ -76,6 +78,28 @@ def test_brute_force_agrees_on_windows_that_span_tiles(settings):
         assert {name: row[name] for name in expected} == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("seed", range(SEEDS // 8))
+def test_a_grid_that_needs_several_passes(seed, monkeypatch):
+    config, bars = untidy_case(seed)
+    grid = {"profit": [0, 1, 2, 3], "stop": [0.5, 1, 4], "horizon": [1, 2, 3, 5, 40, "3h"]}
+    expected = sl.sweep(bars, config, **grid)
+    monkeypatch.setattr("streamlabel.engine.sweep._ROWS_A_PASS", 1)
+    pd.testing.assert_frame_equal(sl.sweep(bars, config, **grid), expected)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 4))
+def test_the_report_s_classes_for_each_symbol(seed):
+    config, bars = untidy_case(seed)
+    widths = [(2, 1), (0, int(config.trail)), (1, 1)]
+    totals = sweep_columns(read_table(bars).bar_columns(config), config, widths, [4])
+    for row, (profit, stop) in enumerate(widths):
+        rules = config.replace(profit=profit, stop=stop, horizon=4)
+        labels = sl.label(bars, rules, complete=True)
+        for name, sign in ("positive", 1), ("negative", -1):
+            expected = labels["symbol"][labels["label"] == sign].value_counts(sort=False)
+            assert totals[name][row, 0].tolist() == expected.tolist()
+
+
 def test_rows_name_their_settings_in_the_library_of_the_bars():
     bars = pl.from_pandas(random_bars(0))
     found = sl.sweep(bars, sl.Config(stop=3), profit=np.array([1, 2, 2]), horizon=[5, "2h"])
@@ -115,3 +139,23 @@ def test_the_command_gives_the_same_rows(tmp_path, capsys):
     assert main(["sweep", str(tmp_path / "bars.csv"), *flags]) == 0
     found = pd.read_csv(io.StringIO(capsys.readouterr().out))
     assert_close(found, sl.sweep(bars, profit=[1, 2], horizon=[5, 20], span=7))
+
+
+def test_the_command_takes_signals_and_writes_a_file(tmp_path):
+    bars = random_bars(0)
+    signals = bars[["symbol", "time", "side"]][::5]
+    bars = bars.drop(columns="side")
+    paths = [str(tmp_path / name) for name in ("bars.csv", "signals.csv", "out.parquet")]
+    bars.to_csv(paths[0], index=False)
+    signals.to_csv(paths[1], index=False)
+    assert main(["sweep", paths[0], "--signals", paths[1], "-o", paths[2], "--stop", "1,2"]) == 0
+    assert_close(pd.read_parquet(paths[2]), sl.sweep(bars, signals=signals, stop=[1, 2]))
+
+
+@pytest.mark.parametrize("tool", [sl.sweep, sl.label_trends, sl.volatility])
+def test_each_tool_takes_a_halted_day_s_zeros_as_label_does(tool):
+    bars = random_bars(0, symbols=["A"])
+    zeros, absent = bars.copy(), bars.copy()
+    zeros.loc[100, ["open", "high", "low"]] = 0
+    absent.loc[100, ["open", "high", "low"]] = np.nan
+    assert tool(zeros).equals(tool(absent))

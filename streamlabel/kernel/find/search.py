@@ -121,10 +121,13 @@ def _first_reaching(times: Cells[int], count: int, deadline: int, guess: int) ->
 
 @routine
 def tabulate(work: Work, count: int, levels: int) -> None:
-    for i in range(count):
+    """Add the levels that the tile's tables still lack."""
+    done = work.levels
+    work.levels = max(done, levels)
+    for i in range(0 if done else count):
         work.highest[i] = work.bars.top[i]
         work.lowest[i] = work.bars.bottom[i]
-    for level in range(1, levels):
+    for level in range(max(done, 1), levels):
         half = 1 << (level - 1)
         highest = cells_from(work.highest, level * COLUMN)
         lowest = cells_from(work.lowest, level * COLUMN)

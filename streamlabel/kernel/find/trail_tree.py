@@ -29,8 +29,8 @@ def _node(state: State, index: int) -> TrailNode:
 def _tell(rules: Rules, node: TrailNode, top: float, bottom: float) -> None:
     node.highest = larger(top, node.highest)
     node.lowest = smaller(bottom, node.lowest)
-    node.lower = larger(trailed(rules, top, node.long_trail), node.lower)
-    node.upper = smaller(trailed(rules, bottom, node.short_trail), node.upper)
+    node.lower = larger(trailed(rules.returns, top, node.long_trail), node.lower)
+    node.upper = smaller(trailed(rules.returns, bottom, node.short_trail), node.upper)
 
 
 @inlined
@@ -70,9 +70,13 @@ def catch_up(rules: Rules, state: State, slot: int) -> None:
     window.highest = larger(leaf.highest, window.highest)
     window.lowest = smaller(leaf.lowest, window.lowest)
     if rules.trail and window.side > 0:
-        window.lower = raised(rules, window.lower, window.entry, window.highest, window.trail)
+        window.lower = raised(
+            rules.returns, window.lower, window.entry, window.highest, window.trail
+        )
     elif rules.trail:
-        window.upper = lowered(rules, window.upper, window.entry, window.lowest, window.trail)
+        window.upper = lowered(
+            rules.returns, window.upper, window.entry, window.lowest, window.trail
+        )
 
 
 @routine

@@ -81,6 +81,17 @@ def next_deadline(state: State) -> int:
     return _node(state, 1).last_time if state.live else NEVER
 
 
+@inlined
+def _next_ending(root: Node, bars: Bars, first: int, last: int, number: int) -> int:
+    """The first of these bars that ends any window, or `last`. Most end none."""
+    for i in range(first, last):
+        if touches(bars.top[i], bars.bottom[i], root.upper, root.lower):
+            return i
+        if expires(number + i, bars.reached[i], root.last_bar, root.last_time):
+            return i
+    return last
+
+
 @routine
 def take_ended(
     state: State, bars: Bars, first: int, last: int, number: int, head: int, tail: int
@@ -89,8 +100,10 @@ def take_ended(
 
     They come in order of end, then of start. `number` is that of the tile's first bar.
     """
-    for i in range(first, last):
-        if state.live == 0:
+    i = first - 1
+    while state.live:
+        i = _next_ending(_node(state, 1), bars, i + 1, last, number)
+        if i == last:
             break
         top = bars.top[i]
         bottom = bars.bottom[i]

@@ -6,6 +6,7 @@ from streamlabel.kernel.layout import (
     COLUMN,
     DIFFERENCE,
     EMA,
+    EWM,
     RANGE,
     RET,
     RSI,
@@ -18,7 +19,7 @@ from streamlabel.kernel.layout import (
     State,
 )
 from streamlabel.kernel.rules import volatility
-from streamlabel.kernel.rules.arithmetic import change, change_all, larger
+from streamlabel.kernel.rules.arithmetic import change, change_all, larger, smaller
 from streamlabel.kernel.rules.entries import BAR_INDICATORS
 from streamlabel.kernel.runtime import queues
 from streamlabel.kernel.runtime.jit import inlined, routine
@@ -68,10 +69,7 @@ def compute(rules: Rules, state: State, bars: Bars, count: int) -> None:
             _moving_average(running, length, bars.close, result, count)
             change_all(rules.returns, result, bars.close, result, count)
         elif kind == VOL:
-            alpha = 1 / (1 + (length - 1) / 2)
-            volatility.weighted_deviation(
-                running.moments, alpha, length, bars.change, result, count
-            )
+            _deviation(rules, running, length, bars, result, count)
         elif kind == RANGE:
             _place_in_range(state, running, length, bars, result, count)
         elif kind == VOLUME:
@@ -102,6 +100,18 @@ def _returns(
     if count > length:
         later = cells_from(bars.close, length)
         change_all(rules.returns, bars.close, later, cells_from(result, length), count - length)
+
+
+@inlined
+def _deviation(
+    rules: Rules, running: Running, length: int, bars: Bars, result: Cells[float], count: int
+) -> None:
+    alpha = 1 / (1 + (length - 1) / 2)
+    if rules.estimator == EWM and rules.alpha == alpha and rules.warmup == length:
+        for i in range(count):  # it is the barriers' own
+            result[i] = bars.estimate[i]
+    else:
+        volatility.weighted_deviation(running.moments, alpha, length, bars.change, result, count)
 
 
 @inlined
@@ -160,7 +170,59 @@ def _moving_average(
 def _place_in_range(
     state: State, running: Running, length: int, bars: Bars, result: Cells[float], count: int
 ) -> None:
-    """From 0 at the lowest low to 1 at the highest high. Each is sought anew when it grows old."""
+    """From 0 at the lowest low to 1 at the highest high."""
+    if count < 4 * length:
+        _follow_range(state, running, length, bars, result, count)
+        return
+    _follow_range(state, running, length, bars, result, length - 1)
+    # The other bars have their whole range in the tile. Two runs that overlap cover each.
+    run = _tabulate_runs(bars, length, count)
+    late_top = cells_from(bars.run_top, length - run)
+    late_bottom = cells_from(bars.run_bottom, length - run)
+    closes = cells_from(bars.close, length - 1)
+    places = cells_from(result, length - 1)
+    for i in range(count - length + 1):
+        top = larger(bars.run_top[i], late_top[i])
+        bottom = smaller(bars.run_bottom[i], late_bottom[i])
+        places[i] = _place(closes[i], top, bottom)
+    running.top = -math.inf
+    running.bottom = math.inf
+    for i in range(count - length, count):
+        if bars.top[i] >= running.top:
+            running.top = bars.top[i]
+            running.top_age = count - 1 - i
+        if bars.bottom[i] <= running.bottom:
+            running.bottom = bars.bottom[i]
+            running.bottom_age = count - 1 - i
+    running.seen += count - length + 1
+
+
+@inlined
+def _place(close: float, top: float, bottom: float) -> float:
+    return (close - bottom) / (top - bottom) if top > bottom else 0.5
+
+
+@routine
+def _tabulate_runs(bars: Bars, length: int, count: int) -> int:
+    """For runs of the greatest power of 2 up to `length`, which it returns."""
+    for i in range(count):
+        bars.run_top[i] = bars.top[i]
+        bars.run_bottom[i] = bars.bottom[i]
+    run = 1
+    while 2 * run <= length:
+        for i in range(count - run):
+            bars.run_top[i] = larger(bars.run_top[i], bars.run_top[i + run])
+        for i in range(count - run):
+            bars.run_bottom[i] = smaller(bars.run_bottom[i], bars.run_bottom[i + run])
+        run *= 2
+    return run
+
+
+@routine
+def _follow_range(
+    state: State, running: Running, length: int, bars: Bars, result: Cells[float], count: int
+) -> None:
+    """Bar by bar. Each extreme is sought anew when it grows old."""
     top = running.top if running.seen else -math.inf
     bottom = running.bottom if running.seen else math.inf
     top_at = -1 - running.top_age
@@ -183,7 +245,7 @@ def _place_in_range(
             price = bars.bottom[j] if j >= 0 else _recent(state, -j).bottom
             bottom_at = j if price <= bottom else bottom_at
             bottom = -larger(-price, -bottom)
-        place = (bars.close[i] - bottom) / (top - bottom) if top > bottom else 0.5
+        place = _place(bars.close[i], top, bottom)
         result[i] = place if running.seen + i + 1 >= length else math.nan
     running.top = top
     running.bottom = bottom

@@ -8,20 +8,20 @@ from streamlabel.kernel.runtime.jit import inlined, routine
 
 
 @inlined
-def trailed(rules: Rules, best: float, trail: float) -> float:
+def trailed(returns: int, best: float, trail: float) -> float:
     """Where a stop stands at its first width from this price."""
-    return best + trail if rules.returns == DIFFERENCE else best * trail
+    return best + trail if returns == DIFFERENCE else best * trail
 
 
 @inlined
-def raised(rules: Rules, stop: float, entry: float, highest: float, trail: float) -> float:
+def raised(returns: int, stop: float, entry: float, highest: float, trail: float) -> float:
     """A long window's stop. It moves only with a price better than the entry, and never back."""
-    return larger(trailed(rules, highest, trail), stop) if highest > entry else stop
+    return larger(trailed(returns, highest, trail), stop) if highest > entry else stop
 
 
 @inlined
-def lowered(rules: Rules, stop: float, entry: float, lowest: float, trail: float) -> float:
-    return smaller(trailed(rules, lowest, trail), stop) if lowest < entry else stop
+def lowered(returns: int, stop: float, entry: float, lowest: float, trail: float) -> float:
+    return smaller(trailed(returns, lowest, trail), stop) if lowest < entry else stop
 
 
 @routine
@@ -37,15 +37,16 @@ def start_following(rules: Rules, windows: Windows, count: int) -> None:
 
 
 @routine
-def move_stops(rules: Rules, windows: Windows, count: int, only_timeouts: bool) -> None:
-    """Put each stop where the window's extremes say."""
+def move_stops(rules: Rules, windows: Windows, count: int) -> None:
+    """Put the stop of each window that has timed out where its extremes say."""
+    returns = rules.returns
     for k in range(count):
         entry = windows.entry[k]
         lower = windows.lower[k]
         upper = windows.upper[k]
-        moved_lower = raised(rules, lower, entry, windows.highest[k], windows.trail[k])
-        moved_upper = lowered(rules, upper, entry, windows.lowest[k], windows.trail[k])
-        moves = (not only_timeouts) | (windows.outcome[k] == TIMEOUT)
+        moved_lower = raised(returns, lower, entry, windows.highest[k], windows.trail[k])
+        moved_upper = lowered(returns, upper, entry, windows.lowest[k], windows.trail[k])
+        moves = windows.outcome[k] == TIMEOUT
         windows.lower[k] = moved_lower if moves & (windows.side[k] > 0) else lower
         windows.upper[k] = moved_upper if moves & (windows.side[k] < 0) else upper
 

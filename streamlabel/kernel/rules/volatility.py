@@ -42,7 +42,6 @@ def estimate(rules: Rules, state: State, bars: Bars, count: int) -> None:
             _daily_changes(rules, state, bars, count)
             changes = bars.estimate
         weighted_deviation(state.moments, rules.alpha, rules.warmup, changes, bars.estimate, count)
-    state.estimate = bars.estimate[count - 1]
 
 
 @routine
