@@ -75,6 +75,7 @@ class PlainLabeler:
                 Label(
                     symbol, start, time, number - key, outcome, label, score, ret, 1, entry, price,
                     upper, lower, volatility, ambiguous, 1 if ret > 0.0 else 0, gapped,
+                    0, None, None, time,
                 )
             )  # fmt: skip
 
