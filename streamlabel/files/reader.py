@@ -81,6 +81,8 @@ def naming_faults(source: Source) -> Iterator[None]:
         raise InputError(f"{source.name}: {error}") from None
     except UnicodeError as error:
         raise InputError(f"{source.name}: name its --encoding ({error})") from None
+    except OverflowError:  # from showing such a cell
+        raise InputError(f"{source.name}: a time in it is outside the years 1678 to 2262") from None
     except (*DAMAGE, csv.Error, NotImplementedError) as error:
         raise InputError(f"{source.name}: it cannot be read ({error})") from None
 

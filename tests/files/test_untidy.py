@@ -234,6 +234,14 @@ def test_a_table_inside_an_apis_reply(tmp_path):
         read(tmp_path, json.dumps({"A": results, "B": results}))
 
 
+def test_a_time_beyond_any_calendar(tmp_path):
+    table = pa.table({"time": pa.array([1, 2**62], pa.timestamp("s")), "close": [1, 2]})
+    with pa.ipc.new_file(tmp_path / "a.arrow", table.schema) as file:
+        file.write(table)
+    with pytest.raises(sl.InputError, match="outside the years"):
+        sl.read_bars(tmp_path / "a.arrow")
+
+
 def test_arrow_files_and_streams(tmp_path):
     bars = random_bars(300, ("A", "B"))
     pl.from_pandas(bars).write_ipc(tmp_path / "a.arrow", compression="zstd")
