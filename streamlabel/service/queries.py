@@ -67,7 +67,8 @@ def symbol_status(journal: Journal, symbol: str, name: str, now: int) -> SymbolS
         status.age = (now - position.time) / SECOND
         status.close = position.close
         status.bars = position.bars
-        status.volatility = None if math.isnan(position.volatility) else position.volatility
+        if position.bars and not math.isnan(position.volatility):
+            status.volatility = position.volatility
         status.open_windows = position.open_windows
     return status
 

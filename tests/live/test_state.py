@@ -65,6 +65,13 @@ def test_a_box_fits_its_bars_across_a_split(served):
     assert chart["candle"]["close"] == chart["box"]["entry"] == [50, 50, 50, 55]
 
 
+def test_a_symbol_with_no_bar_in_the_session_has_no_volatility(served):
+    served.start(sl.Config(session="09:00-17:00 UTC")).replay(closes(100, 101))
+    state = served.state()
+    assert (state["chosen"]["bars"], state["chosen"]["volatility"]) == (0, None)
+    assert state["chart"] is None
+
+
 def test_the_table_sorts_and_searches_all_symbols(served):
     served.start()
     served.send("bars", [bar(100 - n % 97, symbol=f"S{n:03}") for n in range(120)])
