@@ -111,11 +111,11 @@ class Publisher:
             await asyncio.gather(self._task, return_exceptions=True)
 
     async def send(self, bars: Iterable[Bar]) -> None:
-        """Each bar must name its symbol. Those that the service already has are skipped."""
+        """Send bars, each with its symbol. Those that the service already has are skipped."""
         await self._send("bars", bars)
 
     async def send_trades(self, trades: Iterable[Trade]) -> None:
-        """For a service that builds its bars from trades, by `trade_bars`."""
+        """Send trades, to a service that builds its bars from them by `trade_bars`."""
         await self._send("trades", trades)
 
     async def signal(self, signal: Signal) -> None:

@@ -22,9 +22,11 @@ class Clock:
     """The wall clock, in nanoseconds since 1970. Subclass it to run a feed in simulated time."""
 
     def now(self) -> int:
+        """The present time."""
         return time.time_ns()
 
     async def sleep_until(self, moment: int) -> None:
+        """Return once `now` has reached `moment`."""
         # In steps, since the event loop's own clock stands still while a machine is suspended.
         while (left := moment - self.now()) > 0:
             await asyncio.sleep(min(left, _LONGEST_SLEEP) / SECOND)

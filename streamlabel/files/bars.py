@@ -50,7 +50,17 @@ def read_bars(source: Paths, **options: Unpack[ReadKeywords]) -> pd.DataFrame:
     """The bars in a file, several files, a folder, or "-" for standard input, in time order.
 
     The columns are symbol, time (UTC), open, high, low, close and volume, and any other fields of
-    a `Bar` that the files have. docs/files.md explains the options.
+    a `Bar` that the files have.
+
+    Args:
+        symbol: the symbol of a file that names none; otherwise it comes from the file's name.
+        fields: the column that holds a field, such as `{"close": "px"}`, or None if none does.
+        timezone: the zone of stamps that have none; otherwise UTC.
+        dayfirst, date_format, decimal, encoding, sheet: how the file is written.
+        adjust: False takes raw prices, though the file has adjusted ones.
+        actions: files of splits and dividends, for raw prices.
+        bars, session: build bars from trades, as `spec` and `session` do in `build_bars`.
+        features: other columns to carry along.
     """
     with History(source, **options) as history:
         bars = history.frame()

@@ -53,7 +53,8 @@ def make_learner(model: str, known_features: Sequence[str] = (), **settings: Any
     """A new learner, with `Learner`'s own keywords.
 
     Args:
-        model: One of `READY`, or `module:factory`, which returns a model or a whole `Learner`.
+        model: "logistic", "tree", "forest" or "linear"; or "module:factory", which returns a model
+            or a whole `Learner`.
         known_features: The inputs of a model that needs their names and has not been given any.
     """
     made = _make(model)

@@ -72,12 +72,12 @@ class Learner:
 
     @property
     def scores(self) -> Scores:
-        """Over every label so far."""
+        """The `Scores` of the model and both baselines, over every label so far."""
         return self._trainer.scoreboard.total()
 
     @property
     def rolling(self) -> Scores:
-        """Over the last 1,000 labels that were scored."""
+        """The `Scores` over the last 1,000 labels that were scored."""
         return self._trainer.scoreboard.rolling()
 
     @property

@@ -77,7 +77,7 @@ class IntakeSettings(Settings):
 
 
 class ServiceSettings(IntakeSettings, BrokerSettings):
-    """The `[service]` table."""
+    """The settings of a service, as in the `[service]` table of its TOML file."""
 
     state: Path | None = Field(
         default=None, description="the state file (default: streamlabel-<instance>.db)"

@@ -75,7 +75,7 @@ def label(
         bars: a Series of closes, a frame of one symbol, a long frame with a symbol column or index
             level, a wide frame of closes, or yfinance's two-level columns. A pandas or Polars
             frame gives one of its own kind, and any other Arrow table or stream an Arrow table.
-        config: the rules. `settings` are the same as keywords, and go before it.
+        config: the rules. `settings` are the same as keywords, and override it.
         columns: only symbol, start and these. `row` is the entry bar's position in `bars`.
         features: columns of `bars` that come back as they stood at entry.
         fields: the column that holds a field, such as `{"close": "px"}`, or None if none does.

@@ -28,7 +28,7 @@ class Labeler(Engine):
     """Labels bars as they arrive, one at a time or in chunks.
 
     Args:
-        config: the rules. `settings` are the same as keywords, and go before it.
+        config: the rules. `settings` are the same as keywords, and override it.
 
     Example:
         >>> import streamlabel as sl

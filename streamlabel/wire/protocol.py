@@ -223,7 +223,7 @@ class Progress(Struct, tag="progress"):
     refused: int = 0
     #: Items whose symbol belongs to another instance or, in a total, to none.
     unowned: int = 0
-    #: Doubtful items, which wait for their symbol's next or for CONFIRM.
+    #: Items after a hole or a leap in time, which wait for their symbol's next or a `flush`.
     held: int = 0
     #: Why the latest refused item was refused.
     reason: str | None = None
