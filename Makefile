@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench reference
 
 demo: $(VENV)/.demo
 	$(BIN)/streamlabel demo $(FILE)
@@ -19,6 +19,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+reference: $(VENV)/.dev
+	$(BIN)/python docs/make_reference.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "streamlabel needs Python 3.11 or newer: run make with PYTHON=/path/to/it")'

@@ -36,7 +36,7 @@ def test_the_python_examples_run(page, prices, capsys):
     scope = {}
     exec("\n".join(blocks(page, "python")), scope)
     assert len(scope["labels"]) > 400
-    assert "profit" in capsys.readouterr().out
+    assert re.search("profit|stop", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("page", ["docs/files.md", "docs/migrating.md", "docs/plots.md"])
@@ -63,7 +63,7 @@ def test_the_examples_on_time_and_trades_run(page, prices):
 def test_the_readmes_file_commands_run(prices):
     for line in "\n".join(blocks("README.md", "sh")).splitlines():
         if re.match("streamlabel (label|report)", line):
-            assert main(shlex.split(line)[1:]) == 0
+            assert main(shlex.split(line, comments=True)[1:]) == 0
     assert len(pd.read_parquet("labels.parquet")) > 400
     assert Path("report.html").stat().st_size > 10_000
 

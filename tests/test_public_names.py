@@ -2,12 +2,13 @@
 
 import inspect
 import re
+import runpy
 from importlib import import_module
 
 import pytest
 
 import streamlabel as sl
-from tests.test_project import PAGES
+from tests.test_project import PAGES, ROOT
 
 RELEASED = {
     "client.publisher": ["Publisher"],
@@ -25,6 +26,21 @@ def test_each_has_a_docstring_of_its_own(name):
 def test_the_manual_uses_no_other():
     used = {name for page in PAGES for name in re.findall(r"\bsl\.(\w+)", page.read_text())}
     assert used <= set(sl.__all__)
+
+
+def test_the_reference_is_current():
+    script = runpy.run_path(ROOT / "docs/make_reference.py")
+    is_current = script["page"]() == script["PAGE"].read_text(encoding="utf-8")
+    assert is_current, "docs/reference.md is out of date: run `make reference`"
+
+
+def test_the_reference_has_all_that_the_manual_imports():
+    reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    imports = re.findall(r"^from streamlabel(\S*) import (.*)", manual, re.M)
+    used = {f"{path}.{name}"[1:] for path, names in imports for name in names.split(", ")}
+    assert len(used) > 5
+    assert used <= set(re.findall(r"^### (.*)", reference, re.M))
 
 
 def test_the_paths_that_the_first_release_showed_lead_to_the_same():
