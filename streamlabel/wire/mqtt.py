@@ -102,6 +102,14 @@ class _Client(BufferedClient):
         if self._durable:
             self.timeout = _BACKLOG_SECONDS
 
+    async def _wait_for(self, fut: Awaitable[Any], timeout: float | None) -> Any:
+        """aiomqtt's uses `wait_for`, which before Python 3.12 can lose a cancellation."""
+        try:
+            async with asyncio.timeout(timeout or self.timeout):
+                return await fut
+        except TimeoutError:
+            raise aiomqtt.MqttError("Operation timed out") from None
+
     async def close(self, cleanly: bool) -> None:
         """Without a clean end, the broker publishes the last will."""
         try:

@@ -5,6 +5,7 @@ import datetime
 import inspect
 import re
 import subprocess
+import time
 
 import aiomqtt
 import pytest
@@ -160,8 +161,24 @@ async def test_every_protected_name_that_we_use_exists():
     ours = {"_on_closed", "_on_ended"}
     hooks = set(re.findall(r"def (_on_\w+|_client_connect)", source)) - ours
     used = ("_client", "_loop", "_connected", "_disconnected", "_pending_subscribes")
-    for name in (*hooks, *used, "_misc_task", "_misc_loop"):
+    for name in (*hooks, *used, "_misc_task", "_misc_loop", "_wait_for"):
         assert hasattr(theirs, name), name
+
+
+async def test_a_cancellation_is_never_lost_while_connecting(tmp_path):
+    async def stay(broker):
+        async with mqtt.connect(broker):
+            await asyncio.Event().wait()
+
+    with Mosquitto(tmp_path / "broker", *TUNED) as broker:
+        for turns in [*range(12)] * 3:
+            task = asyncio.create_task(stay(as_broker(broker.url)))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+                time.sleep(0.002)  # so that each turn of the loop takes one step of the handshake
+            task.cancel()
+            await asyncio.wait([task], timeout=10)
+            assert task.cancelled()
 
 
 async def test_input_that_nobody_takes_waits_at_the_broker_and_comes_again(tmp_path, monkeypatch):
