@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 from argparse import ArgumentParser
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -68,7 +69,7 @@ def test_the_readmes_file_commands_run(prices):
     assert Path("report.html").stat().st_size > 10_000
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -76,6 +77,16 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_have_the_flags_that_the_manual_gives_them(page):
+    script = "\n".join(blocks(page, "sh"))
+    for line in re.findall(r"^streamlabel ([^>|\n]*)", script, re.M):
+        command, *words = shlex.split(line, comments=True)
+        parser = ArgumentParser(allow_abbrev=False)
+        import_module(f"streamlabel.cli.{command}").add_arguments(parser)
+        assert parser.parse_known_args(words)[1] == [], line
 
 
 def test_the_manual_lists_every_page_and_setting():
