@@ -41,6 +41,13 @@ def _is_action(bars: Bars, i: int) -> bool:
 
 
 @inlined
+def _is_marked(bars: Bars, i: int) -> bool:
+    """Whether the bars' own fields put something before this one."""
+    is_last = (bars.final[i - 1] > 0) | (bars.final[i] > 0)
+    return is_last | (bars.after_gap[i] > 0) | _is_action(bars, i)
+
+
+@inlined
 def may_have_deadlines(work: Work, state: State) -> bool:
     return bool(work.rules.is_timed or work.job.has_more or tree.next_deadline(state) != NEVER)
 
@@ -53,9 +60,11 @@ def bars_until_next(work: Work, state: State, count: int) -> int:
     if rules.parts or rules.every or state.waiting.length:
         count = _bars_until_edge(work, state, count)
     if work.job.has_more:
-        for i in range(1, count):
-            is_last = (bars.final[i - 1] > 0) | (bars.final[i] > 0)
-            if is_last | (bars.after_gap[i] > 0) | _is_action(bars, i):
+        marked = 0
+        for i in range(1, count):  # mostly none is, which vector lanes find out quickly
+            marked += _is_marked(bars, i)
+        for i in range(1, count if marked else 0):
+            if _is_marked(bars, i):
                 count = i
                 break
     if work.job.sources[_SEQ] or rules.idle_from or rules.interval:

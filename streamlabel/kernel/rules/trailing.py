@@ -3,7 +3,7 @@
 import math
 
 from streamlabel.kernel.layout import DIFFERENCE, TIMEOUT, Rules, Windows
-from streamlabel.kernel.rules.arithmetic import change_all, larger, move, smaller
+from streamlabel.kernel.rules.arithmetic import change_all, larger, move_all, smaller
 from streamlabel.kernel.runtime.jit import inlined, routine
 
 
@@ -26,14 +26,16 @@ def lowered(returns: int, stop: float, entry: float, lowest: float, trail: float
 
 @routine
 def start_following(rules: Rules, windows: Windows, count: int) -> None:
+    if rules.trail:  # `trail` is the stop of a window whose best price is the neutral one
+        neutral = 0.0 if rules.returns == DIFFERENCE else 1.0
+        for k in range(count):
+            width = windows.stop[k] * windows.volatility[k]
+            windows.highest[k] = neutral
+            windows.trail[k] = -windows.side[k] * width if width > 0 else math.nan
+        move_all(rules.returns, windows.highest, windows.trail, count)
     for k in range(count):
         windows.highest[k] = windows.entry[k]
         windows.lowest[k] = windows.entry[k]
-    neutral = 0.0 if rules.returns == DIFFERENCE else 1.0
-    for k in range(count if rules.trail else 0):
-        width = windows.stop[k] * windows.volatility[k]
-        trail = move(rules.returns, neutral, -windows.side[k] * width)
-        windows.trail[k] = trail if width > 0 else math.nan
 
 
 @routine
