@@ -169,7 +169,7 @@ def spell_out(
     O, H, L and C are tickers too. `form_a_bar` says whether the columns at four places hold an
     open, a high, a low and a close; without it they are taken to.
     """
-    words = [plain(name) for name in names]
+    words = list(map(plain, names))
     if len(names) < _NARROW_IN_SMALL_LETTERS and set("ohlc") <= set(names):
         return _spell_letters(names)
     if len(names) > NARROW:

@@ -118,7 +118,7 @@ def accumulate(
             bought: float = np.float64((tick + 1) >> 1)
             if len(sides) and not math.isnan(sides[at]):
                 side = sides[at]
-                bought = float(side + 1) / 2
+                bought = (side + 1) / 2
                 if abs(side) != 1:
                     if is_imbalance:
                         return row, made, BAD_SIDE

@@ -1,15 +1,14 @@
 """All the labels of a table's bars at once."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from streamlabel.config import Config
-from streamlabel.engine import arrange, checks, unresolved
-from streamlabel.engine.chunk import MAX_THREADS, Chunk, Written, run
+from streamlabel.engine import arrange, checks, pieces, unresolved
+from streamlabel.engine.chunk import Written, run
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_under
 from streamlabel.engine.signals import SignalTable
 from streamlabel.engine.workspace import encode_rules, kernel_names, needs_nanoseconds
@@ -18,8 +17,6 @@ from streamlabel.kernel.layout import NEVER, TIMEOUT
 from streamlabel.kernel.runtime.memory import address_of
 from streamlabel.schema import ENDINGS, LABEL, OUTCOMES
 
-#: Below this many bars a thread, starting it costs more than it saves.
-BARS_PER_THREAD = 50_000
 #: The kernel's names for the fields that are worked out from its own.
 _OUTPUTS = {"row": "position", "end_row": "end_position", "signal_row": "signal"}
 #: The fields that come of running the windows to their vertical barriers.
@@ -164,9 +161,15 @@ class TableJob:
         written = Written(self.chunk, outputs, self.signals.size if self.signals else 0)
         for other in others:
             written.add_variant(encode_rules(other, self.bars.tick, touches))
-        cuts = _cuts(self.chunk, config, self._threads, len(written.all_columns()))
+        threads = self._threads or pieces.default_threads(self.chunk.size)
+        is_plain = threads > 1 and _PRICES.issuperset(self.bars.fields)
+        is_plain = is_plain and not (self._job["screened"] or checks.uses_clock(config))
+        shares = pieces.by_position(
+            self.chunk.bounds, config, threads, len(written.all_columns()), is_plain
+        )
         # Most tables are tidy, so try that first.
-        if run(rules, self.chunk, written, cuts, **self._job):
+        if run(rules, self.chunk, written, shares, None, None, **self._job):
+            written.trim()
             return written
         self.chunk = arrange.admit(rules, self.bars)
         self._job["screened"] = True
@@ -226,7 +229,7 @@ def bar_values(bars: BarColumns, config: Config, prices: bool = True) -> BarValu
     if prices:
         fields.update(factor=np.ones(chunk.size), shift=np.zeros(chunk.size))
         job.update(factors=address_of(fields["factor"]), shifts=address_of(fields["shift"]))
-    run(rules, chunk, written, (), screened=True, **job)
+    run(rules, chunk, written, pieces.by_symbol(chunk.bounds, 1), None, None, screened=True, **job)
     return BarValues(chunk.rows(np.arange(chunk.size)), chunk.bounds, fields)
 
 
@@ -241,32 +244,3 @@ def admitted(
         bars = arrange.in_nanoseconds(bars)
     chunk = arrange.admit(encode_rules(config, bars.tick), bars, refused=refused)
     return chunk.rows(np.arange(chunk.size)), chunk.bounds
-
-
-def default_threads(bars: int) -> int:
-    if bars < 2 * BARS_PER_THREAD:
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MAX_THREADS, bars // BARS_PER_THREAD)
-
-
-def _cuts(chunk: Chunk, config: Config, threads: int | None, columns: int) -> list[int]:
-    """Positions at which to share the work, so that the threads finish together."""
-    threads = threads or default_threads(chunk.size)
-    if threads == 1 or chunk.size == 0:
-        return []
-    cuts = np.arange(1, threads) * chunk.size // threads
-    # Weights depend on all of a symbol's windows, and a period's opens after its last bar.
-    if config.weights or config.every:
-        cuts = chunk.bounds[np.abs(chunk.bounds[:, None] - cuts).argmin(axis=0)]
-    elif chunk.symbols == 1:
-        shares = np.cumsum((1 - _cost_of_catching_up(config, columns)) ** np.arange(threads))
-        cuts = (shares[:-1] / shares[-1] * chunk.size).astype(np.int64)
-    return sorted(set(cuts.tolist()) - {0, chunk.size})
-
-
-def _cost_of_catching_up(config: Config, columns: int) -> float:
-    """A thread first runs volatility and events up to its piece, at this share of a bar's cost."""
-    if config.events == "cusum":
-        return 0.55
-    return 0.35 if columns < 8 else 0.15

@@ -3,22 +3,19 @@
 import ctypes
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from typing import Self
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from streamlabel.engine.columns import Column
+from streamlabel.engine.pieces import MAX_THREADS, Piece, default_threads, in_threads, symbol_edges
 from streamlabel.engine.workspace import Workspace, output_dtype
 from streamlabel.kernel import many_bars
 from streamlabel.kernel.layout import Setup
 from streamlabel.kernel.runtime.memory import address_of
-
-#: Threads that share a symbol each run its volatility from the start, so more gain little.
-MAX_THREADS = 8
 
 _idle_workspaces: deque[Workspace] = deque(maxlen=MAX_THREADS)
 
@@ -77,6 +74,8 @@ class Written:
         self.censored = 0
         #: How many bars were inside the session.
         self.counted = 0
+        #: If not empty, the kernel lists here the positions of the windows that it leaves open.
+        self.left_open = np.empty(0, np.int64)
         #: Columns of `layout.Bars` for the kernel to fill, by position.
         self.bar_columns: dict[str, Column] = {}
         #: Other rules, which open the same windows, and the same columns for each.
@@ -122,38 +121,65 @@ def _address(array: Column | None) -> int:
 def screen(rules: bytes, chunk: Chunk, states: Column | None, sharing: Column) -> Column:
     """The verdict on the bar at each position. `states` holds addresses, 0 for a new symbol."""
     verdicts = np.empty(chunk.size, np.int8)
-    with _workspace(rules, chunk) as work:
-        tables = map(_address, (chunk.bounds, states, sharing, verdicts))
-        many_bars.screen(work.address, chunk.symbols, *tables)
+
+    def judge(symbols: tuple[int, int]) -> None:
+        first, last = symbols
+        tables = [None if own is None else own[first:] for own in (chunk.bounds, states, sharing)]
+        with _workspace(rules, chunk) as work:
+            many_bars.screen(work.address, last - first, *map(_address, (*tables, verdicts)))
+
+    threads = default_threads(chunk.size)
+    edges = [0, chunk.symbols] if threads == 1 else symbol_edges(chunk.bounds, threads)
+    in_threads(judge, list(pairwise(edges)), threads)
     return verdicts
 
 
 #: The job's fields as a run finds them, unless it says otherwise.
 _FRESH_JOB = dict.fromkeys(
     [
-        *("censored", "reserved", "counted", "left_open", "left_open_positions", "lists_open"),
-        *("signals", "opens_nothing", "period_estimates", "factors", "variant_count"),
+        *("censored", "reserved", "counted", "lists_open", "signals", "opens_nothing"),
+        *("period_estimates", "factors", "has_skipped", "variant_count"),
     ],
     0,
 )
 
 
+class _Done(NamedTuple):
+    """What came of a piece."""
+
+    censored: int
+    counted: int
+    #: Volatility's sums where it began, if it had a lead-in, and where it ended.
+    assumed: bytes | None
+    reached: bytes
+
+
 def _run_piece(
-    rules: bytes, chunk: Chunk, written: Written, counts: Column, states: Column | None, **job: int
-) -> tuple[int, int] | None:
-    """Returns how many windows it censored and how many bars counted; None if a bar is in doubt."""
+    rules: bytes,
+    chunk: Chunk,
+    written: Written,
+    piece: Piece,
+    counts: Column,
+    states: Column | None,
+    job: dict[str, int],
+) -> _Done | None:
+    """None if a bar is in doubt."""
+    listed = address_of(written.left_open) if len(written.left_open) else 0
     with _workspace(rules, chunk) as work:
         work.write_to(written.columns, written.capacity)
         work.write_bars_to(written.bar_columns)
-        work.set(**{**_FRESH_JOB, "rows": job["open_from"], **job})
+        job = {**job, "open_from": piece.first, "open_until": piece.last, "rows": piece.row}
+        work.set(**{**_FRESH_JOB, **job}, left_open_positions=listed, left_open=piece.row)
+        work.set(lead_in=piece.lead_in)
         variants = [_variant(*own, chunk, written.capacity, job) for own in written.variants]
         if variants:
             addresses = np.array([variant.address for variant in variants], np.int64)
             work.set(variants=address_of(addresses), variant_count=len(variants))
         tables = map(_address, (chunk.bounds, states, counts))
-        finished = many_bars.run(work.address, chunk.symbols, *tables)
-        tallies = work.get("censored"), work.get("counted")
-    return tallies if finished else None
+        if not many_bars.run(work.address, chunk.symbols, *tables):
+            return None
+        assumed = work.record("sums_from") if work.get("has_skipped") else None
+        return _Done(work.get("censored"), work.get("counted"), assumed, work.record("sums_until"))
 
 
 def _variant(
@@ -163,70 +189,65 @@ def _variant(
     variant.set_rules(rules)
     variant.read_from(chunk.columns, chunk.order)
     variant.write_to(columns, capacity)
-    variant.set(rows=job["open_from"], is_variant=True, **job)
+    variant.set(is_variant=True, **job)
     return variant
 
 
-def resume(
-    rules: bytes, chunk: Chunk, written: Written, states: Column, tally: Column, left_open: Column
-) -> None:
-    """Label a screened chunk, carrying on from the states at these addresses.
+def run(
+    rules: bytes,
+    chunk: Chunk,
+    written: Written,
+    pieces: Sequence[Piece],
+    states: Column | None = None,
+    tally: Column | None = None,
+    **job: int,
+) -> bool:
+    """Label a chunk. Returns False if the job is not `screened` and needs to be.
 
-    `tally` counts open windows. The positions of those that stay open fill `left_open` from its
-    start, unless it is empty.
+    Symbols start from nothing, or carry on from the `states` at these addresses. Then `tally`
+    counts their open windows.
     """
-    listed = address_of(left_open) if len(left_open) else 0
-    job = {"tally": address_of(tally), "left_open_positions": listed}
-    job.update(screened=True, open_from=0, open_until=chunk.size)
-    tallies = _run_piece(rules, chunk, written, written.counts, states, **job)
-    assert tallies is not None
-    written.censored, written.counted = tallies
+    # The kernel itself writes the first piece's results, so that no interrupt can lose them.
+    counts = [written.counts, *(np.zeros_like(written.counts) for _ in pieces[1:])]
+    tallies = [tally, *(np.zeros(1, np.int64) for _ in pieces[1:])]
 
+    def run_piece(at: int) -> _Done | None:
+        own = {**job, "tally": _address(tallies[at])}
+        return _run_piece(rules, chunk, written, pieces[at], counts[at], states, own)
 
-def run(rules: bytes, chunk: Chunk, written: Written, cuts: Sequence[int], **job: int) -> bool:
-    """Label a chunk from nothing. Returns False if the job is not `screened` and needs to be.
-
-    One thread opens the windows between each two `cuts`.
-    """
-    edges = [0, *cuts, chunk.size]
-    counts = [np.zeros_like(written.counts) for _ in cuts] + [written.counts]
-
-    def run_piece(first: int, last: int, counts: Column) -> tuple[int, int] | None:
-        piece = {"open_from": first, "open_until": last, **job}
-        return _run_piece(rules, chunk, written, counts, None, **piece)
-
-    if cuts:
-        # A pool of our own, since one that outlives the call would not survive a fork.
-        with ThreadPoolExecutor(len(cuts)) as pool:
-            others = pool.map(run_piece, edges[1:], edges[2:], counts[1:])
-            tallies = [run_piece(0, edges[1], counts[0]), *others]
-            if None not in tallies:
-                _close_gaps(pool, written, cuts, [int(piece.sum()) for piece in counts])
-                written.counts = np.sum(counts, axis=0)
-    else:
-        tallies = [run_piece(0, chunk.size, written.counts)]
-    if None in tallies:
+    results = in_threads(run_piece, range(len(pieces)), len(pieces))
+    done = [result for result in results if result is not None]
+    if len(done) < len(pieces):
         return False
-    written.censored = sum(piece[0] for piece in tallies if piece)
-    written.counted = sum(piece[1] for piece in tallies if piece)
-    written.trim()
+    if any(later.assumed not in (None, earlier.reached) for earlier, later in pairwise(done)):
+        from_the_start = [replace(piece, lead_in=0) for piece in pieces]
+        return run(rules, chunk, written, from_the_start, states, tally, **job)
+    if len(pieces) > 1:
+        _close_gaps(written, pieces, [int(own.sum()) for own in counts])
+        written.counts = np.sum(counts, axis=0)
+        if tally is not None:
+            tally += np.sum(tallies[1:])  # type: ignore[arg-type]
+    written.censored = sum(result.censored for result in done)
+    written.counted = sum(result.counted for result in done)
     return True
 
 
-def _close_gaps(
-    pool: ThreadPoolExecutor, written: Written, cuts: Sequence[int], sizes: list[int]
-) -> None:
-    """Each piece wrote from the row of its own first position."""
+def _close_gaps(written: Written, pieces: Sequence[Piece], sizes: list[int]) -> None:
+    """Move each piece's rows up to those of the piece before."""
+    targets = np.cumsum([0, *sizes[:-1]]).tolist()
+    moves = [
+        (target, piece.row, size)
+        for target, piece, size in zip(targets, pieces, sizes, strict=True)
+        if target != piece.row
+    ]
 
-    def close_up(columns: list[Column]) -> None:
-        for column in columns:
-            start = address_of(column)
-            width = column.itemsize
-            for target, source, size in zip(accumulate(sizes), cuts, sizes[1:], strict=False):
-                ctypes.memmove(start + target * width, start + source * width, size * width)
+    def close_up(column: Column) -> None:
+        start = address_of(column)
+        width = column.itemsize
+        for target, source, size in moves:
+            ctypes.memmove(start + target * width, start + source * width, size * width)
 
     columns = written.all_columns()
-    shares = [columns[first :: len(sizes)] for first in range(len(sizes))]
-    others = pool.map(close_up, shares[1:])
-    close_up(shares[0])
-    list(others)
+    moved = sum(size for *_, size in moves) * len(columns)
+    if moved:
+        in_threads(close_up, columns, default_threads(moved // 20))

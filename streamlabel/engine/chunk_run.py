@@ -1,10 +1,14 @@
 """One chunk's way through a streaming engine's kernel, and the labels that come of it."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 
 from streamlabel.config import Config
-from streamlabel.engine import arrange
-from streamlabel.engine.chunk import Chunk, Written
+from streamlabel.engine import arrange, pieces
+from streamlabel.engine.chunk import Chunk, Written, run
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_under
 from streamlabel.engine.symbol_state import SymbolState
 from streamlabel.engine.symbols import as_key
@@ -17,7 +21,7 @@ _INTERNAL = ("position", "end_position", "moment")
 
 
 class ChunkRun:
-    """Each of its methods can safely run twice."""
+    """Each of its methods but `start` can safely run twice."""
 
     def __init__(
         self,
@@ -42,9 +46,36 @@ class ChunkRun:
         outputs = [*fields_under(config), *self._indicators.values(), *_INTERNAL]
         if self._has_signals:
             outputs.append("signal")
-        self.written = Written(chunk, outputs, sum(state.most_rows for state in states.values()))
-        #: The kernel lists here the positions of the windows that it opens and leaves open.
-        self.left_open = np.full(self.written.capacity if bars.features else 0, MISSING)
+        spare_rows = np.zeros(chunk.symbols, np.int64)
+        spare_rows[list(states)] = [state.most_rows for state in states.values()]
+        self.written = Written(chunk, outputs, int(spare_rows.sum()))
+        if bars.features:
+            self.written.left_open = np.full(self.written.capacity, MISSING)
+        self._threads = pieces.default_threads(chunk.size)
+        self._pieces = pieces.by_symbol(chunk.bounds, self._threads, spare_rows)
+        self._running = threading.Lock()
+        self._is_called_off = False
+
+    def start(self, rules: bytes, addresses: Column, tally: Column) -> None:
+        """Run the kernel on the states at these addresses. `tally` counts their open windows."""
+        work = partial(run, rules, self._chunk, self.written, self._pieces, addresses, tally)
+        if len(self._pieces) == 1:
+            work(screened=True)
+            return
+
+        def unless_called_off() -> None:
+            with self._running:
+                if not self._is_called_off:
+                    work(screened=True)
+
+        # Ctrl-C strikes the main thread alone, so there it could leave some pieces undone.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(unless_called_off).result()
+
+    def wait(self) -> None:
+        """After an interrupt. On return the kernel has run on all of the chunk, or never will."""
+        with self._running:
+            self._is_called_off = True
 
     def hold_features(self) -> None:
         """Keep the features of the bars whose windows are still open, and of each latest bar."""
@@ -57,7 +88,8 @@ class ChunkRun:
             for code, state in self.states.items()
             if state.latest >= self._seen_before[code]
         ]
-        positions = np.union1d(self.left_open[self.left_open >= 0], np.array(latest, np.int64))
+        left_open = self.written.left_open
+        positions = np.union1d(left_open[left_open >= 0], np.array(latest, np.int64))
         codes = chunk.symbols_at(positions)
         ordinals = (positions - to_position[codes]).tolist()
         given = self._bars.features(chunk.rows(positions))
@@ -117,18 +149,18 @@ class ChunkRun:
         chunk = self._chunk
         found = self.written.columns
         codes = self.written.codes()[rows]
-        columns = {}
-        for name in fields:
+
+        def column(name: str) -> Column:
             if name in ("row", "end_row"):
                 positions = found["position" if name == "row" else "end_position"][rows]
                 is_earlier = positions < chunk.bounds[codes]
-                columns[name] = np.where(is_earlier, -1, chunk.rows(np.maximum(positions, 0)))
-            elif name == "known_row":
-                last = chunk.bounds[1:][codes] - 1
-                columns[name] = chunk.rows(np.minimum(found["moment"][rows], last))
-            else:
-                source = self._indicators.get(name, name)
-                columns[name] = found[source if source in found else LABEL[name].same_as][rows]
+                return np.where(is_earlier, -1, chunk.rows(np.maximum(positions, 0)))
+            if name == "known_row":
+                return chunk.rows(found["moment"][rows])
+            source = self._indicators.get(name, name)
+            return found[source if source in found else LABEL[name].same_as].take(rows)
+
+        columns = dict(zip(fields, pieces.in_threads(column, fields, self._threads), strict=True))
         labels = LabelColumns(self._bars.symbols, codes, columns)
         labels.indicators = [name for name in self._indicators if name in columns]
         if any(state.features for state in self.states.values()):

@@ -10,7 +10,6 @@ from streamlabel.config import Config
 from streamlabel.engine import arrange, checks
 from streamlabel.engine.arrange import Sharing
 from streamlabel.engine.between_bars import BetweenBars
-from streamlabel.engine.chunk import resume
 from streamlabel.engine.chunk_run import ROW_COLUMNS, ChunkRun, with_earlier
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_under
 from streamlabel.engine.symbols import as_key
@@ -167,13 +166,14 @@ class Engine(BetweenBars):
 
         run = ChunkRun(bars, keys, chunk, states, self._config)
         self._unfinished = partial(self._finish_run, run)
-        resume(rules, chunk, run.written, addresses, self._tally, run.left_open)
+        run.start(rules, addresses, self._tally)
         run.hold_features()
         if refused is not None and errors:
             refused += errors
         return run
 
     def _finish_run(self, run: ChunkRun) -> list[Label]:
+        run.wait()
         run.hold_features()
         records = run.records()
         for code in run.states:

@@ -64,7 +64,7 @@ class Symbols:
         self._work = Workspace()
         self._rules = encode_rules(config)
         self._work.set_rules(self._rules)
-        self._work.set(tally=address_of(self._tally))
+        self._work.set(tally=address_of(self._tally), has_more=True)
         self._work_address = self._work.address
         self._indicators = config.indicator_names
         self._lock = threading.RLock()

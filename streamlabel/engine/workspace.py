@@ -32,8 +32,6 @@ from streamlabel.times import DAY, MAX_STAMP, duration_nanoseconds
 
 #: Where each of the job's fields is, as an index into `Workspace.words`.
 JOB = {name: Work.word("job") + Job.word(name) for name in Job.hints}
-#: The columns that nearly all bars have. The kernel looks at the others only if there are some.
-_USUAL = frozenset({"time", "seq", "open", "high", "low", "close", "volume"})
 #: What the kernel can write without working out returns.
 _WITHOUT_RETURNS = frozenset(
     {*Window.hints, "outcome", "label", "ambiguous", "gapped", "position", "end_position"}
@@ -180,6 +178,11 @@ class Workspace:
     def get(self, name: str) -> int:
         return self.words[JOB[name]]
 
+    def record(self, name: str) -> bytes:
+        """A field of the job that has several words."""
+        start = JOB[name] * WORD
+        return bytes(self._bytes[start : start + Job.dtype[name].itemsize])
+
     def set_rules(self, rules: bytes) -> None:
         self._bytes[_RULES] = rules
 
@@ -198,7 +201,7 @@ class Workspace:
         self.set(
             order=0 if order is None else address_of(order),
             source_rows=len(columns["time"]),
-            has_more=not _USUAL.issuperset(columns),
+            has_more=not layout.USUAL_FIELDS.issuperset(columns),
         )
 
     def write_to(self, columns: Mapping[str, Column], capacity: int) -> None:

@@ -45,7 +45,7 @@ def advance(work: Work, state: State, count: int) -> None:
     if not interruptions.is_quiet(work, state) and not interruptions.apply(work, state):
         _pass_outside(work, state, count)
         return
-    is_final = bars.final[0] > 0
+    is_final = job.has_more != 0 and bars.final[0] > 0
     if rules.next_open and state.live:
         latest.enter_at_open(
             work, state, bars.close[0] if math.isnan(bars.open[0]) else bars.open[0]
@@ -93,7 +93,7 @@ def advance(work: Work, state: State, count: int) -> None:
     state.seen += count
     state.outside = 0
     job.counted += count
-    remember(state, bars, count - 1)
+    remember(work, state, count - 1)
 
     # 5.
     job.is_after_bar = 1
@@ -143,4 +143,4 @@ def _pass_outside(work: Work, state: State, count: int) -> None:
             deadlines.pass_time(work, state, work.bars.time[i] - 1, 0, False)
         state.outside += 1
         state.seen += 1
-        remember(state, work.bars, i)
+        remember(work, state, i)

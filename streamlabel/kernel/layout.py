@@ -108,6 +108,10 @@ class Part(Record):
 BAR_FIELDS = tuple(sorted(BAR_COLUMNS, key=lambda name: BAR[name].is_float))
 BAR_WORDS = len(BAR_FIELDS)
 BAR_INTEGERS = sum(not BAR[name].is_float for name in BAR_FIELDS)
+#: The fields that nearly all bars have, and a bit for each. The kernel looks at the others only
+#: if there are some.
+USUAL_FIELDS = frozenset({"time", "seq", "open", "high", "low", "close", "volume"})
+USUAL_BITS = sum(1 << BAR_FIELDS.index(name) for name in USUAL_FIELDS)
 
 
 class BarFields(Record, Generic[Int, Float]):
@@ -435,6 +439,12 @@ class Job(Record):
     #: Windows open only at positions from one up to the other.
     open_from: int
     open_until: int
+    #: If not 0, volatility starts afresh so many bars before `open_from`. It soon forgets where
+    #: it began, which the caller checks by its sums as they stand at both of those positions.
+    lead_in: int
+    has_skipped: int
+    sums_from: Moments
+    sums_until: Moments
     #: What to add to a bar's ordinal to get its position.
     to_position: int
     #: The address of the `Output` records, how many there are, and how many rows they have.

@@ -5,21 +5,26 @@ from `bounds[s]` up to `bounds[s + 1]`. `states[s]` is the address of its state;
 every symbol starts from nothing and is forgotten afterwards.
 """
 
-import numpy as np
-
 from streamlabel.kernel import interruptions, latest, signals, variants
 from streamlabel.kernel.advance import advance
 from streamlabel.kernel.layout import (
-    BAR_INTEGERS,
     BAR_WORDS,
     COLUMN,
     STILL_OPEN,
     TILE,
     Bar,
+    Moments,
     State,
     Work,
 )
-from streamlabel.kernel.rules.admission import ACCEPTED, REPEAT, all_plain, remember, verdict
+from streamlabel.kernel.rules.admission import (
+    ACCEPTED,
+    REPEAT,
+    absent_word,
+    all_plain,
+    remember,
+    verdict,
+)
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.jit import compiled, inlined, routine
 from streamlabel.kernel.runtime.memory import (
@@ -33,17 +38,11 @@ from streamlabel.kernel.runtime.memory import (
     words_of,
 )
 from streamlabel.kernel.runtime.records import WORD
-from streamlabel.schema import MISSING
 
 SHORT_TILE = 768
+_MOMENTS_BYTES = Moments.dtype.itemsize
 #: The bits of `screen`'s `sharing`: a bar may share the stamp of one in this chunk, or in the last.
 WITHIN, ACROSS = 1, 2
-_NAN_BITS = int(np.float64(np.nan).view(np.int64))
-
-
-@inlined
-def absent_word(field: int) -> int:
-    return MISSING if field < BAR_INTEGERS else _NAN_BITS
 
 
 @routine
@@ -89,6 +88,12 @@ def _end_symbol(work: Work, state: State) -> None:
 
 
 @inlined
+def _note_sums(state: State, sums: Moments) -> None:
+    move_bytes(address_in(sums), address_in(state.moments), _MOMENTS_BYTES)
+    sums.seen = 0
+
+
+@inlined
 def _run_symbol(work: Work, state: State, position: int, last: int) -> bool:
     job = work.job
     live = state.live
@@ -114,6 +119,10 @@ def _run_symbol(work: Work, state: State, position: int, last: int) -> bool:
         advance(work, state, count)
         live = state.live + variants.advance_all(work, count)
         position += count
+        if position == job.open_from:
+            _note_sums(state, job.sums_from)
+        if position == job.open_until:
+            _note_sums(state, job.sums_until)
     _end_symbol(work, state)
     return True
 
@@ -132,6 +141,9 @@ def run(work_address: int, symbols: int, bounds_address: int, states: int, count
         last = bounds[symbol + 1]
         if max(first, job.open_from) >= min(last, job.open_until):
             continue
+        if job.lead_in and first < job.open_from - job.lead_in:
+            first = job.open_from - job.lead_in
+            job.has_skipped = 1
         state = work.spare
         if states:
             state = record_at(ints_at(states, symbols)[symbol], State)
@@ -194,7 +206,7 @@ def screen(
                 if not is_plain:
                     result[i] = verdict(work, last, i, may_share)
                 if result[i] < REPEAT:
-                    remember(last, work.bars, i)
+                    remember(work, last, i)
                     last.seen = 1
                     may_share = allowed & WITHIN != 0
     interruptions.forget(last)

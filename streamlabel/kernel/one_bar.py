@@ -7,9 +7,8 @@ from numba import types
 from streamlabel.kernel import deadlines, latest, signals
 from streamlabel.kernel.advance import advance
 from streamlabel.kernel.layout import BAR_WORDS, COLUMN, GAP, State, Work
-from streamlabel.kernel.many_bars import absent_word
 from streamlabel.kernel.rules import clock
-from streamlabel.kernel.rules.admission import ACCEPTED, NOT_FINITE, REPEAT, verdict
+from streamlabel.kernel.rules.admission import ACCEPTED, NOT_FINITE, REPEAT, absent_word, verdict
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.boxing import OBJECT, append_label
 from streamlabel.kernel.runtime.jit import brief, inlined, routine
@@ -97,7 +96,7 @@ def step(
             return NOT_FINITE
         if mode & GIVEN:
             latest.load(work.given, bars)
-        else:
+        elif job.has_more:  # the last bar has left its own there
             for field in range(BAR_WORDS):
                 words_of(bars)[field * COLUMN] = absent_word(field)
         bars.time[0] = time
@@ -107,11 +106,12 @@ def step(
         bars.low[0] = _or_nan(low)
         bars.volume[0] = _or_nan(volume)
         bars.seq[0] = MISSING if seq is None else seq + 0
-        bars.split[0] = _or_nan(split)
-        bars.dividend[0] = _or_nan(dividend)
-        bars.side[0] = 0.0 if _is_nan(side) else _or_nan(side)
         has_action = split is not None or dividend is not None
         job.has_more = has_action or side is not None or mode & GIVEN != 0
+        if job.has_more:
+            bars.split[0] = _or_nan(split)
+            bars.dividend[0] = _or_nan(dividend)
+            bars.side[0] = 0.0 if _is_nan(side) else _or_nan(side)
         judged = verdict(work, state, 0, mode & SAME_STAMP != 0)
         if judged >= REPEAT or mode & ONLY_JUDGE:
             return judged

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -63,6 +64,8 @@ class Frame:
 
     def of_numbers(self, places: Sequence[int]) -> list[int]:
         kinds = self.kinds
+        if set(kinds) <= set("iuf"):
+            return list(places)
         return [place for place in places if kinds[place] in "iuf"]
 
     def holds_flags(self, place: int) -> bool:
@@ -102,7 +105,7 @@ class PandasFrame(Frame):
 
     @functools.cached_property
     def kinds(self) -> list[str]:
-        return [dtype.kind for dtype in self._frame.dtypes.to_numpy()]
+        return list(map(attrgetter("kind"), self._frame.dtypes.to_numpy()))
 
     def stacked(self, places: Sequence[int]) -> Column:
         return as_floats(self._matrix(places).T.ravel())

@@ -108,7 +108,9 @@ def find_shape(
 
     `times` are the places that hold the time, and `symbols` is a second level of the header.
     """
-    free = [place for place in range(len(header.names)) if place not in times]
+    free = list(range(len(header.names)))
+    for place in set(times):
+        free.remove(place)
     if symbols is not None and not any(header.words[p] in ALIASES["symbol"] for p in free):
         parts = {place: (symbols[place], header.words[place]) for place in free if symbols[place]}
         if groups := _by_symbol(header, parts):
@@ -142,7 +144,8 @@ def refuse_unused_prices(
     if "close" not in known or not set(PRICES).difference(known, chosen):
         return
     used = {*taken, *fields.values()}
-    places = header.of_numbers([place for place in range(len(header.names)) if place not in used])
+    unused = [place for place in range(len(header.names)) if place not in used]
+    places = unused and header.of_numbers(unused)
     if not places:
         return
     columns = header.rows([*known.values(), *places]).T
@@ -240,9 +243,11 @@ def _split_flattened(header: Header, places: list[int]) -> dict[int, tuple[str, 
 
 def _wide_closes(header: Header, free: list[int], fields: Places, time_name: str) -> Shape:
     """A column of closes for each symbol, unless they could be the parts of one bar or quote."""
-    unnamed = set(filter(_ROW_NUMBERS.fullmatch, header.names))
-    places = [place for place in header.of_numbers(free) if header.names[place] not in unnamed]
-    tickers = [header.names[place] for place in places]
+    places = header.of_numbers(free)
+    together = "\n".join(["", *header.names, ""])
+    if any(sign in together for sign in ("\n\n", "\nUnnamed", "\n__")):  # quicker than a search
+        places = [place for place in places if not _ROW_NUMBERS.fullmatch(header.names[place])]
+    tickers = list(map(header.names.__getitem__, places))
     narrow = len(places) <= NARROW
     if (
         not places

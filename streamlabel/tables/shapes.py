@@ -248,17 +248,22 @@ def _by_turns(times: Times, symbols: list[Any]) -> Table:
 
 def _wide(frame: Frame, times: Times, closes: Sequence[int]) -> Table:
     """A column of closes for each symbol."""
-    others = [place for place in range(len(frame.names)) if place != times.place]
-    # Prices that were read as text would lose their symbol in silence.
-    if len(closes) < len(others) and frame.of_numbers(others) != others:
-        raise frame.refusal("it has no close column")
-    symbols = [frame.labels[place] for place in closes]
+    symbols = frame.labels
+    if len(closes) < len(symbols):
+        others = [place for place in range(len(symbols)) if place != times.place]
+        # Prices that were read as text would lose their symbol in silence.
+        if frame.of_numbers(others) != others:
+            raise frame.refusal("it has no close column")
+        symbols = [symbols[place] for place in closes]
     if times.untimed and any(isinstance(s, str) and _DECIMAL.fullmatch(s) for s in symbols):
         raise frame.refusal("its first row was read as its header, so it has no close column")
     ranking = _ranking(symbols)
-    table = _by_turns(times, [symbols[code] for code in ranking])
+    if ranking != list(range(len(symbols))):
+        symbols = [symbols[code] for code in ranking]
+        closes = [closes[code] for code in ranking]
+    table = _by_turns(times, symbols)
     table.library = frame.library
-    table.fields["close"] = frame.stacked([closes[code] for code in ranking])
+    table.fields["close"] = frame.stacked(closes)
     return table
 
 

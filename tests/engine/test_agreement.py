@@ -1,12 +1,14 @@
 """The kernel against brute force, and every in-process interface against every other."""
 
 import os
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import streamlabel as sl
+from streamlabel.engine import pieces
 from streamlabel.kernel.layout import TILE
 from tests import reference
 from tests.markets import (
@@ -150,3 +152,29 @@ def test_no_window_opens_in_a_flat_market(volatility):
     assert starts.min() == 50
     assert not starts.between(1000, 20_149).any()
     assert (starts >= 20_150).sum() > 80
+
+
+@pytest.mark.parametrize("flat", [0, 20_000])
+@pytest.mark.parametrize("settings", [{}, {"span": 3}, {"entry": "next_open", "trail": True}])
+def test_threads_that_start_volatility_late_give_the_same_bits(flat, settings, monkeypatch):
+    bars = random_bars(2, size=60_000, symbols="A").drop(columns="side")
+    bars.loc[25_000 : 25_000 + flat, ["open", "high", "low", "close"]] = 100
+    expected = sl.label(bars, **settings, threads=1)
+    assert_identical(sl.label(bars, **settings, threads=3), expected)
+    monkeypatch.setattr(pieces, "_MEMORY", 5)  # too soon to have forgotten
+    assert_identical(sl.label(bars, **settings, threads=3), expected)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_threads_share_a_labelers_chunk(seed, monkeypatch):
+    config, bars = untidy_case(seed, size=80, symbols="ABCDE")
+    bars["features"] = [{"row": row} for row in bars.index]
+    cuts = [len(bars) // 3, len(bars) // 2]
+    alone = sl.Labeler(config)
+    expected = [alone.update_many(bars[a:b]) for a, b in pairwise([0, *cuts, None])]
+    monkeypatch.setattr(pieces, "BARS_PER_THREAD", 10)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(3), raising=False)
+    shared = sl.Labeler(config)
+    for (first, last), labels in zip(pairwise([0, *cuts, None]), expected, strict=True):
+        pd.testing.assert_frame_equal(shared.update_many(bars[first:last]), labels)
+    assert (shared.snapshot(), shared.open_count) == (alone.snapshot(), alone.open_count)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import streamlabel as sl
+from streamlabel.engine import pieces
 from tests.markets import FIXED, as_frame, assert_identical, by_start, feed, random_bars
 
 BARS = random_bars(5, size=150, symbols="ABC").drop(columns="side")
@@ -87,8 +88,11 @@ def ctrl_c_at(call):
         sys.settrace(None)
 
 
-@pytest.mark.parametrize("in_chunks", [False, True])
-def test_ctrl_c_anywhere_loses_no_label(in_chunks):
+@pytest.mark.parametrize("way", ["bars", "chunks", "threads"])
+def test_ctrl_c_anywhere_loses_no_label(way, monkeypatch):
+    in_chunks = way != "bars"
+    if way == "threads":
+        monkeypatch.setattr(pieces, "BARS_PER_THREAD", 2)
     bars = BARS[:36].assign(features=[{"n": n} for n in range(36)])
     expected = sl.label(bars, **FIXED, horizon=3)
 

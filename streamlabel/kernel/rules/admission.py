@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from streamlabel.kernel.layout import (
     BAR_FIELDS,
     BAR_INTEGERS,
@@ -11,6 +13,7 @@ from streamlabel.kernel.layout import (
     FIXED,
     GIVEN,
     SIGNAL,
+    USUAL_BITS,
     Bars,
     Rules,
     State,
@@ -76,6 +79,7 @@ TERM_FAULTS = (BAD_PROFIT, BAD_STOP, ENDLESS, BAD_BARRIER, NOT_A_WIDTH)
 #: The bar may be sound, but comes at the wrong time.
 STALE = (OLDER, CONFLICT, LATE)
 
+_NAN_BITS = int(np.float64(np.nan).view(np.int64))
 _SEQ = BAR_FIELDS.index("seq")
 _VOLATILITY = BAR_FIELDS.index("volatility")
 _EVENTS = tuple(map(BAR_FIELDS.index, ("side", "dividend", "roll", "final", "after_gap")))
@@ -238,7 +242,19 @@ def all_plain(work: Work, last: State, count: int) -> bool:
 
 
 @inlined
-def remember(last: State, bars: Bars, i: int) -> None:
-    """Make bar `i` the one that the next is judged against."""
-    for field in range(BAR_WORDS):
-        words_of(last)[field] = words_of(bars)[field * COLUMN + i]
+def absent_word(field: int) -> int:
+    return MISSING if field < BAR_INTEGERS else _NAN_BITS
+
+
+@inlined
+def remember(work: Work, last: State, i: int) -> None:
+    """Make the tile's bar `i` the one that the next is judged against."""
+    if work.job.has_more:
+        for field in range(BAR_WORDS):
+            words_of(last)[field] = words_of(work.bars)[field * COLUMN + i]
+        return
+    for field in range(BAR_WORDS):  # each column that is not read spares a page of memory
+        if USUAL_BITS >> field & 1:
+            words_of(last)[field] = words_of(work.bars)[field * COLUMN + i]
+        else:
+            words_of(last)[field] = absent_word(field)

@@ -63,7 +63,7 @@ def _prebuilt_name(dispatcher: Any, signature: Any) -> str:
 
 
 def compile_as_whole(dispatcher: Any) -> None:
-    """Tell LLVM that an entry point's parts have no other callers, so that it may specialise them."""
+    """Tell LLVM that an entry point's parts have no other callers, so it may specialise them."""
     with suppress(*_MOVED):
         dispatcher._compiler.pipeline_class = partial(_Pipeline, _compile_with_own_parts)
 
