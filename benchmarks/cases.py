@@ -76,10 +76,10 @@ def _sized(scale: float) -> Iterator[Comparison]:
     bars, symbols, few = int(1_000_000 * scale), int(500 * scale), int(2766 * max(scale, 1))
     one, one_text = partial(walk, 1, bars), f"{bars:,} bars"
     many, many_text = partial(walk, symbols, 2520), f"{symbols:,} symbols x 2,520 bars"
-    yield _labels("one", one_text, one, 2)
-    yield _labels("many", many_text, many, 2)
-    yield _records("one", one_text, one, 3)
-    yield _records("many", many_text, many, 3)
+    yield _labels("one", one_text, one, 3.5)
+    yield _labels("many", many_text, many, 3.5)
+    yield _records("one", one_text, one, 4)
+    yield _records("many", many_text, many, 4)
     yield _labels("long", f"{one_text}, {_LONG_TEXT}", one, 5, **LONG)
     yield _records("long", f"{one_text}, {_LONG_TEXT}", one, 8, **LONG)
     for call, target in (("public", 5), ("kernel", 2)):

@@ -483,6 +483,8 @@ class Job(Record):
     opens: int
     #: Windows that are open at a symbol's end get a row too.
     lists_open: int
+    #: Nothing will look at the windows that this tile leaves open.
+    is_last_tile: int
     #: 1 while the kernel is still at work on a bar that `State.seen` counts already.
     is_after_bar: int
     #: The address of the addresses of the `Setup`s that run in step with this job, and how many.

@@ -94,7 +94,7 @@ def _note_sums(state: State, sums: Moments) -> None:
 
 
 @inlined
-def _run_symbol(work: Work, state: State, position: int, last: int) -> bool:
+def _run_symbol(work: Work, state: State, position: int, last: int, is_kept: bool) -> bool:
     job = work.job
     live = state.live
     # Where interruptions are frequent, most of a long tile would be loaded for nothing.
@@ -116,6 +116,8 @@ def _run_symbol(work: Work, state: State, position: int, last: int) -> bool:
         longest = count + (count >> 2) + 2 if count < loaded else min(4 * longest, TILE)
         if not job.screened and not all_plain(work, state, count):
             return False
+        goes_on = is_kept or job.lists_open or job.signals or work.rules.every
+        job.is_last_tile = position + count == last and not goes_on
         advance(work, state, count)
         live = state.live + variants.advance_all(work, count)
         position += count
@@ -155,7 +157,7 @@ def run(work_address: int, symbols: int, bounds_address: int, states: int, count
             variants.swap(work, variant)
             _begin_symbol(work, variant.spare, symbol, symbols, first)
             variants.swap(work, variant)
-        finished = _run_symbol(work, state, first, last)
+        finished = _run_symbol(work, state, first, last, states != 0)
         for index in range(job.variant_count):
             variant = variants.variant_at(work, index)
             variants.swap(work, variant)

@@ -243,11 +243,9 @@ def _split_flattened(header: Header, places: list[int]) -> dict[int, tuple[str, 
 
 def _wide_closes(header: Header, free: list[int], fields: Places, time_name: str) -> Shape:
     """A column of closes for each symbol, unless they could be the parts of one bar or quote."""
-    places = header.of_numbers(free)
-    together = "\n".join(["", *header.names, ""])
-    if any(sign in together for sign in ("\n\n", "\nUnnamed", "\n__")):  # quicker than a search
-        places = [place for place in places if not _ROW_NUMBERS.fullmatch(header.names[place])]
-    tickers = list(map(header.names.__getitem__, places))
+    unnamed = set(filter(_ROW_NUMBERS.fullmatch, header.names))
+    places = [place for place in header.of_numbers(free) if header.names[place] not in unnamed]
+    tickers = [header.names[place] for place in places]
     narrow = len(places) <= NARROW
     if (
         not places

@@ -41,6 +41,8 @@ DEFAULT_SYMBOL = "asset"
 #: In a frame's `attrs`, this says that its opens are only copies of its closes.
 CLOSES_ONLY = "closes_only"
 _READ = frozenset((*BAR_COLUMNS, *ADJUSTED, "symbol", "features"))
+#: From so many columns on, their names alone tell a table's shape.
+_LARGE = 100
 _DECIMAL = re.compile(r"\d+\.\d+")
 
 
@@ -65,6 +67,9 @@ def read_table(
         return _series(bars, features, symbol)
     if isinstance(bars, pd.DataFrame) and isinstance(bars.columns, pd.MultiIndex):
         return _two_levels(bars, features, _read_choices(fields), adjust)
+
+    if not (features or fields or trades) and (panel := _large_panel(bars)):
+        return panel
 
     frame = as_frame(bars)
     chosen = locate_fields(frame, fields)
@@ -248,23 +253,41 @@ def _by_turns(times: Times, symbols: list[Any]) -> Table:
 
 def _wide(frame: Frame, times: Times, closes: Sequence[int]) -> Table:
     """A column of closes for each symbol."""
-    symbols = frame.labels
-    if len(closes) < len(symbols):
-        others = [place for place in range(len(symbols)) if place != times.place]
-        # Prices that were read as text would lose their symbol in silence.
-        if frame.of_numbers(others) != others:
-            raise frame.refusal("it has no close column")
-        symbols = [symbols[place] for place in closes]
+    others = [place for place in range(len(frame.names)) if place != times.place]
+    # Prices that were read as text would lose their symbol in silence.
+    if len(closes) < len(others) and frame.of_numbers(others) != others:
+        raise frame.refusal("it has no close column")
+    symbols = [frame.labels[place] for place in closes]
     if times.untimed and any(isinstance(s, str) and _DECIMAL.fullmatch(s) for s in symbols):
         raise frame.refusal("its first row was read as its header, so it has no close column")
     ranking = _ranking(symbols)
-    if ranking != list(range(len(symbols))):
-        symbols = [symbols[code] for code in ranking]
-        closes = [closes[code] for code in ranking]
-    table = _by_turns(times, symbols)
+    table = _by_turns(times, [symbols[code] for code in ranking])
     table.library = frame.library
-    table.fields["close"] = frame.stacked(closes)
+    table.fields["close"] = frame.stacked([closes[code] for code in ranking])
     return table
+
+
+def _large_panel(bars: Any) -> Table | None:
+    """Reading thousands of names takes longer than labelling a few bars of each, so it is kept."""
+    if not isinstance(bars, pd.DataFrame) or bars.shape[1] < _LARGE or bars.index.dtype.kind != "M":
+        return None
+    if bars.dtypes.to_numpy().tolist().count(np.dtype(float)) < bars.shape[1]:
+        return None
+    symbols, places = _symbols_of_panel(tuple(bars.columns.tolist()), bars.columns.dtype)
+    if not symbols:
+        return None
+    table = _by_turns(Times(bars.index), list(symbols))
+    table.fields["close"] = bars.to_numpy().T[places].ravel()
+    return table
+
+
+@functools.lru_cache(maxsize=8)
+def _symbols_of_panel(labels: tuple[Any, ...], _dtype: Any) -> tuple[list[Any], Any]:
+    """In order, and their places; none if the columns are not closes. 1 and 1.0 hash alike."""
+    closes = resolver.find_shape(Frame(list(labels)), [], {}).closes
+    places = [closes[code] for code in _ranking([labels[place] for place in closes])]
+    is_as_given = places == list(range(len(labels)))
+    return [labels[place] for place in places], slice(None) if is_as_given else np.array(places)
 
 
 def _flattened(frame: Frame, times: Times, groups: resolver.Groups, adjust: bool) -> Table:

@@ -157,3 +157,12 @@ def test_too_few_bars_give_an_empty_table(bars):
 def test_a_frame_that_cannot_be_labelled(bars, cause):
     with pytest.raises(sl.InputError, match=cause):
         sl.label(bars, **FIXED, horizon="2D")
+
+
+def test_a_large_panel_in_any_order_with_tickers_named_like_fields():
+    tickers = ["OPEN", "LOW", "LAST", *(f"T{number}" for number in range(120))]
+    steps = np.random.default_rng(0).normal(0, 0.01, (60, len(tickers)))
+    wide = pd.DataFrame(100 + steps.cumsum(0), pd.date_range("2024", periods=60), tickers)
+    expected = sl.label(wide.stack())
+    for bars in (wide, wide.sort_index(axis=1), wide.assign(**{"Unnamed: 0": 1.0}), wide):
+        assert_identical(sl.label(bars), expected)

@@ -130,6 +130,8 @@ def carry(work: Work, state: State, windows: int, count: int) -> None:
     job.reserved += unended
     job.rows += windows
 
+    if job.is_last_tile:  # they are about to be forgotten
+        return
     if unended == 1 and not rules.follows:
         tree.bring_nearer(state, state.used - 1)
     elif unended:
