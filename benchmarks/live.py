@@ -25,7 +25,7 @@ from streamlabel.service.embedded import free_port
 from tests.brokers import TUNED, Mosquitto
 
 SYMBOLS = (100, 10_000)
-BARS = 2_000_000
+BARS = 1_500_000
 TARGET = 0.05
 WARM_UP = 25
 SECONDS_A_SYMBOL = 10

@@ -24,8 +24,9 @@ class Budget:
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """Wait until the service has had its share or is idle. The block must not await."""
+        give_up = time.monotonic() + _LONGEST_WAIT
         async with self._queue:
-            await self._give_way()
+            await self._give_way(give_up)
             began = time.thread_time()
             try:
                 yield
@@ -33,9 +34,11 @@ class Budget:
                 ended = time.thread_time()
                 self._free_at = ended + SERVICE_SECONDS * (ended - began)
 
-    async def _give_way(self) -> None:
-        give_up = time.monotonic() + _LONGEST_WAIT
+    async def _give_way(self, give_up: float) -> None:
         while (before := time.thread_time()) < self._free_at and time.monotonic() < give_up:
+            began = time.monotonic()
             await asyncio.sleep(_PAUSE)
-            if time.thread_time() - before < _IDLE_SHARE * _PAUSE:
+            # One that waits for the disk, or for a core, uses no CPU either, but it wakes us late.
+            is_on_time = time.monotonic() - began < 1.5 * _PAUSE
+            if is_on_time and time.thread_time() - before < _IDLE_SHARE * _PAUSE:
                 return

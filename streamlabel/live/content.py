@@ -87,6 +87,7 @@ def chart(recent: Recent, engine: Engine) -> dict[str, Any] | None:
     times = [int(bar.time) for bar in bars]
     logged = entries.read_labels(entries.as_array(recent.lines))
     records: list[Label | Window] = [label for label in logged if label.name == config.name]
+    records += recent.labels[config.name].records()
     records += engine.windows(recent.symbol)[-RECENT_BARS:]
     shown = [record for record in records if record.start >= times[0]]
     shown.sort(key=lambda record: (record.start, record.nth))

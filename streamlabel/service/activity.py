@@ -1,11 +1,11 @@
 """Counts for monitoring, since the process started. None is stored, and no label depends on any."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from streamlabel.engine.columns import LabelColumns
+from streamlabel.engine.columns import BarColumns, LabelColumns
 from streamlabel.errors import BarError, LookAheadError, SignalError, StaleBarError
 from streamlabel.schema import OUTCOMES, Bar, Label
 from streamlabel.wire.protocol import Refused, encode
@@ -24,17 +24,48 @@ CAUSES: dict[type, str] = {
     Exception: "malformed",
     object: "other",
 }
+_NO_BARS = BarColumns([], None, {})
+
+
+class RecentLabels:
+    """Columns become records only when a page asks, so that a busy service does not pay for it."""
+
+    def __init__(self) -> None:
+        self._records: deque[Label] = deque(maxlen=RECENT_LABELS)
+        self._columns: deque[LabelColumns] = deque()
+        self._rows = 0
+
+    def add(self, label: Label) -> None:
+        self.records().append(label)
+
+    def add_columns(self, labels: LabelColumns, code: int) -> None:
+        rows = np.flatnonzero(labels.codes == code)[-RECENT_LABELS:]
+        if not len(rows):
+            return
+        self._columns.append(labels.take(rows))
+        self._rows += len(rows)
+        while self._rows - len(self._columns[0]) >= RECENT_LABELS:
+            self._rows -= len(self._columns.popleft())
+
+    def records(self) -> deque[Label]:
+        while self._columns:
+            self._records += self._columns.popleft().records(_NO_BARS)
+        self._rows = 0
+        return self._records
 
 
 class Recent:
-    """A symbol's latest bars, and the log's lines for its latest labels. Oldest first."""
+    """A watched symbol's latest bars and labels, oldest first."""
 
     def __init__(self, symbol: str) -> None:
         self.symbol = symbol
         #: What its lines begin with.
         self.prefix = b'{"symbol":%b,' % encode(symbol)
         self.bars: deque[Bar] = deque(maxlen=RECENT_BARS)
+        #: The log's lines for its labels from before it was watched.
         self.lines: deque[bytes] = deque(maxlen=RECENT_LABELS)
+        #: Those since, by the name of the rules.
+        self.labels: defaultdict[str, RecentLabels] = defaultdict(RecentLabels)
 
 
 class Activity:
@@ -53,6 +84,10 @@ class Activity:
         self.watched: dict[str, Recent] = {}
 
     def note_labels(self, name: str, labels: list[Label]) -> None:
+        if self.watched:
+            for label in labels:
+                if label.symbol in self.watched:
+                    self.watched[label.symbol].labels[name].add(label)
         by_outcome = self.by_outcome[name]
         by_symbol = self.by_symbol[name]
         for label in labels:
@@ -60,6 +95,9 @@ class Activity:
             by_symbol[label.symbol][label.label] += 1
 
     def note_columns(self, name: str, labels: LabelColumns) -> None:
+        for symbol, recent in self.watched.items():
+            if symbol in labels.symbols:
+                recent.labels[name].add_columns(labels, labels.symbols.index(symbol))
         classes = labels.fields["label"] % 3
         cells = np.bincount(3 * labels.fields["outcome"] + classes)
         for cell in np.flatnonzero(cells).tolist():
@@ -86,13 +124,6 @@ class Activity:
         watched = self.watched
         for bar in [bar for bar in bars if bar.symbol in watched]:
             watched[bar.symbol].bars.append(bar)
-
-    def note_lines(self, lines: Iterable[bytes]) -> None:
-        prefixes = tuple(recent.prefix for recent in self.watched.values())
-        for line in [line for line in lines if line.startswith(prefixes)]:
-            for recent in self.watched.values():
-                if line.startswith(recent.prefix):
-                    recent.lines.append(line)
 
     def forget(self, symbol: str) -> None:
         """The symbol has left the service's memory."""

@@ -40,7 +40,9 @@ async def test_each_label_stands_on_its_bars(tmp_path, seed):
         service.send("bars", sent[200:-60])
         watcher = Watcher(service.journal, Budget())
         watcher.recent("A")
-        service.send("bars", sent[-60:])
+        service.send("bars", sent[-60:-20])
+        for bar in sent[-20:]:
+            service.send("bars", bar)
         while watcher.is_reading("A"):
             await asyncio.sleep(0.01)
         recent = watcher.recent("A")

@@ -59,6 +59,14 @@ def test_a_chart_joins_the_stored_bars_and_the_new(served, rules):
     assert (box.bar + box.horizon == due)[due < 299].all()
 
 
+def test_a_long_burst_leaves_its_latest_labels(served):
+    bars = random_bars(1, 6000, "A").drop(columns="side")
+    served.start(sl.Config()).replay(bars[:100])
+    served.state()
+    served.replay(bars)
+    assert_charts(served.state(), bars, sl.Config())
+
+
 def test_a_box_fits_its_bars_across_a_split(served):
     served.start(sl.Config(**FIXED)).replay(closes(100, 100, 50, 55, split=[1, 1, 2, 1]))
     chart = served.state()["chart"]

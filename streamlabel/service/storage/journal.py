@@ -159,8 +159,6 @@ class Journal:
         counts.commits += 1
         counts.labels += len(batches["labels"])
         counts.censored += len(batches["censored"])
-        if self.intake.activity.watched:
-            self.intake.activity.note_lines(batches["labels"].all_lines())
         for stream, batch in batches.items():
             if batch:
                 self.logs[stream].committed(batch.lines, batch.addresses)
