@@ -1,11 +1,15 @@
 """What a whole process costs: the time to its first label, and its peak memory."""
 
+import functools
 import os
+import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from benchmarks.agreement import DisagreementError
 from benchmarks.environments import PEERS, ROOT, BenchmarkError
@@ -59,26 +63,39 @@ class FirstLabel:
     key: str
     work: str
     script: str
-    compiles: bool = False
+    #: numba's cache is empty; we run from a wheel that was built on this machine.
+    is_first: bool = False
+    from_wheel: bool = False
+    target: float | None = None
 
     def measure(self, workers: Workers) -> list[str]:
-        self._round(workers, {})  # fills the caches
-        if self.compiles:
-            empty = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=workers.scratch)}
-            ours, theirs = self._round(workers, empty)
-        else:
-            rounds = [self._round(workers, {}) for _ in range(1 if workers.quick else 3)]
-            ours, theirs = map(min, zip(*rounds, strict=True))
+        self._round(workers, is_first=False)  # fills the caches
+        repeats = 1 if workers.quick else 3
+        rounds = [self._round(workers, self.is_first) for _ in range(repeats)]
+        ours, theirs = map(min, zip(*rounds, strict=True))
         ratio = theirs / ours
-        target = verdict(ratio, None if self.compiles else 2)
-        return [self.work, duration(theirs), duration(ours), f"{figure(ratio)}x", target]
+        times = duration(theirs), duration(ours)
+        return [self.work, *times, f"{figure(ratio)}x", verdict(ratio, self.target)]
 
-    def _round(self, workers: Workers, cache: dict[str, str]) -> tuple[float, float]:
-        ours, our_labels = _run(workers, "ours", "-c", self.script, **cache)
+    def _round(self, workers: Workers, is_first: bool) -> tuple[float, float]:
+        cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=workers.scratch)} if is_first else {}
+        script = self.script
+        if self.from_wheel:
+            script = f"import sys; sys.path.insert(0, {_installed(workers.scratch)!r})\n{script}"
+        ours, our_labels = _run(workers, "ours", "-c", script, **cache)
         theirs, their_labels = _run(workers, "vectorbt", "-c", _VECTORBT, **cache)
         if our_labels != their_labels:
             raise DisagreementError(f"we printed {our_labels} and vectorbt {their_labels}")
         return ours, theirs
+
+
+@functools.cache
+def _installed(scratch: Path) -> str:
+    """The folder of an unpacked wheel."""
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "-d", scratch]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    shutil.unpack_archive(next(scratch.glob("*.whl")), scratch / "site", "zip")
+    return str(scratch / "site")
 
 
 @dataclass(frozen=True)
@@ -98,8 +115,9 @@ class Help:
 def starts() -> Iterator[FirstLabel | Help]:
     for key, call, script in (("label", "`label`", _FRAME), ("update", "`update`", _STREAM)):
         work = f"new process to first label by {call}"
-        yield FirstLabel(f"warm-{key}", f"{work}, caches warm", script)
-        yield FirstLabel(f"cold-{key}", f"{work}, first run ever", script, compiles=True)
+        yield FirstLabel(f"warm-{key}", f"{work}, any later run", script, target=2)
+        yield FirstLabel(f"wheel-{key}", f"{work}, first after an install", script, True, True, 1)
+        yield FirstLabel(f"cold-{key}", f"{work}, where it must compile", script, True)
     yield Help("help", ())
     yield Help("help-label", ("label",))
     yield Help("help-serve", ("serve",))

@@ -85,6 +85,9 @@ def overheads(scale: float) -> Iterator[Overhead]:
     yield Overhead("excursions-long", market, plain.with_options(**LONG), excursions, 1.5)
     yield Overhead("next-open", market, plain, {"entry": "next_open"})
 
+    panel = partial(walk, 500, bars // 100, ranges=True)
+    yield Overhead("update-many", panel, Entry("ours", "panel"), {"call": "update_many"}, 1.5)
+
     clocks: dict[str, dict[str, Any]] = {
         "deadline": {"horizon": "10min"},
         "session": {"session": "XNYS"},

@@ -67,6 +67,11 @@ def update_many(market: Market, chunk: int) -> Job:
     return Job(run)
 
 
+def panel(market: Market, call: str = "label") -> Job:
+    bars = market.long_frame()
+    return Job(lambda: sl.label(bars) if call == "label" else sl.Labeler().update_many(bars))
+
+
 def dollar_bars(market: Market, size: float) -> Job:
     return _built_bars(market, f"dollar:{size}")
 
