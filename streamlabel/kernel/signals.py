@@ -11,6 +11,7 @@ from streamlabel.kernel.rules.events import tell_apart
 from streamlabel.kernel.runtime import queues
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import address_in, move_bytes, record_at
+from streamlabel.times import DAY
 
 SIGNAL_BYTES = Bar.dtype.itemsize
 MAX_PER_BAR = 100
@@ -129,6 +130,17 @@ def is_waiting(state: State, signal: Bar) -> bool:
     return False
 
 
+@inlined
+def _is_before_the_bars(work: Work, state: State, signal: Bar) -> bool:
+    """Whether the latest bar is the symbol's first, and too late to be the signal's own.
+
+    A day allows for a signal that is a date, or came in the night before.
+    """
+    every = work.rules.every
+    is_first = (state.periods if every else state.bars) == 1
+    return is_first and signal.time < latest.counted_bar(state).time - DAY - every
+
+
 @routine
 def _enter(work: Work, state: State, signal: Bar) -> int:
     """Open a window on the latest bar, as if that had carried the signal's terms."""
@@ -140,6 +152,8 @@ def _enter(work: Work, state: State, signal: Bar) -> int:
     bars.horizon[0] = signal.horizon
     bars.profit_price[0] = signal.profit_price
     bars.stop_price[0] = signal.stop_price
+    if _is_before_the_bars(work, state, signal):
+        bars.estimate[0] = math.nan  # which censors it as `warmup`
     fresh.opened[0] = 0
     set_up_windows(work, state, bars, 1, 1, True)
     fresh.signal[0] = signal.seq
