@@ -20,13 +20,18 @@ from pydantic import (
 
 from streamlabel.errors import ConfigError
 from streamlabel.indicators import Indicator, parse_indicators
-from streamlabel.schema import NARROWEST_WIDTH, WIDEST_WIDTH
+from streamlabel.schema import BARRIER_PRICES, NARROWEST_WIDTH, WIDEST_WIDTH
 from streamlabel.sessions import check_session
 from streamlabel.times import format_duration, parse_duration
 
 MAX_HORIZON_BARS = 10**12
 MAX_HORIZON = timedelta(days=36_500)
 MAX_SPAN = 10**7
+#: What is often taken for a setting, and where it belongs.
+_NOT_SETTINGS = {
+    **dict.fromkeys(("side", *BARRIER_PRICES), "it is a column of the bars or the signals"),
+    "timezone": "give it to read_bars, or to a frame's times by tz_localize",
+}
 
 
 class Settings(BaseModel):
@@ -79,6 +84,8 @@ def _duration(value: Any) -> timedelta:
 
 def parse_horizon(value: Any) -> int | timedelta:
     """A count of bars, or a duration. Raises ValueError."""
+    if value is None:
+        raise ValueError("must be a number of bars or a duration; 0 turns it off")
     bars = _number(value)
     if math.isnan(bars):
         return _duration(value)
@@ -88,8 +95,10 @@ def parse_horizon(value: Any) -> int | timedelta:
 
 
 def _volatility(value: Any) -> str | float:
-    if value in ("ewm", "afml", "atr", "given"):
+    if isinstance(value, str) and value in ("ewm", "afml", "atr", "given"):
         return str(value)
+    if getattr(value, "shape", ()) or isinstance(value, list):
+        raise ValueError("put your own in the bars' column volatility, and set this to 'given'")
     fixed = _number(value)
     if not 0 < fixed < math.inf:
         raise ValueError("must be 'ewm', 'afml', 'atr', 'given' or a number above 0")
@@ -194,6 +203,13 @@ class Config(Settings):
         default=None, description="after a longer pause a symbol is censored and starts afresh"
     )
 
+    @classmethod
+    def _explain(cls, fault: Any) -> str:
+        name = next(iter(fault["loc"]), None)
+        if name in _NOT_SETTINGS:
+            return f"unknown setting {name!r}: {_NOT_SETTINGS[name]}"
+        return super()._explain(fault)
+
     @field_validator("indicators", mode="before")
     @classmethod
     def _read_indicators(cls, given: Any) -> tuple[str, ...]:
@@ -236,7 +252,7 @@ class Config(Settings):
 
     def _question_widths(self) -> None:
         # Only a warning, since stored states have such settings and must still open.
-        if self.volatility not in ("ewm", "afml", "atr"):
+        if not self.estimates_volatility:
             return
         for name, width in (("profit", self.profit), ("stop", self.stop)):
             if 0 < width <= NARROWEST_WIDTH:
@@ -261,6 +277,10 @@ class Config(Settings):
     @property
     def takes_signals(self) -> bool:
         return self.events == "signal"
+
+    @property
+    def estimates_volatility(self) -> bool:
+        return self.volatility in ("ewm", "afml", "atr")
 
     @property
     def takes_volatility(self) -> bool:

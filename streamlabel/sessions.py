@@ -18,6 +18,8 @@ LATEST = to_nanoseconds("2100-01-01")
 _FIRST_DAY = date(1969, 12, 29)
 _LAST_DAY = date(2100, 2, 1)
 _HOURS = re.compile(r"(\d\d?):([0-5]\d) ?[-\N{EN DASH}] ?(\d\d?):([0-5]\d)(?: +(\S+))?")
+#: Zones whose names people use all year, for clocks that change.
+_WINTER_TIMES = ("EST", "MST")
 _EXAMPLE = "'09:30-16:00 America/New_York'"
 
 
@@ -38,6 +40,8 @@ def read_hours(session: str) -> Hours | None:
     day = timedelta(days=1)
     if opens >= day or closes > day:
         raise ValueError("the hours must be from 00:00 to 24:00")
+    if match[5] in _WINTER_TIMES:
+        raise ValueError(f"{match[5]} has no summer time: name a place, as in {_EXAMPLE}")
     try:
         zone = ZoneInfo(match[5] or "")
     except (KeyError, ValueError, OSError):

@@ -81,12 +81,12 @@ def label_columns(
         own["signal_row"] = own["signal_row"] - 1
     labels = LabelColumns(bars.symbols, written.codes(), own, bars.tick)
     labels.indicators = [name for name in config.indicator_names if name in own]
-    if not (written.censored or lists_all or written.counted < len(bars)):
+    if len(labels) and not (written.censored or lists_all or written.counted < len(bars)):
         return labels
 
     endings = found.get("outcome", np.zeros(len(labels), np.int8))
     kept = np.full(len(labels), True) if with_unresolved else endings < len(OUTCOMES)
-    _explain(config, job.chunk.size, written, endings, with_unresolved, on_no_labels)
+    _explain(config, job, written, endings, with_unresolved, on_no_labels)
     if wants_vertical:
         vertical = job.vertical_barriers(endings)
         own.update({name: vertical[name] for name in _VERTICAL if name in fields})
@@ -110,7 +110,7 @@ def require_columns(config: Config, bars: BarColumns, has_signals: bool = False)
 
 def _explain(
     config: Config,
-    bars: int,
+    job: "TableJob",
     written: Written,
     endings: Column,
     quiet: bool,
@@ -120,8 +120,11 @@ def _explain(
     if not quiet:
         checks.report_unwatched(counts)
     if not any(map(counts.get, OUTCOMES)):
-        cause = checks.why_no_labels(config, bars, written.counted, counts["empty"])
-        if cause:
+        cause = checks.why_no_labels(
+            config, job.chunk.size, written.counted, counts["empty"], counts["gap"]
+        )
+        longest = int(np.diff(job.chunk.bounds).max(initial=0))
+        if cause := cause or checks.why_too_few(config, len(job.bars), longest):
             tell(cause)
 
 
@@ -151,6 +154,8 @@ class TableJob:
             **(self.signals.job if self.signals else {}),
         }
         self.chunk = arrange.group(bars)
+        if self.signals:
+            self.signals.check_widths(self.chunk)
 
     def run(
         self, outputs: Iterable[str], touches: bool = True, configs: Sequence[Config] = ()

@@ -35,7 +35,7 @@ _WORTH_A_WARNING = {
     "gap": "bars were missing",
     "idle": "their symbol paused for longer than max_idle",
     "crossed": "their profit_price or stop_price lay on the wrong side of the entry",
-    "warmup": "their signal came while there was no volatility",
+    "warmup": "their signal came before the bars, or while there was no volatility",
 }
 
 
@@ -48,14 +48,19 @@ def report_unwatched(reasons: Mapping[str, int]) -> None:
             )
 
 
-def why_no_labels(config: Config, bars: int, counted: int, empty: int) -> str | None:
+def why_no_labels(config: Config, bars: int, counted: int, empty: int, gaps: int = 0) -> str | None:
     """If the settings are at fault for there being no label: `counted` of the `bars` counted, and
-    so many windows were `empty`."""
+    so many windows were `empty` or met `gaps`."""
     if bars and not counted:
         return (
             f"none of the {bars:,} bars lies inside the session {config.session!r}. Check the zone "
             "of their stamps (one without a zone is UTC) and the setting stamped; "
             "daily bars need no session"
+        )
+    if gaps > empty and config.interval:
+        return (
+            f"bars were missing from every window, if one is due each "
+            f"{format_duration(config.interval)}. Check the setting interval"
         )
     if empty and isinstance(config.horizon, timedelta):
         return (
@@ -64,4 +69,17 @@ def why_no_labels(config: Config, bars: int, counted: int, empty: int) -> str | 
         )
     if empty and config.exits_at_close:
         return 'every entry was on the last bar of its session. Set overnight = "hold"'
+    return None
+
+
+def why_too_few(config: Config, rows: int, longest: int) -> str | None:
+    """If a table of so many rows is too short for a label: no symbol has over `longest` bars."""
+    if rows and not longest:
+        return "no row has a close"
+    needed = config.span if config.volatility == "atr" else config.warmup
+    if config.estimates_volatility and needed and 0 < longest <= needed:
+        return (
+            f"volatility needs {needed:,.0f} bars to warm up, and no symbol has more than "
+            f"{longest:,}. Lower span, or give volatility as a number"
+        )
     return None

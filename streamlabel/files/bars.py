@@ -156,6 +156,10 @@ class History:
         return self._summary.zone or "UTC"
 
     @property
+    def lacks_zone(self) -> bool:
+        return self._summary.lacks_zone
+
+    @property
     def is_adjusted(self) -> bool:
         return "prices adjusted" in self._summary.notes
 

@@ -26,7 +26,7 @@ from streamlabel.files.spill import sort_on_disk
 from streamlabel.files.tally import Tally
 from streamlabel.names import OHLCV
 from streamlabel.schema import BAR, BAR_COLUMNS, OUTCOMES
-from streamlabel.tables import results
+from streamlabel.tables import hours, results
 from streamlabel.tables.batch import label_table
 from streamlabel.tables.features import ChunkFeatures, at_entry, of_signals
 from streamlabel.tables.shapes import read_table
@@ -61,6 +61,7 @@ class Labelling:
         #: The fields that no column holds, whatever its name.
         self._absent = {field for field, name in history.options.fields.items() if name is None}
         self._has_deadlines = bool(signals and signals.table.has_deadlines)
+        self._has_checked_hours = False
         self._choose_columns()
         self._start()
 
@@ -233,6 +234,9 @@ class Labelling:
             if self._counted and self._columns is None:  # the rows so far lack `known`
                 raise StartAgain
             self._choose_columns()
+        if not self._has_checked_hours:
+            hours.check_bars(table, self._config, self._history.lacks_zone)
+            self._has_checked_hours = True
         self._counted.update(table.fields)
         if self._signals and self._bets is None:
             self._bets = self._all_bets(self._signals, table)
@@ -243,7 +247,9 @@ class Labelling:
         signals.check_zone(history.zone)
         whole = Table(history.symbols.by_code(), None, first.time, first.clock, first.height)
         whole.is_adjusted = history.is_adjusted
-        bets = signal_columns(signals.table, whole)
+        whole.fields = first.fields
+        hours.check_signals(signals.table, self._config, signals.lacks_zone)
+        bets = signal_columns(signals.table, whole, self._config)
         SignalTable(bets, [], self._config)  # refuses a bad one, by its row in the file
         return bets
 

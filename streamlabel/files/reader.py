@@ -45,6 +45,8 @@ class ReadSummary:
     done: float = 0.0
     #: The zone, or the offset, in which the first stamps were written, if the file says.
     zone: str | None = None
+    #: Some stamps count as UTC only because nothing says otherwise.
+    lacks_zone: bool = False
     #: The zone of the vendor's market.
     market_zone: str | None = None
     #: Whether each file has closes only.
@@ -202,6 +204,7 @@ class _Reader:
             prices.check_kind(layout, first[1], codes, stamps, self._options)
         if zone == "":
             zone = self._options.timezone or zone_in_name(layout.names[layout.time])
+            self._summary.lacks_zone |= not zone
         if self._summary.zone is None:
             written = zone_of_stamps(batch.columns[layout.time], self._format.example)
             self._summary.zone = self._options.timezone or zone or written

@@ -16,6 +16,7 @@ from streamlabel.report.calls import Source
 from streamlabel.report.market_clock import MarketClock
 from streamlabel.schema import LABEL_COLUMNS, OUTCOMES
 from streamlabel.tables.batch import label_table
+from streamlabel.tables.hours import check_bars
 from streamlabel.tables.shapes import read_table
 from streamlabel.tables.signals import read_signals, signal_columns
 
@@ -78,10 +79,11 @@ def label_prices(
     if {"start", "entry", "exit"} <= set(getattr(bars, "columns", ())):
         raise InputError("these are labels: pass the bars, and the settings that you gave label()")
     table = read_table(bars, [], symbol, fields, adjust, whole=True)
+    check_bars(table, config)
     given = None
     if signals is not None:
         config = config.replace(events="signal")
-        given = signal_columns(read_signals(signals), table)
+        given = signal_columns(read_signals(signals), table, config)
     causes: list[str] = []
     wanted = [*COLUMNS, *_PLACES]
     found = label_table(

@@ -1,14 +1,17 @@
 """`label`: all of a table's labels at once."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
+import numpy as np
 import pandas as pd
 
 from streamlabel.config import Config, Rules, resolve
 from streamlabel.engine.batch import label_columns
 from streamlabel.engine.columns import LabelColumns
-from streamlabel.tables import results
+from streamlabel.schema import OUTCOMES
+from streamlabel.tables import hours, results
 from streamlabel.tables.features import at_entry, of_signals
 from streamlabel.tables.shapes import read_table
 from streamlabel.tables.signals import read_signals, signal_columns
@@ -102,6 +105,7 @@ def label(
     if columns is not None:
         columns = results.as_names(columns)
     table = read_table(bars, features, symbol, fields, adjust, whole=True)
+    hours.check_bars(table, config)
     bets = None if signals is None else read_signals(signals)
     if bets is not None:
         config = config.replace(events="signal")
@@ -120,7 +124,7 @@ def label(
         wanted.append("row")
     if bets and bets.features:
         wanted.append("signal_row")
-    given = signal_columns(bets, table) if bets else None
+    given = signal_columns(bets, table, config) if bets else None
     labels = label_table(
         table,
         config,
@@ -130,6 +134,8 @@ def label(
         with_unresolved=unresolved,
         only_complete=complete,
     )
+
+    _question_volatility(labels, config)
 
     carried = at_entry(table, labels.fields["row"], with_dicts) if features or with_dicts else {}
     if bets and bets.features:
@@ -141,3 +147,15 @@ def label_table(
     table: Table, config: Config, fields: list[str], threads: int | None = None, **more: Any
 ) -> LabelColumns:
     return table.run(config, lambda bars: label_columns(bars, config, fields, threads, **more))
+
+
+def _question_volatility(labels: LabelColumns, config: Config) -> None:
+    """One in the wrong unit puts the barriers out of all reach."""
+    outcomes = labels.fields.get("outcome", ())
+    if config.estimates_volatility or not (config.profit and config.stop) or len(outcomes) < 100:
+        return
+    if np.min(outcomes) == OUTCOMES.index("timeout"):  # the touches come before it
+        logging.getLogger("streamlabel").warning(
+            "no window reached a barrier. They stand profit and stop times the volatility away, "
+            "so that must be in the unit of the returns (0.01 for 1%), and not annualised"
+        )

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Sequence
 from operator import attrgetter
@@ -166,6 +167,8 @@ def as_frame(bars: Any) -> Frame:
             return ArrowFrame(pa.RecordBatchReader.from_stream(bars).read_all())
         except pa.ArrowInvalid as error:
             raise InputError(f"the bars are not a table of columns: {error!s:.200}") from None
+    if isinstance(bars, str | os.PathLike):
+        raise InputError("bars must be a table. Read a file with read_bars")
     raise InputError(
         "bars must be a pandas DataFrame or Series, a Polars frame or an Arrow table or stream, "
         f"not {type(bars).__name__}"

@@ -83,7 +83,10 @@ def choose_columns(
 def refuse_twins(features: list[str], own: list[str]) -> None:
     for place, name in enumerate(features):
         if name in own or name in features[:place]:
-            raise ConfigError(f"features: {name!r} is also a column of the labels; rename it")
+            raise ConfigError(
+                f"features: {name!r} is also a column of the labels; "
+                "rename it in the bars or the signals"
+            )
 
 
 def refuse_row(shown: list[str], because: str) -> None:

@@ -119,6 +119,8 @@ def read_table(
     with_fields(table, sources)
     if isinstance(bars, pd.DataFrame) and bars.attrs.get(CLOSES_ONLY) and "open" not in chosen:
         table.drop_copied_opens()
+    if isinstance(bars, pd.DataFrame):
+        table.file_zone = bars.attrs.get("timezone")
     table.is_raw = bool(raw_stocks(frame, places, chosen))
     if whole:
         table.mark_possible_splits()

@@ -1,17 +1,29 @@
 """A table of signals, read as a table of bars is."""
 
+import logging
+import os
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from streamlabel import names
+from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns
 from streamlabel.errors import InputError, SignalError
-from streamlabel.schema import BARRIER_PRICES, TERMS
-from streamlabel.tables import shapes
+from streamlabel.schema import BARRIER_PRICES, MISSING, TERMS
+from streamlabel.tables import hours, shapes
 from streamlabel.tables.frames import Frame, as_frame
 from streamlabel.tables.stamps import find_times
 from streamlabel.tables.table import FieldSource, Table, with_fields
+
+#: Other backtesters' names. Some mean prices by them and some fractions, so they are not read.
+_LOOKALIKES = {
+    "stop": ("stoploss", "sl", "slprice", "stoplossprice"),
+    "profit": ("takeprofit", "tp", "tpprice", "takeprofitprice", "targetprice", "profittarget"),
+}
+
+log = logging.getLogger("streamlabel")
 
 
 def read_signals(signals: Any) -> Table:
@@ -21,6 +33,10 @@ def read_signals(signals: Any) -> Table:
     """
     if isinstance(signals, pd.Series):
         signals = signals.to_frame("side")
+    if isinstance(signals, str | os.PathLike):
+        raise SignalError("signals: they must be a table. Read a file with read_signals")
+    if isinstance(signals, pd.Index | np.ndarray | list):
+        raise SignalError("signals: they need times and sides, as in pd.Series(1, index=times)")
     try:
         return _read(signals)
     except InputError as error:
@@ -37,6 +53,8 @@ def _read(signals: Any) -> Table:
     if "symbol" in places:
         symbols = frame.column(places.pop("symbol"))
     table = shapes.long_table(times, symbols, None)
+    if (untimed := table.time == MISSING).any():
+        raise InputError(f"row {untimed.argmax()} has no time")
     if symbols is None:
         table.symbols = []
     table.library = frame.library
@@ -62,7 +80,7 @@ def locate_signal_fields(frame: Frame, time: int | None) -> tuple[dict[str, int]
     return places, [place for place in words if place not in places.values()]
 
 
-def signal_columns(signals: Table, bars: Table) -> BarColumns:
+def signal_columns(signals: Table, bars: Table, config: Config) -> BarColumns:
     """For the engine. Raises SignalError where it is in doubt which bars they mean."""
     symbols = signals.symbols or bars.symbols[:1] or [shapes.DEFAULT_SYMBOL]
     if len(signals.time) and len(bars.time):
@@ -71,8 +89,35 @@ def signal_columns(signals: Table, bars: Table) -> BarColumns:
         if bars.symbols == [shapes.DEFAULT_SYMBOL] and len(symbols) == 1:
             bars.symbols = symbols
         _refuse_other_terms(signals, bars)
+        hours.check_signals(signals, config)
+        _warn_of_surprises(signals, bars)
     fields = {"time": signals.time, **signals.fields}
     return BarColumns(symbols, signals.codes, fields, signals.clock.tick)
+
+
+def _warn_of_surprises(signals: Table, bars: Table) -> None:
+    known = set(map(str, bars.symbols))
+    if unknown := [symbol for symbol in signals.symbols if str(symbol) not in known]:
+        log.warning(
+            "signals: there are no bars of %s, only of %s",
+            names.listed(unknown),
+            names.listed(bars.symbols),
+        )
+    if np.nan_to_num(bars.fields.get("side", 0)).any():
+        log.warning(
+            "the bars' own sides open windows beside the signals'. For the signals alone, "
+            "pass --map side= (fields={'side': None} in Python)"
+        )
+    for term, words in _LOOKALIKES.items():
+        unread = [name for name in signals.features if names.plain(str(name)) in words]
+        if unread and signals.fields.keys().isdisjoint((term, f"{term}_price")):
+            log.warning(
+                "signals: %r is only a feature. For a barrier, name a price %s_price, "
+                "and a width in volatilities %s",
+                unread[0],
+                term,
+                term,
+            )
 
 
 def _refuse_other_terms(signals: Table, bars: Table) -> None:
@@ -82,6 +127,11 @@ def _refuse_other_terms(signals: Table, bars: Table) -> None:
     if len(zones) == 1 and str(zones[0]).upper() != "UTC":
         raise SignalError(
             "signals: their times and the bars' must both have a time zone, or neither"
+        )
+    if signals.clock.zone is None and signals.clock.unit and bars.file_zone:
+        raise SignalError(
+            f"signals: their times have no zone, and the bars' were in {bars.file_zone} until "
+            "read_bars gave them in UTC. Give the signals' zone by tz_localize"
         )
     if bars.is_adjusted and not signals.fields.keys().isdisjoint(BARRIER_PRICES):
         raise SignalError(

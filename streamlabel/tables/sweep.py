@@ -11,7 +11,7 @@ import numpy as np
 from streamlabel.config import Config, resolve
 from streamlabel.engine.sweep import sweep_columns
 from streamlabel.errors import ConfigError
-from streamlabel.tables import results
+from streamlabel.tables import hours, results
 from streamlabel.tables.shapes import read_table
 from streamlabel.tables.signals import read_signals, signal_columns
 from streamlabel.times import format_duration
@@ -62,9 +62,10 @@ def sweep(
     widths = list(product(axes["profit"], axes["stop"]))
 
     table = read_table(bars, fields=fields, adjust=adjust, whole=True)
+    hours.check_bars(table, config)
     bets = None
     if signals is not None:
-        bets = signal_columns(read_signals(signals), table)
+        bets = signal_columns(read_signals(signals), table, config)
         config = config.replace(events="signal")
     for length in axes["horizon"]:  # each may need times that the table lacks
         table.bar_columns(config.replace(horizon=length))

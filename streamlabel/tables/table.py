@@ -52,6 +52,8 @@ class Table:
     is_raw: bool = False
     #: Adjusted prices have taken the place of raw ones that differ.
     is_adjusted: bool = False
+    #: The zone of the file from which `read_bars` turned its times into UTC.
+    file_zone: str | None = None
 
     @property
     def has_deadlines(self) -> bool:

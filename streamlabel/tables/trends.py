@@ -15,6 +15,7 @@ from streamlabel.errors import ConfigError
 from streamlabel.kernel.runtime.jit import compiled
 from streamlabel.tables import results
 from streamlabel.tables.features import at_entry
+from streamlabel.tables.hours import check_bars
 from streamlabel.tables.shapes import read_table
 
 MAX_LENGTH = 100_000
@@ -66,6 +67,7 @@ def label_trends(
     features = results.as_names(features)
     results.refuse_twins(features, ["symbol", *_COLUMNS])
     table = read_table(bars, features, symbol, fields, adjust, whole=True)
+    check_bars(table, config)
     labels = table.run(config, lambda own: _find_trends(own, config, shortest, longest))
     carried = at_entry(table, labels.fields["row"], False) if features else {}
     return results.to_table(table, labels, _COLUMNS, carried)

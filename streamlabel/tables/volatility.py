@@ -9,6 +9,7 @@ import pandas as pd
 from streamlabel.config import Config, Rules, resolve
 from streamlabel.engine.batch import bar_values
 from streamlabel.tables import results
+from streamlabel.tables.hours import check_bars
 from streamlabel.tables.shapes import read_table
 
 
@@ -36,6 +37,7 @@ def volatility(
     """
     config = resolve(config, settings)
     table = read_table(bars, fields=fields, adjust=adjust, whole=True)
+    check_bars(table, config)
     found = table.run(config, lambda own: bar_values(own, config, prices=False))
     values = np.full(len(table.time), np.nan)
     values[found.rows] = found.fields["volatility"]
