@@ -140,7 +140,9 @@ async def started(side: str, traffic: Traffic, template: str) -> AsyncIterator[R
             process.wait()
 
 
-async def throughput(work: str, traffic: Traffic, template: str, rounds: int) -> list[str]:
+async def throughput(
+    work: str, traffic: Traffic, template: str, rounds: int, target: int
+) -> list[str]:
     seconds, cpu = dict.fromkeys(SIDES, np.inf), dict.fromkeys(SIDES, np.inf)
     for side in SIDES * rounds:
         async with started(side, traffic, template) as run:
@@ -153,7 +155,7 @@ async def throughput(work: str, traffic: Traffic, template: str, rounds: int) ->
         for s in SIDES
     ]
     ratio = seconds["plain"] / seconds["ours"]
-    return [work, *cells, f"{figure(ratio)}x", verdict(ratio, 2)]
+    return [work, *cells, f"{figure(ratio)}x", verdict(ratio, target)]
 
 
 async def by_minute(traffic: Traffic, template: str, pause: float) -> dict[str, list[float]]:
@@ -209,12 +211,14 @@ async def measure(quick: bool, only: list[str]) -> None:
     rows = []
     if "single" in only:
         traffic = Traffic(100, 400 // shrink, 1)
-        rows.append(await throughput("one bar a message, 100 symbols", traffic, BY_SYMBOL, rounds))
+        rows.append(
+            await throughput("one bar a message, 100 symbols", traffic, BY_SYMBOL, rounds, 4)
+        )
     if "arrays" in only:
         for symbols, template in ((1, BY_SYMBOL), (1000, BY_SYMBOL), (1000, PACKED)):
             traffic = Traffic(symbols, 300_000 // shrink // symbols, 1000)
             work = f"1,000 bars a message, {symbols:,} symbol{'s' * (symbols > 1)}, `{template}`"
-            rows.append(await throughput(work, traffic, template, rounds))
+            rows.append(await throughput(work, traffic, template, rounds, 3))
     if "latency" in only:
         rows += await latency(4000 // shrink)
     if "burst" in only:

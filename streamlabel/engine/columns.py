@@ -55,10 +55,15 @@ class BarColumns:
     @classmethod
     def from_bars(cls, bars: Sequence[Bar], symbols: Sequence[str], times: Sequence[int]) -> Self:
         """From records, with each one's symbol and its time in nanoseconds. Raises InputError."""
+        return cls.from_fields({**by_field(bars), "symbol": symbols, "time": times})
+
+    @classmethod
+    def from_fields(cls, given: dict[str, Any]) -> Self:
+        """The same from what `by_field` gives."""
+        symbols = given["symbol"]
         numbers = {symbol: code for code, symbol in enumerate(dict.fromkeys(symbols))}
-        codes = np.fromiter(map(numbers.__getitem__, symbols), np.int64, len(bars))
-        fields = {"time": np.array(times, np.int64)}
-        given = by_field(bars)
+        codes = np.fromiter(map(numbers.__getitem__, symbols), np.int64, len(symbols))
+        fields = {"time": np.array(given["time"], np.int64)}
         for name in BAR_COLUMNS[1:]:
             if name == "close" or name in given:
                 fields[name] = _column(name, given.get(name, []))
@@ -74,6 +79,10 @@ def by_field(bars: Sequence[Bar]) -> dict[str, list[Any]]:
     flat: list[Any] = []
     for values in map(astuple, bars):
         flat += values
+    if len(flat) > len(bars) * len(BAR_DEFAULTS):  # some are of a subclass with further fields
+        flat = []
+        for values in map(astuple, bars):
+            flat += values[: len(BAR_DEFAULTS)]
     columns = {}
     for place, (name, default) in enumerate(BAR_DEFAULTS.items()):
         column = flat[place :: len(BAR_DEFAULTS)]

@@ -11,13 +11,14 @@ from pathlib import Path
 
 from numba import types
 
-from streamlabel.kernel import many_bars, one_bar, packing
+from streamlabel.kernel import many_bars, one_bar, packing, text
 from streamlabel.kernel.runtime import shortcuts
 from streamlabel.kernel.runtime.jit import without_dispatch
 
 ENTRY_POINTS = (
     *(many_bars.run, many_bars.screen, many_bars.count_keys, many_bars.place_keys),
     *(packing.pack, packing.unpack, packing.copy_newest_windows, one_bar.step),
+    text.join_rows,
 )
 
 

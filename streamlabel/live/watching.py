@@ -15,7 +15,9 @@ from streamlabel.errors import StateError
 from streamlabel.live.budget import Budget
 from streamlabel.schema import BAR, Bar
 from streamlabel.service.activity import RECENT_BARS, RECENT_LABELS, Recent
+from streamlabel.service.processing import label_blocks
 from streamlabel.service.processing.changes import BarsCounted
+from streamlabel.service.processing.output import lines_in
 from streamlabel.service.storage import bar_log
 from streamlabel.service.storage.journal import Journal
 from streamlabel.service.storage.store import Store
@@ -113,9 +115,9 @@ def _own_bars(run: BarsCounted, symbol: str) -> Iterator[Bar]:
 def _older_labels(store: Store, recent: Recent, wanted: int) -> Generator[None, None, None]:
     """As `_older_bars`, back to the first that ended before those bars."""
     for (value,) in store.rows("SELECT value FROM labels ORDER BY first DESC"):
-        text = store.unseal(value)
-        if recent.prefix in text:
-            own = [line for line in text.split(b"\n") if line.startswith(recent.prefix)]
+        data = store.unseal(value)
+        if recent.prefix in data or data.startswith(label_blocks.MARK):
+            own = [line for line in lines_in(data, recent.symbol) if line.startswith(recent.prefix)]
             recent.lines.extendleft(islice(reversed(own), RECENT_LABELS - len(recent.lines)))
             if len(recent.lines) == RECENT_LABELS:
                 return

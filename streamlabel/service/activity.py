@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
+from operator import add
 
 import numpy as np
 
@@ -103,9 +104,12 @@ class Activity:
         for cell in np.flatnonzero(cells).tolist():
             self.by_outcome[name][OUTCOMES[cell // 3]][cell % 3] += int(cells[cell])
         by_symbol = self.by_symbol[name]
-        symbols = labels.symbols
-        for code, place in zip(labels.codes.tolist(), classes.tolist(), strict=True):
-            by_symbol[symbols[code]][place] += 1
+        cells = np.bincount(
+            3 * labels.codes.astype(np.int64) + classes, minlength=3 * len(labels.symbols)
+        )
+        for symbol, added in zip(labels.symbols, cells.reshape(-1, 3).tolist(), strict=True):
+            if any(added):
+                by_symbol[symbol] = list(map(add, by_symbol[symbol], added))
 
     def note_refused(self, symbol: str, error: type, refused: Refused) -> None:
         """`symbol` is empty if the input names none that can be read."""

@@ -7,7 +7,7 @@ from streamlabel.service.redelivery import Reorderer
 from streamlabel.service.refusals import RefusalReporter
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage.journal import Journal
-from streamlabel.service.storage.outbox import Outbox
+from streamlabel.service.storage.outbox import Outbox, Source
 from streamlabel.wire import topics
 from streamlabel.wire.protocol import Fetch, read_request, reply_payloads
 from streamlabel.wire.transport import Link, Message
@@ -47,7 +47,7 @@ class CommitLoop:
             "windows": lambda *_: topics.windows(instance),
             "bars": lambda *_: topics.counted_bars(instance),
         }
-        logs = dict(journal.logs)
+        logs: dict[str, Source] = dict(journal.logs)
         if journal.bar_log:
             logs["bars"] = journal.bar_log
         self.outboxes = {

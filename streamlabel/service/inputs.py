@@ -1,12 +1,12 @@
 """What the service takes: one JSON object, or an array of them, on each input topic."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from types import NoneType
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -96,12 +96,8 @@ class Decoder:
 
     def __init__(self, kind: type[Item]) -> None:
         self._kind = kind
-        exact = msgspec.defstruct(kind.__name__, [], bases=(kind,), forbid_unknown_fields=True)
-        self._decode_exact = _one_or_many(exact).decode
-        self._decode_lenient = _one_or_many(kind).decode
-        #: The latest keys that were our own beside some that mean nothing to us.
-        self._harmless: tuple[str, ...] = ()
-        self._expects_harmless = False
+        #: For our own keys, and for the latest that had others beside them, which mean nothing.
+        self._decoders = [_decoder(kind, ())]
 
     def decode(
         self,
@@ -127,16 +123,14 @@ class Decoder:
 
     def _at_once(self, payload: bytes) -> Any:
         """None if msgspec cannot do it alone. What worked last is tried first."""
-        for _ in range(2):
+        for decode in self._decoders:
             try:
-                if not self._expects_harmless:
-                    return self._decode_exact(payload)
-                _having(self._harmless).decode(payload)
-                return self._decode_lenient(payload)
+                items = decode(payload)
             except ValueError:
-                if not self._harmless:
-                    break
-                self._expects_harmless = not self._expects_harmless
+                continue
+            if decode is not self._decoders[0]:
+                self._decoders.reverse()
+            return items
         return None
 
     def _one_by_one(
@@ -200,7 +194,8 @@ class Decoder:
             is_plain = all(field == key for field, key in found.items())
             # A date beside the time may complete it.
             if is_plain and "date" not in map(names.plain, given):
-                self._harmless = given
+                shapes = tuple((key, _SHAPES.get(type(item[key]), _Scalar)) for key in given)
+                self._decoders = [_decoder(self._kind, shapes), _decoder(self._kind, ())]
 
 
 def _with_symbol_as_text(fields: dict[str, Any]) -> dict[str, Any]:
@@ -210,18 +205,37 @@ def _with_symbol_as_text(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _one_or_many(kind: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(kind | list[kind], strict=False)
+class _Object(msgspec.Struct, gc=False):
+    """Takes any object, and keeps nothing of it."""
+
+
+class _Array(msgspec.Struct, array_like=True, gc=False):
+    """Likewise."""
+
+
+_Scalar = float | bool | Annotated[str, msgspec.Meta(max_length=1000)]
+_SHAPES: dict[type, Any] = {dict: _Object, list: _Array}
 
 
 @lru_cache(maxsize=16)
-def _having(given: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
-    """A decoder that fails unless every item has just these keys."""
-    rename = {f"key{place}": key for place, key in enumerate(given)}
-    fields = [(name, msgspec.Raw) for name in rename]
-    return _one_or_many(
-        msgspec.defstruct("Keys", fields, rename=rename, forbid_unknown_fields=True, gc=False)
+def _decoder(kind: Any, shapes: tuple[tuple[str, Any], ...]) -> Callable[[bytes], Any]:
+    """Fails unless every item has all of these keys, and beside them only the kind's own.
+
+    The items are of a subclass, whose further fields take the keys that mean nothing to us.
+    """
+    own = {field.name: field.type for field in msgspec.structs.fields(kind)}
+    rename = {f"other{place}": key for place, (key, _) in enumerate(shapes) if key not in own}
+    fields = [(key, own[key]) for key, _ in shapes if key in own]
+    fields += [(name, dict(shapes)[key] | None) for name, key in rename.items()]
+    exact: Any = msgspec.defstruct(
+        kind.__name__,
+        fields,
+        bases=(kind,),
+        rename=rename,
+        kw_only=True,
+        forbid_unknown_fields=True,
     )
+    return msgspec.json.Decoder(exact | list[exact], strict=False).decode
 
 
 def _describe(index: int, item: Any, error: Exception) -> str:

@@ -1,8 +1,8 @@
 """What the logs hold and the wire carries: a line of JSON for each label, window or mark."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from itertools import accumulate, count, repeat
+from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import accumulate, count
 from math import nan
 from operator import attrgetter
 from typing import Any, get_type_hints
@@ -93,7 +93,6 @@ _MixedLabel = _on_the_wire(LoggedLabel, "label")
 _WireWindow = _on_the_wire(LoggedWindow, "window")
 _WireMark = _on_the_wire(LoggedMark, "mark")
 
-_LABEL_DEFAULTS = {field.name: field.default for field in fields(_WireLabel)}
 _encode = msgspec.json.Encoder().encode
 _decode_labels = msgspec.json.Decoder(list[_WireLabel]).decode  # type: ignore[valid-type]
 _decode_mixed = msgspec.json.Decoder(list[_MixedLabel | _WireWindow | _WireMark]).decode  # type: ignore[valid-type]
@@ -139,12 +138,6 @@ def label_lines(
         _write_label(kind(*astuple(label), label_id(name, label), place, name, log))
         for label, name, place in zip(labels, names, count(offset))
     ]
-
-
-def column_lines(values: Mapping[str, Iterable[Any]]) -> list[bytes]:
-    """Lines from the values of each field as they go on the wire. The others have their default."""
-    columns = [values.get(name, repeat(default)) for name, default in _LABEL_DEFAULTS.items()]
-    return list(map(_encode, map(_WireLabel, *columns)))
 
 
 def window_line(window: Window, name: str, offset: int, log: str) -> bytes:

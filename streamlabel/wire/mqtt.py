@@ -1,8 +1,9 @@
 """A `Link` over MQTT. Only this module and `mqtt_socket` know the client library.
 
 aiomqtt acknowledges a message on receipt, and takes a refused publish for a success. `_Client`
-mends both through the paho client beneath it, which still does all of the protocol. The tests check
-each protected name that is used here.
+mends both through the paho client beneath it, which still does the protocol. It reads a message and
+a plain confirmation itself, since paho's objects for their properties would take a third of our
+time. The tests check each protected name that is used here.
 """
 
 import asyncio
@@ -17,7 +18,8 @@ from urllib.parse import urlsplit
 import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
 from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
+from paho.mqtt.properties import Properties, VariableByteIntegers
+from paho.mqtt.reasoncodes import ReasonCode
 
 from streamlabel.wire.broker import BrokerSettings
 from streamlabel.wire.errors import BrokerError, DeniedError
@@ -43,6 +45,11 @@ _BACKLOG_SECONDS = 86_400
 _LOGIN_REFUSED = (134, 135, 138, 140)
 _FAILURE = 128
 _TOO_LARGE = 149
+#: The flags of a PUBLISH.
+_RETAIN, _QOS, _DUP = 0b0001, 0b0110, 0b1000
+#: Gives a length, and how many bytes it took.
+_read_length: Callable[[bytes], tuple[int, int]] = VariableByteIntegers.decode
+_SUCCESS = ReasonCode(PacketTypes.PUBACK)
 
 
 class _HandshakeError(BrokerError):
@@ -81,6 +88,7 @@ class _Client(BufferedClient):
         paho = self._paho
         self._read_answer = paho._handle_pubackcomp
         paho._handle_pubackcomp = self._check_answer
+        paho._handle_publish = self._read_message
         paho.manual_ack_set(True)
         paho.disable_logger()
 
@@ -199,9 +207,12 @@ class _Client(BufferedClient):
     def _check_answer(self, command: str) -> Any:
         """Mosquitto answers "too large" beyond its `message_size_limit`, which paho cannot read."""
         packet = self._paho._in_packet["packet"]
+        number = int.from_bytes(packet[:2])
+        if (len(packet) == 2 or packet[2] < _FAILURE) and number in self._paho._out_messages:
+            return self._paho._do_on_publish(number, _SUCCESS, None)
         if len(packet) > 2 and packet[2] == _TOO_LARGE:
             self._paho._in_packet["packet"] = packet[:2]
-            size = len(self._paho._out_messages[int.from_bytes(packet[:2])].payload)
+            size = len(self._paho._out_messages[number].payload)
             self._refusal = f"{size:,} bytes are too many: set --packet-bytes below its limit"
             if _SMALLEST_LIMIT < size <= self.packet_bytes:
                 self.packet_bytes = max(size // 2, _SMALLEST_LIMIT)
@@ -217,13 +228,25 @@ class _Client(BufferedClient):
         self._paho._max_inflight_messages = getattr(properties, "ReceiveMaximum", 0)
         super()._on_connect(client, userdata, flags, reason_code, properties)
 
-    def _on_message(self, client: Any, userdata: Any, message: Any) -> None:
+    def _read_message(self) -> int:
+        """A PUBLISH of QoS 0 or 1, as we ask for no more: topic, number, properties, payload."""
+        incoming = self._paho._in_packet
+        flags = incoming["command"]
+        packet = incoming["packet"]
+        at = 2 + (packet[0] << 8 | packet[1])
+        topic = packet[2:at].decode(errors="replace")
+        number = 0
+        if flags & _QOS:
+            number = packet[at] << 8 | packet[at + 1]
+            at += 2
+        if self.version5:
+            at += sum(_read_length(packet[at : at + 4])) if packet[at] else 1
         if self._durable or self._inbox_bytes <= INBOX_BYTES:
-            topic = message._topic.decode(errors="replace")
-            payload = bytes(message.payload)
-            self._inbox_bytes += len(topic) + len(payload) + _MESSAGE_OVERHEAD
-            packet = message.mid if message.qos else 0
-            self._inbox.append(Message(topic, payload, packet, message.dup, message.retain))
+            is_again = bool(flags & _DUP)
+            is_retained = bool(flags & _RETAIN)
+            self._inbox_bytes += len(packet) + _MESSAGE_OVERHEAD
+            self._inbox.append(Message(topic, bytes(packet[at:]), number, is_again, is_retained))
+        return 0
 
     def _on_publish(
         self, client: Any, userdata: Any, mid: int, reason_code: Any, properties: Any

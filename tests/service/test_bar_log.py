@@ -3,6 +3,7 @@
 import json
 import tracemalloc
 
+import msgspec
 import pandas as pd
 import pytest
 
@@ -10,7 +11,7 @@ import streamlabel as sl
 from streamlabel.cli.main import main
 from streamlabel.engine.streaming import Engine
 from streamlabel.service import inputs
-from streamlabel.service.processing import changes, lifecycle, output
+from streamlabel.service.processing import lifecycle, output
 from streamlabel.service.storage.reader import StateReader
 from tests.brokers import eventually
 from tests.markets import (
@@ -180,6 +181,16 @@ def test_messages_that_are_labelled_together_keep_their_own_verdicts(offline, ha
     assert (len(service.labels), len(service.censored)) == (198 - 3 * has_fault, 2 + 2 * has_fault)
 
 
+def test_a_whole_market_is_logged_and_published_as_columns(offline):
+    bars = random_bars(6, 12, [f"S{n}" for n in range(100)]).assign(volume=None)
+    bars.loc[::3, "volume"] = 5
+    service = offline()
+    assert not service.send("bars", records(bars))
+    assert_right(service.labels, expected_labels(bars.drop(columns="volume"), FIXED))
+    lines, _ = service.journal.bar_log.read_addressed(7)
+    assert lines == [msgspec.json.encode(one) for one in kept_bars(service)[7:]]
+
+
 def test_a_bad_bar_in_a_long_array_costs_only_itself(offline):
     bars = random_bars(5)
     sent = records(bars)
@@ -192,7 +203,6 @@ def test_a_bad_bar_in_a_long_array_costs_only_itself(offline):
 
 def test_a_large_message_does_not_keep_all_of_its_labels_in_memory(offline, monkeypatch):
     monkeypatch.setattr(output, "_MAX_LINES", 500)
-    monkeypatch.setattr(changes, "_MAX_LINES", 500)
     monkeypatch.setattr(lifecycle, "MAX_RUN_BARS", 500)
     monkeypatch.setattr(inputs, "SLICE_ITEMS", 500)
     monkeypatch.setattr(inputs, "SLICE_BYTES", 10_000)

@@ -12,6 +12,8 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 import streamlabel as sl
 from streamlabel.client.replay import replay
@@ -179,6 +181,22 @@ async def test_a_cancellation_is_never_lost_while_connecting(tmp_path):
             task.cancel()
             await asyncio.wait([task], timeout=10)
             assert task.cancelled()
+
+
+@pytest.mark.parametrize("qos", [0, 1, 2])
+async def test_a_message_with_properties_is_read_whole(mosquitto, qos):
+    properties = Properties(PacketTypes.PUBLISH)
+    properties.UserProperty = ("trace", "x" * 300)
+    settings = as_broker(mosquitto.url)
+    sender = aiomqtt.Client("127.0.0.1", mosquitto.port, protocol=aiomqtt.ProtocolVersion.V5)
+    found = []
+    async with mqtt.connect(settings) as link, sender:
+        await link.subscribe(["bars/#"], qos=1)
+        for payload in (b"[1]", b""):
+            await sender.publish("bars/É", payload, qos, properties=properties)
+        await eventually(lambda: found.extend(link.take()) or len(found) == 2)
+    assert [(one.topic, one.payload) for one in found] == [("bars/É", b"[1]"), ("bars/É", b"")]
+    assert all(bool(one.packet) == bool(qos) for one in found)
 
 
 async def test_input_that_nobody_takes_waits_at_the_broker_and_comes_again(tmp_path, monkeypatch):

@@ -12,9 +12,11 @@ import streamlabel as sl
 from streamlabel.cli import broker, options
 from streamlabel.service.inputs import Inputs
 from streamlabel.wire import json_text
+from streamlabel.wire.items import KINDS
 from tests.brokers import eventually
 from tests.markets import random_bars
 from tests.service.helpers import assert_right, expected_labels, plain, service, whole_log
+from tests.service.offline import records
 from tests.test_project import ROOT, blocks
 
 T = "2024-01-02T09:30:00"
@@ -24,7 +26,8 @@ RANGE = {"open": 2, "high": 4, "low": 1, "close": 3}
 def read(topic, body, inputs=None):
     inputs = inputs or Inputs(sl.ServiceSettings())
     items, faults = inputs.decode(inputs.route(topic), json.dumps(body).encode())
-    return [asdict(item) for item in items], faults
+    own = KINDS[inputs.route(topic).kind].__struct_fields__
+    return [{name: getattr(item, name) for name in own} for item in items], faults
 
 
 @pytest.mark.parametrize(
@@ -57,6 +60,24 @@ def test_keys_that_were_harmless_do_not_hide_later_ones():
     assert [item["high"] for item in items] == [None, 4]
     for topic, symbol in [("bars/A", ""), ("bars", "X")]:
         assert read(topic, {**usual, "name": "X"}, inputs)[0][0]["symbol"] == symbol
+
+
+def test_a_key_that_was_idle_beside_its_field_counts_without_it():
+    inputs = Inputs(sl.ServiceSettings())
+    read("bars/A", {"time": T, "close": 3, "high": 5, "High": 4}, inputs)
+    assert read("bars/A", {"time": T, "close": 3, "High": 4}, inputs)[0][0]["high"] == 4
+
+
+def test_other_keys_take_one_pass_and_leave_no_trace(offline, monkeypatch):
+    bars = random_bars(1).drop(columns="side")
+    extra = {"n": 2**70, "venue": "X", "book": {"bid": [2**70]}, "flags": [1, {}]}
+    sent = [row | extra for row in records(bars)]
+    service = offline(sl.Config())
+    service.send("bars", sent[:1])
+    monkeypatch.delattr(json_text, "elements")
+    assert not service.send("bars", sent[1:5]) + service.send("bars", sent[5:])
+    service.restart(checkpoint=True)
+    assert_right(service.labels, expected_labels(bars, sl.Config()))
 
 
 def test_trades_and_signals_have_aliases_too():

@@ -122,7 +122,8 @@ def test_a_lost_journal_lets_no_label_come_twice(tmp_path):
 
 def test_labels_that_have_expired_put_nothing_in_doubt(offline):
     service = offline(retention_mb=0.02)
-    service.send("bars/A", [bar(n) for n in range(3000)])
+    for start in range(0, 3000, 100):
+        service.send("bars/A", [bar(start + n) for n in range(100)])
     service.journal.note_published(service.journal.published | {"labels": 2998})
     assert service.journal.logs["labels"].first > 0
     service.restart()

@@ -152,7 +152,8 @@ def test_only_so_many_closed_symbols_are_remembered(offline, monkeypatch):
 
 def test_labels_expire_by_size_but_not_before_they_are_published(offline):
     service = offline(retention_mb=0.02)
-    service.send("bars/A", [bar(n) for n in range(3000)])
+    for start in range(0, 3000, 100):
+        service.send("bars/A", [bar(start + n) for n in range(100)])
     log, nothing = service.journal.logs["labels"], dict(service.journal.published)
     service.journal.note_published(nothing)
     assert log.first == 0

@@ -4,7 +4,7 @@ These are decisions already taken, so recovery applies them without judging anyt
 stored by tag and field name: a release may add a kind of change, or a field with a default.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -17,9 +17,7 @@ from streamlabel.wire.items import Signal, Trade
 
 #: Bars wait as objects until there are this many, and are then packed.
 _RUN_BARS = 1000
-_MAX_LINES = 100_000
 _pack = msgspec.msgpack.Encoder().encode
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class BarsCounted(Struct, tag="bars", omit_defaults=True):
@@ -31,9 +29,10 @@ class BarsCounted(Struct, tag="bars", omit_defaults=True):
     full: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, bars: Sequence[Bar], sender: str, full: tuple[str, ...]) -> "BarsCounted":
-        columns = {name: Raw(_pack(values)) for name, values in by_field(bars).items()}
-        return cls(len(bars), columns, sender, full)
+    def of(cls, fields: dict[str, list[Any]], sender: str, full: tuple[str, ...]) -> "BarsCounted":
+        """From what `by_field` gives."""
+        columns = {name: Raw(_pack(values)) for name, values in fields.items()}
+        return cls(len(fields["time"]), columns, sender, full)
 
     def column(self, name: str) -> list[Any]:
         if name not in self.columns:
@@ -127,56 +126,38 @@ Change = BarsCounted | SymbolChange
 
 
 class Recorder:
-    """The changes since the last commit, packed. Bars that follow one another become one."""
+    """The changes since the last commit, packed. Single bars that follow one another become one."""
 
     def __init__(self) -> None:
-        #: How many bars are packed and, if it is a list, the `bar_lines` of the latest.
-        self.count = 0
-        self.lines: list[bytes] | None = None
-        self._packed: list[Raw] = []
+        self._packed: list[Raw | BarsCounted] = []
         self._bars: list[Bar] = []
         self._terms: tuple[str, tuple[str, ...]] = ("", ())
 
     def add(self, change: Change) -> None:
         self._pack_bars()
-        self._packed.append(Raw(_pack(change)))
+        self._packed.append(change if isinstance(change, BarsCounted) else Raw(_pack(change)))
 
-    def add_bars(self, bars: Sequence[Bar], sender: str, full: tuple[str, ...]) -> None:
+    def add_bar(self, bar: Bar, sender: str, full: tuple[str, ...]) -> None:
         if (sender, full) != self._terms or len(self._bars) >= _RUN_BARS:
             self._pack_bars()
             self._terms = (sender, full)
-        self._bars += bars
+        self._bars.append(bar)
 
-    def packed(self) -> list[Raw]:
+    def packed(self) -> list[Raw | BarsCounted]:
         self._pack_bars()
         return self._packed
 
-    def bars(self) -> Iterator[BarsCounted]:
-        for packed in self.packed():
-            change = msgspec.msgpack.decode(packed, type=Change)
-            if isinstance(change, BarsCounted):
-                yield change
+    def bars(self) -> list[BarsCounted]:
+        return [change for change in self.packed() if isinstance(change, BarsCounted)]
 
     def clear(self) -> None:
         self._packed = []
         self._bars = []
-        self.count = 0
-        if self.lines:
-            self.lines = []
 
     def _pack_bars(self) -> None:
         if self._bars:
-            self._packed.append(Raw(_pack(BarsCounted.of(self._bars, *self._terms))))
-            self.count += len(self._bars)
-            if self.lines is not None:
-                self.lines += bar_lines(self._bars)
-                del self.lines[:-_MAX_LINES]
+            self._packed.append(BarsCounted.of(by_field(self._bars), *self._terms))
             self._bars = []
-
-
-def bar_lines(bars: Sequence[Bar]) -> list[bytes]:
-    """Each bar as it is published."""
-    return _encode_lines(bars).splitlines()
 
 
 def is_storable(item: object) -> bool:

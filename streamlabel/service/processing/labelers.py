@@ -1,7 +1,7 @@
 """Runs each named set of rules on one feed, and passes what they produce to the output."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -108,14 +108,12 @@ class Labelers:
         """Whether the learners' log follows the symbol under these rules."""
         return state.featured or name in self._with_indicators
 
-    def update_together(self, bars: list[Bar]) -> bool:
-        """Take bars without features as columns. If any is unfit, take none and return False."""
-        symbols = [bar.symbol for bar in bars]
-        times = cast(list[int], [bar.time for bar in bars])
+    def update_together(self, bars: list[Bar], fields: dict[str, list[Any]]) -> bool:
+        """Take bars without features, and their `by_field`. If any is unfit, take none: False."""
         self._exact.clear()
         first, *others = self.engines.values()
         try:
-            columns = BarColumns.from_bars(bars, symbols, times)
+            columns = BarColumns.from_fields(fields)
             if any((engine.check(columns) != ACCEPTED).any() for engine in others):
                 return False
             if self._with_indicators:

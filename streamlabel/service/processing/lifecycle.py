@@ -184,7 +184,7 @@ class Symbols:
                 state = table.wake(symbol)
         if symbol in table.holding:
             self._check_values(item)
-            if any(astuple(held.item) == astuple(item) for held in state.held):
+            if any(_is_same(held.item, item) for held in state.held):
                 table.hold(symbol, [replace(h, sender=sender or h.sender) for h in state.held])
                 return Verdict.HELD
             if state.held[0].time < state.latest:
@@ -418,6 +418,12 @@ class Symbols:
 
     def _full(self, name: str) -> str:
         return f"{name!r} has reached max_open_windows ({self._max_open:,})"
+
+
+def _is_same(one: Bar | Trade, other: Bar | Trade) -> bool:
+    """In the fields that both have: a decoder's subclass may add some that mean nothing."""
+    pairs = zip(astuple(one), astuple(other), strict=False)
+    return isinstance(one, Bar) == isinstance(other, Bar) and all(a == b for a, b in pairs)
 
 
 def _check_size(item: Bar | Trade | Signal) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from streamlabel.engine.columns import LabelColumns
 from streamlabel.schema import Label, Window
 from streamlabel.service.activity import Activity
-from streamlabel.service.processing.label_lines import lines_from_columns
+from streamlabel.service.processing import label_blocks
 from streamlabel.service.storage.sealing import seal, unseal
 from streamlabel.wire import entries
 
@@ -24,6 +24,13 @@ class Row(NamedTuple):
 
     entries: int
     sealed: bytes
+
+
+def lines_in(data: bytes, symbol: str | None = None) -> list[bytes]:
+    """Those of a row that has been unsealed. With a symbol, it may leave out the others'."""
+    if data.startswith(label_blocks.MARK):
+        return label_blocks.read(data, symbol)[0]
+    return data.split(b"\n")
 
 
 class Batch:
@@ -44,9 +51,7 @@ class Batch:
 
     def add(self, lines: list[bytes], addresses: Iterable[tuple[str, str]]) -> None:
         if len(self.lines) >= _MAX_LINES:
-            self._older = self.rows()
-            self.lines = []
-            self.addresses = []
+            self._seal_lines()
         self.lines += lines
         self.addresses += addresses
         self.end += len(lines)
@@ -55,13 +60,25 @@ class Batch:
         lines = entries.label_lines(labels, names, self.end, self.log, mixed)
         self.add(lines, zip(names, [label.symbol for label in labels], strict=True))
 
+    def add_columns(self, labels: Mapping[str, LabelColumns]) -> None:
+        if count := sum(map(len, labels.values())):
+            self._seal_lines()
+            block = label_blocks.pack(labels, self.end, self.log)
+            self._older.append(Row(count, seal(block, compress=False)))
+            self.end += count
+
+    def _seal_lines(self) -> None:
+        self._older = self.rows()
+        self.lines = []
+        self.addresses = []
+
     def rows(self) -> list[Row]:
         runs = entries.runs(self.lines, _ROW_BYTES)
         return self._older + [Row(len(run), seal(b"\n".join(run))) for run in runs]
 
     def all_lines(self) -> Iterator[bytes]:
         for row in self._older:
-            yield from unseal(row.sealed).split(b"\n")
+            yield from lines_in(unseal(row.sealed))
         yield from self.lines
 
     def clear(self, end: int) -> None:
@@ -104,8 +121,7 @@ class Output:
         self._encode_waiting()
         for name, own in labels.items():
             self.activity.note_columns(name, own)
-        batch = self._labels
-        batch.add(*lines_from_columns(labels, batch.end, batch.log))
+        self._labels.add_columns(labels)
 
     def censored(self, name: str, windows: Iterable[Window], featured: bool) -> None:
         for window in windows:

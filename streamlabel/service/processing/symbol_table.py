@@ -9,6 +9,7 @@ from typing import assert_never
 
 from streamlabel.bars.builder import BarBuilder, BuiltBar
 from streamlabel.config import Config
+from streamlabel.engine.columns import by_field
 from streamlabel.errors import InputError
 from streamlabel.schema import Bar, CensorReason, Window
 from streamlabel.service.market_hours import MarketHours
@@ -77,14 +78,17 @@ class SymbolTable:
             self._enter(bar.symbol, state)
         if state.missing:
             state.pass_missing(int(bar.time))
-        self._note_bars((bar,), sender, full)
+        self._note_bar(bar, sender, full)
         return fault
 
     def count_together(self, bars: list[Bar], sender: str) -> bool:
         """As `Labelers.update_together`. The symbols must be LIVE."""
-        if not self.labelers.update_together(bars):
+        fields = by_field(bars)
+        if not self.labelers.update_together(bars, fields):
             return False
-        self._note_bars(bars, sender, ())
+        self._note_bars(bars, sender)
+        self._changed.update(fields["symbol"])
+        self.recorder.add(changes.BarsCounted.of(fields, sender, ()))
         return True
 
     def count_trade(self, trade: Trade, state: SymbolState, sender: str) -> BuiltBar | None:
@@ -272,7 +276,12 @@ class SymbolTable:
         self._evicted.clear()
         self._changed.clear()
 
-    def _note_bars(self, bars: Sequence[Bar], sender: str, full: tuple[str, ...]) -> None:
+    def _note_bar(self, bar: Bar, sender: str, full: tuple[str, ...]) -> None:
+        self._note_bars((bar,), sender)
+        self._changed.add(bar.symbol)
+        self.recorder.add_bar(bar, sender, full)
+
+    def _note_bars(self, bars: Sequence[Bar], sender: str) -> None:
         """Note that the engines have taken these bars. Every bar passes through this loop."""
         states = self.states
         clock = self.clock
@@ -306,8 +315,6 @@ class SymbolTable:
             state.reported = False
             state.sender = sender
         self.clock = clock
-        self._changed.update([bar.symbol for bar in bars])
-        self.recorder.add_bars(bars, sender, full)
         self.counted.add(bars)
         if self._output.activity.watched:
             self._output.activity.note_bars(bars)
@@ -320,7 +327,7 @@ class SymbolTable:
             # It did count, so it must never count again.
             if bar.symbol not in self.states:
                 self._enter(bar.symbol, state)
-            self._note_bars((bar,), change.sender, change.full)
+            self._note_bar(bar, change.sender, change.full)
             return False
         return True
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from streamlabel.config import Config
+from streamlabel.engine.columns import by_field
 from streamlabel.errors import InputError
 from streamlabel.schema import Bar
 from streamlabel.service.processing.labelers import Labelers
@@ -18,7 +19,7 @@ class WarmStart:
         self._states: dict[str, SymbolState] = defaultdict(SymbolState)
 
     def label(self, bars: list[Bar]) -> None:
-        if self._are_plain(bars) and self._labelers.update_together(bars):
+        if self._are_plain(bars) and self._labelers.update_together(bars, by_field(bars)):
             for bar in bars:
                 self._note(bar)
             return

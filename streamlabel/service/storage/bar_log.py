@@ -4,20 +4,25 @@ A commit may hold a single bar. So bars stay in the journal until the next check
 them to the table in rows that are large enough to compress well.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 
 import msgspec
+import numpy as np
 
-from streamlabel.service.processing.changes import BarsCounted, bar_lines
+from streamlabel.engine.columns import BAR_DEFAULTS
+from streamlabel.service.processing.changes import BarsCounted
+from streamlabel.service.processing.json_lines import JsonLines
 from streamlabel.service.processing.output import Row
-from streamlabel.service.storage.log import Log
 from streamlabel.service.storage.recovery import Commit
 from streamlabel.service.storage.sealing import seal
 from streamlabel.service.storage.store import Store
 
 _ROW_BARS = 2000
-#: All go to one topic.
-_NO_ADDRESS = ("", "")
+#: So many of the latest stay at hand, packed, since they are the next to be published.
+_RECENT_BARS = 500_000
+#: Fewer are encoded faster one by one.
+_MIN_COLUMN_BARS = 100
 
 
 def journal_rows(store: Store) -> list[Row]:
@@ -42,33 +47,51 @@ def newest_first(store: Store, containing: bytes) -> Iterator[list[BarsCounted]]
         yield store.unpack(value, list[BarsCounted]) if containing in store.unseal(value) else []
 
 
-class BarLog(Log):
-    """All of the bars as a log of lines, to be published. It writes nothing."""
+class BarLog:
+    """The bars as an outbox takes them. Their offsets count them all from 0."""
 
-    def __init__(self, store: Store) -> None:
-        """The journal must be empty."""
-        super().__init__(store, "bars", "")
+    def __init__(self, store: Store, end: int) -> None:
+        self.end = end
+        self._store = store
+        self._recent: deque[tuple[int, BarsCounted]] = deque()
 
-    def extend(self, count: int, lines: list[bytes]) -> None:
-        """So many more are committed, of which these are the last."""
-        self.end += count
-        self.committed(lines, [_NO_ADDRESS] * len(lines))
+    def extend(self, committed: list[BarsCounted]) -> None:
+        for run in committed:
+            self._recent.append((self.end, run))
+            self.end += run.count
+        while self._recent and self._recent[0][0] < self.end - _RECENT_BARS:
+            self._recent.popleft()
 
-    def read(self, offset: int, size: int) -> list[bytes]:
+    def read_addressed(self, offset: int) -> tuple[list[bytes], list[tuple[str, str]]]:
+        while self._recent and self._recent[0][0] < offset:
+            self._recent.popleft()
+        runs: Iterable[tuple[int, BarsCounted]] = self._recent
+        if not self._recent or self._recent[0][0] > offset:
+            runs = _numbered(self._store, offset)
         lines: list[bytes] = []
-        for first, run in _numbered(self._store, offset):
+        for first, run in runs:
             if first + run.count > offset:
-                own = bar_lines(list(run.bars()))[max(offset - first, 0) :]
-                lines += own
-                size -= sum(map(len, own))
-            if size <= 0:
+                lines += _lines(run)[max(offset - first, 0) :]
+            if len(lines) >= _ROW_BARS:
                 break
         if not lines:
             raise self._store.damaged(f"bar {offset} is missing from its log")
-        return lines
+        return lines, [("", "")] * len(lines)  # all go to one topic
 
-    def _addresses(self, lines: list[bytes]) -> list[tuple[str, str]]:
-        return [_NO_ADDRESS] * len(lines)
+
+def _lines(run: BarsCounted) -> list[bytes]:
+    if run.count < _MIN_COLUMN_BARS:
+        return list(map(msgspec.json.encode, run.bars()))
+    lines = JsonLines(run.count)
+    for name in run.columns:
+        values = run.column(name)
+        default = BAR_DEFAULTS.get(name)
+        present = None
+        if default is not msgspec.NODEFAULT and default in values:
+            present = np.array([value != default for value in values])
+        lines.key(name, present)
+        lines.values(values, None, present)
+    return lines.lines()
 
 
 def _numbered(store: Store, since: int) -> Iterator[tuple[int, BarsCounted]]:

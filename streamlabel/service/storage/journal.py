@@ -54,8 +54,7 @@ class Journal:
         table.counted.look_back = self._latest_bars
         published = {stream: self.published[stream] for stream in STREAMS}
         if settings.publish_bars:
-            self.bar_log = bar_log.BarLog(store)
-            table.recorder.lines = []
+            self.bar_log = bar_log.BarLog(store, self._bars.end)
             published["bars"] = max(self.published.get("bars", self._bars.end), self._bars.first)
         self._put_published(published)
 
@@ -164,8 +163,8 @@ class Journal:
                 self.logs[stream].committed(batch.lines, batch.addresses)
                 batch.clear(batch.end)
         recorder = self.intake.table.recorder
-        if self.bar_log and recorder.lines:
-            self.bar_log.extend(recorder.count, recorder.lines)
+        if self.bar_log:
+            self.bar_log.extend(recorder.bars())
         recorder.clear()
         self.intake.deliveries = Deliveries()
         self.is_committed = True

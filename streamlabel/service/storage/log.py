@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from streamlabel.service.processing.output import Row
+from streamlabel.service.processing import label_blocks
+from streamlabel.service.processing.output import Row, lines_in
 from streamlabel.service.storage.store import Store
 from streamlabel.wire import entries
 from streamlabel.wire.protocol import Origin
@@ -13,6 +14,7 @@ from streamlabel.wire.protocol import Origin
 _CHUNK_BYTES = 2**23
 #: About this many of the latest entries stay at hand, since they are the next to be published.
 _RECENT_ENTRIES = 100_000
+_PUBLISHED_AT_ONCE = 2000
 
 
 class _Recent(NamedTuple):
@@ -62,22 +64,29 @@ class Log:
 
     def read(self, offset: int, size: int) -> list[bytes]:
         """About `size` bytes of lines, from `offset` on, which must be in the log."""
-        query = (
-            f"SELECT first, value FROM {self._table} WHERE first >= "
-            f"(SELECT max(first) FROM {self._table} WHERE first <= ?) ORDER BY first"
-        )
         lines: list[bytes] = []
-        for first, value in self._store.rows(query, offset):
-            if first > offset + len(lines):
-                break
-            text = self._store.unseal(value)
-            lines += text.split(b"\n")[max(offset - first, 0) :]
-            size -= len(text)
+        for skipped, data in self._rows(offset):
+            own = lines_in(data)[skipped:]
+            lines += own
+            size -= sum(map(len, own))
             if size <= 0:
                 break
-        if not lines and offset < self.end:
-            raise self._store.damaged(f"offset {offset} is missing from its log")
         return lines
+
+    def _rows(self, offset: int) -> Iterator[tuple[int, bytes]]:
+        """From the row that has this offset, each with how many of its entries lie before that."""
+        query = (
+            f"SELECT first, count, value FROM {self._table} WHERE first >= "
+            f"(SELECT max(first) FROM {self._table} WHERE first <= ?) ORDER BY first"
+        )
+        reached = offset
+        for first, count, value in self._store.rows(query, offset):
+            if not first <= reached < first + count:
+                break
+            yield reached - first, self._store.unseal(value)
+            reached = first + count
+        if reached == offset < self.end:
+            raise self._store.damaged(f"offset {offset} is missing from its log")
 
     def chunks(self, offset: int) -> Iterator[list[bytes]]:
         """All lines from `offset` on."""
@@ -86,20 +95,27 @@ class Log:
             offset += len(lines)
             yield lines
 
-    def read_addressed(self, offset: int, size: int) -> tuple[list[bytes], list[tuple[str, str]]]:
-        """As `read`, with each line's name and symbol. For the one reader that publishes."""
+    def read_addressed(self, offset: int) -> label_blocks.Addressed:
+        """Some lines from `offset` on, and the name and symbol of each, for the one publisher."""
         while self._recent and self._recent[0].first < offset:
             self._recent.popleft()
         if self._recent and self._recent[0].first == offset:
             recent = self._recent.popleft()
             return recent.lines, recent.addresses
-        lines = self.read(offset, size)
-        if self._recent:
-            del lines[self._recent[0].first - offset :]
-        return lines, self._addresses(lines)
-
-    def _addresses(self, lines: list[bytes]) -> list[tuple[str, str]]:
-        return [(to.name, to.symbol) for to in map(entries.read_address, lines)]
+        lines: list[bytes] = []
+        addresses: list[tuple[str, str]] = []
+        for skipped, data in self._rows(offset):
+            if data.startswith(label_blocks.MARK):
+                own, to = label_blocks.read(data)
+            else:
+                own = lines_in(data)
+                to = [(one.name, one.symbol) for one in map(entries.read_address, own)]
+            lines += own[skipped:]
+            addresses += to[skipped:]
+            is_at_hand = self._recent and self._recent[0].first <= offset + len(lines)
+            if len(lines) >= _PUBLISHED_AT_ONCE or is_at_hand:
+                break
+        return lines, addresses
 
     def trim(self, limit: int, keep_from: int) -> None:
         """Drop the oldest entries beyond `limit` bytes; never the newest, nor from `keep_from`."""

@@ -4,9 +4,9 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from streamlabel.backoff import Backoff
-from streamlabel.service.storage.log import Log
 from streamlabel.wire import entries
 from streamlabel.wire.transport import Link
 
@@ -15,7 +15,14 @@ logger = logging.getLogger("streamlabel")
 #: How many messages, and about how many entries, may wait for the broker's confirmation.
 MAX_UNCONFIRMED = 1000
 MAX_UNDER_WAY = 20_000
-_READ_BYTES = 2**21
+
+
+class Source(Protocol):
+    """What an outbox needs of a `Log`."""
+
+    end: int
+
+    def read_addressed(self, offset: int) -> tuple[list[bytes], list[tuple[str, str]]]: ...
 
 
 @dataclass(slots=True)
@@ -28,7 +35,7 @@ class _Stretch:
 
 class Outbox:
     def __init__(
-        self, link: Link, log: Log, published: int, topic_of: Callable[[str, str], str]
+        self, link: Link, log: Source, published: int, topic_of: Callable[[str, str], str]
     ) -> None:
         #: The broker has confirmed every entry before this offset.
         self.published = published
@@ -82,7 +89,7 @@ class Outbox:
             self._backoff.reset()
 
     def _pack(self) -> None:
-        lines, addresses = self._log.read_addressed(self._next, _READ_BYTES)
+        lines, addresses = self._log.read_addressed(self._next)
         limit = self._link.packet_bytes
         for topic, group in self._by_topic(lines, addresses).items():
             for run in entries.runs(group, limit):

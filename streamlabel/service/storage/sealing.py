@@ -15,9 +15,9 @@ _SMALL = 2**13
 _LEVEL = 1
 
 
-def seal(data: bytes) -> bytes:
+def seal(data: bytes, compress: bool = True) -> bytes:
     body = data + _PLAIN
-    if len(data) > _SMALL:
+    if compress and len(data) > _SMALL:
         body = zstd.compress(data, _LEVEL) + _COMPRESSED
     return body + zlib.crc32(body).to_bytes(4)
 
