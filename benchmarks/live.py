@@ -1,11 +1,12 @@
 """What an open live page costs the service, by CPU time.
 
-Two services take the same bars at the same time, as fast as they can. One has a page open, which
-asks as a browser does: each second, sorted by class balance, and for another symbol now and then.
+Two services work through the same backlog at the same time, so that neither is idle. One has a page
+open, which asks each second, sorted by class balance, and for another symbol now and then.
 """
 
 import argparse
 import asyncio
+import json
 import subprocess
 import sys
 import tempfile
@@ -17,17 +18,18 @@ import aiohttp
 import numpy as np
 import psutil
 
-import streamlabel as sl
-from benchmarks.inputs import walk
+from benchmarks.service import Traffic
 from benchmarks.tables import duration, table
 from streamlabel.client.status import statuses
 from streamlabel.service.embedded import free_port
+from streamlabel.wire import mqtt, topics
+from streamlabel.wire.broker import as_broker
 from tests.brokers import TUNED, Mosquitto
 
+NAMES = ("plain", "shown")
 SYMBOLS = (100, 10_000)
-BARS = 1_500_000
+BARS = 1_000_000
 TARGET = 0.05
-WARM_UP = 25
 SECONDS_A_SYMBOL = 10
 
 
@@ -44,16 +46,31 @@ async def keep_open(port: int, symbols: list[str], waits: list[float]) -> None:
             await asyncio.sleep(1 / 3 if state.get("reading") else 1)
 
 
+async def send(url: str, messages: list[tuple[str, bytes]], labels: int) -> None:
+    """All at once. Returns when both services have published this many labels in all."""
+    async with mqtt.connect(as_broker(url)) as link, asyncio.timeout(900):
+        await link.subscribe([topics.status(name) for name in NAMES], qos=0)
+        for topic, payload in messages:
+            link.publish(topic, payload)
+        link.flush()
+        published = dict.fromkeys(map(topics.status, NAMES), 0)
+        while min(published.values()) < labels:
+            await link.wait(1)
+            link.take_answers()
+            for message in link.take():
+                published[message.topic] = json.loads(message.payload)["labels"]["published"]
+
+
 def cpu_seconds(services: list[subprocess.Popen]) -> np.ndarray:
     return np.array([sum(psutil.Process(own.pid).cpu_times()[:2]) for own in services])
 
 
 async def measure(url: str, folder: Path, symbols: int, size: int, is_open: bool) -> list[str]:
-    bars = walk(symbols, WARM_UP + size, ranges=True).long_frame().sort_values("time")
+    traffic = Traffic(symbols, size, per_message=1000)
     port = free_port()
     with ExitStack() as stack:
         services = []
-        for name, flags in {"plain": [], "shown": ["--web-port", str(port)]}.items():
+        for name, flags in zip(NAMES, ([], ["--web-port", str(port)]), strict=True):
             command = [sys.executable, "-m", "streamlabel", "serve", "--broker", url, *flags]
             command += ["--instance", name, "--state", str(folder / f"{name}.db")]
             command += ["--labels-topic", "labels/{name}"]
@@ -65,13 +82,13 @@ async def measure(url: str, folder: Path, symbols: int, size: int, is_open: bool
             if any(own.poll() is not None for own in services):
                 raise SystemExit("a service did not start")
             await asyncio.sleep(0.5)
-        await sl.replay(bars[: WARM_UP * symbols], url)
+        await send(url, traffic.warm_up, traffic.totals[0])
 
         waits: list[float] = []
-        names = bars["symbol"].unique().tolist()
+        names = traffic.labels["symbol"].unique().tolist()
         page = asyncio.create_task(keep_open(port, names, waits) if is_open else asyncio.sleep(0))
         before = cpu_seconds(services)
-        await sl.replay(bars[WARM_UP * symbols :], url)
+        await send(url, traffic.messages, traffic.totals[-1])
         plain, shown = cpu_seconds(services) - before
         if page.done():
             page.result()
@@ -94,6 +111,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name, Mosquitto(Path(name), *TUNED) as broker:
             work = measure(broker.url, Path(name), symbols, size, not args.closed)
             rows.append(asyncio.run(work))
+        print(*rows[-1], sep="  ", file=sys.stderr)
     header = ("work", "CPU without a page", "with one", "rate lost", "median answer", "slowest")
     print(table((*header, "target"), rows))
 
