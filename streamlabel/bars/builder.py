@@ -169,7 +169,7 @@ class BarBuilder:
             return None
         slot = self._slots[symbol]
         state = self._states[slot].copy()
-        if not state["trades"] or state["start"] > self.complete_until(time):
+        if not state["trades"] or time + 1 - int(state["start"]) < int(self.spec.size):
             return None
         # A trade after the interval finishes the bar. It is tried on a copy, and leaves no trace.
         self._load(time + 1, state["close"], 0.0, ABSENT)

@@ -75,7 +75,9 @@ class CommitLoop:
         try:
             journal.commit()
         finally:
-            for outbox in self.outboxes.values():
+            for stream, outbox in self.outboxes.items():
+                if stream == "bars" and not outbox.is_empty:
+                    link.flush()  # the labels do not wait for these
                 outbox.send(self._clock.monotonic())
         messages = self._unanswered
         self._unanswered = []

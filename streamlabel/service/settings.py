@@ -1,15 +1,20 @@
 """How the service runs. No setting here changes what a label is."""
 
 import re
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
+from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator, model_validator
 
 from streamlabel.bars.spec import BarSpec, check_trade_features
-from streamlabel.config import Duration, Settings
+from streamlabel.config import Config, Duration, Settings
+from streamlabel.errors import ConfigError
 from streamlabel.service.sources import Source
+from streamlabel.sessions import check_session
+from streamlabel.times import DAY
 from streamlabel.wire import topics
 from streamlabel.wire.broker import DEFAULT_INSTANCE, BrokerSettings
 
@@ -28,6 +33,12 @@ class IntakeSettings(Settings):
     inputs: tuple[Source, ...] = ()
     trade_bars: str | None = Field(
         default=None, description="build bars from trades, such as time:1min or dollar:1e6"
+    )
+    trade_session: str | None = Field(
+        default=None, description="makes each time:1D bar of one session (default: the rules')"
+    )
+    trade_timezone: str | None = Field(
+        default=None, description="the zone whose midnights divide bars of whole days"
     )
     trade_features: tuple[str, ...] = Field(
         default=(), description="those of buy_volume,trades,vwap that built bars carry as features"
@@ -61,6 +72,18 @@ class IntakeSettings(Settings):
             BarSpec.parse(text)
         return text
 
+    @field_validator("trade_session")
+    @classmethod
+    def _check_session(cls, session: str | None) -> str | None:
+        return None if session is None else check_session(session)
+
+    @field_validator("trade_timezone")
+    @classmethod
+    def _check_zone(cls, name: str | None) -> str | None:
+        if name is not None and name not in available_timezones():
+            raise ValueError(f"{name[:60]!r} is no time zone such as 'America/New_York'")
+        return name
+
     @field_validator("trade_features")
     @classmethod
     def _check_trade_features(cls, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -74,6 +97,16 @@ class IntakeSettings(Settings):
         if not isinstance(listed, list | tuple):
             return given
         return [name for text in listed for name in re.split(r"\s*,\s*", str(text)) if name]
+
+    def under(self, configs: Sequence[Config]) -> Self:
+        """With the rules' session for daily bars of trades, unless that is set."""
+        spec = BarSpec.parse(self.trade_bars) if self.trade_bars else None
+        if self.trade_session or spec is None or (spec.kind, spec.size) != ("time", DAY):
+            return self
+        session, *others = {config.session for config in configs}
+        if others:
+            raise ConfigError("trade_session: the rules differ in session; name one for the bars")
+        return self.model_copy(update={"trade_session": session})
 
 
 class ServiceSettings(IntakeSettings, BrokerSettings):

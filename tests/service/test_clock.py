@@ -5,8 +5,16 @@ import pytest
 
 import streamlabel as sl
 from streamlabel.wire.entries import LoggedMark, LoggedWindow
-from tests.service.helpers import FIXED, bar, minute, service, whole_log
-from tests.service.offline import read_log
+from tests.service.helpers import (
+    FIXED,
+    assert_right,
+    bar,
+    expected_labels,
+    minute,
+    service,
+    whole_log,
+)
+from tests.service.offline import read_log, records
 
 TIMED = FIXED.replace(horizon="5min")
 
@@ -53,6 +61,29 @@ def test_the_clock_finishes_a_time_bar_only_when_its_interval_is_over(offline):
     assert "the clock" in service.send("trades/A", trade(110, 50))[0]
     assert not service.send("trades/A", [trade(120, 90), trade(180, 90)])
     assert [label.outcome for label in service.labels] == ["profit", "stop"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "session", "zone"),
+    [
+        ("time:1D", "09:30-16:00 America/New_York", None),
+        ("time:1D", None, "America/New_York"),
+        ("time:2D", None, "Asia/Tokyo"),
+    ],
+)
+@pytest.mark.parametrize("has_clocks", [False, True])
+def test_daily_bars_of_trades_are_those_of_the_table(offline, spec, session, zone, has_clocks):
+    times = pd.date_range("2024-03-05", periods=203, freq="90min", tz="UTC")
+    trades = pd.DataFrame({"symbol": "A", "time": times, "price": range(100, 303), "size": 1})
+    config = FIXED.replace(session=session, overnight="hold")
+    service = offline(config, trade_bars=spec, trade_timezone=zone)
+    for start in range(0, 203, 10):
+        if has_clocks:
+            assert not service.send("clock", {"time": times[start].value - 1})
+        assert not service.send("trades", records(trades[start : start + 10]))
+        service.restart(checkpoint=start % 20)
+    bars = sl.build_bars(trades, spec, session=session, timezone=zone)
+    assert_right(service.labels, expected_labels(bars, config))
 
 
 def test_the_learners_log_follows_the_names_with_indicators(offline):

@@ -6,8 +6,10 @@ makes a recorded change again by the same method. None reads a clock or a limit.
 
 from collections.abc import Callable, Sequence
 from typing import assert_never
+from zoneinfo import ZoneInfo
 
 from streamlabel.bars.builder import BarBuilder, BuiltBar
+from streamlabel.bars.spec import BarSpec
 from streamlabel.config import Config
 from streamlabel.engine.columns import by_field
 from streamlabel.errors import InputError
@@ -26,8 +28,22 @@ from streamlabel.service.processing.symbol_state import (
     StoredSymbol,
     SymbolState,
 )
+from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import DAY, duration_nanoseconds
 from streamlabel.wire.items import Signal, Trade
+
+
+def _builder_for(settings: IntakeSettings) -> BarBuilder | None:
+    spec = settings.trade_bars
+    if spec is None:
+        return None
+    if settings.trade_session or settings.trade_timezone:
+        from streamlabel.bars.days import DayBuilder, days_of  # it loads pandas
+
+        zone = ZoneInfo(settings.trade_timezone or "UTC")
+        if days := days_of(BarSpec.parse(spec), zone, settings.trade_session):
+            return DayBuilder(spec, days)
+    return BarBuilder(spec)
 
 
 class SymbolTable:
@@ -36,12 +52,12 @@ class SymbolTable:
     def __init__(
         self,
         configs: Sequence[Config],
-        trade_bars: str | None,
+        settings: IntakeSettings,
         output: Output,
         look_up: Callable[[str], StoredSymbol | None],
     ) -> None:
         self.labelers = Labelers(configs, output)
-        self.builder = BarBuilder(trade_bars) if trade_bars else None
+        self.builder = _builder_for(settings)
         self.recorder = changes.Recorder()
         self.counted = CountedBars()
         self.hours = MarketHours(configs)

@@ -90,10 +90,11 @@ def check_settings(
                 f"{path} was made under other rules for {old.name!r}: {listed}. Go back to "
                 f"those, give the new rules their own --name and --retire {old.name}, {_AFRESH}"
             )
-    was = stored.intake["trade_bars"]
-    now = wanted.intake["trade_bars"]
-    if was not in (None, now):
-        raise StateError(
-            f"{path} was made with trade_bars = {was!r}, not {now!r}: go back to that, {_AFRESH}"
-        )
+    for setting in ("trade_bars", "trade_session", "trade_timezone"):
+        was = stored.intake.get(setting)
+        now = wanted.intake[setting]
+        if stored.intake["trade_bars"] and was != now:
+            raise StateError(
+                f"{path} was made with {setting} = {was!r}, not {now!r}: go back to that, {_AFRESH}"
+            )
     return leaving

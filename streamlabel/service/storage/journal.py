@@ -177,7 +177,7 @@ class Journal:
         wanted = Header(
             log=f"{settings.instance_name}.{secrets.token_hex(4)}",
             rules=[config.model_dump(mode="json") for config in configs],
-            intake=settings.intake.model_dump(mode="json"),
+            intake=settings.intake.under(configs).model_dump(mode="json"),
         )
         # A file that has seen no input has nothing to mix with other settings.
         tables = ("symbols", "journal", *STREAMS)

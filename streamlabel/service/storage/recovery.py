@@ -109,7 +109,7 @@ def recover(store: Store, checkpoint: Checkpoint) -> Recovered:
     """Writes nothing. Raises StateError if the file is damaged."""
     header = checkpoint.header
     output = Output(header.log, checkpoint.ends)
-    table = SymbolTable(header.configs, header.intake["trade_bars"], output, store.stored_symbol)
+    table = SymbolTable(header.configs, header.intake_settings, output, store.stored_symbol)
     table.clock = checkpoint.memory.clock
     for symbol, stored in store.live_symbols():
         table.restore(symbol, stored)
