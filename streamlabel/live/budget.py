@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 #: For each second that the pages take, a busy service has this many to itself.
-SERVICE_SECONDS = 50
+SERVICE_SECONDS = 80
 _PAUSE = 0.02
 #: A service that used less than this share of a pause has time to spare.
 _IDLE_SHARE = 0.2

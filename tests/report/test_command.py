@@ -115,7 +115,9 @@ def test_it_says_why_there_are_no_labels(capsys):
 
 def test_a_state_file_whose_oldest_bars_have_expired(tmp_path):
     bars = random_bars(3, 8000, "A").drop(columns="side")
-    with Offline(tmp_path / "s.db", sl.Config(), bar_retention_mb=0.15) as service:
+    with Offline(
+        tmp_path / "s.db", sl.Config(), bar_retention_mb=0.15, publish_bars=False
+    ) as service:
         for start in range(0, len(bars), 2000):
             service.send("bars", records(bars[start : start + 2000]))
         service.journal.checkpoint()
