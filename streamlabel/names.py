@@ -35,18 +35,20 @@ def _words(*texts: str) -> tuple[str, ...]:
 
 #: Names in other languages, and those of single vendors. They rank after the schema's.
 _MORE_NAMES = {
-    "symbol": "tckrsymb sccode 股票代码 证券代码 代码 銘柄コード コード 종목코드 티커 тикер secid",
-    "time": "traddt date1 dlycaldt datadate 日期 交易日期 时间 日付 日時 年月日 날짜 일자 дата",
+    "symbol": "tckrsymb sccode 股票代码 证券代码 代码 銘柄コード コード 종목코드 티커 тикер secid "
+    "stkcd 股票代號 證券代號 股票名称 证券简称 名称 銘柄名 종목명",
+    "time": "traddt date1 dlycaldt datadate 日期 交易日期 时间 日付 日時 年月日 날짜 일자 дата "
+    "trddt",
     "open": "openprc dlyopen prcod opnpric abertura apertura 开盘 开盘价 開盤 開盤價 始値 시가 "
-    "открытие ценаоткрытия",
+    "открытие ценаоткрытия opnprc",
     "high": "highest highestprice maxprice askhi dlyhigh prchd hghpric máximo máxima maximo "
-    "最高 最高价 最高價 高値 고가 максимум максимальнаяцена",
+    "最高 最高价 最高價 高値 고가 максимум максимальнаяцена hiprc",
     "low": "lowest lowestprice minprice bidlo dlylow prcld lwpric mínimo mínima minimo "
-    "最低 最低价 最低價 安値 저가 минимум минимальнаяцена",
+    "最低 最低价 最低價 安値 저가 минимум минимальнаяцена loprc",
     "close": "prc dlyprc dlyclose prccd clspric 收盘 收盘价 收盤 收盤價 終値 종가 "
-    "закрытие ценазакрытия",
+    "закрытие ценазакрытия clsprc 현재가",
     "volume": "totaltradedquantity tottrdqty ttltrdqnty ttltradgvol noofshrs noofshares "
-    "turnovervol tradingvolume dlyvol cshtrd 成交量 成交股數 出来高 거래량 объем объём",
+    "turnovervol tradingvolume dlyvol cshtrd 成交量 成交股數 出来高 거래량 объем объём dnshrtrd",
 }
 
 #: The names of each field as `plain` spells them. Where a table has several, the first wins.
@@ -64,11 +66,15 @@ ALIASES = {
     "aggressor": _words("aggressor aggressorside takerside"),
     "buyer_maker": _words("buyermaker isbuyermaker"),
     **{
-        f"adj_{field}": (f"adj{field}", f"adjusted{field}", f"{field}adj", f"{field}adjusted")
+        f"adj_{field}": _words(
+            f"adj{field} adjusted{field} {field}adj {field}adjusted adjustment{field}"
+        )
         for field in ("open", "high", "low", "volume")
     },
     "adj_close": _words(
         "adjclose adjustedclose closeadj closeadjusted adjusted 調整後終値 수정종가",
+        "adjustmentclose 調整済み終値 終値調整値 修正後終値 修正終値 수정주가",
+        "复权收盘价 前复权收盘价 后复权收盘价 收盘价前复权 收盘价后复权 還原收盤價",
         "adjcloseadjustedclosepriceadjustedforsplitsanddividendandorcapitalgaindistributions",
     ),
     # What a raw price is divided by to adjust it.

@@ -31,7 +31,7 @@ class Conventions(NamedTuple):
     trade_mark: tuple[str, str] | None = None
     #: Columns, as `plain` spells them, that are not what their names suggest.
     ignored: tuple[str, ...] = ()
-    #: A minus marks a price that is a quote, and 0 says that there is none.
+    #: A minus marks a price, as a quote or a fall, and 0 says that there is none.
     signs_are_flags: bool = False
     #: The symbols whose prices are raw unless a column says otherwise, as a pattern.
     raw_stocks: str = ""
@@ -64,6 +64,7 @@ CONVENTIONS = {
     "prc permno": _CRSP._replace(ignored=("ticker",)),
     "dlycaldt permno": _CRSP._replace(ignored=("ticker", "dlyclose")),
     "prc": _CRSP,
+    "현재가": Conventions(signs_are_flags=True),  # Kiwoom, whose minus marks a fall
     "prccd": Conventions(raw_stocks=".*"),  # Compustat
     "symbol series prevclose": _NSE._replace(raw_stocks=".*"),  # India's NSE
     "symbol series timestamp": _NSE,

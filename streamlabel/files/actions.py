@@ -49,6 +49,11 @@ class Action(NamedTuple):
     dividend: float
 
 
+def _spelled(symbol: str) -> str:
+    """The file nvda.csv holds NVDA. Mixed case stays, since BCpC is not BCPC."""
+    return symbol.upper() if symbol.islower() else symbol
+
+
 class Actions:
     def __init__(self, options: ReadOptions) -> None:
         #: By symbol, or under None those of a file that names none.
@@ -115,13 +120,14 @@ class Actions:
         for row in np.flatnonzero((splits != 1) | (dividends != 0)).tolist():
             if stamps[row] == NO_STAMP:
                 raise columns.fault(batch, layout.time, row, days.objection)
-            symbol = None if symbols is None else str(symbols[row]).strip()
+            symbol = None if symbols is None else _spelled(str(symbols[row]).strip())
             day = int(stamps[row]) // DAY * DAY
             self._listed[symbol].add(Action(day, float(splits[row]), float(dividends[row])))
 
     def unmatched(self, symbols: Sequence[str]) -> int:
         """How many are of other symbols than these."""
-        return sum(len(self._listed[name]) for name in self._listed.keys() - {None, *symbols})
+        others = self._listed.keys() - {None, *map(_spelled, symbols)}
+        return sum(len(self._listed[name]) for name in others)
 
     def apply(
         self,
@@ -140,7 +146,8 @@ class Actions:
         dividends = np.zeros(len(table))
         order = np.argsort(codes, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-            own = {*self._listed.get(symbols[codes[rows[0]]], ()), *self._listed.get(None, ())}
+            symbol = _spelled(symbols[codes[rows[0]]])
+            own = {*self._listed.get(symbol, ()), *self._listed.get(None, ())}
             if not own:
                 continue
             actions = sorted(own, key=lambda action: (action.day, action.split == 1))
@@ -167,13 +174,16 @@ class Actions:
 def _refuse_absent_splits(
     table: pa.Table, splits: Column, before: Column, place: Callable[[int], str]
 ) -> None:
-    """On prices that have a split in them already, it would make a jump of its own."""
+    """Upside down, or on prices that have it in them already, a split makes a jump of its own."""
     prices = as_floats(table["open"]), as_floats(table["close"])
     stayed = ~moved_overnight(LIKELY_SPLIT**0.5, NIGHT, before, *prices)
-    for row in np.flatnonzero(
-        stayed & moved_overnight(LIKELY_SPLIT, NIGHT, before / splits, *prices)
-    ):
+    is_inverse = ~moved_overnight(LIKELY_SPLIT**0.5, NIGHT, before * splits, *prices)
+    jumps = moved_overnight(LIKELY_SPLIT, NIGHT, before / splits, *prices)
+    for row in np.flatnonzero(jumps & (stayed | is_inverse)):
+        cause = "moves the other way. A split is new shares per old"
+        if stayed[row]:
+            cause = "does not move. It is adjusted already, or its days need a --timezone"
         raise InputError(
             f"{place(int(row))}: the actions have a split of {splits[row]:g} here, but the "
-            "price does not move. It is adjusted already, or its days need a --timezone"
+            f"price {cause}"
         )

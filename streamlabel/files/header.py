@@ -86,9 +86,10 @@ class Layout:
         return grid.batches(Request(self.skip, len(self.names), dict.fromkeys(places, pa.string())))
 
     def refusal(self, cause: str) -> InputError:
-        return InputError(
-            f"{cause}. Its columns are {listed(self.names)}. {mapping_advice(self.words)}"
-        )
+        advice = mapping_advice(self.words)
+        if not all(map(str.isascii, self.names)):
+            advice = f"If those are garbled, name the file's --encoding, such as big5. {advice}"
+        return InputError(f"{cause}. Its columns are {listed(self.names)}. {advice}")
 
 
 def find_table(grid: Grid, options: ReadOptions) -> Layout | None:
@@ -199,6 +200,11 @@ def _guess_names(layout: Layout, options: ReadOptions) -> Row:
     rest = HEADERLESS.get(kinds, HEADERLESS_BARS).split()
     if "open" in rest and not form_a_bar(layout.rows(range(len(names), len(names) + 4))):
         raise layout.refusal("it has no header, and its numbers are not open, high, low and close")
+    if "open" in rest and len(kinds) > 5:
+        # Kraken's replies have a mean price between the close and the volume.
+        with_fifth = layout.rows([len(names) + n for n in (0, 1, 2, 4)])
+        if form_a_bar(with_fifth):
+            rest.insert(4, "vwap")
     return ((rest if "time" in rest else names + rest) + [""] * len(row))[: len(row)]
 
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from streamlabel.bars.direction import runs_backward
 from streamlabel.errors import InputError
-from streamlabel.files import cells, prices
+from streamlabel.files import cells, prices, thousands
 from streamlabel.files.columns import Columns
 from streamlabel.files.formats import open_grid
 from streamlabel.files.formats.grid import Batch, Grid, Request
@@ -199,6 +199,8 @@ class _Reader:
         values = self._checked_numbers(batch, numbers)
         first = next(iter(self._groups.items()))
         codes = self._codes(batch, *first)
+        if self._grid.splits_at_commas and len(self._groups) == 1:
+            thousands.refuse_split_prices(layout, first[1], values, codes, batch.lines)
         if self._backward is None:
             self._backward = runs_backward(codes, stamps)
             prices.check_kind(layout, first[1], codes, stamps, self._options)

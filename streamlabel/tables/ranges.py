@@ -11,7 +11,17 @@ from streamlabel.errors import InputError
 _FEWEST_ROWS = 3
 #: So many rows tell a lone high, low or open from a moving average.
 _ROWS_FOR_ONE = 5
+#: So many show how a column moves.
+_ROWS_FOR_STEPS = 20
 _SAMPLE_ROWS = 100
+#: A settlement may lie outside the day's range, but not by this factor.
+_FAR = 1.1
+#: Levels that researchers draw around a price. No vendor calls a high or a low so.
+_LEVEL = re.compile(
+    r"(?i)upper|lower|band|boll|donch|kelt|channel|envelope|target|stop|profit|limit|barrier|pivot"
+    r"|support|resist|rolling|forecast|52.?w|涨停|跌停|상한|하한"
+    r"|(?<![a-z])(bb[ulh]?|[dk]c[ulh]?|[ul]b|tp|sl|pt|atr|nav|[rs][1-4])(?![a-z])"
+)
 #: A quote lies around the last price too.
 _QUOTE = re.compile(r"(?i)^(?!.*(hi|lo|max|min)).*(bid|ask|offer)")
 #: In a market that never shuts, the close before is much like an open.
@@ -19,7 +29,7 @@ _LAGGED = re.compile(r"(?i)close|pre|lag|last|shift|前|昨")
 
 
 def refuse_contradiction(fields: Mapping[str, Column]) -> None:
-    """Raises InputError if most opens or closes lie outside their range. The odd one may."""
+    """Raises InputError if most opens or closes lie outside their range, or many far outside."""
     if "high" not in fields or "low" not in fields:
         return
     some = slice(None, None, 1 + len(fields["close"]) // _SAMPLE_ROWS)
@@ -27,20 +37,26 @@ def refuse_contradiction(fields: Mapping[str, Column]) -> None:
     low = fields["low"][some]
     ranged = (low > 0) & (high > low)
 
-    def mostly_outside(name: str) -> bool:
+    def are_outside(name: str, factor: float, share: float) -> bool:
         price = fields[name][some]
-        outside = np.count_nonzero(ranged & ((price > high) | (price < low)) & (price > 0))
-        return bool(outside >= _FEWEST_ROWS and 2 * outside > np.count_nonzero(ranged))
+        beyond = (price > high * factor) | (price * factor < low)
+        outside = np.count_nonzero(ranged & beyond & (price > 0))
+        return bool(outside >= _FEWEST_ROWS and outside > share * np.count_nonzero(ranged))
+
+    def contradicts(name: str) -> bool:
+        # Far outside are the rows before a split, or those of one symbol among several.
+        return are_outside(name, 1, 0.5) or are_outside(name, _FAR, 0.05)
 
     for name in ("close", "open"):
-        if name not in fields or not mostly_outside(name):
+        if name not in fields or not contradicts(name):
             continue
         cause = "One of them is adjusted and the other raw, or a column is not what its name says"
-        if name == "close" and "adj_close" in fields and not mostly_outside("adj_close"):
+        if name == "close" and "adj_close" in fields and not contradicts("adj_close"):
             cause = "Only the close is raw, so name the adjusted one by --map close=COLUMN"
         raise InputError(
-            f"on most rows the {name} lies outside the range from low to high. {cause}. "
-            "To label the closes alone, give --map open=,high=,low= (fields={...} in Python)"
+            f"on many rows the {name} lies outside the range from low to high. {cause}. "
+            "To label the closes alone, give --map open=,high=,low=, and to take the rows as they "
+            "are, --map high=COLUMN (fields={...} in Python)"
         )
 
 
@@ -53,9 +69,9 @@ def lookalikes(known: Mapping[str, Column], unused: Mapping[str, Column]) -> dic
     found: dict[str, str] = {}
     for field, sign in (("high", 1), ("low", -1)):
         reaches = {
-            name: _reach(sign * (column - close), close)
+            name: _reach(sign * (column - close)[column > 0], close[column > 0])
             for name, column in unused.items()
-            if field not in known and not _QUOTE.search(name) and not _is_shifted(column, close)
+            if field not in known and not (_QUOTE.search(name) or is_indicator(name, column, close))
         }
         if reaches and min(reaches.values()) < np.inf:
             nearest = min(reaches, key=reaches.__getitem__)
@@ -76,6 +92,36 @@ def lookalikes(known: Mapping[str, Column], unused: Mapping[str, Column]) -> dic
     return found
 
 
+def is_indicator(name: str, column: Column, close: Column) -> bool:
+    """Whether a column was plainly computed from the prices, as a band or an average is."""
+    if _LEVEL.search(name) or _is_shifted(column, close) or is_running_extreme(column, close):
+        return True
+    steps, own_steps = _steps(column, close)
+    return len(steps) >= _ROWS_FOR_STEPS and _persistence(steps) > _persistence(own_steps) + 0.5
+
+
+def is_running_extreme(column: Column, close: Column) -> bool:
+    """The highest or lowest of several bars stays on one side, and rests while the close moves."""
+    steps, own_steps = _steps(column, close)
+    # Where a price has few ticks to choose from, a bar's own high rests too.
+    if len(steps) < _ROWS_FOR_STEPS / 2 or 2 * len(np.unique(close)) <= len(close):
+        return False
+    crosses = (column > close).any() and (column < close).any()
+    return not crosses and bool(np.count_nonzero(steps) < 0.7 * np.count_nonzero(own_steps))
+
+
+def _steps(column: Column, close: Column) -> tuple[Column, Column]:
+    """Of both, on the rows where both have a price."""
+    priced = (column > 0) & (close > 0) & np.isfinite(column) & np.isfinite(close)
+    return np.diff(column[priced]), np.diff(close[priced])
+
+
+def _persistence(steps: Column) -> float:
+    """Near 1 if each step goes the way of the last, as an average's does. A price's is near 0."""
+    signs = np.sign(steps)
+    return float(np.mean(signs[1:] * signs[:-1]))
+
+
 def _reach(beyond: Column, close: Column) -> float:
     """How far a column usually lies beyond the close, if it does so as a high or a low would."""
     priced = close > 0
@@ -89,7 +135,7 @@ def _reach(beyond: Column, close: Column) -> float:
 
 def _is_shifted(column: Column, close: Column) -> bool:
     alike = (column[1:] == close[:-1]) | (column[:-1] == close[1:])
-    return bool(np.count_nonzero(alike) >= 0.9 * len(alike))
+    return bool(np.count_nonzero(alike) >= 0.9 * len(alike) > 0)
 
 
 def _is_open(column: Column, high: Column, low: Column, close: Column) -> bool:

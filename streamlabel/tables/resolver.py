@@ -46,8 +46,11 @@ _NOT_SYMBOLS = re.compile(
 )
 #: Capitals that stand beside a close more often as its indicators than as tickers.
 _INDICATORS = re.compile(
-    r"([SEW]?MA|RSI|ATR|ADX|CCI|MACD|VWAP|OBV|OI|RET|CHG|PE|PB|EPS|NAV|DIV)\d*|VALUE|YIELD|COUNT"
+    r"([SEW]MA|MA\d|RSI|ATR|ADX|CCI|MACD|VWAP|OBV|OI|RET|CHG|PE|PB|EPS|NAV|DIV)\d*"
+    r"|VALUE|YIELD|COUNT"
 )
+#: A bar's high and low in one table, and a channel's in another.
+_EXTREMES = ("highest", "lowest", "max", "min")
 _ANY_TICKER = re.compile(r"\^?[A-Z\d]{1,5}([-.=/][A-Z]{1,4}|USDT?)?|[A-Z\d&]+\.[A-Z]{1,2}")
 
 
@@ -123,6 +126,7 @@ def find_shape(
         place = fields["adj_close"]
         if header.words[place] == "adjusted" and header.holds_flags(place):
             del fields["adj_close"]
+    _drop_channel(header, fields, chosen)
     time_name = header.names[times[0]] if times else ""
     if not fields.keys().isdisjoint(CLOSES):
         is_settled = features or not chosen.keys().isdisjoint(CLOSES)
@@ -134,6 +138,21 @@ def find_shape(
     if flattened and (groups := _by_symbol(header, _split_flattened(header, free))):
         return Shape(groups)
     return _wide_closes(header, free, fields, time_name)
+
+
+def _drop_channel(header: Header, fields: Places, chosen: Chosen) -> None:
+    """Takes from `fields` a high or low that is the highest or lowest of several bars."""
+    close = fields.get("close", fields.get("price"))
+    doubtful = [
+        field
+        for field in ("high", "low")
+        if field in fields.keys() - chosen and plain(header.names[fields[field]]) in _EXTREMES
+    ]
+    if doubtful and close is not None:
+        closes, *columns = header.rows([close, *(fields[field] for field in doubtful)]).T
+        if all(ranges.is_running_extreme(column, closes) for column in columns):
+            for field in doubtful:
+                del fields[field]
 
 
 def refuse_unused_prices(
@@ -192,9 +211,12 @@ def _panel_around_a_close(
     places = sorted([*others, *fields.values()])
     if not is_wide and _hide_a_bar(header, places):
         return ()
+    field = next(field for field in CLOSES if field in fields)
+    close, *columns = header.rows([fields[field], *others[: 2 * NARROW]]).T
+    if all(map(ranges.is_indicator, tickers, columns, itertools.repeat(close))):
+        return ()
     if is_wide or (len(others) > 1 and not time_name.isupper()):
         return places
-    field = next(field for field in CLOSES if field in fields)
     name = header.names[fields[field]]
     raise InputError(
         f"{name!r} may be the close, or a ticker like {names.listed(tickers)}: say which by "

@@ -7,6 +7,9 @@ from streamlabel.names import PRICES
 
 Fields = dict[str, Column]
 
+#: What programs write for a missing number.
+_PLACEHOLDERS = (-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -99999)
+
 
 def without_signs(fields: Fields) -> Fields:
     """For a vendor whose minus marks a quote, and whose 0 says that there was none."""
@@ -29,9 +32,14 @@ def without_plain_zeros(fields: Fields) -> Fields | None:
     absent = {name: zero & (halted | (untraded & (close > 0))) for name, zero in zeros.items()}
     if "open" in zeros:
         absent["open"] |= zeros["open"] & (fields.get("low", np.nan) > 0)
-    # Some write -1 instead.
+    # Some write -1 or -999 instead.
+    is_placeholder = np.isin(close, _PLACEHOLDERS) & ~np.greater(fields.get("volume", 0), 0)
+    is_flat = (fields.get("high", np.nan) == close) & (fields.get("low", np.nan) == close)
+    blank = is_flat & (is_placeholder | (untraded & (close == -1)))
+    for name in fields.keys() & set(PRICES):
+        absent[name] = absent.get(name, False) | blank
     for name in fields.keys() & set(PRICES[:3]):
-        absent[name] = absent.get(name, False) | (below & (close > 0) & (fields[name] <= 0))
+        absent[name] |= below & (close > 0) & (fields[name] <= 0)
     return _blanked(fields, absent)
 
 

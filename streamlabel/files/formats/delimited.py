@@ -1,5 +1,6 @@
 """CSV and its relatives."""
 
+import contextlib
 import csv
 import functools
 import io
@@ -36,7 +37,7 @@ _LAST_THOUSANDS = re.compile(rb",\d{1,3},\d{3}\.\d+\r?$", re.MULTILINE)
 _THOUSANDS = re.compile(r"\W?[1-9]\d{0,2},\d{3}(\.\d+)?")
 
 
-def _split_number(line: int, number: str) -> LineError:
+def split_number(line: int, number: str) -> LineError:
     return LineError(
         line, f"the comma in {number} splits it into two cells: quote such numbers, or take it out"
     )
@@ -53,11 +54,22 @@ class Delimited(Grid):
         head = [line.decode(errors="replace") for line in lines[:HEAD_ROWS]]
         # Titles and decimal commas mislead a sniffer: the right delimiter is one that shows bars.
         self._delimiter = max(_DELIMITERS, key=lambda mark: self._merit(head[-12:], mark))
+        self.splits_at_commas = self._delimiter == ","
         self.head = [self._split(line, self._delimiter) for line in head]
+        self._join_broken_cells(head)
         for number, line in enumerate(head if self._delimiter == "," else (), 1):
             found = ",0" in line and _PADDED_THOUSANDS.search(line)
             if found and found[0].partition(",")[2] in self.head[number - 1]:
-                raise _split_number(number, found[0])
+                raise split_number(number, found[0])
+
+    def _join_broken_cells(self, lines: list[str]) -> None:
+        """A row with a line break in a quoted cell stands at its first line, and blanks follow."""
+        unpaired = [number for number, line in enumerate(lines) if line.count('"') % 2]
+        for first, last in zip(unpaired[::2], unpaired[1::2], strict=False):
+            with contextlib.suppress(csv.Error):  # a stray quote, which is found with the data
+                row = self._split("\n".join(lines[first : last + 1]), self._delimiter)
+                if not self._swallows_bars(row):
+                    self.head[first : last + 1] = [row, *([] for _ in range(first, last))]
 
     @classmethod
     def _merit(cls, lines: list[str], delimiter: str) -> tuple[int, int]:
@@ -185,7 +197,7 @@ class Delimited(Grid):
             number = ",".join(row[place : place + 2])
             is_unread = "." in number and place + 1 not in request.types
             if (is_long or is_unread) and _THOUSANDS.fullmatch(number) and kind == pa.float64():
-                raise _split_number(line, number)
+                raise split_number(line, number)
 
     def _swallows_bars(self, row: list[str]) -> bool:
         inner = (line for cell in row for line in cell.splitlines()[1:])
