@@ -123,6 +123,8 @@ SymbolChange = (
     | Closed
 )
 Change = BarsCounted | SymbolChange
+#: What censors windows between two bars, and leaves no trace in either.
+Break = Missed | Closed
 
 
 class Recorder:

@@ -256,6 +256,8 @@ class SymbolTable:
         if not state.bars:
             warmed.close(symbol, "closed", seen)
             return
+        if state.missing and state.missing[0] <= state.complete:
+            warmed.censor(symbol, state.missing[0], seen)
         if state.complete > state.time:
             warmed.advance(symbol, state.complete, seen)
         snapshots = warmed.snapshots(symbol)

@@ -1,13 +1,15 @@
 """Runs rules that are new to a deployment over the bars that it has kept."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from streamlabel.config import Config
 from streamlabel.engine.columns import by_field
 from streamlabel.errors import InputError
 from streamlabel.schema import Bar
+from streamlabel.service.processing.changes import BarsCounted, Break, Closed
 from streamlabel.service.processing.labelers import Labelers
+from streamlabel.service.processing.lifecycle import MAX_RUN_BARS, MIN_COLUMN_BARS
 from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.symbol_state import SymbolState
 from streamlabel.service.processing.symbol_table import SymbolTable
@@ -18,19 +20,51 @@ class WarmStart:
         self._labelers = Labelers(configs, output)
         self._states: dict[str, SymbolState] = defaultdict(SymbolState)
 
-    def label(self, bars: list[Bar]) -> None:
-        if self._are_plain(bars) and self._labelers.update_together(bars, by_field(bars)):
+    def work_through(self, history: Iterable[BarsCounted | Break]) -> Iterator[None]:
+        """Yields now and then, for the caller to store the output."""
+        bars: list[Bar] = []
+        unstored = 0
+        for change in history:
+            if isinstance(change, BarsCounted):
+                bars += change.bars()
+                unstored += change.count
+            else:
+                self._label(bars)
+                bars = []
+                self._break(change)
+            if unstored >= MAX_RUN_BARS:
+                self._label(bars)
+                bars = []
+                unstored = 0
+                yield
+        self._label(bars)
+        yield
+
+    def hand_over(self, table: SymbolTable) -> None:
+        for symbol, state in self._states.items():
+            table.adopt(self._labelers, symbol, state)
+
+    def _break(self, change: Break) -> None:
+        state = self._states.get(change.symbol)
+        if state is None:
+            return
+        if isinstance(change, Closed):
+            self._labelers.close(change.symbol, change.reason, state)
+            del self._states[change.symbol]
+        elif change.time <= state.time:  # a hole that lies ahead shows in the next bar
+            self._labelers.censor(change.symbol, change.time, state)
+
+    def _label(self, bars: list[Bar]) -> None:
+        if self._suit_columns(bars) and self._labelers.update_together(bars, by_field(bars)):
             for bar in bars:
                 self._note(bar)
             return
         for bar in bars:
             self._label_one(bar)
 
-    def hand_over(self, table: SymbolTable) -> None:
-        for symbol, state in self._states.items():
-            table.adopt(self._labelers, symbol, state)
-
-    def _are_plain(self, bars: list[Bar]) -> bool:
+    def _suit_columns(self, bars: list[Bar]) -> bool:
+        if len(bars) < MIN_COLUMN_BARS:
+            return False
         reached: dict[str, int] = {}
         for bar in bars:
             state = self._states[bar.symbol]
@@ -44,8 +78,6 @@ class WarmStart:
 
     def _label_one(self, bar: Bar) -> None:
         state = self._states[bar.symbol]
-        if not state.precedes(bar):  # the symbol went back, after a stray stamp or a close
-            self._labelers.close(bar.symbol, "gap", state)
         try:
             self._labelers.update(bar, state, full=())
         except InputError:  # it counted under other rules only

@@ -1,19 +1,23 @@
 """The bars that counted, oldest first: the table `bars`, and then those still in the journal.
 
 A commit may hold a single bar. So bars stay in the journal until the next checkpoint, which moves
-them to the table in rows that are large enough to compress well.
+them to the table in rows that are large enough to compress well. The breaks between them go to a
+table of their own, each with the offset of the bar that came next.
 """
 
+import heapq
 from collections import deque
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 
 import msgspec
 import numpy as np
 
 from streamlabel.engine.columns import BAR_DEFAULTS
-from streamlabel.service.processing.changes import BarsCounted
+from streamlabel.service.processing.changes import BarsCounted, Break
 from streamlabel.service.processing.json_lines import JsonLines
 from streamlabel.service.processing.output import Row
+from streamlabel.service.storage.log import Log
 from streamlabel.service.storage.recovery import Commit
 from streamlabel.service.storage.sealing import seal
 from streamlabel.service.storage.store import Store
@@ -25,12 +29,37 @@ _RECENT_BARS = 500_000
 _MIN_COLUMN_BARS = 100
 
 
-def journal_rows(store: Store) -> list[Row]:
-    """The journal's bars as rows for the table."""
-    rows = []
-    for runs in in_chunks(_in_journal(store), _ROW_BARS):
-        rows.append(Row(sum(run.count for run in runs), seal(msgspec.msgpack.encode(runs))))
-    return rows
+def keep_journal(store: Store, log: Log) -> None:
+    """Write the journal's bars and breaks to their tables, within a transaction."""
+    counted = []
+    found: list[tuple[int, Break]] = []
+    offset = log.end
+    for commit in store.journal(Commit):
+        for change in commit.changes:
+            if isinstance(change, BarsCounted):
+                counted.append(change)
+                offset += change.count
+            elif isinstance(change, Break) and (offset, change) not in found[-1:]:
+                found.append((offset, change))
+    chunks = in_chunks(iter(counted), _ROW_BARS)
+    log.write([Row(sum(run.count for run in runs), _sealed(runs)) for runs in chunks])
+    store.write("DELETE FROM breaks WHERE last <= ?", log.first)
+    if found:
+        store.write("INSERT INTO breaks (last, value) VALUES (?, ?)", found[-1][0], _sealed(found))
+
+
+def breaks(store: Store) -> Iterator[tuple[int, Break]]:
+    """Those up to the last checkpoint, each with the offset of the bar that came next."""
+    for (value,) in store.rows("SELECT value FROM breaks ORDER BY id"):
+        yield from store.unpack(value, list[tuple[int, Break]])
+
+
+def history(store: Store) -> Iterator[BarsCounted | Break]:
+    """The bars that are kept, and the breaks among them, in the order in which they came."""
+    # A break goes before a run of the same offset, as `merge` prefers its first input.
+    merged: Iterable[tuple[int, BarsCounted | Break]]
+    merged = heapq.merge(breaks(store), _numbered(store, 0), key=itemgetter(0))
+    return (change for _, change in merged)
 
 
 def retained(store: Store, since: int = 0) -> Iterator[BarsCounted]:
@@ -77,6 +106,10 @@ class BarLog:
         if not lines:
             raise self._store.damaged(f"bar {offset} is missing from its log")
         return lines, [("", "")] * len(lines)  # all go to one topic
+
+
+def _sealed(value: object) -> bytes:
+    return seal(msgspec.msgpack.encode(value))
 
 
 def _lines(run: BarsCounted) -> list[bytes]:

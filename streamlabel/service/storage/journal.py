@@ -32,8 +32,6 @@ from streamlabel.wire.transport import Message
 
 logger = logging.getLogger("streamlabel")
 
-#: New rules label this many bars at a time.
-_WARM_BARS = 10_000
 #: A checkpoint is due when the journal is larger than this, and than twice the last checkpoint.
 JOURNAL_BYTES = 2**23
 
@@ -94,7 +92,7 @@ class Journal:
             self._write_changes()
             self._write_logs()
             # 1.
-            self._bars.write(bar_log.journal_rows(store))
+            bar_log.keep_journal(store, self._bars)
             # 2.
             written = store.save_symbols(table.unsaved())
             store.write("DELETE FROM journal")
@@ -223,8 +221,7 @@ class Journal:
         warm = WarmStart(configs, self._output)
         self._header.cold = []
         with store.transaction():
-            for runs in bar_log.in_chunks(bar_log.retained(store), _WARM_BARS):
-                warm.label([bar for run in runs for bar in run.bars()])
+            for _ in warm.work_through(bar_log.history(store)):
                 self._output.end_message()
                 self._write_logs()
                 self._committed()  # ahead of the fact, since a failure here ends the process
@@ -261,6 +258,7 @@ class Journal:
             self._write_checkpoint()
         table.mark_saved()
         self._committed()
+        logger.info("upgraded %s; the earlier release can no longer open it", self.store.path)
 
 
 def _bytes(megabytes: float) -> int:

@@ -1,8 +1,9 @@
 """The state file: one SQLite database, in which every value carries a checksum.
 
 `symbols` and `meta` hold a checkpoint, and `journal` the changes since then. Four tables hold the
-logs: of labels, of censored windows, the learners', and of bars. Values are MessagePack maps, so a
-field with a default can be added without a new format.
+logs: of labels, of censored windows, the learners', and of bars. `breaks` holds what came between
+those bars. Values are MessagePack maps, so a field with a default can be added without a new
+format.
 """
 
 import sqlite3
@@ -26,12 +27,14 @@ APPLICATION_ID = int.from_bytes(b"slbl")
 MAX_REMEMBERED = 1_000_000
 
 _LOG_TABLE = "CREATE TABLE {} (first INTEGER PRIMARY KEY, count INTEGER, value BLOB NOT NULL)"
+_BREAKS_TABLE = "CREATE TABLE breaks (id INTEGER PRIMARY KEY, last INTEGER, value BLOB NOT NULL)"
 _SCHEMA = [
     "CREATE TABLE meta (key TEXT PRIMARY KEY, value BLOB NOT NULL)",
     "CREATE TABLE symbols (symbol TEXT NOT NULL UNIQUE, live INTEGER, value BLOB NOT NULL)",
     "CREATE INDEX symbols_by_life ON symbols (live)",
     "CREATE TABLE journal (id INTEGER PRIMARY KEY, value BLOB NOT NULL)",
     *map(_LOG_TABLE.format, (*STREAMS, "bars")),
+    _BREAKS_TABLE,
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 ]
@@ -114,6 +117,7 @@ class Store:
                 self.write("UPDATE symbols SET value = ? WHERE rowid = ?", upgraded, rowid)
             self.write("DELETE FROM journal")
             self.write(_LOG_TABLE.format("bars"))
+            self.write(_BREAKS_TABLE)
             self.write(f"PRAGMA user_version = {FORMAT}")
             yield
         self.format = FORMAT
