@@ -14,12 +14,15 @@ from streamlabel.schema import ENDINGS, LABEL, Label
 #: A row of output starts with a `Label`, word for word, but for the symbol and the features. The
 #: indicators follow.
 ROW_FIELDS = tuple(name for name, field in LABEL.items() if field.kind != "other")
-_FEATURES = 1 + len(ENDINGS)
+#: Objects that all labels share, and where the one for a word of 0 stands among them.
+_CONSTANTS = (Label, -1, 0, 1, False, True, *ENDINGS)
+_SHARED = {"sign": 2, "flag": 4, "outcome": 6}
+_FEATURES = len(_CONSTANTS)
 
 
 def makers_for(indicators: list[str]) -> list[Any]:
-    """The class, the text of each outcome code, a dict of the indicators, and their names."""
-    return [Label, *ENDINGS, dict.fromkeys(indicators), *indicators]
+    """The constants, a dict of the indicators, and their names."""
+    return [*_CONSTANTS, dict.fromkeys(indicators), *indicators]
 
 
 class _Borrowed(types.Opaque):  # type: ignore[misc]
@@ -56,15 +59,12 @@ class _Boxer:
         self._builder = builder
         self._makers = makers
         self._row = row
+        self._owned: list[Any] = []
         self.values: dict[str, Any] = {}
 
     def _load(self, index: Any, number: Any = types.int64) -> Any:
         words = self._builder.inttoptr(self._row, self._context.get_value_type(number).as_pointer())
         return self._builder.load(cgutils.gep_inbounds(self._builder, words, index))
-
-    def _shared(self, value: Any) -> Any:
-        self.api.incref(value)
-        return value
 
     def _either(self, test: Any, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
         builder = self._builder
@@ -76,16 +76,33 @@ class _Boxer:
                 builder.store(second(), result)
         return builder.load(result)
 
+    def _own(self, value: Any) -> Any:
+        """A new object, which `release` lets go of. The others are only borrowed."""
+        place = cgutils.alloca_once(self._builder, self.api.pyobj)
+        self._builder.store(value, place)
+        self._owned.append(place)
+        return value
+
+    def release(self) -> None:
+        builder = self._builder
+        for place in self._owned:
+            value = builder.load(place)
+            with builder.if_then(cgutils.is_not_null(builder, value)):
+                self.api.decref(value)
+            builder.store(self.api.get_null_object(), place)
+
+    def _maker(self, first: int, code: Any) -> Any:
+        return self.api.list_getitem(self._makers, self._builder.add(code, code.type(first)))
+
+    def _float(self, index: Any) -> Any:
+        return self.api.float_from_double(self._load(index, types.float64))
+
     def _box(self, index: int, kind: str) -> Any:
         if kind == "number":
-            return self.api.float_from_double(self._load(index, types.float64))
-        value = self._load(index)
-        if kind == "outcome":
-            code = self._builder.add(value, value.type(1))
-            return self._shared(self.api.list_getitem(self._makers, code))
-        if kind == "flag":
-            return self.api.bool_from_long(self._builder.trunc(value, self.api.long))
-        return self.api.long_from_longlong(value)
+            return self._own(self._float(index))
+        if kind in _SHARED:
+            return self._maker(_SHARED[kind], self._load(index))
+        return self._own(self.api.long_from_longlong(self._load(index)))
 
     def field(self, index: int, name: str, shown: Any) -> Any:
         field = LABEL[name]
@@ -93,11 +110,11 @@ class _Boxer:
         box = partial(self._box, index, field.kind)
         if field.needs:
             is_shown = cgutils.is_not_null(builder, builder.and_(shown, shown.type(1 << index)))
-            return self._either(is_shown, box, self.api.make_none)
+            return self._either(is_shown, box, self.api.borrow_none)
         if field.same_as:
             other = self._load(ROW_FIELDS.index(field.same_as))
             is_same = builder.icmp_signed("==", self._load(index), other)
-            return self._either(is_same, partial(self._shared, self.values[field.same_as]), box)
+            return self._either(is_same, lambda: self.values[field.same_as], box)
         return box()
 
     def features(self, count: Any) -> Any:
@@ -112,13 +129,13 @@ class _Boxer:
             with cgutils.if_likely(builder, is_made), cgutils.for_range(builder, count) as loop:
                 word = builder.add(loop.index, count.type(len(ROW_FIELDS)))
                 name = builder.add(loop.index, count.type(_FEATURES + 1))
-                value = self._box(word, "number")
+                value = self._float(word)
                 with cgutils.if_likely(builder, cgutils.is_not_null(builder, value)):
                     api.dict_setitem(features, api.list_getitem(self._makers, name), value)
                     api.decref(value)
-            return features
+            return self._own(features)
 
-        return self._either(cgutils.is_not_null(builder, count), indicators, api.make_none)
+        return self._either(cgutils.is_not_null(builder, count), indicators, api.borrow_none)
 
 
 def _append_label(
@@ -135,8 +152,8 @@ def _append_label(
         appended = cgutils.alloca_once_value(builder, cgutils.false_bit)
         with cgutils.if_likely(builder, cgutils.is_not_null(builder, label)):
             builder.store(cgutils.is_null(builder, api.list_append(labels, label)), appended)
-        for value in (*values, label):
-            api.decref(value)
+        api.decref(label)
+        boxer.release()
         return builder.load(appended)
 
     return types.boolean(labels, makers, symbol, *[types.int64] * 3), generate
