@@ -41,12 +41,13 @@ class Engine(BetweenBars):
         engine._work.set_rules(engine._rules)
         return engine
 
-    def why_no_labels(self, empty: int) -> str | None:
-        """If the settings are at fault for there being none, and so many windows were `empty`."""
+    def why_no_labels(self, empty: int, gaps: int) -> str | None:
+        """If the settings are at fault for there being none, by the windows censored so far."""
         with self._exclusively():
             states = self._states.values()
             counted = sum(state.bars for state in states)
-            return checks.why_no_labels(self._config, sum(s.seen for s in states), counted, empty)
+            seen = sum(state.seen for state in states)
+            return checks.why_no_labels(self._config, seen, counted, empty, gaps)
 
     def check(self, bars: BarColumns, repeated_stamps: Sharing = "never") -> Column:
         """The `admission` verdict on each row, if they came in this order. Changes nothing."""

@@ -182,7 +182,7 @@ class Labelling:
         unused = stream.unused_signals(symbol)
         features = at_entry(table, np.full(len(unused), -1), False)
         yield self._counted_rows(self._as_table(unused, table, features, rows))
-        if cause := stream.why_no_labels(self.tally.censored["empty"]):
+        if cause := stream.why_no_labels(self.tally.censored["empty"], self.tally.censored["gap"]):
             self.tally.causes.append(cause)
 
     def _signals_without_bars(self, bets: BarColumns) -> pa.Table:

@@ -86,8 +86,8 @@ class LongSymbol:
         complete[doubtful] = ~np.isin(own, names)
         return complete
 
-    def why_no_labels(self, empty: int) -> str | None:
-        return self._engine.why_no_labels(empty)
+    def why_no_labels(self, empty: int, gaps: int) -> str | None:
+        return self._engine.why_no_labels(empty, gaps)
 
     def _send_signals(self, symbol: str, time: Column) -> int:
         """Send those for the next bars, as many as may wait. Returns where those bars end."""

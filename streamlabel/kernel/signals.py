@@ -11,7 +11,6 @@ from streamlabel.kernel.rules.events import tell_apart
 from streamlabel.kernel.runtime import queues
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import address_in, move_bytes, record_at
-from streamlabel.times import DAY
 
 SIGNAL_BYTES = Bar.dtype.itemsize
 MAX_PER_BAR = 100
@@ -134,11 +133,11 @@ def is_waiting(state: State, signal: Bar) -> bool:
 def _is_before_the_bars(work: Work, state: State, signal: Bar) -> bool:
     """Whether the latest bar is the symbol's first, and too late to be the signal's own.
 
-    A day allows for a signal that is a date, or came in the night before.
+    A week allows for a signal that came over a weekend or a holiday.
     """
     every = work.rules.every
     is_first = (state.periods if every else state.bars) == 1
-    return is_first and signal.time < latest.counted_bar(state).time - DAY - every
+    return is_first and signal.time < latest.counted_bar(state).time - 7 * work.rules.day - every
 
 
 @routine

@@ -73,6 +73,7 @@ class InputHealth:
                 self._unexplained.remove(name)
                 continue
             engine = self._intake.table.labelers.engines[name]
-            if cause := engine.why_no_labels(activity.censored[name, "empty"]):
+            empty, gaps = (activity.censored[name, reason] for reason in ("empty", "gap"))
+            if cause := engine.why_no_labels(empty, gaps):
                 logger.warning("%r has no labels so far: %s", name, cause)
                 self._unexplained.remove(name)

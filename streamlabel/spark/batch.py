@@ -42,7 +42,8 @@ def label_partition(
         yield from (batch for batch in rows.to_batches() if len(batch))
     if not audit:
         report_unwatched(censored)
-    if labeler and not has_labels and (cause := labeler.engine.why_no_labels(censored["empty"])):
+    counts = censored["empty"], censored["gap"]
+    if labeler and not has_labels and (cause := labeler.engine.why_no_labels(*counts)):
         logging.getLogger("streamlabel").warning("there are no labels: %s", cause)
 
 

@@ -10,7 +10,7 @@ import math
 
 from streamlabel.kernel.layout import COLUMN, NEVER, SHORT_REACH, Bars, Windows, Work
 from streamlabel.kernel.rules.arithmetic import larger, smaller
-from streamlabel.kernel.rules.barriers import touches
+from streamlabel.kernel.rules.barriers import least_touching, most_touching, touches
 from streamlabel.kernel.rules.events import consecutive
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import cells_from, highest_bit
@@ -30,12 +30,15 @@ def find_ends(work: Work, count: int, windows: int, reach: int) -> None:
         return
     for k in range(windows):
         fresh.at[k] = min(fresh.opened[k] + 1, fresh.limit[k])
+    for k in range(windows):  # these two columns are free until the windows have ended
+        fresh.top[k] = least_touching(fresh.upper[k])
+        fresh.bottom[k] = most_touching(fresh.lower[k])
     for level in range(levels - 1, -1, -1):
         highest = cells_from(work.highest, level * COLUMN)
         lowest = cells_from(work.lowest, level * COLUMN)
         for k in range(windows):
             at = fresh.at[k]
-            touched = touches(highest[at], lowest[at], fresh.upper[k], fresh.lower[k])
+            touched = (highest[at] >= fresh.top[k]) | (lowest[at] <= fresh.bottom[k])
             fresh.at[k] = min(at + (int(not touched) << level), fresh.limit[k])
 
 

@@ -16,7 +16,17 @@ AT_ONCE = -1
 @inlined
 def touches(top: float, bottom: float, upper: float, lower: float) -> bool:
     """Whether a range of prices reaches a barrier. One that is off is NaN, and out of reach."""
-    return (top >= upper - abs(upper) * TOLERANCE) | (bottom <= lower + abs(lower) * TOLERANCE)
+    return (top >= least_touching(upper)) | (bottom <= most_touching(lower))
+
+
+@inlined
+def least_touching(upper: float) -> float:
+    return upper - abs(upper) * TOLERANCE
+
+
+@inlined
+def most_touching(lower: float) -> float:
+    return lower + abs(lower) * TOLERANCE
 
 
 @inlined

@@ -9,6 +9,7 @@ from streamlabel.kernel.layout import (
     FULL_WORDS,
     INDICATOR_FIELDS,
     NEVER,
+    SIGNAL,
     Bars,
     Rules,
     State,
@@ -57,7 +58,12 @@ def set_up_windows(
         _set_horizon(fresh, k, horizon, to_horizon)
 
     is_full = rules.window_words > CORE_WORDS
-    has_terms = work.job.has_more != 0 or is_latest
+    has_sides = work.job.has_more != 0 or is_latest
+    has_terms = has_sides and (is_latest or _has_terms(bars, count))
+    if has_sides:
+        _pick(bars.side, fresh, windows, fresh.score)  # a column that is free until they end
+        for k in range(windows):
+            fresh.side[k] = -1 if fresh.score[k] < 0 else 1
     if is_full:
         _fill_in_the_rest(rules, bars, fresh, windows)
     if has_terms:
@@ -70,7 +76,9 @@ def set_up_windows(
             after = fresh.opened[k] + 1
             is_in_time = after < count and bars.reached[after - 1] < fresh.last_time[k]
             fresh.entry[k] = bars.open[after] if is_in_time else math.nan
-    place_barriers(rules, fresh, windows, has_terms or rules.next_open != 0)
+    # A signal may come during the warm-up, and is then censored with the crossed prices.
+    may_be_unfit = has_terms or rules.next_open != 0 or rules.events == SIGNAL
+    place_barriers(rules, fresh, windows, may_be_unfit)
 
 
 @routine
@@ -112,7 +120,6 @@ def _fill_in_the_rest(rules: Rules, bars: Bars, fresh: Windows, count: int) -> N
 def _take_own_terms(bars: Bars, fresh: Windows, count: int, to_horizon: int) -> None:
     for k in range(count):
         i = fresh.opened[k]
-        fresh.side[k] = -1 if bars.side[i] < 0 else 1
         fresh.profit_price[k] = bars.profit_price[i]
         fresh.stop_price[k] = bars.stop_price[i]
         if not math.isnan(bars.profit[i]):
@@ -121,3 +128,14 @@ def _take_own_terms(bars: Bars, fresh: Windows, count: int, to_horizon: int) -> 
             fresh.stop[k] = bars.stop[i]
         if bars.horizon[i] != MISSING:
             _set_horizon(fresh, k, bars.horizon[i], to_horizon)
+
+
+@inlined
+def _has_terms(bars: Bars, count: int) -> bool:
+    """Beside a side, which mostly comes alone."""
+    found = False
+    for i in range(count):
+        found |= bars.horizon[i] != MISSING
+        found |= (not math.isnan(bars.profit[i])) | (not math.isnan(bars.stop[i]))
+        found |= (not math.isnan(bars.profit_price[i])) | (not math.isnan(bars.stop_price[i]))
+    return found

@@ -79,8 +79,10 @@ def measure(rules: Rules, bars: Bars, first_number: int, windows: Windows, count
     threshold = rules.threshold if rules.timeout_is_sign else math.inf
     for k in range(count):
         ret = windows.ret[k] * windows.side[k] + 0.0  # never -0.0
-        toward = windows.profit[k] if ret > 0 else windows.stop[k]
-        multiple = toward if toward > 0 else windows.profit[k] + windows.stop[k]
+        profit = windows.profit[k]
+        stop = windows.stop[k]
+        toward = profit if ret > 0 else stop
+        multiple = toward if toward > 0 else profit + stop
         # With both barriers off the quotient is infinite, and the bounds make it the sign.
         progress = smaller(larger(ret / (multiple * windows.volatility[k]), -1.0), 1.0)
         score = progress if ret != 0 else 0.0
@@ -89,7 +91,8 @@ def measure(rules: Rules, bars: Bars, first_number: int, windows: Windows, count
         timed_out = windows.outcome[k] == TIMEOUT
         # A trailing stop often ends in a gain, so it says nothing by itself.
         trailed = trails & (windows.outcome[k] == STOP)
-        label = int(ret > 0) - int(ret < 0) if trailed else windows.label[k]
+        label = windows.label[k]
+        label = int(ret > 0) - int(ret < 0) if trailed else label
         windows.score[k] = score if timed_out | trailed else float(label)
         windows.label[k] = sign if timed_out else label
         windows.ret[k] = ret
