@@ -107,7 +107,7 @@ def copy_out(rules: Rules, state: State, slot: int, windows: Windows, k: int) ->
         words_of(windows)[field * COLUMN + k] = words[field]
 
 
-@routine
+@inlined
 def carry(work: Work, state: State, windows: int, count: int) -> None:
     """Reserve a row for each fresh window, and take in those that `count` bars have not ended."""
     rules = work.rules

@@ -34,7 +34,7 @@ def expires(number: int, reached: int, last_bar: int, last_time: int) -> bool:
     return (number >= last_bar) | (reached >= last_time)
 
 
-@routine
+@inlined
 def place_barriers(rules: Rules, windows: Windows, count: int, has_prices: bool) -> None:
     """Around each window's entry. With `has_prices`, some may have been given as prices."""
     for k in range(count):

@@ -28,7 +28,7 @@ T = TypeVar("T")
 BAR_INDICATORS = Bars.word(INDICATOR_FIELDS[0])
 
 
-@routine
+@inlined
 def set_up_windows(
     work: Work, state: State, bars: Bars, count: int, windows: int, is_latest: bool
 ) -> None:
@@ -81,7 +81,7 @@ def set_up_windows(
     place_barriers(rules, fresh, windows, may_be_unfit)
 
 
-@routine
+@inlined
 def _pick(column: Cells[T], fresh: Windows, count: int, picked: Cells[T]) -> None:
     """A column's value at each fresh window's entry."""
     if consecutive(fresh, count):
