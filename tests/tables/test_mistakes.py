@@ -106,7 +106,7 @@ def test_dates_of_signals_do_not_slip_a_day_on_a_file_in_another_zone(tmp_path):
 def test_a_signal_from_before_the_bars_is_no_trade_on_the_first(rules):
     bars = minutes().assign(symbol="A", open=lambda frame: frame["close"])
     first = bars["time"][0]
-    signals = pd.Series(1, [first - pd.Timedelta(hours=hours) for hours in (1000, 26, 23, 0)])
+    signals = pd.Series(1, [first - pd.Timedelta(hours=hours) for hours in (1000, 170, 167, 0)])
     rules = {"volatility": 0.001, "horizon": 2, **rules}
     rows = sl.label(bars, signals=signals, unresolved=True, **rules)
     assert (rows["reason"] == "warmup").tolist() == [True, True, False, False]
