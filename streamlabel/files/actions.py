@@ -82,8 +82,8 @@ class Actions:
         layout.time = places["day"]
         for row in layout.sample:
             row[layout.time] = re.sub(_CLOCK, "", row[layout.time])
-        days = StampFormat(layout, ReadOptions(dayfirst=options.dayfirst), grid)
-        for batch in layout.scan(grid, list(places.values())):
+        days = StampFormat(layout, ReadOptions(dayfirst=options.dayfirst))
+        for batch in layout.scan(list(places.values())):
             self._add(batch, layout, places, days, options.decimal)
 
     def _add(

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamlabel.errors import InputError
 from streamlabel.files import cells
-from streamlabel.files.formats.grid import MAX_COLUMNS, Batch, Grid, Request
+from streamlabel.files.formats.grid import HEAD_ROWS, MAX_COLUMNS, Batch, Grid, Request, as_text
 from streamlabel.files.options import ReadOptions
+from streamlabel.files.sources import LineError
 from streamlabel.names import ALIASES, Places, listed, mapping_advice, plain, spell_out
 from streamlabel.tables.resolver import Groups, form_a_bar
 from streamlabel.vendors import HEADERLESS, HEADERLESS_BARS, Conventions
@@ -33,6 +35,7 @@ class Layout:
     skip: int
     #: The first rows of data, each as wide as `names`.
     sample: list[Row]
+    grid: Grid
     #: The names as `plain` spells them or, without a header, as the cells suggest.
     words: Row = field(default_factory=list)
     #: A second level of the header.
@@ -81,9 +84,25 @@ class Layout:
         rows = [[_rough_number(row, place) for place in places] for row in self.sample]
         return np.array(rows).reshape(-1, len(places))
 
-    def scan(self, grid: Grid, places: list[int]) -> Iterator[Batch]:
+    def later_rows(self, places: Sequence[int], symbol: int | None) -> NDArray[np.float64]:
+        """The last rows that the first symbol has in the first batch."""
+        batch = None
+        # Rows may lack cells that are not read. Other faults are found with the bars.
+        with contextlib.suppress(LineError):
+            batch = next(self.scan([*places, *([] if symbol is None else [symbol])]), None)
+        if batch is None:
+            return self.rows(places)
+        rows = np.arange(len(batch.lines))
+        if symbol is not None:
+            symbols = batch.columns[symbol].cast(pa.string()).fill_null("")
+            rows = rows[np.asarray(pc.equal(symbols, symbols[0]))]
+        columns = [batch.columns[place].take(rows[-HEAD_ROWS:]).to_pylist() for place in places]
+        return np.array([[_rough_number([as_text(cell)], 0) for cell in c] for c in columns]).T
+
+    def scan(self, places: list[int]) -> Iterator[Batch]:
         """Some columns from top to bottom, for what the sample leaves open."""
-        return grid.batches(Request(self.skip, len(self.names), dict.fromkeys(places, pa.string())))
+        types = dict.fromkeys(places, pa.string())
+        return self.grid.batches(Request(self.skip, len(self.names), types))
 
     def refusal(self, cause: str) -> InputError:
         advice = mapping_advice(self.words)
@@ -117,8 +136,8 @@ def find_table(grid: Grid, options: ReadOptions) -> Layout | None:
     if not names:
         return None
     padded = [(row + [""] * len(names))[: len(names)] for row in rows[skip:] if any(row)]
-    layout = Layout(names, skip, padded if grid.named else list(filter(cells.is_data, padded)))
-    layout.sample = layout.sample or padded
+    sample = padded if grid.named else list(filter(cells.is_data, padded))
+    layout = Layout(names, skip, sample or padded, grid)
     if header is None:
         layout.words = _guess_names(layout, options)
     else:

@@ -31,7 +31,7 @@ def telling_column(
             if layout.names[place] not in known and not _VERSIONS.search(layout.names[place])
         ]
         found: dict[int, list[str]] = {place: [] for place in places}
-        for batch in layout.scan(grid, places) if places else ():
+        for batch in layout.scan(places) if places else ():
             for row in np.flatnonzero(np.isin(batch.lines, lines)).tolist():
                 for place in places:
                     found[place].append(str(batch.columns[place][row].as_py() or "").strip())

@@ -33,7 +33,7 @@ def find_layout(grid: Grid, options: ReadOptions, file_name: str) -> Layout | No
     if not find_time(layout):
         _take_day_from_name(layout, file_name, options.date_format)
     _find_prices(layout)
-    _drop_blank_columns(layout, grid)
+    _drop_blank_columns(layout)
     fields = layout.groups.get(None, {})
     if fields and not options.bars:
         taken = {*range(len(layout.names))}.difference(layout.unused()) | {
@@ -143,7 +143,7 @@ def _volume_in_currency(layout: Layout, symbol: int | None) -> Places:
     return {"volume": min(volumes)[-1]} if volumes else {}
 
 
-def _drop_blank_columns(layout: Layout, grid: Grid) -> None:
+def _drop_blank_columns(layout: Layout) -> None:
     """A column of symbols or of adjusted closes counts unless it is blank to the end."""
     blank = {}
     for fields in layout.groups.values():
@@ -153,7 +153,7 @@ def _drop_blank_columns(layout: Layout, grid: Grid) -> None:
         priced = {"close", "adj_close"} <= fields.keys() and layout.values(fields["close"])
         if priced and not layout.values(fields["adj_close"]):
             blank[fields["adj_close"]] = fields, "adj_close"
-    for batch in layout.scan(grid, list(blank)) if blank else ():
+    for batch in layout.scan(list(blank)) if blank else ():
         for place, column in batch.columns.items():
             if as_trimmed_text(column).null_count < len(column):
                 blank.pop(place, None)

@@ -132,7 +132,7 @@ class _Reader:
         )
         self._decimal = options.decimal or find_decimal_mark(self._number_texts())
         self._columns = Columns(layout, self._decimal, grid.typed)
-        self._format = StampFormat(layout, options, grid)
+        self._format = StampFormat(layout, options)
         self._wall_clock = WallClock()
         #: Whether the newest row comes first. The first batch decides.
         self._backward: bool | None = None
@@ -145,7 +145,7 @@ class _Reader:
         # Beside prices such as 1.002, only a change of 0,5% may show the mark.
         shares = [cell for row in self._layout.sample[:20] for cell in row if cell.endswith("%")]
         yield shares + [row[place] for place in places for row in self._layout.sample]
-        for batch in self._layout.scan(self._grid, places):
+        for batch in self._layout.scan(places):
             for start in range(0, len(batch.lines), 10_000):
                 parts = (as_trimmed_text(c.slice(start, 10_000)) for c in batch.columns.values())
                 yield [cell for part in parts for cell in part.drop_null().to_pylist()]

@@ -69,14 +69,14 @@ def _read(grid: Grid, options: ReadOptions, tables: list[pa.Table]) -> bool:
         return False
     if not find_time(layout):
         raise InputError(f"there is no time among {listed(layout.names)}")
-    times = StampFormat(layout, options, grid)
+    times = StampFormat(layout, options)
     others = [place for place in layout.unused() if layout.names[place]]
     words = {place: layout.words[place] for place in others}
     symbols = candidates("symbol", words)[:1]
     numbers = [cell for place in others for cell in layout.values(place) if cells.is_number(cell)]
     columns = Columns(layout, find_decimal_mark([numbers]), grid.typed)
     lacks_zone = False
-    for batch in layout.scan(grid, list(range(len(layout.names)))):
+    for batch in layout.scan(list(range(len(layout.names)))):
         filled = [
             np.asarray(as_trimmed_text(batch.columns[p]).is_valid())
             for p in (layout.time, *symbols)

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from streamlabel.errors import InputError
 from streamlabel.files import cells
-from streamlabel.files.formats.grid import Grid
 from streamlabel.files.header import Layout
 from streamlabel.files.numbers import as_trimmed_text, is_numeric
 from streamlabel.files.options import ReadOptions
@@ -32,11 +31,11 @@ _SIX_DIGITS = re.compile(r"\d\d[01]\d[0-3]\d")
 class StampFormat:
     """Judged from a sample, or from the whole column if day and month are in doubt."""
 
-    def __init__(self, layout: Layout, options: ReadOptions, grid: Grid) -> None:
+    def __init__(self, layout: Layout, options: ReadOptions) -> None:
         sample = [layout.day] if layout.day else layout.values(layout.time)
         self._strptime = None if layout.day else options.date_format
         if not self._strptime and sample and all(map(_SIX_DIGITS.fullmatch, sample)):
-            self._strptime = _six_digit_format(layout, grid)
+            self._strptime = _six_digit_format(layout)
         self.example = next(filter(cells.is_stamp, sample), sample[0] if sample else "")
         self._pattern = cells.stamp_pattern(self.example)
         #: The type that a CSV reader can convert the column to by itself.
@@ -62,7 +61,7 @@ class StampFormat:
         elif "<first>" in self._pattern:
             self._refuse_year_first(sample)
             if self._dayfirst is None:
-                self._dayfirst = self._find_dayfirst(layout, grid)
+                self._dayfirst = self._find_dayfirst(layout)
             self.objection += f", with the {'day' if self._dayfirst else 'month'} first"
         else:
             self.type = next((t for t in _ISO_TYPES if _casts(self.example, t)), pa.string())
@@ -97,8 +96,8 @@ class StampFormat:
                 f"{self.example!r} may begin with its year: give --date-format, such as %y/%m/%d"
             )
 
-    def _find_dayfirst(self, layout: Layout, grid: Grid) -> bool:
-        for batch in layout.scan(grid, [layout.time]):
+    def _find_dayfirst(self, layout: Layout) -> bool:
+        for batch in layout.scan([layout.time]):
             parts = pc.extract_regex(as_trimmed_text(batch.columns[layout.time]), self._pattern)
             first, second = (_integers(parts, name) > 12 for name in ("first", "second"))
             if (telling := first | second).any():
@@ -211,10 +210,10 @@ class StampFormat:
         return apply_zones(np.where(valid, values, NO_STAMP), pc.struct_field(parts, "zone"))
 
 
-def _six_digit_format(layout: Layout, grid: Grid) -> str | None:
+def _six_digit_format(layout: Layout) -> str | None:
     """Year first, if only then are the days near each other. 240313 may also be in 2013."""
     days: set[str] = set()
-    for batch in layout.scan(grid, [layout.time]):
+    for batch in layout.scan([layout.time]):
         days.update(as_trimmed_text(batch.columns[layout.time]).drop_null().unique().to_pylist())
         if len(days) > 1000:
             break

@@ -32,14 +32,16 @@ def refuse_split_prices(
     if fields.keys() & {"split", "final"}:
         return
     greatest = pc.max(numbers[fields["close"]]).as_py() or 0
-    if greatest < 500:
-        return
     # A split open or high leaves a high below its low, which is refused as such.
     for place in (fields[name] for name in ("low", "close") if name in fields):
         if place + 1 == len(layout.names) or 500 * (pc.min(numbers[place]).as_py() or 0) > greatest:
             continue
         price, close = as_floats(numbers[place]), as_floats(numbers[fields["close"]])
-        rows = np.flatnonzero((price == np.floor(price)) & (price >= 1) & (price < 1000))
+        ceiling = greatest
+        if fields.get("high", place) < place:
+            ceiling = as_floats(numbers[fields["high"]])
+        rows = np.flatnonzero(500 * price <= ceiling)
+        rows = rows[(price[rows] % 1 == 0) & (price[rows] >= 1)]
         # Of a cell that is not read, take the middle.
         rest = as_floats(numbers[place + 1])[rows] if place + 1 in numbers else 500
         joined = np.where(rest < 1000, 1000 * price[rows] + rest, np.nan)

@@ -16,7 +16,7 @@ from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
 from streamlabel.names import listed, spell_out
 from streamlabel.tables.resolver import form_a_bar
-from streamlabel.tables.values import arrow_kind, as_floats
+from streamlabel.tables.values import arrow_kind, as_floats, factorize
 from streamlabel.vendors import recognise
 
 #: Whose table the caller gave, and so gets back.
@@ -32,6 +32,8 @@ class ArrowLike(Protocol):
 
 
 _SAMPLE_ROWS = 100
+#: Among so many rows, one symbol of a large panel has enough.
+_LATER_ROWS = 50_000
 _ARROW_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
@@ -40,6 +42,8 @@ class Frame:
 
     library: Library = "pandas"
     index: Any = None
+    #: Each row's symbol, if the index has them.
+    index_symbols: Any = None
 
     def __init__(self, labels: list[Any], height: int = 0) -> None:
         #: The names as the caller has them, which need not be text.
@@ -81,6 +85,20 @@ class Frame:
                 rows[:, number] = as_floats(self._first(place))
         return rows
 
+    def later_rows(self, places: Sequence[int], symbol: int | None) -> Column:
+        start = max(self.height - _LATER_ROWS, 0)
+        own = np.arange(self.height - start)
+        symbols = self.index_symbols if symbol is None else self.column(symbol)
+        if symbols is not None and self.height:
+            codes, _ = factorize(_from(symbols, start))
+            own = own[codes == np.bincount(codes + 1).argmax() - 1]
+        own = own[-_SAMPLE_ROWS:]
+        rows = np.full((len(own), len(places)), np.nan)
+        for number, place in enumerate(places if len(own) else ()):
+            with contextlib.suppress(ValueError):
+                rows[:, number] = as_floats(_from(self.column(place), start + own[0]))[own - own[0]]
+        return rows
+
     def _first(self, place: int) -> Any:
         return self.column(place)[:_SAMPLE_ROWS]
 
@@ -90,6 +108,11 @@ class Frame:
             "Say which is which by fields={'time': ..., 'close': ...}, "
             "and likewise the open, high, low, volume and symbol"
         )
+
+
+def _from(column: Any, start: int) -> Any:
+    """By position, whatever the index."""
+    return getattr(column, "iloc", column)[start:]
 
 
 class PandasFrame(Frame):

@@ -8,6 +8,8 @@ import numpy as np
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
 
+Sample = Mapping[str, Column]
+
 _FEWEST_ROWS = 3
 #: So many rows tell a lone high, low or open from a moving average.
 _ROWS_FOR_ONE = 5
@@ -20,7 +22,7 @@ _FAR = 1.1
 _LEVEL = re.compile(
     r"(?i)upper|lower|band|boll|donch|kelt|channel|envelope|target|stop|profit|limit|barrier|pivot"
     r"|support|resist|rolling|forecast|52.?w|涨停|跌停|상한|하한"
-    r"|(?<![a-z])(bb[ulh]?|[dk]c[ulh]?|[ul]b|tp|sl|pt|atr|nav|[rs][1-4])(?![a-z])"
+    r"|(?<![a-z])(bb[ulh]?|[dk]c[ulh]?|[ul]b|up|dn|down|tp|sl|pt|atr|nav|[rs][1-4])(?![a-z])"
 )
 #: A quote lies around the last price too.
 _QUOTE = re.compile(r"(?i)^(?!.*(hi|lo|max|min)).*(bid|ask|offer)")
@@ -60,20 +62,23 @@ def refuse_contradiction(fields: Mapping[str, Column]) -> None:
         )
 
 
-def lookalikes(known: Mapping[str, Column], unused: Mapping[str, Column]) -> dict[str, str]:
+def lookalikes(known: Sample, unused: Sample, one_symbol: tuple[Sample, Sample]) -> dict[str, str]:
     """The names of the `unused` columns that behave like a high, low or open that is not `known`.
 
-    Each column has the table's first rows.
+    `one_symbol` has the same columns on consecutive rows of one symbol.
     """
     close = known["close"]
     found: dict[str, str] = {}
     for field, sign in (("high", 1), ("low", -1)):
         reaches = {
-            name: _reach(sign * (column - close)[column > 0], close[column > 0])
+            name: reach
             for name, column in unused.items()
-            if field not in known and not (_QUOTE.search(name) or is_indicator(name, column, close))
+            if field not in known
+            and (reach := _reach(sign * (column - close)[column > 0], close[column > 0])) < np.inf
+            and not _QUOTE.search(name)
+            and not is_indicator(name, one_symbol[1][name], one_symbol[0]["close"])
         }
-        if reaches and min(reaches.values()) < np.inf:
+        if reaches:
             nearest = min(reaches, key=reaches.__getitem__)
             found[field] = nearest
     sides = found.keys() | (known.keys() & {"high", "low"})
@@ -97,7 +102,11 @@ def is_indicator(name: str, column: Column, close: Column) -> bool:
     if _LEVEL.search(name) or _is_shifted(column, close) or is_running_extreme(column, close):
         return True
     steps, own_steps = _steps(column, close)
-    return len(steps) >= _ROWS_FOR_STEPS and _persistence(steps) > _persistence(own_steps) + 0.5
+    if len(steps) < _ROWS_FOR_STEPS:
+        return False
+    # A bar's own high keeps its way a little too, and on few rows chance adds to that.
+    least = max(0.15 + 3 / len(steps) ** 0.5, _persistence(own_steps) + 0.4)
+    return _persistence(steps) > least
 
 
 def is_running_extreme(column: Column, close: Column) -> bool:
@@ -107,7 +116,8 @@ def is_running_extreme(column: Column, close: Column) -> bool:
     if len(steps) < _ROWS_FOR_STEPS / 2 or 2 * len(np.unique(close)) <= len(close):
         return False
     crosses = (column > close).any() and (column < close).any()
-    return not crosses and bool(np.count_nonzero(steps) < 0.7 * np.count_nonzero(own_steps))
+    share = 0.8 - 1.2 / len(steps) ** 0.5  # lower on few rows, where chance counts for more
+    return not crosses and bool(np.count_nonzero(steps) < share * np.count_nonzero(own_steps))
 
 
 def _steps(column: Column, close: Column) -> tuple[Column, Column]:

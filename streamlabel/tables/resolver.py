@@ -70,6 +70,9 @@ class Header(Protocol):
     def rows(self, places: Sequence[int]) -> NDArray[np.float64]:
         """The first rows of these columns, with NaN for anything but a number."""
 
+    def later_rows(self, places: Sequence[int], symbol: int | None) -> NDArray[np.float64]:
+        """Likewise some later rows, all of one symbol. `symbol` is the place of its column."""
+
     def refusal(self, cause: str) -> InputError: ...
 
 
@@ -149,7 +152,8 @@ def _drop_channel(header: Header, fields: Places, chosen: Chosen) -> None:
         if field in fields.keys() - chosen and plain(header.names[fields[field]]) in _EXTREMES
     ]
     if doubtful and close is not None:
-        closes, *columns = header.rows([close, *(fields[field] for field in doubtful)]).T
+        places = [close, *(fields[field] for field in doubtful)]
+        closes, *columns = header.later_rows(places, fields.get("symbol")).T
         if all(ranges.is_running_extreme(column, closes) for column in columns):
             for field in doubtful:
                 del fields[field]
@@ -167,11 +171,15 @@ def refuse_unused_prices(
     places = unused and header.of_numbers(unused)
     if not places:
         return
-    columns = header.rows([*known.values(), *places]).T
-    found = ranges.lookalikes(
-        dict(zip(known, columns, strict=False)),
-        {header.names[p]: c for p, c in zip(places, columns[len(known) :], strict=True)},
-    )
+
+    def split(rows: NDArray[np.float64]) -> tuple[dict[str, Any], dict[str, Any]]:
+        others = zip(places, rows.T[len(known) :], strict=True)
+        return dict(zip(known, rows.T, strict=False)), {header.names[p]: c for p, c in others}
+
+    # Old rows may lack a range, and a panel's first rows do not show how a column moves.
+    first = split(header.rows([*known.values(), *places]))
+    later = split(header.later_rows([*known.values(), *places], fields.get("symbol")))
+    found = ranges.lookalikes(*first, later) or ranges.lookalikes(*later, later)
     if found := {field: name for field, name in found.items() if field not in chosen}:
         pairs = ",".join(f"{field}={name:.40}" for field, name in found.items())
         raise InputError(

@@ -75,6 +75,7 @@ def read_table(
     chosen = locate_fields(frame, fields)
     carried = locate_features(frame, features)
     index, symbols = split_index(frame.index)
+    frame.index_symbols = symbols
     times = choose_times(frame, index, chosen, carried.values())
     taken = [] if times.place is None else [times.place]
     if trades:

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import streamlabel as sl
@@ -59,9 +60,23 @@ def test_a_bars_own_extremes_count_though_they_rest_on_few_ticks(names):
         assert returns(renamed) == returns(bars)
 
 
-def test_highs_that_begin_late_are_not_dropped(tmp_path):
-    bars = BARS.rename(columns={"high": "haut", "low": "bas"})
-    bars.loc[bars.index[:70], ["haut", "bas"]] = np.nan
+@pytest.mark.parametrize("added", ["unnamed bands", "unnamed channel", "donchian", "others"])
+def test_nor_do_they_in_a_panel_in_time_order(tmp_path, added):
+    one = BARS[["close"]].assign(**ADDED[added]).dropna()
+    panel = pd.concat({f"S{n}": one * (1 + n) for n in range(30)}, names=["symbol"])
+    panel = panel.swaplevel().sort_index()
+    flat = panel.reset_index()
+    for bars in (panel, flat, pa.table(flat), read(tmp_path, panel.to_csv())):
+        assert np.array(sl.label(bars)["ret"]).tolist() == returns(panel[["close"]])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("factor", [np.nan, 0, 1])
+def test_highs_that_begin_late_are_not_dropped(tmp_path, factor, order):
+    bars = daily(400).rename(columns={"high": "haut", "low": "bas"})
+    for name in ("haut", "bas"):
+        bars.loc[bars.index[:200], name] = bars.close * factor
+    bars = bars[::order]
     for load in (lambda: sl.label(bars), lambda: read(tmp_path, bars.to_csv())):
         with pytest.raises(sl.InputError, match="high=haut,low=bas"):
             load()
