@@ -1,6 +1,7 @@
 """A learner's connection for what it publishes: predictions, which must arrive, and its status."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -11,9 +12,11 @@ from streamlabel.wire import entries, mqtt, presence, topics
 from streamlabel.wire.broker import BrokerSettings
 from streamlabel.wire.errors import BrokerError, DeniedError, ServiceError
 from streamlabel.wire.predictions import LearnerStatus, read_learner_status
-from streamlabel.wire.protocol import HEARTBEAT, encode
+from streamlabel.wire.protocol import HEARTBEAT, Status, encode
 from streamlabel.wire.reconnect import Reconnector
 from streamlabel.wire.transport import Link, Session
+
+_log = logging.getLogger(__name__)
 
 
 class Announcer:
@@ -22,8 +25,9 @@ class Announcer:
     def __init__(self, broker: BrokerSettings, model: str, status: Callable[[], LearnerStatus]):
         #: Set once it is the only learner of its name on the broker.
         self.ready = asyncio.Event()
-        #: Where each service's log for learners ended at its last heartbeat, by the instance.
-        self.log_ends: dict[str, tuple[str, int]] = {}
+        #: Each service's last heartbeat, by the instance.
+        self.services: dict[str, Status] = {}
+        self._logged_problem: str | None = None
         self._broker = broker
         self._model = model
         self._topic = topics.learner(model)
@@ -35,7 +39,18 @@ class Announcer:
 
     @property
     def problem(self) -> str | None:
-        return "not connected to the broker" if self._link is None else None
+        if self._link is None:
+            return "not connected to the broker"
+        online = [status for status in self.services.values() if status.online]
+        if not online:
+            return "no service is online"
+        name = self._status().name
+        if name is not None and not any(name in status.names for status in online):
+            return (
+                f"no service runs the rules {name!r}: "
+                "to go on with others, restart with --forget-log and --name"
+            )
+        return None
 
     async def publish(self, lines: Mapping[str, list[bytes]]) -> None:
         """Return once the broker has each symbol's predictions, whatever connections that takes."""
@@ -120,7 +135,16 @@ class Announcer:
     def _note_services(self, link: Link) -> None:
         for message in link.take():
             if status := presence.status_in(message):
-                self.log_ends[status.instance] = status.windows.log, status.windows.end
+                self.services[status.instance] = status
+                # The retained ones come first, and until the last we know only some services.
+                if status.online and not message.retained:
+                    self._log_problem()
+
+    def _log_problem(self) -> None:
+        problem = self.problem
+        if problem and problem != self._logged_problem:
+            _log.warning("%s", problem)
+        self._logged_problem = problem
 
     async def _say_goodbye(self, link: Link) -> None:
         """The will has the scores as they stood on connecting, and this has the last."""

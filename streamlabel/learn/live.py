@@ -149,8 +149,11 @@ class Follower:
             await asyncio.wait([reader])
 
     def choose(self, name: str | None) -> None:
-        if name is not None and self.name not in (None, name):
-            raise ConfigError(f"name: this learner has learned from the rules {self.name!r}")
+        if self.offsets and name is not None and self.name not in (None, name):
+            raise ConfigError(
+                f"name: this learner has learned from the rules {self.name!r}. "
+                f"For {name!r}, use another checkpoint, or keep the model by --forget-log"
+            )
         self.name = name or self.name
 
     def bar_length(self, symbol: str) -> int:
@@ -194,7 +197,8 @@ class Follower:
     def _warn_if_silent(self) -> None:
         if not self.offsets:
             _log.warning(
-                "nothing to learn yet: turn on indicators, or send bars that have features"
+                "nothing to learn yet: turn on indicators, or send bars that have features; "
+                "and check any symbols that you have named"
             )
 
     def _take(self, record: Entry) -> None:
@@ -207,7 +211,10 @@ class Follower:
             self.buffer.push(record)
         elif self.name is not None and record.name not in self._other_names:
             self._other_names.add(record.name)
-            _log.warning("learning from the rules %r, and not from %r", self.name, record.name)
+            _log.warning(
+                "learning from the rules %r, and not from %r; a new learner's --name chooses them",
+                *(self.name, record.name),
+            )
         self.offsets[record.log] = record.offset + 1
         self.consistent = True
 

@@ -83,8 +83,8 @@ class LearnerProcess:
     def status(self) -> LearnerStatus:
         learner = self.learner
         follower = learner.follower
-        ends = self.announcer.log_ends.values()
-        lag = sum(max(end - follower.read_until.get(log, 0), 0) for log, end in ends)
+        logs = [service.windows for service in self.announcer.services.values()]
+        lag = sum(max(log.end - follower.read_until.get(log.log, 0), 0) for log in logs)
         drift = learner.drift
         return LearnerStatus(
             model=self.model,

@@ -319,8 +319,10 @@ async def test_mistakes_are_named(url, tmp_path, caplog):
         await replay(with_features(bars.iloc[90:]), url)
         unweighted = Learner(linear_model.SoftmaxRegression())
         assert len(await catch_up(unweighted, url)) == 150
-        assert "the rules 'default', and not from 'wide'" in caplog.text
-        with pytest.raises(sl.ConfigError, match="has learned from the rules 'default'"):
+        assert "the rules 'default', and not from 'wide'; a new learner's --name" in caplog.text
+        with pytest.raises(
+            sl.ConfigError, match=r"has learned from the rules 'default'.*checkpoint"
+        ):
             await catch_up(unweighted, url, name="wide")
         with pytest.raises(sl.InputError, match="weights = true"):
             await catch_up(river(), url, name="default")

@@ -219,7 +219,7 @@ def test_a_misspelt_name_in_feature_dicts_is_reported_once(labels, caplog):
         (SGDClassifier(), {"features": ["uniqueness"]}, "look-ahead"),
         (SGDClassifier(), {"features": ["y"], "target": "y"}, "look-ahead"),
         (SGDClassifier(), {"features": []}, "at least one"),
-        (SGDClassifier(), {"features": None}, "names of its columns"),
+        (SGDClassifier(), {"features": None}, "names of its columns.*--features"),
         (SGDClassifier(), {"target": "ret"}, "name the values of 'ret'"),
         (SGDClassifier(), {"classes": [1]}, "two or more"),
         (SGDClassifier(), {"weight": True}, "name of a column"),

@@ -67,7 +67,7 @@ async def test_predictions_and_status_are_published(broker, tmp_path):
         await replay(bars, broker.url, features=FEATURES)
         async with learning(broker.url, symbols=symbols) as process:
             await eventually(lambda: distinct(heard) == windows_in(bars))
-            await eventually(lambda: process.announcer.log_ends and not process.status().lag)
+            await eventually(lambda: process.announcer.services and not process.status().lag)
         ids = {label.id for label in await whole_log(broker.url)}
     async with plain(broker.url, "learners/+") as watcher:
         (status,) = await eventually(lambda: watcher.on("learners/m"))
@@ -97,6 +97,30 @@ async def test_only_the_latest_bar_of_now_is_not_catching_up(broker, tmp_path):
             await eventually(lambda count=count: len(said) == count)
     assert [one.catching_up for one in said[:38]] == [True] * 38
     assert not said[-1].catching_up
+
+
+async def test_a_mistyped_name_is_unhealthy_and_can_be_put_right(broker, tmp_path):
+    checkpoint, bars, said = tmp_path / "m.learner", market(1, 60), []
+    async with service(broker.url, tmp_path, RULES):
+        await replay(bars, broker.url, features=FEATURES)
+        async with learning(broker.url, checkpoint, name="typo") as process:
+            await eventually(lambda: "rules 'typo'" in process.announcer.problem)
+            await eventually(checkpoint.exists)
+        options = {"name": "default", "symbols": SYMBOLS, "on_prediction": said.append}
+        async with learning(broker.url, checkpoint, **options) as process:
+            await eventually(lambda: len(said) == windows_in(bars))
+            await eventually(lambda: process.announcer.problem is None)
+
+
+async def test_it_says_when_its_service_or_its_rules_are_gone(broker, tmp_path, caplog):
+    async with learning(broker.url, symbols=SYMBOLS) as process:
+        async with service(broker.url, tmp_path, RULES):
+            await replay(market(1, 60), broker.url, features=FEATURES)
+            await eventually(lambda: process.status().name and not process.announcer.problem)
+        await eventually(lambda: process.announcer.problem == "no service is online")
+        async with service(broker.url, tmp_path, RULES.replace(name="new"), retire=["default"]):
+            await eventually(lambda: "no service runs the rules 'default'" in caplog.text)
+            assert "--forget-log" in process.announcer.problem
 
 
 async def test_it_outlives_the_broker_junk_and_a_second_name(broker, tmp_path):

@@ -31,7 +31,10 @@ class TableModel:
 
     def __init__(self, model: Any, features: list[str] | None) -> None:
         if features is None:
-            raise ConfigError("features: a scikit-learn model needs the names of its columns")
+            raise ConfigError(
+                "features: a scikit-learn model needs the names of its columns, "
+                "as in --features ret_1,rsi_14"
+            )
         self.model = model
         self._names = features
         self._numbers = Numbers()
