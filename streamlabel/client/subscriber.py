@@ -179,8 +179,9 @@ class _Subscription:
             if follower.should_ask(time.monotonic()):
                 if follower.unanswered > _ASKS_BEFORE_WARNING:
                     self._warn(
-                        f"{instance!r} does not answer: if the broker limits the size of a "
-                        "message, set the service's --packet-bytes below that"
+                        f"{instance!r} does not answer: it may be working through a backlog. "
+                        "Or, if the broker limits the size of a message, set the service's "
+                        "--packet-bytes below that"
                     )
                 request = Fetch(
                     self._client, follower.next, self._name, self._asked_symbols, self._windows

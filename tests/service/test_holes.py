@@ -93,7 +93,7 @@ def test_forming_candles_give_no_label_of_an_unfinished_price(offline):
     for row in records(minutes(200)):
         first = dict.fromkeys(["high", "low", "close"], row["open"])
         (refused,) = service.send("bars", [row | first, row])
-        assert "differs" in refused
+        assert "differs" in refused and '"closed": false' in refused
     assert not service.labels and len(service.censored) > 100
 
 

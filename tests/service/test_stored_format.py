@@ -60,6 +60,11 @@ def test_format_1_is_read_unchanged_and_migrates_whole(released, caplog):
     assert not caplog.text
 
 
+def test_the_migration_says_that_there_is_no_way_back(released, caplog):
+    with caplog.at_level("INFO", "streamlabel"), serve(released):
+        assert "the earlier release can no longer open it" in caplog.text
+
+
 def test_export_reads_format_1(released, tmp_path):
     path = tmp_path / "labels.parquet"
     assert main(["export", "--state", str(released), "-o", str(path)]) == 0

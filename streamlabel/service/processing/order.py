@@ -38,7 +38,7 @@ def judge_stale(
             return Verdict.DUPLICATE
         cause = (
             "it has the stamp of the symbol's last bar but differs from it "
-            "(bars that share a stamp need a rising seq)"
+            '(mark a forming candle "closed": false; bars that share a stamp need a rising seq)'
         )
     elif state.may_have_had(item) and (resumes or item in counted):
         return Verdict.DUPLICATE
