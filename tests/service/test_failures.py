@@ -8,6 +8,7 @@ import signal
 import urllib.error
 import urllib.request
 
+import pandas as pd
 import pytest
 
 import streamlabel as sl
@@ -50,6 +51,26 @@ def health(port):
 def in_slices(bars, count):
     step = -(-len(bars) // count)
     return [bars[start : start + step] for start in range(0, len(bars), step)]
+
+
+@pytest.mark.slow
+async def test_kill_9_among_clocks(mosquitto, tmp_path):
+    bars = random_bars(5, 40 * KILLS, "ABC")
+    expected = expected_labels(bars, sl.Config(horizon="3h", min_periods=3))
+    rng = random.Random(2)
+    async with Served(mosquitto.url, tmp_path, "--horizon", "3h", "--min-periods", 3) as served:
+        async with sl.Publisher(mosquitto.url) as publisher:
+            for some in in_slices(bars, KILLS):
+                for record in records(some):
+                    before = pd.Timestamp(record["time"]).value - 1
+                    await publisher.advance(before, record["symbol"])
+                    await publisher.send([sl.Bar(**record)])
+                await asyncio.sleep(rng.uniform(0, 0.01))
+                await served.kill()
+                await served.start()
+            assert (await publisher.flush()).counted == len(bars)
+        assert_right(await whole_log(mosquitto.url), expected)
+    assert "does not lead" not in served.output
 
 
 @pytest.mark.parametrize("kind", ["mosquitto", "nats"])

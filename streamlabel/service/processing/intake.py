@@ -91,6 +91,8 @@ class Intake:
         self._inputs = Inputs(settings)
         self._routes = Memo(self._inputs.route, 2**15)
         self._own_symbols = frozenset(settings.symbols)
+        #: The latest time that was read, as it was written and in nanoseconds.
+        self._last_time: tuple[object, int | None] = None, None
         self._max_ahead = duration_nanoseconds(settings.max_ahead)
 
     @property
@@ -206,7 +208,7 @@ class Intake:
         is_bar = route.kind == "bars"
         latest = now + self._max_ahead
         prepared = []
-        written = time = None
+        written, time = self._last_time
         for item in items:
             if not item.symbol:
                 item.symbol = route.symbol
@@ -234,6 +236,8 @@ class Intake:
                 time = stamp
             item.time = time
             prepared.append(item)
+        if route.kind != "close":  # its time is not checked
+            self._last_time = written, time
         return prepared
 
     def _count(self, tally: Tally, topic: str, progress: Progress | None) -> None:

@@ -23,6 +23,7 @@ class JsonLines:
         self._rows = rows
         self._texts = [b"\n", b"}\0\n"]
         self._pieces = 2
+        self._firsts = [_END]
         self._columns: list[Column | int] = []
         self._constant = b"{"
         self._separator = b""
@@ -57,7 +58,9 @@ class JsonLines:
         table = np.empty((len(self._columns) + 1, self._rows), np.int64)
         for place, column in enumerate([*self._columns, _END]):
             table[place] = column
-        target = np.empty(int(np.diff(bounds).take(table).sum()), np.uint8)
+        # Each column has pieces of its own, so no row is longer than the longest of each.
+        longest = np.maximum.reduceat(np.diff(bounds), self._firsts)
+        target = np.empty(self._rows * int(longest.sum()), np.uint8)
         written = join_rows(
             address_of(text),
             address_of(bounds),
@@ -72,12 +75,15 @@ class JsonLines:
         self._end_constant()
         pieces = np.add(index, self._pieces, dtype=np.int64)
         self._columns.append(pieces if present is None else np.where(present, pieces, _NOTHING))
-        self._texts.append(text)
-        self._pieces += count
+        self._note(text, count)
 
     def _end_constant(self) -> None:
         if self._constant:
             self._columns.append(self._pieces)
-            self._texts.append(self._constant + b"\n")
-            self._pieces += 1
+            self._note(self._constant + b"\n", 1)
             self._constant = b""
+
+    def _note(self, text: bytes, count: int) -> None:
+        self._texts.append(text)
+        self._firsts.append(self._pieces)
+        self._pieces += count

@@ -67,10 +67,11 @@ class Log:
         lines: list[bytes] = []
         for skipped, data in self._rows(offset):
             own = lines_in(data)[skipped:]
+            length = sum(map(len, own))
+            if length >= size:  # a block can hold megabytes
+                return lines + own[: len(own) * size // length + 1]
             lines += own
-            size -= sum(map(len, own))
-            if size <= 0:
-                break
+            size -= length
         return lines
 
     def _rows(self, offset: int) -> Iterator[tuple[int, bytes]]:
