@@ -18,7 +18,7 @@ from streamlabel.schema import BARRIER_PRICES
 from streamlabel.spark.rows import row_schema
 from streamlabel.spark.source import Source
 from streamlabel.spark.tables import Job
-from streamlabel.tables import resolver, results, shapes
+from streamlabel.tables import choices, resolver, results, shapes
 from streamlabel.tables.frames import ArrowFrame
 from streamlabel.tables.signals import locate_signal_fields
 
@@ -102,8 +102,8 @@ def prepare(
     if columns is not None:
         columns = results.as_names(columns)
     source = Source(frame)
-    chosen = shapes.locate_fields(source.header, fields)
-    carried = shapes.locate_features(source.header, features)
+    chosen = choices.locate_fields(source.header, fields)
+    carried = choices.locate_features(source.header, features)
     places = _find_fields(source.header, chosen, carried, adjust)
     dicts = places.pop("features", None)
     if not config.takes_volatility:
@@ -153,18 +153,18 @@ def prepare(
 
 
 def _find_fields(header: ArrowFrame, chosen: Chosen, features: Places, adjust: bool) -> Places:
-    time = shapes.choose_times(header, None, chosen, features.values()).place
+    time = choices.choose_times(header, None, chosen, features.values()).place
     if time is None:
         raise header.refusal("it has no time column")
     groups = resolver.find_shape(header, [time], chosen, features.values()).groups
     if None not in groups:
         raise header.refusal("it has no close column")
-    return {"time": time, **shapes.choose_fields(header, groups[None], adjust, chosen)}
+    return {"time": time, **choices.choose_fields(header, groups[None], adjust, chosen)}
 
 
 def _find_signals(source: Source, bars: _Found, symbol: str | None) -> _Found:
     """Raises SignalError where it is in doubt which bars they mean."""
-    time = shapes.choose_times(source.header, None, {}, ()).place
+    time = choices.choose_times(source.header, None, {}, ()).place
     try:
         if time is None:
             raise InputError(f"there is no time among {listed(source.names)}")

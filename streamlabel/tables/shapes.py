@@ -1,29 +1,38 @@
 """Turns a frame of any of the shapes that we take into one row a bar."""
 
-import functools
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from streamlabel import names
-from streamlabel.errors import ConfigError, InputError
+from streamlabel.errors import InputError
 from streamlabel.names import (
-    ADJUSTED,
     ALIASES,
     CLOSE_NAMES,
     TRADE_SIZES,
     Chosen,
     Places,
-    listed,
     plain,
 )
-from streamlabel.schema import BAR_COLUMNS
 from streamlabel.tables import resolver
+from streamlabel.tables.choices import (
+    choose_fields,
+    choose_times,
+    locate_features,
+    locate_fields,
+    read_choices,
+)
 from streamlabel.tables.clock import read_times
-from streamlabel.tables.frames import Frame, PandasFrame, as_frame
+from streamlabel.tables.frames import Frame, as_frame
+from streamlabel.tables.panels import (
+    rank_symbols,
+    read_flattened,
+    read_large_panel,
+    read_two_levels,
+    read_wide,
+)
 from streamlabel.tables.stamps import (
     Times,
     find_times,
@@ -40,10 +49,6 @@ from streamlabel.vendors import instrument
 DEFAULT_SYMBOL = "asset"
 #: In a frame's `attrs`, this says that its opens are only copies of its closes.
 CLOSES_ONLY = "closes_only"
-_READ = frozenset((*BAR_COLUMNS, *ADJUSTED, "symbol", "features"))
-#: From so many columns on, their names alone tell a table's shape.
-_LARGE = 100
-_DECIMAL = re.compile(r"\d+\.\d+")
 
 
 def read_table(
@@ -66,9 +71,9 @@ def read_table(
             symbol = symbol or bars.name
         return _series(bars, features, symbol)
     if isinstance(bars, pd.DataFrame) and isinstance(bars.columns, pd.MultiIndex):
-        return _two_levels(bars, features, _read_choices(fields), adjust)
+        return read_two_levels(bars, features, read_choices(fields), adjust)
 
-    if not (features or fields or trades) and (panel := _large_panel(bars)):
+    if not (features or fields or trades) and (panel := read_large_panel(bars)):
         return panel
 
     frame = as_frame(bars)
@@ -85,9 +90,9 @@ def read_table(
         if None not in groups:
             if symbols is not None or features:
                 raise frame.refusal("it has no close column")
-            return (
-                _wide(frame, times, closes) if closes else _flattened(frame, times, groups, adjust)
-            )
+            if closes:
+                return read_wide(frame, times, closes)
+            return read_flattened(frame, times, groups, adjust)
         places = choose_fields(frame, groups[None], adjust, chosen)
         if whole:
             used = [*taken, *carried.values(), *groups[None].values()]
@@ -162,43 +167,6 @@ def _refuse_trades(table: Table, sized: bool) -> None:
         )
 
 
-def _read_choices(fields: Mapping[str, Any] | None) -> dict[str, str | None]:
-    try:
-        return names.read_choices(fields)
-    except ValueError as error:
-        raise ConfigError(f"fields: {error}") from None
-
-
-def locate_fields(frame: Frame, fields: Mapping[str, Any] | None) -> Chosen:
-    return {} if fields is None else resolver.locate_choices(frame, _read_choices(fields))
-
-
-def locate_features(frame: Frame, features: Collection[Any]) -> dict[Any, int]:
-    for name in features:
-        if frame.labels.count(name) != 1:
-            found = listed(frame.labels)
-            raise InputError(f"the feature {name!r:.80} must be one column; found {found}")
-    return {name: frame.labels.index(name) for name in features}
-
-
-def choose_times(frame: Frame, index: Any, chosen: Chosen, features: Collection[int]) -> Times:
-    if chosen.get("clock") is not None:
-        raise InputError("join the date and the time of day into one time column")
-    place = chosen.get("time")
-    if place is None:
-        return find_times(frame, index, features)
-    return Times(frame.column(place), place)
-
-
-def choose_fields(frame: Frame, found: Places, adjust: bool, chosen: Chosen) -> Places:
-    """The columns to read, as `names.choose` has them."""
-    found = dict(found)
-    if "size" in found and "size" not in chosen and not frame.of_numbers([found["size"]]):
-        del found["size"]
-    places = names.choose(found, adjust, chosen)
-    return {name: place for name, place in places.items() if name in _READ}
-
-
 def _trade_fields(frame: Frame, taken: list[int], chosen: Chosen) -> Places:
     words = {place: word for place, word in enumerate(frame.words) if place not in taken}
     places = names.choose_for_trades(names.match(frame.names, words, chosen), chosen)
@@ -231,139 +199,9 @@ def long_table(times: Times, symbols: Any, symbol: str | None) -> Table:
         codes, distinct = factorize(symbols)
         if len(codes) and codes.min() < 0:
             raise InputError(f"row {codes.argmin()} has no symbol")
-        ranking = _ranking(distinct)
+        ranking = rank_symbols(distinct)
         table.symbols = [distinct[code] for code in ranking]
         table.codes = codes
         if table.symbols != distinct:
             table.codes = np.argsort(ranking).astype(np.int32)[codes]
     return table
-
-
-def _ranking(symbols: list[Any]) -> list[int]:
-    """The positions of the symbols, in sorted order."""
-    try:
-        return sorted(range(len(symbols)), key=symbols.__getitem__)
-    except TypeError:
-        raise InputError("symbols must be all text or all numbers") from None
-
-
-def _by_turns(times: Times, symbols: list[Any]) -> Table:
-    """A table that has every time for the first symbol, then for the next, and so on."""
-    time, clock = read_times(times.column)
-    tiled = np.tile(time, len(symbols))
-    return Table(symbols, None, tiled, clock, len(time), untimed=times.untimed)
-
-
-def _wide(frame: Frame, times: Times, closes: Sequence[int]) -> Table:
-    """A column of closes for each symbol."""
-    others = [place for place in range(len(frame.names)) if place != times.place]
-    # Prices that were read as text would lose their symbol in silence.
-    if len(closes) < len(others) and frame.of_numbers(others) != others:
-        raise frame.refusal("it has no close column")
-    symbols = [frame.labels[place] for place in closes]
-    if times.untimed and any(isinstance(s, str) and _DECIMAL.fullmatch(s) for s in symbols):
-        raise frame.refusal("its first row was read as its header, so it has no close column")
-    ranking = _ranking(symbols)
-    table = _by_turns(times, [symbols[code] for code in ranking])
-    table.library = frame.library
-    table.fields["close"] = frame.stacked([closes[code] for code in ranking])
-    return table
-
-
-def _large_panel(bars: Any) -> Table | None:
-    """Reading thousands of names takes longer than labelling a few bars of each, so it is kept."""
-    if not isinstance(bars, pd.DataFrame) or bars.shape[1] < _LARGE or bars.index.dtype.kind != "M":
-        return None
-    if bars.dtypes.to_numpy().tolist().count(np.dtype(float)) < bars.shape[1]:
-        return None
-    symbols, places = _symbols_of_panel(tuple(bars.columns.tolist()), bars.columns.dtype)
-    if not symbols:
-        return None
-    table = _by_turns(Times(bars.index), list(symbols))
-    table.fields["close"] = bars.to_numpy().T[places].ravel()
-    return table
-
-
-@functools.lru_cache(maxsize=8)
-def _symbols_of_panel(labels: tuple[Any, ...], _dtype: Any) -> tuple[list[Any], Any]:
-    """In order, and their places; none if the columns are not closes. 1 and 1.0 hash alike."""
-    closes = resolver.find_shape(Frame(list(labels)), [], {}).closes
-    places = [closes[code] for code in _ranking([labels[place] for place in closes])]
-    is_as_given = places == list(range(len(labels)))
-    return [labels[place] for place in places], slice(None) if is_as_given else np.array(places)
-
-
-def _flattened(frame: Frame, times: Times, groups: resolver.Groups, adjust: bool) -> Table:
-    """Columns such as "Close_AAPL" and "High_AAPL"."""
-    symbols = sorted(groups, key=str)
-    columns = [choose_fields(frame, groups[symbol], adjust, {}) for symbol in symbols]
-    table = _by_turns(times, symbols)
-    table.library = frame.library
-    sources = {}
-    for name in set().union(*columns):
-        if not all(name in own for own in columns):
-            raise InputError(f"only some symbols have a {name} among {listed(frame.labels)}")
-        try:
-            sources[name] = FieldSource(name, frame.stacked([own[name] for own in columns]))
-        except ValueError as error:
-            raise InputError(f"a {name} column {error}") from None
-    return with_fields(table, sources)
-
-
-def _two_levels(
-    bars: pd.DataFrame, features: Collection[Any], choices: dict[str, str | None], adjust: bool
-) -> Table:
-    """yfinance's columns: (field, ticker) or (ticker, field)."""
-    level, header, found, chosen = _find_level(bars, features, choices)
-    places = choose_fields(header, found, adjust, chosen)
-
-    @functools.cache
-    def section(name: Any) -> Any:
-        return bars.xs(name, axis=1, level=level)
-
-    tickers = section(header.labels[places["close"]]).columns
-    if not tickers.is_unique:
-        raise InputError(f"several columns are named {tickers[tickers.duplicated()][0]!r}")
-    symbols = tickers.tolist()
-    ranking = _ranking(symbols)
-
-    def stacked(name: Any) -> Any:
-        frame = section(name)
-        if not frame.columns.equals(tickers):
-            frame = frame.reindex(columns=tickers)
-        by_symbol = frame.to_numpy().T
-        return (by_symbol if tickers.is_monotonic_increasing else by_symbol[ranking]).ravel()
-
-    # reset_index leaves the dates in a column whose second level is empty.
-    singles = {pair[0]: bars[pair] for pair in bars.columns.tolist() if pair[1] == ""}
-    beside = PandasFrame(pd.DataFrame(singles)) if singles else Frame([], len(bars))
-    chosen_time = resolver.locate_choices(beside, {"time": choices.get("time")})
-    times = choose_times(beside, bars.index, chosen_time, ())
-    table = _by_turns(times, [symbols[code] for code in ranking])
-    table.features = {name: stacked(name) for name in features}
-    sources = {}
-    for name, place in places.items():
-        label = header.labels[place]
-        if name != "symbol":
-            sources[name] = FieldSource(label, stacked(label), label in features, name in chosen)
-    return with_fields(table, sources)
-
-
-def _find_level(
-    bars: pd.DataFrame, features: Collection[Any], choices: dict[str, str | None]
-) -> tuple[int, Frame, Places, Chosen]:
-    """The level that names the fields, with its names and the fields among them."""
-    for level in range(2 if bars.columns.nlevels == 2 else 0):
-        labels = bars.columns.get_level_values(level).unique().tolist()
-        header = Frame(labels)
-        wanted = choices.get("close")
-        if wanted is not None and names.locate(header.names, wanted) is None:
-            continue
-        if wanted is None and CLOSE_NAMES.isdisjoint(header.words):
-            continue
-        chosen = resolver.locate_choices(header, {**choices, "time": None})
-        carried = locate_features(header, features)
-        found = names.match(header.names, dict(enumerate(header.words)), chosen, carried.values())
-        if not found.keys().isdisjoint(names.CLOSES):
-            return level, header, found, chosen
-    raise InputError(f"there is no level with a close among {listed(bars.columns.tolist())}")

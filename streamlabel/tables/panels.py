@@ -1,0 +1,164 @@
+"""Frames that have columns for each symbol, as one row a bar."""
+
+import functools
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from streamlabel import names
+from streamlabel.errors import InputError
+from streamlabel.names import (
+    CLOSE_NAMES,
+    Chosen,
+    Places,
+    listed,
+)
+from streamlabel.tables import resolver
+from streamlabel.tables.choices import (
+    choose_fields,
+    choose_times,
+    locate_features,
+)
+from streamlabel.tables.clock import read_times
+from streamlabel.tables.frames import Frame, PandasFrame
+from streamlabel.tables.stamps import (
+    Times,
+)
+from streamlabel.tables.table import FieldSource, Table, with_fields
+
+#: From so many columns on, their names alone tell a table's shape.
+_LARGE = 100
+_DECIMAL = re.compile(r"\d+\.\d+")
+
+
+def rank_symbols(symbols: list[Any]) -> list[int]:
+    """The positions of the symbols, in sorted order."""
+    try:
+        return sorted(range(len(symbols)), key=symbols.__getitem__)
+    except TypeError:
+        raise InputError("symbols must be all text or all numbers") from None
+
+
+def _by_turns(times: Times, symbols: list[Any]) -> Table:
+    """A table that has every time for the first symbol, then for the next, and so on."""
+    time, clock = read_times(times.column)
+    tiled = np.tile(time, len(symbols))
+    return Table(symbols, None, tiled, clock, len(time), untimed=times.untimed)
+
+
+def read_wide(frame: Frame, times: Times, closes: Sequence[int]) -> Table:
+    """A column of closes for each symbol."""
+    others = [place for place in range(len(frame.names)) if place != times.place]
+    # Prices that were read as text would lose their symbol in silence.
+    if len(closes) < len(others) and frame.of_numbers(others) != others:
+        raise frame.refusal("it has no close column")
+    symbols = [frame.labels[place] for place in closes]
+    if times.untimed and any(isinstance(s, str) and _DECIMAL.fullmatch(s) for s in symbols):
+        raise frame.refusal("its first row was read as its header, so it has no close column")
+    ranking = rank_symbols(symbols)
+    table = _by_turns(times, [symbols[code] for code in ranking])
+    table.library = frame.library
+    table.fields["close"] = frame.stacked([closes[code] for code in ranking])
+    return table
+
+
+def read_large_panel(bars: Any) -> Table | None:
+    """Reading thousands of names takes longer than labelling a few bars of each, so it is kept."""
+    if not isinstance(bars, pd.DataFrame) or bars.shape[1] < _LARGE or bars.index.dtype.kind != "M":
+        return None
+    if bars.dtypes.to_numpy().tolist().count(np.dtype(float)) < bars.shape[1]:
+        return None
+    symbols, places = _symbols_of_panel(tuple(bars.columns.tolist()), bars.columns.dtype)
+    if not symbols:
+        return None
+    table = _by_turns(Times(bars.index), list(symbols))
+    table.fields["close"] = bars.to_numpy().T[places].ravel()
+    return table
+
+
+@functools.lru_cache(maxsize=8)
+def _symbols_of_panel(labels: tuple[Any, ...], _dtype: Any) -> tuple[list[Any], Any]:
+    """In order, and their places; none if the columns are not closes. 1 and 1.0 hash alike."""
+    closes = resolver.find_shape(Frame(list(labels)), [], {}).closes
+    places = [closes[code] for code in rank_symbols([labels[place] for place in closes])]
+    is_as_given = places == list(range(len(labels)))
+    return [labels[place] for place in places], slice(None) if is_as_given else np.array(places)
+
+
+def read_flattened(frame: Frame, times: Times, groups: resolver.Groups, adjust: bool) -> Table:
+    """Columns such as "Close_AAPL" and "High_AAPL"."""
+    symbols = sorted(groups, key=str)
+    columns = [choose_fields(frame, groups[symbol], adjust, {}) for symbol in symbols]
+    table = _by_turns(times, symbols)
+    table.library = frame.library
+    sources = {}
+    for name in set().union(*columns):
+        if not all(name in own for own in columns):
+            raise InputError(f"only some symbols have a {name} among {listed(frame.labels)}")
+        try:
+            sources[name] = FieldSource(name, frame.stacked([own[name] for own in columns]))
+        except ValueError as error:
+            raise InputError(f"a {name} column {error}") from None
+    return with_fields(table, sources)
+
+
+def read_two_levels(
+    bars: pd.DataFrame, features: Collection[Any], choices: dict[str, str | None], adjust: bool
+) -> Table:
+    """yfinance's columns: (field, ticker) or (ticker, field)."""
+    level, header, found, chosen = _find_level(bars, features, choices)
+    places = choose_fields(header, found, adjust, chosen)
+
+    @functools.cache
+    def section(name: Any) -> Any:
+        return bars.xs(name, axis=1, level=level)
+
+    tickers = section(header.labels[places["close"]]).columns
+    if not tickers.is_unique:
+        raise InputError(f"several columns are named {tickers[tickers.duplicated()][0]!r}")
+    symbols = tickers.tolist()
+    ranking = rank_symbols(symbols)
+
+    def stacked(name: Any) -> Any:
+        frame = section(name)
+        if not frame.columns.equals(tickers):
+            frame = frame.reindex(columns=tickers)
+        by_symbol = frame.to_numpy().T
+        return (by_symbol if tickers.is_monotonic_increasing else by_symbol[ranking]).ravel()
+
+    # reset_index leaves the dates in a column whose second level is empty.
+    singles = {pair[0]: bars[pair] for pair in bars.columns.tolist() if pair[1] == ""}
+    beside = PandasFrame(pd.DataFrame(singles)) if singles else Frame([], len(bars))
+    chosen_time = resolver.locate_choices(beside, {"time": choices.get("time")})
+    times = choose_times(beside, bars.index, chosen_time, ())
+    table = _by_turns(times, [symbols[code] for code in ranking])
+    table.features = {name: stacked(name) for name in features}
+    sources = {}
+    for name, place in places.items():
+        label = header.labels[place]
+        if name != "symbol":
+            sources[name] = FieldSource(label, stacked(label), label in features, name in chosen)
+    return with_fields(table, sources)
+
+
+def _find_level(
+    bars: pd.DataFrame, features: Collection[Any], choices: dict[str, str | None]
+) -> tuple[int, Frame, Places, Chosen]:
+    """The level that names the fields, with its names and the fields among them."""
+    for level in range(2 if bars.columns.nlevels == 2 else 0):
+        labels = bars.columns.get_level_values(level).unique().tolist()
+        header = Frame(labels)
+        wanted = choices.get("close")
+        if wanted is not None and names.locate(header.names, wanted) is None:
+            continue
+        if wanted is None and CLOSE_NAMES.isdisjoint(header.words):
+            continue
+        chosen = resolver.locate_choices(header, {**choices, "time": None})
+        carried = locate_features(header, features)
+        found = names.match(header.names, dict(enumerate(header.words)), chosen, carried.values())
+        if not found.keys().isdisjoint(names.CLOSES):
+            return level, header, found, chosen
+    raise InputError(f"there is no level with a close among {listed(bars.columns.tolist())}")
