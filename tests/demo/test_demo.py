@@ -80,12 +80,13 @@ def test_a_file_under_its_own_rules(start, tmp_path):
 
 def test_a_refused_bar_is_named_and_fails_the_run(start, tmp_path):
     path = tmp_path / "bars.csv"
-    path.write_text("time,close\n2024-01-01,5\n2024-01-02,-1\n2024-01-03,6\n")
+    path.write_text("time,close\n2024-01-01,5\n2024-01-02,-1\n2024-01-03,6\n2024-01-04,7\n")
     process = start(path, "--volatility", 0.01)
     out, err = process.communicate(timeout=300)
     assert process.returncode == 1
     assert "at or below zero" in err
-    assert received(out).outcome.tolist() == ["profit"]
+    # The refused bar lies in the first window, which is censored.
+    assert received(out).entry.tolist() == [6]
 
 
 def test_a_table_on_a_terminal(start):

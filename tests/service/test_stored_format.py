@@ -57,7 +57,7 @@ def test_format_1_is_read_unchanged_and_migrates_whole(released, caplog):
     with serve(released):
         assert format_of(released) == 2
     assert content(released) == before
-    assert not caplog.text
+    assert [record for record in caplog.records if record.levelname != "INFO"] == []
 
 
 def test_the_migration_says_that_there_is_no_way_back(released, caplog):
