@@ -48,7 +48,10 @@ def _records(key: str, work: str, market: Input, target: float | None, **rules: 
 def _ml4t(
     call: str, key: str, work: str, market: Input, target: float, long: bool = False, **rules: Any
 ) -> Comparison:
-    ours, peer = Entry("ours", "label", {"long": long, **rules}), Entry("ml4t", call, rules)
+    # Its horizons in time end on the first bar at or after the deadline.
+    deadline = {"deadline": "next_bar"} if isinstance(rules.get("horizon"), str) else {}
+    ours = Entry("ours", "label", {"long": long, **deadline, **rules})
+    peer = Entry("ml4t", call, rules)
     return Comparison(f"{key}-{call}", f"{work}; whole records", market, ours, [peer], target)
 
 

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -68,7 +69,10 @@ def run(args: argparse.Namespace) -> int:
             source = stack.enter_context(vendors.open_feed(args, args.words[0], args.words[1:]))
         else:
             args.files = args.words
-            source = Replay(files.bar_chunks(args), files.split_names(args.features), args.speed)
+            chunks = files.bar_chunks(args)
+            # A file that cannot be read must fail before a broker or a state file is made.
+            bars = chain([next(chunks)], chunks)
+            source = Replay(bars, files.split_names(args.features), args.speed)
         pipeline = Pipeline(source, settings, configs, port=args.port, page=not args.no_page)
         pipeline.durable = is_live or settings.state is not None
         pipeline.on_ready = lambda url: _say_ready(pipeline, url)

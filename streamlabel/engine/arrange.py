@@ -7,7 +7,7 @@ import numpy as np
 
 from streamlabel.engine import checks
 from streamlabel.engine.chunk import Chunk, screen
-from streamlabel.engine.columns import BarColumns, Column, bar_dtype
+from streamlabel.engine.columns import BarColumns, Column, bar_dtype, nanoseconds
 from streamlabel.errors import BarError, ConfigError, InputError
 from streamlabel.kernel import many_bars
 from streamlabel.kernel.rules import admission
@@ -23,11 +23,7 @@ _SHARING = {"within": many_bars.WITHIN, "across": many_bars.WITHIN | many_bars.A
 def in_nanoseconds(bars: BarColumns) -> BarColumns:
     if bars.tick == 1:
         return bars
-    counts = bars.fields["time"]
-    given = counts != MISSING
-    if np.abs(counts).max(initial=0, where=given) > MAX_STAMP // bars.tick:
-        raise InputError("a time is outside the years 1678 to 2262")
-    time = np.where(given, counts * bars.tick, MISSING)
+    time = nanoseconds(bars.fields["time"], bars.tick)
     return replace(bars, fields={**bars.fields, "time": time}, tick=1)
 
 

@@ -138,11 +138,12 @@ class ChunkRun:
                 rank = ranks[rank]
         # The kernel wrote this chunk's windows in order of start, and earlier ones as they ended.
         is_new = found["position"][: len(codes)] >= chunk.bounds[codes]
+        if is_new.all():
+            return arrange.counting_order(rank, len(time))
         order = arrange.counting_order(2 * rank + is_new, 2 * len(time))
-        if not is_new.all():
-            places = np.flatnonzero(~is_new[order])
-            rows = order[places]
-            order[places] = rows[np.lexsort([found["nth"][rows], found["start"][rows], rank[rows]])]
+        places = np.flatnonzero(~is_new[order])
+        rows = order[places]
+        order[places] = rows[np.lexsort([found["nth"][rows], found["start"][rows], rank[rows]])]
         return order
 
     def _take(self, rows: Column, fields: list[str]) -> LabelColumns:

@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from streamlabel.config import Config, parse_horizon
 from streamlabel.engine.features import freeze
-from streamlabel.errors import BarError
+from streamlabel.errors import BarError, InputError
 from streamlabel.schema import (
     BAR,
     BAR_COLUMNS,
@@ -23,7 +23,7 @@ from streamlabel.schema import (
     Features,
     Label,
 )
-from streamlabel.times import duration_nanoseconds, format_duration
+from streamlabel.times import MAX_STAMP, duration_nanoseconds, format_duration
 
 Column = np.ndarray[Any, Any]
 
@@ -160,6 +160,19 @@ def fields_under(config: Config) -> list[str]:
 def bar_dtype(name: str) -> np.dtype[Any]:
     """The type of a column of bars. Each value is one 8-byte word."""
     return np.dtype(np.float64 if BAR[name].is_float else np.int64)
+
+
+def nanoseconds(counts: Column, tick: int) -> Column:
+    """From stamps that count `tick` nanoseconds. Missing ones stay missing. Raises InputError."""
+    if tick == 1:
+        return counts
+    limit = MAX_STAMP // tick
+    if counts.min(initial=0) >= -limit and counts.max(initial=0) <= limit:
+        return counts * tick
+    given = counts != MISSING
+    if np.abs(counts).max(initial=0, where=given) > limit:
+        raise InputError("a time is outside the years 1678 to 2262")
+    return np.where(given, counts * tick, MISSING)
 
 
 def horizon_word(horizon: int | timedelta) -> int:

@@ -4,10 +4,10 @@ from streamlabel.kernel.layout import Bars, State, Work
 from streamlabel.kernel.rules import indicators, volatility
 from streamlabel.kernel.rules.arithmetic import change
 from streamlabel.kernel.rules.events import choose_events, tell_apart
-from streamlabel.kernel.runtime.jit import inlined
+from streamlabel.kernel.runtime.jit import usual
 
 
-@inlined
+@usual
 def find_events(work: Work, state: State, bars: Bars, count: int, has_break: bool) -> int:
     """For completed bars. Lists in `fresh.opened` those that open a window, and returns how many.
 

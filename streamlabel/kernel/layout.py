@@ -15,8 +15,9 @@ TILE = 16384
 LEVELS = TILE.bit_length()
 #: The farthest that `search` looks ahead bar by bar.
 SHORT_REACH = 24
-# The padding lets it look past the end, and keeps the columns from falling into one cache set.
-COLUMN = TILE + SHORT_REACH
+# The padding lets it look past the end. With a page more, the columns do not fall into one set of
+# the cache, nor of the table of pages.
+COLUMN = TILE + SHORT_REACH + 512
 
 #: Later than any bar or stamp.
 NEVER = 2**63 - 1

@@ -113,7 +113,7 @@ def _run_symbol(work: Work, state: State, position: int, last: int, is_kept: boo
         loaded = count
         count = interruptions.bars_until_next(work, state, count)
         count = variants.bars_until_next(work, count)
-        longest = count + (count >> 2) + 2 if count < loaded else min(4 * longest, TILE)
+        longest = count + (count >> 4) + 2 if count < loaded else min(4 * longest, TILE)
         if not job.screened and not all_plain(work, state, count):
             return False
         goes_on = is_kept or job.lists_open or job.signals or work.rules.every

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from streamlabel.engine.columns import Column
+from streamlabel.engine.columns import Column, nanoseconds
 from streamlabel.errors import InputError
 from streamlabel.schema import MISSING
 from streamlabel.tables.values import as_counts, kind_of
-from streamlabel.times import MAX_STAMP, UNITS
+from streamlabel.times import UNITS
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,7 @@ class Clock:
 
     def to_nanoseconds(self, counts: Column) -> Column:
         """Missing times stay missing."""
-        if self.tick == 1:
-            return counts
-        given = counts != MISSING
-        if np.abs(counts).max(initial=0, where=given) > MAX_STAMP // self.tick:
-            raise InputError("a time is outside the years 1678 to 2262")
-        return np.where(given, counts * self.tick, MISSING)
+        return nanoseconds(counts, self.tick)
 
     def fit(self, stamps: Column) -> tuple[Column, "Clock"]:
         """Nanoseconds in this clock's unit, unless that would cut a stamp short."""

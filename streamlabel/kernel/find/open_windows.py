@@ -28,7 +28,7 @@ from streamlabel.kernel.layout import (
     Windows,
     Work,
 )
-from streamlabel.kernel.runtime.jit import inlined, routine
+from streamlabel.kernel.runtime.jit import inlined, routine, usual
 from streamlabel.kernel.runtime.memory import allocate, move_bytes, release, words_of
 from streamlabel.kernel.runtime.records import WORD
 
@@ -107,7 +107,7 @@ def copy_out(rules: Rules, state: State, slot: int, windows: Windows, k: int) ->
         words_of(windows)[field * COLUMN + k] = words[field]
 
 
-@inlined
+@usual
 def carry(work: Work, state: State, windows: int, count: int) -> None:
     """Reserve a row for each fresh window, and take in those that `count` bars have not ended."""
     rules = work.rules

@@ -11,7 +11,7 @@ from streamlabel.kernel.find.slots import chain, is_open, window_at
 from streamlabel.kernel.layout import NEVER, Bars, Node, State, Window
 from streamlabel.kernel.rules.arithmetic import larger, smaller
 from streamlabel.kernel.rules.barriers import expires, touches
-from streamlabel.kernel.runtime.jit import inlined, routine
+from streamlabel.kernel.runtime.jit import inlined, routine, usual
 from streamlabel.kernel.runtime.memory import record_in
 
 
@@ -92,7 +92,7 @@ def _next_ending(root: Node, bars: Bars, first: int, last: int, number: int) -> 
     return last
 
 
-@routine
+@usual
 def take_ended(
     state: State, bars: Bars, first: int, last: int, number: int, head: int, tail: int
 ) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import math
 
 from streamlabel.kernel.layout import LOG, SIMPLE
-from streamlabel.kernel.runtime.jit import inlined
+from streamlabel.kernel.runtime.jit import inlined, usual
 from streamlabel.kernel.runtime.records import Cells
 
 
@@ -28,7 +28,7 @@ def move(returns: int, price: float, step: float) -> float:
 
 # These two have loops to themselves, or `log` and `exp` would keep their neighbours out of vector
 # lanes.
-@inlined
+@usual
 def change_all(
     returns: int, before: Cells[float], after: Cells[float], result: Cells[float], count: int
 ) -> None:
@@ -36,7 +36,7 @@ def change_all(
         result[k] = change(returns, before[k], after[k])
 
 
-@inlined
+@usual
 def move_all(returns: int, prices: Cells[float], changes: Cells[float], count: int) -> None:
     """Replace each change by the price to which it leads."""
     for k in range(count):

@@ -5,7 +5,7 @@ import math
 from streamlabel.kernel.layout import CROSSED, EMPTY, WARMUP, Rules, Windows
 from streamlabel.kernel.rules import trailing
 from streamlabel.kernel.rules.arithmetic import change, move_all
-from streamlabel.kernel.runtime.jit import inlined, routine
+from streamlabel.kernel.runtime.jit import inlined, routine, usual
 
 #: A price this near to a barrier, relatively, touches it: 100 * 1.1 is a hair above 110.
 TOLERANCE = 1e-12
@@ -34,7 +34,7 @@ def expires(number: int, reached: int, last_bar: int, last_time: int) -> bool:
     return (number >= last_bar) | (reached >= last_time)
 
 
-@inlined
+@usual
 def place_barriers(rules: Rules, windows: Windows, count: int, has_prices: bool) -> None:
     """Around each window's entry. With `has_prices`, some may have been given as prices."""
     for k in range(count):

@@ -18,7 +18,7 @@ from streamlabel.kernel.layout import (
 )
 from streamlabel.kernel.rules.barriers import place_barriers
 from streamlabel.kernel.rules.events import consecutive
-from streamlabel.kernel.runtime.jit import inlined, routine
+from streamlabel.kernel.runtime.jit import inlined, routine, usual
 from streamlabel.kernel.runtime.memory import cells_from, floats_of, words_of
 from streamlabel.kernel.runtime.records import Cells
 from streamlabel.schema import MISSING
@@ -28,7 +28,7 @@ T = TypeVar("T")
 BAR_INDICATORS = Bars.word(INDICATOR_FIELDS[0])
 
 
-@inlined
+@usual
 def set_up_windows(
     work: Work, state: State, bars: Bars, count: int, windows: int, is_latest: bool
 ) -> None:
@@ -81,7 +81,7 @@ def set_up_windows(
     place_barriers(rules, fresh, windows, may_be_unfit)
 
 
-@inlined
+@usual
 def _pick(column: Cells[T], fresh: Windows, count: int, picked: Cells[T]) -> None:
     """A column's value at each fresh window's entry."""
     if consecutive(fresh, count):

@@ -4,11 +4,11 @@ import math
 
 from streamlabel.kernel.layout import CUSUM, EVERY_BAR, Bars, Rules, State, Windows
 from streamlabel.kernel.rules.arithmetic import larger, smaller
-from streamlabel.kernel.runtime.jit import inlined
+from streamlabel.kernel.runtime.jit import inlined, usual
 from streamlabel.kernel.runtime.memory import cells_from
 
 
-@inlined
+@usual
 def choose_events(rules: Rules, state: State, bars: Bars, count: int, fresh: Windows) -> int:
     """List in `fresh.opened` the bars that open a window, and return how many do."""
     if rules.events == CUSUM:
@@ -65,7 +65,7 @@ def consecutive(fresh: Windows, count: int) -> bool:
     return count > 8 and fresh.opened[count - 1] - fresh.opened[0] == count - 1
 
 
-@inlined
+@usual
 def tell_apart(state: State, bars: Bars, fresh: Windows, count: int) -> None:
     """Number the fresh windows among those that share their stamp, which makes ids unique."""
     newest = state.newest_start

@@ -4,10 +4,10 @@ import math
 
 from streamlabel.kernel.layout import TOUCH_CLOSE, Bars, Rules
 from streamlabel.kernel.rules.arithmetic import change_all, larger, smaller
-from streamlabel.kernel.runtime.jit import inlined, routine
+from streamlabel.kernel.runtime.jit import routine, usual
 
 
-@inlined
+@usual
 def complete_bars(rules: Rules, bars: Bars, count: int, previous: float) -> None:
     """`previous` is the close before the first, or NaN."""
     bars.previous[0] = previous

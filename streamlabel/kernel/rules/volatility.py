@@ -16,7 +16,7 @@ from streamlabel.kernel.layout import (
 )
 from streamlabel.kernel.rules.arithmetic import add_exactly, change, larger, smaller
 from streamlabel.kernel.runtime import queues
-from streamlabel.kernel.runtime.jit import inlined, routine
+from streamlabel.kernel.runtime.jit import inlined, routine, usual
 from streamlabel.kernel.runtime.memory import record_at
 from streamlabel.kernel.runtime.records import Cells
 
@@ -25,7 +25,7 @@ PAST_BYTES = Past.dtype.itemsize
 _NEGLIGIBLE = 1e-130
 
 
-@routine
+@usual
 def estimate(rules: Rules, state: State, bars: Bars, count: int) -> None:
     if rules.estimator == FIXED:
         for i in range(count):
@@ -44,7 +44,7 @@ def estimate(rules: Rules, state: State, bars: Bars, count: int) -> None:
         weighted_deviation(state.moments, rules.alpha, rules.warmup, changes, bars.estimate, count)
 
 
-@routine
+@usual
 def weighted_deviation(
     state: Moments,
     alpha: float,

@@ -8,7 +8,7 @@ import functools
 import gc
 import logging
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -22,6 +22,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _COMMON: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _PART: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, **_COMMON}
+_OF_EVERY_BAR: set[str] = set()
 
 
 @functools.cache
@@ -52,13 +53,13 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def _cached(function: F, **options: Any) -> F:
+def _cached(function: F, merged: Collection[str], **options: Any) -> F:
     # numba checks only the function's own file for changes, but names its cache after this.
     function.__qualname__ += f"_{source_digest():08x}"
     dispatcher = numba.njit(**_COMMON, **options)(function)
     with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
         dispatcher.enable_caching()
-    shortcuts.compile_as_whole(dispatcher)
+    shortcuts.compile_as_whole(dispatcher, merged)
     shortcuts.load_quickly(dispatcher, _say_that_it_compiles)
     dispatcher.compile = _without_collecting()(dispatcher.compile)
     return cast(F, dispatcher)
@@ -69,18 +70,24 @@ def compiled(function: F) -> F:
 
     It should return no array: Ctrl-C while numba hands one over surfaces as a SystemError.
     """
-    return _cached(function, nogil=True)
+    return _cached(function, (), nogil=True)
 
 
 def brief(function: F) -> F:
     """An entry point that is over before releasing the GIL would pay."""
-    return _cached(function, _nrt=False)
+    return _cached(function, _OF_EVERY_BAR, _nrt=False)
 
 
 def routine(function: F) -> F:
     """A part of the kernel. It cannot allocate arrays, and so counts no references."""
     # Unless it is told otherwise, numba inlines all that an inlined function calls.
     return cast(F, shortcuts.compile_as_part(function, forceinline=False, **_PART))
+
+
+def usual(function: F) -> F:
+    """A `routine` that every bar passes through. For a single bar, the call costs more than it."""
+    _OF_EVERY_BAR.add(function.__name__)
+    return routine(function)
 
 
 def inlined(function: F) -> F:

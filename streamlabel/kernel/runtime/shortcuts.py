@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -62,10 +62,13 @@ def _prebuilt_name(dispatcher: Any, signature: Any) -> str:
     return f"{dispatcher.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.bin"
 
 
-def compile_as_whole(dispatcher: Any) -> None:
-    """Tell LLVM that an entry point's parts have no other callers, so it may specialise them."""
+def compile_as_whole(dispatcher: Any, merged: Collection[str]) -> None:
+    """Tell LLVM that an entry point's parts have no other callers, so it may specialise them.
+
+    Those whose names are among the `merged` are inlined.
+    """
     with suppress(*_MOVED):
-        dispatcher._compiler.pipeline_class = partial(_Pipeline, _compile_with_own_parts)
+        dispatcher._compiler.pipeline_class = partial(_Pipeline, partial(_compile_whole, merged))
 
 
 def compile_as_part(function: Callable[..., Any], **options: Any) -> Any:
@@ -100,7 +103,7 @@ class _Pipeline:
         return Compiler(*self._arguments).compile_extra(function)
 
 
-def _compile_with_own_parts(compiler: Any, function: Callable[..., Any]) -> Any:
+def _compile_whole(merged: Collection[str], compiler: Any, function: Callable[..., Any]) -> Any:
     state = compiler.state
     library = state.library = state.targetctx.codegen().create_library(function.__name__)
     library.enable_object_caching()
@@ -110,6 +113,9 @@ def _compile_with_own_parts(compiler: Any, function: Callable[..., Any]) -> Any:
         for part in library._final_module.functions:
             if part.linkage.name == "linkonce_odr" and "streamlabel" in part.name:
                 part.linkage = "internal"
+                # numba writes a name's length before it, and tags after it.
+                if any(f"{len(name)}{name}B" in part.name for name in merged):
+                    part.add_function_attribute("alwaysinline")
         optimise()
 
     library._optimize_final_module = optimise_as_whole
