@@ -41,6 +41,7 @@ def minutes(symbols: int, count: int) -> Iterator[list[Bar]]:
 
 async def soak(symbols: int, count: int, folder: Path) -> bool:
     flags = "--max-idle", "5min", "--retention-mb", RETENTION_MB, "--labels-topic", "labels/{name}"
+    flags += "--bar-retention-mb", RETENTION_MB // 5
     rows, sizes = [], []
     with Mosquitto(folder) as broker:
         async with Served(broker.url, folder, *flags) as served, Publisher(broker.url) as publisher:
@@ -62,7 +63,7 @@ async def soak(symbols: int, count: int, folder: Path) -> bool:
         f"{status.end:,} labels; {status.symbols:,} symbols in memory at the end. "
         f"Memory grew by {growth:.1%} after the first third.\n"
     )
-    is_bounded = growth < TOLERANCE and on_disk < RETENTION_MB + SPARE_MB
+    is_bounded = growth < TOLERANCE and on_disk < 1.2 * RETENTION_MB + SPARE_MB
     return done.counted == symbols * count and is_bounded
 
 

@@ -13,6 +13,8 @@ from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_
 from streamlabel.engine.symbol_state import SymbolState
 from streamlabel.engine.symbols import as_key
 from streamlabel.engine.workspace import kernel_names, output_dtype
+from streamlabel.kernel import one_bar, packing
+from streamlabel.kernel.runtime.memory import address_of
 from streamlabel.schema import ENDINGS, LABEL, MISSING, OUTCOMES, Features, Label
 
 #: The input's rows of a label's entry bar, of its last, and of the one that showed it to be over.
@@ -28,26 +30,32 @@ class ChunkRun:
         bars: BarColumns,
         keys: list[str],
         chunk: Chunk,
-        states: dict[int, SymbolState],
+        addresses: Column,
+        featured: dict[int, SymbolState],
         config: Config,
     ) -> None:
-        """`keys` are the symbols as text, and `states` those of the symbols that have bars."""
+        """`keys` are the symbols as text, and `addresses` those of their states.
+
+        `featured` has the states of those that have bars here, and features.
+        """
         self.keys = keys
-        self.states = states
+        self._addresses = addresses
+        self._featured = featured
         self._bars = bars
         self._chunk = chunk
         self._indicators = kernel_names(config)
         self._has_signals = config.takes_signals
         self._fields = [*fields_under(config), *self._indicators, "row"]
         self._seen_before = np.zeros(chunk.symbols, np.int64)
-        self._seen_before[list(states)] = [state.seen for state in states.values()]
+        held = np.zeros(chunk.symbols, np.int64)
+        tables = map(address_of, (self._seen_before, held))
+        packing.count_states(address_of(addresses), chunk.symbols, *tables)
 
         # Every field is written, as nobody knows what the call after an interrupt will ask for.
         outputs = [*fields_under(config), *self._indicators.values(), *_INTERNAL]
         if self._has_signals:
             outputs.append("signal")
-        spare_rows = np.zeros(chunk.symbols, np.int64)
-        spare_rows[list(states)] = [state.most_rows for state in states.values()]
+        spare_rows = held + one_bar.SPARE_ROWS
         self.written = Written(chunk, outputs, int(spare_rows.sum()))
         if bars.features:
             self.written.left_open = np.full(self.written.capacity, MISSING)
@@ -56,9 +64,9 @@ class ChunkRun:
         self._running = threading.Lock()
         self._is_called_off = False
 
-    def start(self, rules: bytes, addresses: Column, tally: Column) -> None:
-        """Run the kernel on the states at these addresses. `tally` counts their open windows."""
-        work = partial(run, rules, self._chunk, self.written, self._pieces, addresses, tally)
+    def start(self, rules: bytes, tally: Column) -> None:
+        """Run the kernel. `tally` counts the open windows."""
+        work = partial(run, rules, self._chunk, self.written, self._pieces, self._addresses, tally)
         if len(self._pieces) == 1:
             work(screened=True)
             return
@@ -85,7 +93,7 @@ class ChunkRun:
         to_position = chunk.bounds[:-1] - self._seen_before
         latest = [
             state.latest + to_position[code]
-            for code, state in self.states.items()
+            for code, state in self._featured.items()
             if state.latest >= self._seen_before[code]
         ]
         left_open = self.written.left_open
@@ -94,7 +102,7 @@ class ChunkRun:
         ordinals = (positions - to_position[codes]).tolist()
         given = self._bars.features(chunk.rows(positions))
         for code, ordinal, features in zip(codes.tolist(), ordinals, given, strict=True):
-            held = self.states[code].features
+            held = self._featured[code].features
             if features is not None and held is not None:
                 held.bars[ordinal] = features
 
@@ -164,7 +172,7 @@ class ChunkRun:
         columns = dict(zip(fields, pieces.in_threads(column, fields, self._threads), strict=True))
         labels = LabelColumns(self._bars.symbols, codes, columns)
         labels.indicators = [name for name in self._indicators if name in columns]
-        if any(state.features for state in self.states.values()):
+        if self._featured:
             labels.held = self._held(rows, codes)
         return labels
 
@@ -175,7 +183,8 @@ class ChunkRun:
         signals = found["signal"][rows] if self._has_signals else np.zeros_like(steps)
         held = np.full(len(rows), None)
         for at in np.flatnonzero((steps < 0) | (signals > 0)).tolist():
-            holder = self.states[codes[at]].features
+            state = self._featured.get(codes[at])
+            holder = None if state is None else state.features
             if holder is None:
                 continue
             ordinal = int(self._seen_before[codes[at]] + steps[at])

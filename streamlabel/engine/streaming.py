@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
@@ -12,7 +13,7 @@ from streamlabel.engine.arrange import Sharing
 from streamlabel.engine.between_bars import BetweenBars
 from streamlabel.engine.chunk_run import ROW_COLUMNS, ChunkRun, with_earlier
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_under
-from streamlabel.engine.symbols import as_key
+from streamlabel.engine.symbols import as_keys
 from streamlabel.engine.workspace import encode_rules
 from streamlabel.errors import BarError, ConfigError
 from streamlabel.schema import LABEL, OUTCOMES, Label, Window
@@ -53,7 +54,7 @@ class Engine(BetweenBars):
         """The `admission` verdict on each row, if they came in this order. Changes nothing."""
         chunk = arrange.group(arrange.in_nanoseconds(bars))
         with self._exclusively():
-            states = self._known_states(bars)
+            states = self._known_states(as_keys(bars.symbols))
             found = arrange.judge(self._rules, chunk, states, repeated_stamps)
         verdicts = np.empty_like(found)
         verdicts[chunk.rows(np.arange(chunk.size))] = found
@@ -133,41 +134,43 @@ class Engine(BetweenBars):
         with self._exclusively():
             run = self._run(bars, "never", None, sort=False)
             newest = []
-            for code in run.states:
-                newest += self._newest(run.keys[code], run.bars_of(code))
+            for code, symbol in enumerate(run.keys):
+                if count := run.bars_of(code):
+                    newest += self._newest(symbol, count)
             found = Trace(run.records(), run.known_rows().tolist(), newest)
             self._unfinished = None
         return found
 
-    def _known_states(self, bars: BarColumns) -> Column:
-        addresses = self._addresses
-        return np.array([addresses.get(as_key(symbol), 0) for symbol in bars.symbols], np.int64)
+    def _known_states(self, keys: list[str]) -> Column:
+        return np.fromiter(map(self._addresses.get, keys, repeat(0)), np.int64, len(keys))
 
     def _run(
         self, bars: BarColumns, sharing: Sharing, refused: list[BarError] | None, sort: bool
     ) -> ChunkRun:
         rules = self._rules
-        addresses = self._known_states(bars)
+        keys = as_keys(bars.symbols)
+        addresses = self._known_states(keys)
         errors: list[BarError] | None = None if refused is None else []
         chunk = arrange.admit(rules, bars, addresses, sharing, errors, sort)
 
-        keys = list(map(as_key, bars.symbols))
         if len(set(keys)) < len(keys):
             raise BarError("two of the symbols are the same when written as text")
-        busy = np.flatnonzero(np.diff(chunk.bounds)).tolist()
-        new = [code for code in busy if not addresses[code]]
+        is_busy = chunk.bounds[1:] > chunk.bounds[:-1]
+        new = np.flatnonzero(is_busy & (addresses == 0)).tolist()
         for code in new:
             self._check_symbol(keys[code])
         for code in new:
             addresses[code] = self._state(keys[code]).address
-        states = {code: self._states[keys[code]] for code in busy}
-        for state in states.values() if bars.features or self._has_features else ():
+        featured = {}
+        for code in np.flatnonzero(is_busy).tolist() if bars.features or self._has_features else ():
+            state = self._states[keys[code]]
             if bars.features or state.features:
                 self._holder(state).bars.pop(state.seen, None)
+                featured[code] = state
 
-        run = ChunkRun(bars, keys, chunk, states, self._config)
+        run = ChunkRun(bars, keys, chunk, addresses, featured, self._config)
         self._unfinished = partial(self._finish_run, run)
-        run.start(rules, addresses, self._tally)
+        run.start(rules, self._tally)
         run.hold_features()
         if refused is not None and errors:
             refused += errors
@@ -177,6 +180,6 @@ class Engine(BetweenBars):
         run.wait()
         run.hold_features()
         records = run.records()
-        for code in run.states:
-            self._drop_if_empty(run.keys[code])
+        for symbol in run.keys:
+            self._drop_if_empty(symbol)
         return records

@@ -11,7 +11,7 @@ the call is interrupted, the next one runs that function and returns its labels.
 import math
 import threading
 import weakref
-from collections.abc import Callable, Iterator, KeysView
+from collections.abc import Callable, Iterator, KeysView, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any, Self
@@ -275,6 +275,11 @@ class Symbols:
 def as_key(symbol: object) -> str:
     """Plain text. `str` alone would turn a member of a text enum into its class and name."""
     return str.__str__(symbol) if isinstance(symbol, str) else str(symbol)
+
+
+def as_keys(symbols: Sequence[object]) -> list[str]:
+    is_plain = set(map(type, symbols)) == {str}
+    return list(symbols if is_plain else map(as_key, symbols))  # type: ignore[arg-type]
 
 
 def _free(work: Workspace, states: dict[str, SymbolState], _tally: Column) -> None:

@@ -16,8 +16,15 @@ from streamlabel.kernel.runtime import shortcuts
 from streamlabel.kernel.runtime.jit import without_dispatch
 
 ENTRY_POINTS = (
-    *(many_bars.run, many_bars.screen, many_bars.count_keys, many_bars.place_keys),
-    *(packing.pack, packing.unpack, packing.copy_newest_windows, one_bar.step),
+    many_bars.run,
+    many_bars.screen,
+    many_bars.count_keys,
+    many_bars.place_keys,
+    one_bar.step,
+    packing.pack,
+    packing.unpack,
+    packing.count_states,
+    packing.copy_newest_windows,
     text.join_rows,
 )
 

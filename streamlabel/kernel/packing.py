@@ -39,6 +39,17 @@ def copy_newest_windows(work: int, symbol: int, target: int, count: int) -> None
     _copy_newest(record_at(work, Work).rules, state, target, _WINDOW_BYTES, min(count, state.live))
 
 
+@brief
+def count_states(states: int, symbols: int, seen: int, held: int) -> None:
+    """For each address, or 0: the bars that it has seen, and its windows and waiting signals."""
+    for symbol in range(symbols):
+        address = ints_at(states, symbols)[symbol]
+        if address:
+            state = record_at(address, State)
+            ints_at(seen, symbols)[symbol] = state.seen
+            ints_at(held, symbols)[symbol] = state.live + state.waiting.length
+
+
 @routine
 def _pack_queue(queue: Queue, size: int, target: int) -> int:
     ints_at(target, 1)[0] = queue.length

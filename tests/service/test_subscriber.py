@@ -166,7 +166,7 @@ async def test_a_filtered_reader_gets_past_the_labels_of_others(mosquitto, tmp_p
 
 async def test_expired_labels_are_an_error_unless_the_earliest_will_do(mosquitto, tmp_path):
     url = mosquitto.url
-    async with service(url, tmp_path, retention_mb=0.001) as running:
+    async with service(url, tmp_path, retention_mb=0.00001) as running:
         await replay(flat(0, 4500), url)
         await replay(flat(0, 5002), url)
         await eventually(lambda: running.status().labels.first > 4000)
