@@ -22,8 +22,8 @@ from tests.brokers import Mosquitto
 from tests.service.helpers import Served
 
 RETENTION_MB = 100
-#: Room on disk for the symbols, the journal, censored windows and SQLite's own log.
-SPARE_MB = 150
+#: Room on disk for 20,000 symbols at a page each, the journal, censored windows and SQLite's log.
+SPARE_MB = 200
 #: Memory counts as flat if it grows by less than this share after the first third of the run.
 TOLERANCE = 0.1
 
