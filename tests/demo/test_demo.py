@@ -14,6 +14,8 @@ from streamlabel.demo import sample_bars
 from streamlabel.learn.catalogue import make_learner
 from tests.markets import assert_identical, by_start, random_bars
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def home(tmp_path):

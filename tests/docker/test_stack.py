@@ -19,6 +19,8 @@ from tests.brokers import PATIENCE, Broker, eventually, free_port, program
 from tests.markets import by_start, random_bars
 from tests.service.helpers import assert_right, whole_log
 
+pytestmark = pytest.mark.slow
+
 DOCKER = Path(__file__).parents[2] / "docker"
 SERVICES = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
 PASSWORD = "a b:c$d#e'%s\\n"

@@ -52,6 +52,7 @@ def test_brute_force_agrees_on_untidy_bars_and_accounts_for_every_window(seed):
 
 
 @pytest.mark.parametrize("horizon", [700, 0, "60D"])
+@pytest.mark.slow
 def test_brute_force_agrees_on_windows_that_span_tiles(horizon):
     config = sl.Config(profit=25, stop=18, horizon=horizon, weights=True, excursions=True)
     bars = random_bars(1, size=4400, symbols=["A"])

@@ -18,6 +18,8 @@ from tests.brokers import Mosquitto, eventually
 from tests.feeds.market import MINUTE, unfinished, walk
 from tests.feeds.vendors import AlpacaServer, Binance
 
+pytestmark = pytest.mark.slow
+
 SYMBOLS = ["BTC/USDT", "ETH/USDT"]
 #: Short, so that nearly every bar resolves a label and no test waits long for one.
 HORIZON = 3
@@ -95,7 +97,6 @@ async def reached(labels, symbols, time, process):
     await eventually(done)
 
 
-@pytest.mark.slow
 async def test_labels_equal_one_batch_through_restarts_and_a_cut_stream(tmp_path):
     labels, clock = [], Clock()
     with Mosquitto(tmp_path) as broker:

@@ -82,6 +82,7 @@ async def test_a_replay_gives_the_predictions_and_scores_of_a_table(make, events
 
 
 @pytest.mark.parametrize("events", ["every_bar", "cusum"])
+@pytest.mark.slow
 async def test_symbols_far_out_of_step_are_put_back_in_order(events, url, tmp_path):
     bars, rules, learner = market(1, 300), RULES.replace(events=events), river()
     labeler = sl.Labeler(rules)

@@ -24,6 +24,7 @@ async def publish(url, bars, patience=PATIENCE, **settings):
 
 
 @pytest.mark.parametrize(("count", "size"), [(40, 500_000), (3, 17 * 2**20)])
+@pytest.mark.slow
 async def test_it_starts_behind_a_backlog_larger_than_its_inbox(tuned, tmp_path, count, size):
     async with service(tuned.url, tmp_path):
         pass

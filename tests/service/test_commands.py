@@ -30,6 +30,8 @@ from tests.service.helpers import (
     whole_log,
 )
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = """
 horizon = 5
 

@@ -73,6 +73,7 @@ async def test_either_version_resumes_its_session_at_once(mosquitto, tmp_path, p
 
 
 @pytest.mark.parametrize("scheme", ["ws", "wss", "mqtts"])
+@pytest.mark.slow
 async def test_websockets_and_tls(tmp_path, scheme):
     server, port = certificate(tmp_path, "localhost"), free_port()
     lines = [f"listener {port} 127.0.0.1", *["protocol websockets"] * scheme.startswith("ws")]
@@ -107,6 +108,7 @@ async def test_tls_verifies_both_sides(tmp_path):
                     pass
 
 
+@pytest.mark.slow
 async def test_passwords_work_and_are_never_shown(tmp_path):
     users, secret = tmp_path / "users", tmp_path / "secret"
     subprocess.run([program("mosquitto_passwd"), "-c", "-b", users, "quant", SECRET], check=True)
@@ -231,6 +233,7 @@ async def test_input_that_nobody_takes_waits_at_the_broker_and_comes_again(tmp_p
     assert [(m.packet, m.redelivered) for m in rest] == [(m.packet, True) for m in messages[790:]]
 
 
+@pytest.mark.slow
 async def test_an_idle_connection_stays_alive(mosquitto, monkeypatch):
     monkeypatch.setattr(mqtt, "KEEPALIVE", 2)
     mosquitto.stop()

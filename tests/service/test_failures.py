@@ -31,6 +31,8 @@ from tests.service.helpers import (
 from tests.service.offline import records
 from tests.service.proxy import Proxy
 
+pytestmark = pytest.mark.slow
+
 KILLS = int(os.environ.get("STREAMLABEL_TEST_KILLS", 4))
 CONFIG = sl.Config()
 
@@ -53,7 +55,6 @@ def in_slices(bars, count):
     return [bars[start : start + step] for start in range(0, len(bars), step)]
 
 
-@pytest.mark.slow
 async def test_kill_9_among_clocks(mosquitto, tmp_path):
     bars = random_bars(5, 40 * KILLS, "ABC")
     expected = expected_labels(bars, sl.Config(horizon="3h", min_periods=3))

@@ -55,6 +55,7 @@ def test_the_log_says_once_why_there_are_no_labels(offline, caplog, rules, words
     assert "'default' has no labels" in line and words in line
 
 
+@pytest.mark.slow
 async def test_the_status_follows_the_bars(mosquitto, tmp_path):
     async with (
         service(mosquitto.url, tmp_path, stale_after="3s") as running,

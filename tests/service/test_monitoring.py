@@ -66,6 +66,7 @@ async def test_metrics_have_labels_and_the_last_bars_age(served):
     assert metrics["last_bar_age_seconds",] == pytest.approx(age, abs=60)
 
 
+@pytest.mark.slow
 async def test_status_lists_every_symbol(served, capsys, monkeypatch):
     monkeypatch.setattr(queries, "LISTED_SYMBOLS", 2)
     _, out, _ = await command(served, capsys, "status", "--symbols", "--json")
@@ -89,6 +90,7 @@ async def test_status_lists_every_symbol(served, capsys, monkeypatch):
     assert "2024-01-01 00:03:00" in line and "warming up (3)" in line and "older than" in line
 
 
+@pytest.mark.slow
 async def test_windows(served, capsys):
     labeler = sl.Labeler(CONFIGS[1])
     labeler.update_many(BARS)

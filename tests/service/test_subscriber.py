@@ -39,6 +39,7 @@ def flat(start, stop):
     )
 
 
+@pytest.mark.slow
 async def test_100000_bars_through_a_default_mosquitto_to_a_slow_reader(mosquitto, tmp_path):
     bars = random_bars(20, 200, [f"S{n}" for n in range(500)])
     expected = expected_labels(bars, CONFIG)
@@ -145,6 +146,7 @@ async def test_a_restored_backup_is_an_error_for_whoever_had_read_further(mosqui
             await take(1, following)
 
 
+@pytest.mark.slow
 async def test_a_filtered_reader_gets_past_the_labels_of_others(mosquitto, tmp_path):
     url, reached = mosquitto.url, {}
     async with service(url, tmp_path, retention_mb=0.001) as running:
@@ -164,6 +166,7 @@ async def test_a_filtered_reader_gets_past_the_labels_of_others(mosquitto, tmp_p
         assert len(await take(1, sl.subscribe(url, offset=reached, symbols="rare"))) == 1
 
 
+@pytest.mark.slow
 async def test_expired_labels_are_an_error_unless_the_earliest_will_do(mosquitto, tmp_path):
     url = mosquitto.url
     async with service(url, tmp_path, retention_mb=0.00001) as running:
