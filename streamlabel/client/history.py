@@ -16,8 +16,8 @@ from streamlabel.tables.features import ChunkFeatures
 from streamlabel.tables.shapes import read_table
 
 _ROWS_AT_ONCE = 10_000
-#: These take any price. Which are impossible is for the service's rules to say.
-_ANY_PRICES = Config(returns="difference")
+#: These take any price, and read every field. What counts is for the service's rules to say.
+_ANY_PRICES = Config(returns="difference", volatility="given")
 
 History = pd.DataFrame | Iterable[pd.DataFrame]
 
