@@ -26,6 +26,11 @@ SETTINGS = [
     {"events": "cusum", "returns": "log", "volatility": "afml", "horizon": "20h", "cusum": 0.5},
     {"events": "signal", "volatility": "atr", "profit": 3, "stop": 0, "cost": 0.002},
     {"returns": "difference", "touch": "close", "timeout": "sign", "horizon": 3},
+    {"entry": "next_open", "trail": True, "tie": "path", "indicators": "standard"},
+    {"volatility": "given", "horizon": "20h", "deadline": "next_bar", "max_idle": "14h"},
+    {"session": "18:00-17:00 America/Chicago", "stamped": "close", "min_periods": 3},
+    {"session": "24/5", "overnight": "hold", "every": "3h", "min_periods": 3},
+    {"events": "signal", "late_signal": "next", "interval": "2h", "volatility": 0.01},
 ]
 
 
@@ -46,6 +51,7 @@ def untidy_bars():
     bars["stop"] = sometimes(0.2, 1.5)
     bars["horizon"] = sometimes(0.2, rng.choice(["4", "6h"], len(bars)), None)
     bars["rsi"] = sometimes(0.9, rng.random(len(bars)))
+    bars["volatility"] = np.where(bars["seq"] % 9, 0.012, np.nan)
     for name in ("open", "high", "low"):
         bars[name] = sometimes(0.95, bars[name])
 
@@ -72,7 +78,8 @@ def as_pandas(labels):
 
 
 def with_rsi(labels):
-    return as_frame(labels).assign(rsi=[label.features["rsi"] for label in labels])
+    features = pd.DataFrame([label.features for label in labels], dtype=float)
+    return as_frame(labels).join(features)
 
 
 def whole_table(convert):
@@ -146,7 +153,11 @@ async def through(url, config, folder):
 
 
 @pytest.fixture(params=SETTINGS, ids=lambda settings: " ".join(settings) or "defaults")
-def config(request):
+def config(request, monkeypatch):
+    if request.param.get("entry") == "next_open":  # it refuses a bar without an open
+        for name in ("BARS", "TABLE"):
+            bars = globals()[name]
+            monkeypatch.setitem(globals(), name, bars.fillna({"open": bars["close"]}))
     return sl.Config(**request.param, weights=True, excursions=True)
 
 
