@@ -11,7 +11,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple, fields
 
 Outcome = Literal["profit", "stop", "timeout"]
-CensorReason = Literal["gap", "idle", "closed", "empty", "crossed", "warmup"]
+CensorReason = Literal[
+    "gap", "idle", "closed", "empty", "crossed", "warmup", "misprint", "split", "revised"
+]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 CENSOR_REASONS: tuple[CensorReason, ...] = get_args(CensorReason)
 #: How a window can end. Censored windows share the labels' way out of the kernel.
@@ -147,6 +149,8 @@ class Bar(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=
     roll: Annotated[Number, Field("number", "the new contract less the old", values=_ROLLS)] = None
     final: Annotated[bool | None, _event("the symbol ends with this bar")] = None
     after_gap: Annotated[bool | None, _event("bars are missing before this one")] = None
+    possible_split: Annotated[bool | None, _event("the step to it may be an unlisted split")] = None
+    after_revision: Annotated[bool | None, _event("a bar before this one was revised")] = None
     features: Annotated[Features | None, Field("other", "come back with its label")] = None
     closed: Annotated[bool, Field("other", "false marks an unfinished bar")] = True
 
@@ -231,6 +235,13 @@ LABEL = _described(Label)
 
 #: The fields of a bar that go to the kernel, each as one column.
 BAR_COLUMNS = tuple(name for name, field in BAR.items() if field.kind != "other")
+#: The flags that put a hole before their bar, and the reason that each gives to the windows it
+#: censors. Of several on one bar, the first wins.
+HOLE_FLAGS: dict[str, CensorReason] = {
+    "after_gap": "gap",
+    "possible_split": "split",
+    "after_revision": "revised",
+}
 #: What a bar or a signal can say about the window that it opens.
 BARRIER_PRICES = ("profit_price", "stop_price")
 TERMS = ("side", "profit", "stop", "horizon", *BARRIER_PRICES)

@@ -12,7 +12,7 @@ from streamlabel.errors import BarError, ConfigError, InputError
 from streamlabel.kernel import many_bars
 from streamlabel.kernel.rules import admission
 from streamlabel.kernel.runtime.memory import address_of
-from streamlabel.schema import MISSING
+from streamlabel.schema import HOLE_FLAGS, MISSING
 from streamlabel.times import DAY, HOUR, MAX_STAMP, SECOND, format_stamp
 
 #: Where rows that differ, share a stamp and have no `seq` count as consecutive bars.
@@ -69,7 +69,7 @@ def tidy(chunk: Chunk) -> Chunk:
     absent = np.isnan(columns["close"])
     if absent.any():
         acts = (np.abs(columns.get("split", 1) - 1) > 0) | (columns.get("dividend", 0) > 0)
-        for name in ("roll", "final", "after_gap"):
+        for name in ("roll", "final", *HOLE_FLAGS):
             acts |= np.abs(columns.get(name, 0)) > 0
         if (lost := absent & acts).any():
             raise InputError(

@@ -33,6 +33,9 @@ def check_first_stamp(config: Config, stamp: int) -> None:
 #: A window at a session's last bar is `empty` every day, which is no news.
 _WORTH_A_WARNING = {
     "gap": "bars were missing",
+    "misprint": "a bar in them is a misprint",
+    "split": "a step in them may be a split that the bars do not list",
+    "revised": "a bar in them was revised after it had counted",
     "idle": "their symbol paused for longer than max_idle",
     "crossed": "their profit_price or stop_price lay on the wrong side of the entry",
     "warmup": "their signal came before the bars, or while there was no volatility",

@@ -48,6 +48,8 @@ class MoreFields(TypedDict, total=False):
     roll: float | None
     final: bool | None
     after_gap: bool | None
+    possible_split: bool | None
+    after_revision: bool | None
     opens: bool
     same_stamp: bool
 

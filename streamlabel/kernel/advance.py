@@ -130,7 +130,7 @@ def _finish_period_if_over(work: Work, state: State) -> None:
     elif state.shares_stamps or state.seq != MISSING:  # another bar may have this stamp
         reached -= 1
     if reached >= state.period_last:
-        deadlines.pass_time(work, state, state.period_last, 0, False)
+        deadlines.pass_time(work, state, state.period_last, 0, LABELLED)
 
 
 @routine
@@ -140,7 +140,7 @@ def _pass_outside(work: Work, state: State, count: int) -> None:
         move_bytes(address_in(state.counted), address_in(state), _BAR_BYTES)
     for i in range(count):
         if i:
-            deadlines.pass_time(work, state, work.bars.time[i] - 1, 0, False)
+            deadlines.pass_time(work, state, work.bars.time[i] - 1, 0, LABELLED)
         state.outside += 1
         state.seen += 1
         remember(work, state, i)

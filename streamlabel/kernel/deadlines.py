@@ -18,21 +18,22 @@ def is_idle(rules: Rules, last_time: int, time: int) -> bool:
 
 
 @routine
-def pass_time(work: Work, state: State, time: int, leeway: int, has_lost_bars: bool) -> int:
+def pass_time(work: Work, state: State, time: int, leeway: int, hole: int) -> int:
     """No bar stamped at or before `time` is still to come. Returns the reason if it censors.
 
-    A deadline within `leeway` of it waits, as a change of the clocks may yet move it.
+    A deadline within `leeway` of it waits, as a change of the clocks may yet move it. `hole` is
+    the reason for a hole that lies somewhere after the latest bar, or LABELLED if none is known.
     """
     rules = work.rules
-    reason = LABELLED
+    reason = hole
     sure = time  # up to here we have had every bar that there was
-    if has_lost_bars or (state.period_bars and state.has_break):
-        reason = GAP
+    if hole or (state.period_bars and state.has_break):
+        reason = hole or GAP
         sure = min(sure, state.time - state.shares_stamps)
     if rules.interval and state.bars:
         first_due, last_due = clock.next_due(rules, state, latest.counted_bar(state).time)
         if time >= last_due:
-            reason = GAP
+            reason = hole or GAP
         if time >= first_due:
             sure = min(sure, first_due - 1)
     if is_idle(rules, state.time, time + 1):

@@ -11,6 +11,8 @@ from streamlabel.kernel.layout import (
     GAP,
     IDLE,
     NEVER,
+    REVISED,
+    SPLIT,
     Bars,
     Part,
     State,
@@ -41,10 +43,18 @@ def _is_action(bars: Bars, i: int) -> bool:
 
 
 @inlined
+def _marked_hole(bars: Bars, i: int) -> int:
+    """The reason that the bar's `HOLE_FLAGS` give, or LABELLED."""
+    reason = REVISED if bars.after_revision[i] > 0 else LABELLED
+    reason = SPLIT if bars.possible_split[i] > 0 else reason
+    return GAP if bars.after_gap[i] > 0 else reason
+
+
+@inlined
 def _is_marked(bars: Bars, i: int) -> bool:
     """Whether the bars' own fields put something before this one."""
     is_last = (bars.final[i - 1] > 0) | (bars.final[i] > 0)
-    return is_last | (bars.after_gap[i] > 0) | _is_action(bars, i)
+    return is_last | (_marked_hole(bars, i) != LABELLED) | _is_action(bars, i)
 
 
 @inlined
@@ -171,15 +181,15 @@ def _catch_up(work: Work, state: State) -> None:
     if has_lost_bars and state.outside:  # those of one night would not have counted
         part = clock.part_at(rules, state.time - rules.stamp_shift)
         has_lost_bars = clock.is_inside(rules, part, time)
-    has_lost_bars |= bars.after_gap[0] > 0
+    hole = _marked_hole(bars, 0) or (GAP if has_lost_bars else LABELLED)
 
     # Daily bars keep their dates when the clocks change, so deadlines move with them.
     shift = clock.clock_change(rules, time - state.time) if clock.is_daily(rules, state) else 0
     leeway = clock.leeway(rules, state) if shift else 0
-    reason = deadlines.pass_time(work, state, time - 1, leeway, has_lost_bars)
+    reason = deadlines.pass_time(work, state, time - 1, leeway, hole)
     if shift and tree.next_deadline(state) != NEVER:
         open_windows.move_vertical_barriers(state, NEVER, MISSING, shift)
-        deadlines.pass_time(work, state, time - 1, 0, False)
+        deadlines.pass_time(work, state, time - 1, 0, LABELLED)
     if reason == IDLE:
         _clear(state, _AFRESH_FROM, _AFRESH_UNTIL)
     elif reason != LABELLED:

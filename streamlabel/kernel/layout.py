@@ -29,6 +29,7 @@ TIE_STOP, TIE_PROFIT, TIE_PATH = range(3)
 TOUCH_HIGH_LOW, TOUCH_CLOSE, TOUCH_NOTHING = range(3)
 PROFIT, STOP, TIMEOUT = map(ENDINGS.index, ("profit", "stop", "timeout"))
 GAP, IDLE, EMPTY, CROSSED = map(ENDINGS.index, ("gap", "idle", "empty", "crossed"))
+MISPRINT, SPLIT, REVISED = map(ENDINGS.index, ("misprint", "split", "revised"))
 WARMUP, STILL_OPEN = map(ENDINGS.index, ("warmup", "open"))
 RET, RSI, EMA, VOL, RANGE, VOLUME, TIME_OF_DAY = range(len(KINDS))
 INDICATOR_FIELDS = tuple(f"indicator_{index}" for index in range(MAX_INDICATORS))
@@ -138,6 +139,8 @@ class BarFields(Record, Generic[Int, Float]):
         roll: Float
         final: Float
         after_gap: Float
+        possible_split: Float
+        after_revision: Float
     else:
         __annotations__ = {name: Float if BAR[name].is_float else Int for name in BAR_FIELDS}
 

@@ -13,6 +13,7 @@ from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.boxing import OBJECT, append_label
 from streamlabel.kernel.runtime.jit import brief, inlined, routine
 from streamlabel.kernel.runtime.memory import ints_at, record_at, words_of
+from streamlabel.kernel.settle import LABELLED
 from streamlabel.schema import MISSING, Label
 
 #: The bits of `step`'s mode: the caller holds the engine's lock; the bar opens no window; it may
@@ -55,7 +56,7 @@ def _take_other(work: Work, state: State, mode: int, time: int) -> int:
     elif state.seen and time >= state.time and not (state.has_clock and time <= state.clock):
         state.has_clock = 1
         state.clock = time
-        deadlines.pass_time(work, state, time, clock.leeway(work.rules, state), False)
+        deadlines.pass_time(work, state, time, clock.leeway(work.rules, state), LABELLED)
     return ACCEPTED
 
 

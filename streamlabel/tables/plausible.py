@@ -6,7 +6,7 @@ A column "split" may number the folds of a cross-validation, and "side" may be a
 import numpy as np
 
 from streamlabel.engine.columns import Column
-from streamlabel.schema import BAR, LABEL, Values
+from streamlabel.schema import BAR, HOLE_FLAGS, LABEL, Values
 from streamlabel.times import DAY
 
 #: Fewer impossible values than this are bad bars, and say nothing of the column.
@@ -58,7 +58,7 @@ def crowding(
     # Holes may well come one after another.
     if (
         values.neutral
-        and field != "after_gap"
+        and field not in HOLE_FLAGS
         and _crowded(events(values, column), codes, time, tick)
     ):
         return f"has a {field} on bar after bar (if so, confirm it by --map {field}=COLUMN)"

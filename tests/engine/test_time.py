@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 import streamlabel as sl
+from streamlabel.schema import HOLE_FLAGS
 from tests.markets import FIXED, as_frame, assert_identical, by_start, closes, feed, untidy_case
 
 NEW_YORK = "America/New_York"
@@ -108,14 +109,14 @@ def test_no_return_spans_a_night():
     assert jumpy["volatility"].tolist() == approx(calm["volatility"].tolist())
 
 
-@pytest.mark.parametrize("shown_by", ["seq", "interval", "after_gap"])
+@pytest.mark.parametrize("shown_by", ["seq", "interval", *HOLE_FLAGS])
 def test_a_hole_censors_and_stays_out_of_volatility(shown_by):
     bars = minutes("2024-03-04 10:00", "2024-03-04 12:00").drop(index=[60, 61])
     bars.loc[62:, "close"] *= 1.5
     rules = {"interval": "1min"} if shown_by == "interval" else {}
-    marks = {"seq": {"seq": bars.index}, "after_gap": {"after_gap": bars.index == 62}}
+    marks = {"seq": {"seq": bars.index}} | {flag: {flag: bars.index == 62} for flag in HOLE_FLAGS}
     labels = sl.label(bars.assign(**marks.get(shown_by, {})), **rules, unresolved=True)
-    assert (labels["reason"] == "gap").sum() == 10
+    assert (labels["reason"] == HOLE_FLAGS.get(shown_by, "gap")).sum() == 10
     assert labels["volatility"].max() < 2e-4
 
 

@@ -22,7 +22,7 @@ from streamlabel.kernel.layout import (
 from streamlabel.kernel.rules.arithmetic import smaller
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import floats_of, words_of
-from streamlabel.schema import MISSING, NARROWEST_WIDTH, WIDEST_WIDTH
+from streamlabel.schema import HOLE_FLAGS, MISSING, NARROWEST_WIDTH, WIDEST_WIDTH
 
 # Within these, no return or squared return overflows.
 MAX_PRICE = 1e50
@@ -82,7 +82,7 @@ STALE = (OLDER, CONFLICT, LATE)
 _NAN_BITS = int(np.float64(np.nan).view(np.int64))
 _SEQ = BAR_FIELDS.index("seq")
 _VOLATILITY = BAR_FIELDS.index("volatility")
-_EVENTS = tuple(map(BAR_FIELDS.index, ("side", "dividend", "roll", "final", "after_gap")))
+_EVENTS = tuple(map(BAR_FIELDS.index, ("side", "dividend", "roll", "final", *HOLE_FLAGS)))
 
 
 # The three kinds of fault select rather than return, so that a tile is checked in vector lanes.

@@ -80,6 +80,9 @@ function showSymbols(sorted = 0, direction = 1) {
 const REASONS = {
   open: "Still open where the data ends",
   gap: "Censored: bars were missing",
+  misprint: "Censored: a bar was a misprint",
+  split: "Censored: a step may be an unlisted split",
+  revised: "Censored: a bar was revised after it had counted",
   idle: "Censored: the symbol was idle too long",
   closed: "Censored: the symbol was closed",
   empty: "Censored: no bar came before the deadline",
