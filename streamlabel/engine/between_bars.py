@@ -10,7 +10,7 @@ from streamlabel.engine.single_bars import NO_BAR, SingleBars
 from streamlabel.errors import BarError, LookAheadError, SignalError
 from streamlabel.kernel import one_bar, signals
 from streamlabel.kernel.rules import admission
-from streamlabel.schema import Features, Label, Window
+from streamlabel.schema import BAR, BAR_COLUMNS, Bar, Features, Label, Window
 from streamlabel.times import format_stamp, to_nanoseconds
 
 _CAUSES = {
@@ -18,6 +18,11 @@ _CAUSES = {
     signals.TOO_MANY: f"a bar takes at most {signals.MAX_PER_BAR} signals",
     signals.TOO_MANY_WAITING: f"{signals.MAX_WAITING:,} already wait for the symbol's bars",
 }
+_NUMBERS = [name for name in BAR_COLUMNS if BAR[name].is_float]
+
+
+def _numbers(bar: Bar) -> dict[str, float]:
+    return {name: float(value) for name in _NUMBERS if (value := getattr(bar, name)) is not None}
 
 
 class BetweenBars(SingleBars):
@@ -35,6 +40,16 @@ class BetweenBars(SingleBars):
     def censor(self, symbol: str, time: Any) -> None:
         """A bar with this stamp will never count: censor the open windows that it lies in."""
         self._keep(self._tell(one_bar.HOLE, to_nanoseconds(time), [symbol]))
+
+    def revise(self, counted: Bar, revised: Bar, time: int) -> None:
+        """The bar with this stamp, in nanoseconds, has counted as one version and is now another.
+
+        It stands as it counted. The open windows that the revision changes are censored as
+        `revised`. If the new version is unfit, that raises `BarError`, and nothing changes.
+        """
+        self.check_bar(revised, time)
+        versions = {"given": _numbers(counted), "revision": _numbers(revised)}
+        self._keep(self._tell(one_bar.REVISION, time, [revised.symbol], versions))
 
     def signal(
         self,
@@ -104,11 +119,19 @@ class BetweenBars(SingleBars):
         """The labels that the next bar would bring along, such as a signal's on a last bar."""
         return self._tell(one_bar.CLOCK, 0, [])
 
-    def _tell(self, mode: int, time: int, symbols: Iterable[str] | None) -> list[Label]:
+    def _tell(
+        self,
+        mode: int,
+        time: int,
+        symbols: Iterable[str] | None,
+        bars: Mapping[str, Mapping[str, float]] | None = None,
+    ) -> list[Label]:
         labels: list[Label] = []
         try:
             with self._lock:
                 self._begin()
+                for place, fields in (bars or {}).items():
+                    self._work.give(fields, place)
                 known = self._states.keys()
                 for symbol in list(known if symbols is None else known & symbols):
                     self._run_step(self._states[symbol], mode, symbol, (time, *NO_BAR))

@@ -51,8 +51,8 @@ def _bytes_of(name: str) -> slice:
 
 
 _RULES = _bytes_of("rules")
-_GIVEN = _bytes_of("given")
-_GIVEN_WORDS = {name: Work.word("given") + layout.Bar.word(name) for name in BAR_FIELDS}
+_BAR_PLACES = {name: (_bytes_of(name), Work.word(name)) for name in ("given", "revision")}
+_BAR_WORDS = {name: layout.Bar.word(name) for name in BAR_FIELDS}
 
 
 @functools.cache
@@ -186,14 +186,15 @@ class Workspace:
     def set_rules(self, rules: bytes) -> None:
         self._bytes[_RULES] = rules
 
-    def give(self, fields: Mapping[str, Any]) -> None:
-        """Make these the fields of `given`, and the others absent. Raises TypeError, ValueError."""
-        self._bytes[_GIVEN] = ABSENT_BAR
+    def give(self, fields: Mapping[str, Any], bar: str = "given") -> None:
+        """Make these the bar's fields, and the others absent. Raises TypeError, ValueError."""
+        place, first = _BAR_PLACES[bar]
+        self._bytes[place] = ABSENT_BAR
         for name, value in fields.items():
             if BAR[name].is_float:
-                self._floats[_GIVEN_WORDS[name]] = value
+                self._floats[first + _BAR_WORDS[name]] = value
             else:
-                self.words[_GIVEN_WORDS[name]] = value
+                self.words[first + _BAR_WORDS[name]] = value
 
     def read_from(self, columns: Mapping[str, Column], order: Column | None) -> None:
         for index, name in enumerate(BAR_FIELDS, JOB["sources"]):

@@ -214,6 +214,7 @@ def _restate(work: Work, state: State) -> None:
     if job.factors:
         floats_at(job.factors, job.source_rows)[state.seen + job.to_position] = factor
         floats_at(job.shifts, job.source_rows)[state.seen + job.to_position] = shift
+    state.restated_at = bars.time[0]
     last.close = last.close * factor - shift
     last.profit_price = last.profit_price * factor - shift
     last.stop_price = last.stop_price * factor - shift

@@ -3,8 +3,18 @@
 import math
 
 from streamlabel.kernel.find import open_windows
-from streamlabel.kernel.find.slots import is_open, window_at
-from streamlabel.kernel.layout import BAR_WORDS, COLUMN, NEVER, TILE, Bar, Bars, State, Work
+from streamlabel.kernel.find.slots import NO_SLOT, chain, is_open, window_at
+from streamlabel.kernel.layout import (
+    BAR_WORDS,
+    COLUMN,
+    NEVER,
+    REVISED,
+    TILE,
+    Bar,
+    Bars,
+    State,
+    Work,
+)
 from streamlabel.kernel.rules import indicators, weights
 from streamlabel.kernel.rules.barriers import AT_ONCE, place_barriers
 from streamlabel.kernel.runtime.jit import inlined, routine
@@ -21,8 +31,13 @@ def counted_bar(state: State) -> Bar:
 
 @inlined
 def load(bar: Bar, bars: Bars) -> None:
+    load_at(bar, bars, 0)
+
+
+@inlined
+def load_at(bar: Bar, bars: Bars, i: int) -> None:
     for field in range(BAR_WORDS):
-        words_of(bars)[field * COLUMN] = words_of(bar)[field]
+        words_of(bars)[field * COLUMN + i] = words_of(bar)[field]
 
 
 @routine
@@ -74,6 +89,11 @@ def carry_fresh(work: Work, state: State) -> None:
     open_windows.carry(work, state, 1, 1)
     if fresh.last_bar[0] == AT_ONCE:
         expire(work, state, AT_ONCE, MISSING)
+    elif state.revised == state.seen - state.outside:  # it has entered at a close that is no more
+        newest = state.used - 1
+        chain(state, NO_SLOT, NO_SLOT, newest, 0)
+        open_windows.reindex(work.rules, state, newest, state.used)
+        settle_chain(work, state, newest, True, REVISED)
 
 
 @routine

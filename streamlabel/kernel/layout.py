@@ -373,6 +373,10 @@ class KeptState(Bar):
     is_intraday: int
     #: A hole or a night lies before the next bar that counts.
     has_break: int
+    #: The stamp of the latest split, dividend or roll, or 0.
+    restated_at: int
+    #: One more than the ordinal of the latest bar, if its close has since been revised.
+    revised: int
     #: Where its latest bar that counted lies.
     part: Part
     #: With `every`: periods finished, and the one in progress, if it has bars.
@@ -520,6 +524,8 @@ class Work(Setup):
     #: How many levels of each pair of tables hold for this tile.
     levels: int
     trail_levels: int
+    #: Another version of the bar in `given`.
+    revision: Bar
     bars: Bars
     #: In its first cells, the symbol's latest bar, for what happens between two bars.
     latest: Bars

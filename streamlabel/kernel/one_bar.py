@@ -4,7 +4,7 @@ import math
 
 from numba import types
 
-from streamlabel.kernel import deadlines, latest, signals
+from streamlabel.kernel import deadlines, latest, revisions, signals
 from streamlabel.kernel.advance import advance
 from streamlabel.kernel.layout import BAR_WORDS, COLUMN, GAP, State, Work
 from streamlabel.kernel.rules import clock
@@ -19,8 +19,9 @@ from streamlabel.schema import MISSING, Label
 #: The bits of `step`'s mode: the caller holds the engine's lock; the bar opens no window; it may
 #: share the last bar's stamp; its other fields are in `work.given`; it is only to be judged.
 CAREFUL, OPENS_NOTHING, SAME_STAMP, GIVEN, ONLY_JUDGE = (1 << bit for bit in range(5))
-#: In place of a bar, `step` takes the signal in `work.given`, the clock, or a bar's absence.
-SIGNAL, CLOCK, HOLE = (1 << bit for bit in range(5, 8))
+#: In place of a bar, `step` takes the signal in `work.given`, the clock, a bar's absence, or
+#: `work.revision`.
+SIGNAL, CLOCK, HOLE, REVISION = (1 << bit for bit in range(5, 9))
 
 #: `step` has not taken the bar: Python must prepare first, or its labels might not fit the output.
 NEEDS_CARE = -1
@@ -53,6 +54,8 @@ def _take_other(work: Work, state: State, mode: int, time: int) -> int:
         return signals.take(work, state, work.given)
     if mode & HOLE:
         latest.censor_spanning(work, state, GAP, time)
+    elif mode & REVISION:
+        revisions.revise(work, state, time)
     elif state.seen and time >= state.time and not (state.has_clock and time <= state.clock):
         state.has_clock = 1
         state.clock = time
