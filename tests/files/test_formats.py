@@ -7,7 +7,9 @@ import json
 import lzma
 import sys
 import zipfile
+from contextlib import ExitStack
 
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -15,6 +17,7 @@ import pytest
 import streamlabel as sl
 from streamlabel.files import sources, spill
 from streamlabel.files.bars import History
+from streamlabel.files.formats.workbook import Workbook
 from tests.files.files import assert_same, random_bars, read
 
 BARS = random_bars(300, ("B", "A", "C"))
@@ -183,3 +186,55 @@ def test_bad_arguments(tmp_path):
         sl.read_bars(tmp_path, day_first=True)
     with pytest.raises(sl.ConfigError, match=r"timezone.*not a zone"):
         sl.read_bars(tmp_path, timezone="Mars/Olympus")
+
+
+@pytest.mark.parametrize("rows", [[1], [5], range(1, 302), [1 << 20]], ids=str)
+def test_a_stray_cell_in_a_sheets_last_column(tmp_path, rows):
+    book = openpyxl.Workbook()
+    book.active.append(["date", "close"])
+    for day, close in enumerate(BARS.close.round(6)):
+        book.active.append([45_000 + day, close])
+    for row in rows:
+        book.active[f"XFD{row}"] = "x"
+    book.save(path := tmp_path / "a.xlsx")
+    assert list(sl.read_bars(path).close) == list(BARS.close.round(6))
+    (source,) = sources.open_sources([path], ExitStack())
+    assert {len(row) for row in Workbook(source, None).head} == {2}
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        json.dumps,
+        lambda rows: "\n".join(map(json.dumps, rows)),
+        lambda rows: json.dumps({f"S{n}": {row["time"]: 1} for n, row in enumerate(rows)}),
+        lambda rows: (
+            ("time," + ",".join(f"S{n}" for n in range(2000)) + "\n1709649000" + ",1" * 2000)
+            + "\nx" * 2000
+        ),
+    ],
+    ids=["records", "lines", "columns", "csv"],
+)
+def test_a_table_that_is_nearly_all_blank_is_refused(tmp_path, save):
+    rows = [{"time": 1709649000 + 60 * n, "close": 1, f"key{n}": 1} for n in range(2000)]
+    with pytest.raises(sl.InputError, match="fills fewer than one in 100"):
+        read(tmp_path, save(rows))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "symbol", "price"),
+    [
+        ("cp949", "삼성전자", "1"),
+        ("cp932", "トヨタ自動車", "1"),
+        ("gbk", "贵州茅台", "1"),
+        ("cp1251", "Сбербанк", "1"),
+        ("cp1252", "MÜV2", "1"),
+        ("cp1252", "BP", "£1"),
+        ("cp1252", "SAP", "1 €"),
+        ("utf-16-le", "BP", "1"),
+    ],
+)
+def test_a_few_words_among_many_numbers_are_decoded(tmp_path, encoding, symbol, price):
+    rows = "".join(f"{symbol},{1709649000 + 60 * n},{price}\n" for n in range(500))
+    bars = read(tmp_path, f"symbol,time,close\n{rows}".encode(encoding))
+    assert (set(bars.symbol), set(bars.close)) == ({symbol}, {1})

@@ -17,8 +17,7 @@ from streamlabel.files.sources import Source
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "cp932", "cp949")
-#: They say nothing of the encoding, and would outweigh the header.
-_ASCII_LINES = re.compile(rb"(?m)^[ -~\t\r]*\n")
+_WORD = re.compile(rb"[\x40-\xff]+")
 #: By how they begin.
 _NOT_READ = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook",
@@ -63,13 +62,11 @@ def open_grid(source: Source, options: ReadOptions) -> Grid:
 
 
 def _encoding(start: bytes) -> str:
-    if start.isascii() and b"\0" not in start:
-        return "utf-8"
-    found = chardet.detect(_ASCII_LINES.sub(b"", start), include_encodings=_ENCODINGS)
-    if found["encoding"] is None:
-        raise InputError(
-            "it is not CSV, Parquet, Arrow, JSON or xlsx; if it is text, name its --encoding"
-        )
-    # A currency sign or an accent is no evidence of another script.
-    is_guess = found["confidence"] < 0.02 and found["encoding"].lower() not in _UNICODE
-    return "cp1252" if is_guess else found["encoding"]
+    # The detector knows prose, which rows of numbers would outweigh. UTF-16 has no such words.
+    words = (word for word in dict.fromkeys(_WORD.findall(start)) if not word.isascii())
+    prose = start if b"\0" in start else b" ".join(words)
+    if encoding := chardet.detect(prose, include_encodings=_ENCODINGS)["encoding"]:
+        return encoding
+    raise InputError(
+        "it is not CSV, Parquet, Arrow, JSON or xlsx; if it is text, name its --encoding"
+    )

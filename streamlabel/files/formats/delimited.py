@@ -53,7 +53,7 @@ class Delimited(Grid):
                 break
         head = [line.decode(errors="replace") for line in lines[:HEAD_ROWS]]
         # Titles and decimal commas mislead a sniffer: the right delimiter is one that shows bars.
-        self._delimiter = max(_DELIMITERS, key=lambda mark: self._merit(head[-12:], mark))
+        self._delimiter = max(_DELIMITERS, key=lambda mark: self._merit(head, mark))
         self.splits_at_commas = self._delimiter == ","
         self.head = [self._split(line, self._delimiter) for line in head]
         self._join_broken_cells(head)
@@ -73,7 +73,8 @@ class Delimited(Grid):
 
     @classmethod
     def _merit(cls, lines: list[str], delimiter: str) -> tuple[int, int]:
-        rows = [cls._split(line[:2000], delimiter) for line in lines if delimiter in line]
+        sample = [line[:2000] for line in lines if delimiter in line][-12:]
+        rows = [cls._split(line, delimiter) for line in sample]
         return sum(map(cells.is_data, rows)), len(rows)
 
     @staticmethod

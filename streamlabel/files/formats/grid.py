@@ -16,6 +16,9 @@ from streamlabel.errors import InputError
 BATCH_CELLS = 1_000_000
 MAX_COLUMNS = 100_000
 MAX_IN_MEMORY_BYTES = 1 << 30
+#: A table may have this many cells for each that holds something, beyond `_FREE_CELLS`.
+MAX_SPARSENESS = 100
+_FREE_CELLS = 1_000_000
 #: The header must be among these, with enough data below it to judge the columns.
 HEAD_ROWS = 120
 
@@ -72,11 +75,26 @@ def as_column(values: list[Any]) -> pa.ChunkedArray:
         return pa.chunked_array([list(map(as_text, values))])
 
 
+def check_size(rows: int, columns: int, filled: int) -> None:
+    """A few bytes of JSON or xlsx can describe a huge table that is nearly all blank."""
+    if columns > MAX_COLUMNS:
+        raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
+    if rows * columns > max(_FREE_CELLS, MAX_SPARSENESS * (rows + filled)):
+        raise InputError(
+            f"of its {columns:,} columns, a row fills fewer than one in {MAX_SPARSENESS}, "
+            "which is the limit; save it with one row for each symbol and time"
+        )
+
+
 def batch_rows(
     rows: Iterable[tuple[int, list[str]]], request: Request, done: float
 ) -> Iterator[Batch]:
     rows = iter(rows)
+    count = filled = 0
     while part := list(itertools.islice(rows, max(1, BATCH_CELLS // 2 // request.width))):
+        count += len(part)
+        filled += sum(len(row) - row.count("") for _, row in part)
+        check_size(count, len(request.types), filled)
         columns = {
             place: pa.chunked_array(
                 [[row[place] if place < len(row) else "" for _, row in part]], pa.string()

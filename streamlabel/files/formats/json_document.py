@@ -1,6 +1,6 @@
 """One JSON document: a list of rows or of objects, or a frame in any of pandas' orients."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ from streamlabel.errors import InputError
 from streamlabel.files.cells import is_stamp
 from streamlabel.files.formats.grid import (
     HEAD_ROWS,
-    MAX_COLUMNS,
     Batch,
     Grid,
     Request,
     as_column,
     as_text,
+    check_size,
 )
 from streamlabel.files.formats.json_lines import flattened
 from streamlabel.files.formats.text import BLOCK_BYTES, Text
@@ -86,7 +86,7 @@ def _find_table(document: Any, depth: int) -> Columns:
         if is_record and all(key[:1].isdigit() for key in tables):
             return [("index", list(tables)), *_from_rows(list(tables.values()))]
         index = list(dict.fromkeys(key for table in tables.values() for key in table))
-        _check_size(len(index), len(tables))
+        _check_size(len(index), len(tables), tables.values())
         return [("index", index), *((name, [*map(t.get, index)]) for name, t in tables.items())]
     if len(lists) > 1 and not _holds_tables(lists):
         return list(lists.items())
@@ -122,7 +122,7 @@ def _from_rows(rows: list[Any]) -> Columns:
     if all(isinstance(row, dict) for row in rows):
         records = list(map(flattened, rows))
         names = dict.fromkeys(name for record in records for name in record)
-        _check_size(len(rows), len(names))
+        _check_size(len(rows), len(names), records)
         return [(name, [record.get(name) for record in records]) for name in names]
     for number, row in enumerate(rows, 1):
         if not isinstance(row, list) or len(row) != len(rows[0]):
@@ -130,6 +130,7 @@ def _from_rows(rows: list[Any]) -> Columns:
     return [(None, list(values)) for values in zip(*rows, strict=True)]
 
 
-def _check_size(rows: int, columns: int) -> None:
-    if columns > MAX_COLUMNS or rows * columns > _MAX_CELLS:
-        raise InputError(f"its JSON has over {MAX_COLUMNS:,} keys or {_MAX_CELLS:,} cells")
+def _check_size(rows: int, columns: int, objects: Iterable[dict[str, Any]]) -> None:
+    check_size(rows, columns, sum(map(len, objects)))
+    if rows * columns > _MAX_CELLS:
+        raise InputError(f"its JSON has over {_MAX_CELLS:,} cells; save it as Parquet")

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 from pydantic_core import from_json
 
-from streamlabel.errors import InputError
 from streamlabel.files.formats.grid import (
     HEAD_ROWS,
-    MAX_COLUMNS,
     Batch,
     Grid,
     Request,
     as_column,
     as_text,
+    check_size,
 )
 from streamlabel.files.formats.text import BLOCK_BYTES, Text
 from streamlabel.files.sources import LineError
@@ -28,12 +27,14 @@ class JsonLines(Grid):
         # A key such as `split` may first appear on any line.
         names: dict[str, Any] = {}
         sample: list[dict[str, Any]] = []
+        rows = filled = 0
         for records, _, _ in self._records():
             sample += records[: HEAD_ROWS - len(sample)]
             for record in records:
                 names.update(record)
-            if len(names) > MAX_COLUMNS:
-                raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} keys")
+            rows += len(records)
+            filled += sum(map(len, records))
+            check_size(rows, len(names), filled)
         self._names = list(names)
         self.head = [self._names, *([as_text(row.get(name)) for name in names] for row in sample)]
 

@@ -24,6 +24,9 @@ from streamlabel.files.formats.grid import (
 from streamlabel.files.sources import Source, check_expansion
 
 _STRICT = b"http://purl.oclc.org/ooxml/"
+_LAST_ROW = 1 << 20
+#: A table ends where so many columns in a row are blank. A stray cell may lie in column XFD.
+_MARGIN = 100
 
 
 class Workbook(Grid):
@@ -51,35 +54,47 @@ class Workbook(Grid):
             raise InputError("it has no sheet of cells")
         if sheet is not None and sheet not in sheets:
             raise InputError(f"it has no sheet {sheet!r}, only {', '.join(sheets)}")
-        heads = {
-            name: list(itertools.islice(self._rows(sheets[name]), HEAD_ROWS))
-            for name in (sheets if sheet is None else [sheet])
-        }
+        heads = {name: _head(sheets[name]) for name in (sheets if sheet is None else [sheet])}
         filled = [name for name, head in heads.items() if any(map(cells.is_data, head))]
         if len(filled) > 1:
             raise InputError(f"several sheets hold data ({', '.join(filled)}): pick one by --sheet")
         chosen = (filled or list(heads))[0]
         self._sheet = sheets[chosen]
         self.head = heads[chosen]
-        width = max(map(len, self.head), default=0)
-        self.head = [row + [""] * (width - len(row)) for row in self.head]
-
-    @staticmethod
-    def _rows(sheet: Any, decimal: str = ".") -> Iterator[list[str]]:
-        sheet.reset_dimensions()  # some writers declare too few rows
-        with _workbook_faults():
-            for row in itertools.islice(sheet.iter_rows(values_only=True), 1 << 20):
-                # Cells that are numbers must read the same as those that are text.
-                yield [
-                    as_text(v).replace(".", decimal) if type(v) is float else as_text(v)
-                    for v in row
-                ]
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        rows = itertools.islice(
-            enumerate(self._rows(self._sheet, request.decimal), 1), request.skip, None
-        )
-        return batch_rows(rows, request, 0.0)
+        return batch_rows(self._filled_rows(request), request, 0.0)
+
+    def _filled_rows(self, request: Request) -> Iterator[tuple[int, list[str]]]:
+        blank = None
+        with _workbook_faults():
+            rows = _rows(self._sheet, _LAST_ROW, max(request.types) + 1)
+            for number, row in itertools.islice(enumerate(rows, 1), request.skip, None):
+                # openpyxl gives the same tuple for each row that the file leaves out.
+                if row is blank or row.count(None) == len(row):
+                    blank = row
+                else:
+                    yield number, [_cell_text(value, request.decimal) for value in row]
+
+
+def _rows(sheet: Any, height: int, width: int | None) -> Iterator[tuple[Any, ...]]:
+    sheet.reset_dimensions()  # some writers declare too few rows
+    return itertools.islice(sheet.iter_rows(max_col=width, values_only=True), height)
+
+
+def _head(sheet: Any) -> list[list[str]]:
+    with _workbook_faults():
+        rows = list(_rows(sheet, HEAD_ROWS, None))
+    filled = {place for row in rows for place, value in enumerate(row) if value is not None}
+    width = min(filled, default=0)
+    while not filled.isdisjoint(range(width, width + _MARGIN)):
+        width += 1
+    return [[*map(as_text, row[:width]), *[""] * (width - len(row))] for row in rows]
+
+
+def _cell_text(value: Any, decimal: str) -> str:
+    """Cells that are numbers must read the same as those that are text."""
+    return as_text(value).replace(".", decimal) if type(value) is float else as_text(value)
 
 
 def _as_transitional(archive: zipfile.ZipFile) -> io.BytesIO:
