@@ -11,6 +11,7 @@ from streamlabel.errors import InputError
 SECOND = 10**9
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
+WEEK = 7 * DAY
 #: Stamps must fit 64 bits: the years 1678 to 2262.
 MAX_STAMP = 2**63 - 2
 
@@ -30,7 +31,7 @@ _UNITS = {
 # "M" is left out: it means minutes to some and months to others.
 _SPELLINGS = {
     **_UNITS,
-    **dict.fromkeys(["w", "W", "week", "weeks"], 7 * DAY),
+    **dict.fromkeys(["w", "W", "week", "weeks"], WEEK),
     **dict.fromkeys(["d", "day", "days"], DAY),
     **dict.fromkeys(["H", "hour", "hours"], _UNITS["h"]),
     **dict.fromkeys(["m", "minute", "minutes"], _UNITS["min"]),

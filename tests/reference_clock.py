@@ -64,7 +64,9 @@ class Clock:
         return moment - 1 + self.shift
 
     def period_last(self, stamp):
-        part = self.next_part(stamp) if self.parts else Part(0, 0, 0, 2**63)
+        is_weekly = self.every % pd.Timedelta(weeks=1).value == 0
+        origin = pd.Timestamp("1970-01-05").value if is_weekly else 0
+        part = self.next_part(stamp) if self.parts else Part(0, 0, origin, 2**63)
         number = (stamp - self.shift - part.session_open) // self.every
         end = part.session_open + (number + 1) * self.every
         return self.last_before(min(end, part.session_close))

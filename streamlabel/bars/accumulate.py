@@ -60,6 +60,7 @@ def accumulate(
     measure: int,
     is_imbalance: bool,
     size: float,
+    origin: int,
     bars: Any,
 ) -> tuple[int, int, int]:
     """Stops at a bad trade. Returns how many trades it took, how many bars it made, and why.
@@ -94,7 +95,9 @@ def accumulate(
             volume = filled = turnover = buy_volume = 0.0
             start = times[row]
             if measure == TIME:
-                start -= start % length
+                start -= (start - origin) % length
+        # A stored week may have begun on another day than Monday. It ends with the Sunday.
+        span = length - (start - origin) % length if origin else length
         is_finished = False
         while not is_finished and row < len(times) and (not is_mixed or symbols[row] == symbol):
             at = np.uint64(row)  # spares the test for an index from the end
@@ -107,7 +110,7 @@ def accumulate(
                 return row, made, BAD_PRICE
             if not 0 <= amount <= _HUGE and (measure >= VOLUME or not math.isnan(amount)):
                 return row, made, BAD_SIZE
-            if measure == TIME and time - start >= length:
+            if measure == TIME and time - start >= span:
                 is_finished = True  # a time bar ends before a trade, and the others after one
                 break
 

@@ -95,6 +95,7 @@ class BarBuilder:
             MEASURES.index(self.spec.measure),
             self.spec.is_imbalance,
             float(self.spec.size),
+            self.spec.origin,
         )
         self._slots: dict[str, int] = {}
         self._free: list[int] = []
@@ -161,7 +162,7 @@ class BarBuilder:
         """Once all trades up to `time` are in, so are all bars stamped up to the result."""
         if self.spec.measure != "time":
             return time
-        return time - (time + 1) % int(self.spec.size)
+        return self.spec.interval_start(time + 1) - 1
 
     def advance(self, symbol: str, time: int) -> BuiltBar | None:
         """All trades up to `time` are in. Returns the symbol's time bar, if that finishes it."""
@@ -169,7 +170,7 @@ class BarBuilder:
             return None
         slot = self._slots[symbol]
         state = self._states[slot].copy()
-        if not state["trades"] or time + 1 - int(state["start"]) < int(self.spec.size):
+        if not state["trades"] or int(state["start"]) > self.complete_until(time):
             return None
         # A trade after the interval finishes the bar. It is tried on a copy, and leaves no trace.
         self._load(time + 1, state["close"], 0.0, ABSENT)
@@ -254,8 +255,12 @@ class BarBuilder:
         stored = _read(snapshot)
         if (stored.kind, stored.size) != (self.spec.kind, float(self.spec.size)):
             raise StateError(f"the unfinished bar of {symbol!r} is of another kind or size")
+        state = {name: stored.state.get(name, fresh) for name, fresh in _FRESH.items()}
+        if self.spec.origin and state["trades"]:
+            # Up to 0.2.0 weeks began on Thursday. One that has passed a Monday becomes that week.
+            state["start"] = max(state["start"], self.spec.interval_start(int(state["last"])))
         slot = self._slot(symbol)
-        self._states[slot] = tuple(stored.state.get(name, fresh) for name, fresh in _FRESH.items())
+        self._states[slot] = tuple(state.values())
 
 
 def _read(snapshot: bytes) -> _Stored:

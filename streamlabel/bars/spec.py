@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 from streamlabel.errors import ConfigError
-from streamlabel.times import duration_nanoseconds, parse_duration
+from streamlabel.times import DAY, WEEK, duration_nanoseconds, parse_duration
 
 #: What a bar adds up.
 MEASURES = ("time", "tick", "volume", "dollar")
@@ -33,6 +33,14 @@ class BarSpec(NamedTuple):
     @property
     def needs_sizes(self) -> bool:
         return self.measure in ("volume", "dollar")
+
+    @property
+    def origin(self) -> int:
+        """When a time bar's intervals count from: 1970 or, for whole weeks, its first Monday."""
+        return 4 * DAY if self.kind == "time" and self.size % WEEK == 0 else 0
+
+    def interval_start(self, time: int) -> int:
+        return time - (time - self.origin) % int(self.size)
 
     @classmethod
     def parse(cls, text: str) -> Self:

@@ -44,7 +44,11 @@ def last_stamp(rules: Rules, end: int) -> int:
 def period_last(rules: Rules, part: Part, time: int) -> int:
     """The last stamp of the period that this one lies in."""
     moment = time - rules.stamp_shift
-    origin = part.session_open if rules.parts else 0
+    origin = 0
+    if rules.parts:
+        origin = part.session_open
+    elif rules.every % (7 * rules.day) == 0:
+        origin = 4 * rules.day  # the first Monday of 1970
     start = moment - (moment - origin) % rules.every
     end = min(start, NEVER - 1 - rules.every) + rules.every
     return last_stamp(rules, min(end, part.session_close) if rules.parts else end)
