@@ -1,21 +1,22 @@
 """Compiles the kernel's entry points now, and not on their first call.
 
-`python -m streamlabel.kernel.build` fills numba's cache. Given a folder, and an empty cache, it
-also writes there what a wheel carries.
+`python -m streamlabel.kernel.build` fills the cache. Given a folder, it also copies there what a
+wheel carries.
 """
 
 import inspect
 import logging
+import shutil
 import sys
-from pathlib import Path
+from typing import Any
 
 from numba import types
 
 from streamlabel.kernel import many_bars, one_bar, packing, text
-from streamlabel.kernel.runtime import shortcuts
+from streamlabel.kernel.runtime import cache
 from streamlabel.kernel.runtime.jit import without_dispatch
 
-ENTRY_POINTS = (
+ENTRY_POINTS: tuple[Any, ...] = (
     many_bars.run,
     many_bars.screen,
     many_bars.count_keys,
@@ -42,4 +43,5 @@ if __name__ == "__main__":
     compile_all()
     for folder in sys.argv[1:]:
         for function in ENTRY_POINTS:
-            shortcuts.save_prebuilt(function, Path(folder))
+            if file := cache.cached_file(function, *function.signatures):
+                shutil.copy(file, folder)

@@ -6,7 +6,6 @@ on how bars were chunked.
 
 import functools
 import gc
-import logging
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +15,7 @@ from typing import Any, TypeVar, cast
 import numba
 
 from streamlabel import indicators, schema
-from streamlabel.kernel.runtime import shortcuts
+from streamlabel.kernel.runtime import cache, shortcuts
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,13 +33,6 @@ def source_digest() -> int:
     return zlib.crc32(text, bool(numba.config.BOUNDSCHECK))
 
 
-@functools.cache
-def _say_that_it_compiles() -> None:
-    logging.getLogger("streamlabel").warning(
-        "compiling for this machine, which takes some seconds. Later runs start at once"
-    )
-
-
 @contextmanager
 def _without_collecting() -> Iterator[None]:
     """The collector would walk the compiler's objects again and again: a fifth of its time."""
@@ -54,13 +46,14 @@ def _without_collecting() -> Iterator[None]:
 
 
 def _cached(function: F, merged: Collection[str], **options: Any) -> F:
-    # numba checks only the function's own file for changes, but names its cache after this.
-    function.__qualname__ += f"_{source_digest():08x}"
+    own_source = b""
+    with suppress(OSError):  # code that was typed in has no file, and is never saved
+        own_source = Path(function.__code__.co_filename).read_bytes()
+    # The cache goes by this name, which so changes with the source.
+    function.__qualname__ += f"_{zlib.crc32(own_source, source_digest()):08x}"
     dispatcher = numba.njit(**_COMMON, **options)(function)
-    with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
-        dispatcher.enable_caching()
     shortcuts.compile_as_whole(dispatcher, merged)
-    shortcuts.load_quickly(dispatcher, _say_that_it_compiles)
+    cache.keep_on_disk(dispatcher)
     dispatcher.compile = _without_collecting()(dispatcher.compile)
     return cast(F, dispatcher)
 

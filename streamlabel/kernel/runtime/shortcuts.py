@@ -1,71 +1,56 @@
 """Ways to start sooner. They lean on numba's private names, and do nothing if those move."""
 
-import hashlib
 import pickle
-import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numba
 
 _MOVED = (ImportError, AttributeError, TypeError)
-#: The machine code that was made when the package was built.
-PREBUILT = Path(__file__).with_name("prebuilt")
+#: Before this, llvmlite puts a function's attribute on its return value, and LLVM aborts.
+_CAN_MARK_FUNCTIONS = numba.version_info.short >= (0, 66)
 
 
-def load_quickly(dispatcher: Any, on_miss: Callable[[], None]) -> None:
-    """Look among the prebuilt code, then in numba's cache.
+def replace_cache(
+    dispatcher: Any, load: Callable[[Any], bytes | None], save: Callable[[Any, bytes], None]
+) -> None:
+    """Have numba load and save an entry point's machine code, by signature, through these.
 
-    numba itself would first import its whole compiler, and SciPy: 40% of a process's start.
+    To load it, numba itself would first import its whole compiler, and SciPy: 40% of a start.
     """
     with suppress(*_MOVED):
         from numba.core.compiler import CompileResult
         from numba.core.runtime import rtsys
+        from numba.core.serialize import dumps
 
-        cache = dispatcher._cache
-        load_slowly = cache.load_overload
-
-        def find(signature: Any, context: Any) -> Any:
+        def load_overload(signature: Any, context: Any) -> Any:
             with suppress(*_MOVED):
                 rtsys.initialize(context)
-                path = PREBUILT / _prebuilt_name(dispatcher, signature)
-                if path.exists():
-                    return CompileResult._rebuild(context, *pickle.loads(path.read_bytes()))
-                return cache._load_overload(signature, context)
-            return load_slowly(signature, context)
+                if (code := load(signature)) is not None:
+                    return CompileResult._rebuild(context, *pickle.loads(code))
+            return None
 
-        def load(signature: Any, context: Any) -> Any:
-            found = find(signature, context)
-            if found is None:
-                on_miss()
-            return found
+        def save_overload(signature: Any, result: Any) -> None:
+            with suppress(*_MOVED):
+                # Such code holds addresses of this process.
+                if not result.library.has_dynamic_globals:
+                    save(signature, dumps(result._reduce()))
 
-        cache.load_overload = load
-
-
-def save_prebuilt(dispatcher: Any, folder: Path) -> None:
-    """For a function that this process has compiled, rather than loaded."""
-    from numba.core.serialize import dumps
-
-    for signature, result in dispatcher.overloads.items():
-        (folder / _prebuilt_name(dispatcher, signature)).write_bytes(dumps(result._reduce()))
+        dispatcher._cache.load_overload = load_overload
+        dispatcher._cache.save_overload = save_overload
 
 
-def _prebuilt_name(dispatcher: Any, signature: Any) -> str:
-    """It differs with our source, numba, Python and the processor, so no other code is ever run."""
-    processor = dispatcher.targetctx.codegen().magic_tuple()
-    function = dispatcher.py_func.__qualname__
-    key = function, signature, processor, numba.__version__, sys.implementation.cache_tag
-    return f"{dispatcher.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.bin"
+def processor(dispatcher: Any) -> Any:
+    """The system, the processor and the instructions that its machine code is for."""
+    return dispatcher.targetctx.codegen().magic_tuple()
 
 
 def compile_as_whole(dispatcher: Any, merged: Collection[str]) -> None:
     """Tell LLVM that an entry point's parts have no other callers, so it may specialise them.
 
-    Those whose names are among the `merged` are inlined.
+    Those whose names are among the `merged` are inlined, from numba 0.66 on.
     """
     with suppress(*_MOVED):
         dispatcher._compiler.pipeline_class = partial(_Pipeline, partial(_compile_whole, merged))
@@ -114,7 +99,8 @@ def _compile_whole(merged: Collection[str], compiler: Any, function: Callable[..
             if part.linkage.name == "linkonce_odr" and "streamlabel" in part.name:
                 part.linkage = "internal"
                 # numba writes a name's length before it, and tags after it.
-                if any(f"{len(name)}{name}B" in part.name for name in merged):
+                is_merged = any(f"{len(name)}{name}B" in part.name for name in merged)
+                if is_merged and _CAN_MARK_FUNCTIONS:
                     part.add_function_attribute("alwaysinline")
         optimise()
 
