@@ -2,15 +2,25 @@
 
 import json
 import tarfile
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 FOLDER = Path(__file__).with_name("samples")
 
 
 def names(kind):
-    found = sorted(path.name.removesuffix(".tar.xz") for path in FOLDER.glob(f"{kind}-*.tar.xz"))
+    """Those of 0.1.0 are of a kind such as "labeler", and later ones such as "0.2.0/labeler"."""
+    paths = (path.relative_to(FOLDER) for path in FOLDER.glob(f"{kind}-*.tar.xz"))
+    found = sorted(path.as_posix().removesuffix(".tar.xz") for path in paths)
     assert found
     return found
+
+
+@contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
 
 
 def unpack(name, folder):

@@ -59,7 +59,7 @@ def frame(rows):
 
 
 def upgraded(settings):
-    """Released settings, with the changelog's steps for keeping their meaning."""
+    """Settings of 0.1.0, with the changelog's steps for keeping their meaning."""
     steps = {}
     if isinstance(settings.get("horizon"), str) and "deadline" in sl.Config.model_fields:
         steps["deadline"] = "next_bar"
@@ -80,21 +80,21 @@ def digest(seed):
     return f"{len(labels)} {hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 
-def feed(labeler, calls):
+def feed(labeler, calls, fields=LABEL):
     """Each call is a method's name and its keywords."""
     labels = []
     censored = []
     labeler.on_censored = censored.extend
     for method, keywords in calls:
         result = getattr(labeler, method)(**keywords)
-        if method == "update":
+        if method in ("update", "advance"):
             labels += result
-    return {"labels": lines(labels, LABEL), "censored": lines(censored, WINDOW)}
+    return {"labels": lines(labels, fields), "censored": lines(censored, WINDOW)}
 
 
 def labeler(restored, following):
     before = [w for symbol in following["symbols"] for w in restored.windows(symbol)]
-    found = feed(restored, following["calls"])
+    found = feed(restored, following["calls"], LABEL + following.get("more_fields", []))
     after = [w for symbol in following["symbols"] for w in restored.windows(symbol)]
     return {"before": lines(before, WINDOW), **found, "after": lines(after, WINDOW)}
 
@@ -123,7 +123,8 @@ async def serving(url, folder, following):
     rules = []
     for name, settings in following["rules"].items():
         rules.append(f"[labels.{name}]")
-        rules += [f"{key} = {json.dumps(value)}" for key, value in upgraded(settings).items()]
+        settings = settings if "release" in following else upgraded(settings)
+        rules += [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
     (folder / "rules.toml").write_text("\n".join(rules))
     flags = ["--broker", url, "--state", "state.db", "--config", "rules.toml", *following["flags"]]
     process = subprocess.Popen([*COMMAND, "serve", *flags], cwd=folder)
@@ -173,7 +174,13 @@ async def whole_log(url, **options):
         return [entry async for entry in log]
 
 
+def command(folder, *arguments):
+    return subprocess.check_output([*COMMAND, *arguments], cwd=folder, timeout=PATIENCE)
+
+
 async def service(url, folder, following):
+    if (folder / "backup.db").exists():
+        await asyncio.to_thread(command, folder, "restore", "backup.db", "--state", "state.db")
     async with _client(url) as listener:
         await listener.subscribe("streamlabel/main/censored", qos=1)
         async with serving(url, folder, following) as process:
@@ -214,7 +221,7 @@ async def _censored(listener, left_out):
 
 def tail(url, folder, count):
     flags = ["--broker", url, "--offset-file", "offset.json", "--count", str(count)]
-    shown = subprocess.check_output([*COMMAND, "tail", *flags], cwd=folder, timeout=PATIENCE)
+    shown = command(folder, "tail", *flags)
     return lines(map(json.loads, shown.splitlines()), PLACE)
 
 

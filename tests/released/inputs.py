@@ -45,6 +45,10 @@ def bars(seed, size, symbols="ABC", steps=(1,)):
     return sorted(rows, key=lambda row: row["time"])
 
 
+def features_of(bar):
+    return {"body": bar["close"] - bar["open"], "size": bar["volume"]}
+
+
 def off_the_tick(rows, seed):
     """No price then lies within rounding of a barrier, which counts as a touch since 0.2.0."""
     rng = random.Random(seed)

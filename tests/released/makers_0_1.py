@@ -1,13 +1,11 @@
-"""How each sample came about. `make.py` runs this, with the released code."""
+"""How each sample of release 0.1.0 came about. `make.py` runs this, with the released code."""
 
 import asyncio
 import json
 import math
 import shutil
 import sqlite3
-import tempfile
-from contextlib import aclosing, closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import aclosing, closing, suppress
 
 from river import linear_model, multiclass, preprocessing
 from sklearn.linear_model import SGDClassifier
@@ -19,7 +17,8 @@ import streamlabel as sl
 from streamlabel.learn import Learner
 from tests.brokers import TUNED, Mosquitto, eventually
 from tests.released import archive, carry_on, inputs
-from tests.released.inputs import stamp
+from tests.released.archive import scratch
+from tests.released.inputs import features_of, stamp
 from tests.spark.cluster import session
 
 LABELERS = {
@@ -39,16 +38,6 @@ RULES = {
     "bets": {"volatility": 0.01, "events": "signal", "horizon": 12, "max_idle": "20min"},
 }
 LEAP = 200 * 1440
-
-
-@contextmanager
-def scratch():
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder)
-
-
-def features_of(bar):
-    return {"body": bar["close"] - bar["open"], "size": bar["volume"]}
 
 
 def labeler_calls(name, symbol, rows):
