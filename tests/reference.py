@@ -256,8 +256,10 @@ class Trade:
         prices = {"entry": self.entry, "exit": price, "upper": upper, "lower": lower}
         row |= {name: (value - offset) / self.scale for name, value in prices.items()}
         units = self.scale if config.returns == "difference" else 1
-        moves = {"ret": ret, "mae": mae, "mfe": mfe, "volatility": self.sigma}
+        moves = {"ret": ret, "mae": mae, "mfe": mfe}
         row |= {name: value / units for name, value in moves.items()}
+        units_at_entry = self.bars[self.i].scale if config.returns == "difference" else 1
+        row["volatility"] = self.sigma / units_at_entry
         return row | {"meta": int(row["ret"] > config.cost), "net": row["ret"] - config.cost}
 
 

@@ -65,6 +65,7 @@ def label_columns(
     lists_all = with_unresolved or wants_vertical
     is_plain = _PRICES.issuperset(bars.fields) and config.entry == "close"
     job = TableJob(bars, config, threads, signals, lists_all)
+    job.options["shows_open"] = with_unresolved
     bars = job.bars
     table = job.signals
     if lists_all or table or checks.uses_clock(config) or not is_plain:
@@ -148,7 +149,8 @@ class TableJob:
         self.signals = None if signals is None else SignalTable(signals, bars.symbols, config)
         self._config = config
         self._threads = 1 if self.signals else threads
-        self._job = {
+        #: Fields of the kernel's `Job`.
+        self.options = {
             "lists_open": lists_open,
             "screened": False,
             **(self.signals.job if self.signals else {}),
@@ -168,16 +170,16 @@ class TableJob:
             written.add_variant(encode_rules(other, self.bars.tick, touches))
         threads = self._threads or pieces.default_threads(self.chunk.size)
         is_plain = threads > 1 and _PRICES.issuperset(self.bars.fields)
-        is_plain = is_plain and not (self._job["screened"] or checks.uses_clock(config))
+        is_plain = is_plain and not (self.options["screened"] or checks.uses_clock(config))
         shares = pieces.by_position(
             self.chunk.bounds, config, threads, len(written.all_columns()), is_plain
         )
         # Most tables are tidy, so try that first.
-        if run(rules, self.chunk, written, shares, None, None, **self._job):
+        if run(rules, self.chunk, written, shares, None, None, **self.options):
             written.trim()
             return written
         self.chunk = arrange.admit(rules, self.bars)
-        self._job["screened"] = True
+        self.options["screened"] = True
         return self.run(outputs, touches, configs)
 
     def vertical_barriers(self, endings: Column) -> dict[str, Column]:

@@ -138,6 +138,7 @@ def screen(rules: bytes, chunk: Chunk, states: Column | None, sharing: Column) -
 _FRESH_JOB = dict.fromkeys(
     [
         *("censored", "reserved", "counted", "lists_open", "signals", "opens_nothing"),
+        *("shows_open", "keeps_repeats"),
         *("period_estimates", "factors", "has_skipped", "variant_count"),
     ],
     0,

@@ -52,6 +52,12 @@ class SignalTable:
     def is_bet(self) -> Column:
         return np.asarray(np.abs(self.fields["side"]) == 1)
 
+    @property
+    def has_twins(self) -> bool:
+        """Whether two bets share their symbol, time and side."""
+        keys = np.stack([self.codes, self.fields["time"], self.fields["side"] > 0])[:, self.is_bet]
+        return not np.diff(keys[:, np.lexsort(keys)]).any(axis=0).all()
+
     def check_widths(self, bars: Chunk) -> None:
         """Raise SignalError for a `profit` or `stop` that is plainly a price, by its bar's own."""
         if self.fields.keys().isdisjoint(("profit", "stop")):

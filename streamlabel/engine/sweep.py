@@ -4,6 +4,10 @@ A window ends at the first of its three barriers, and each can be found without 
 kernel searches once for each profit, each stop and each horizon, rather than for each combination,
 and for many of them in one pass, which shares volatility and the search tables. All list the same
 windows in the same order, and a compiled loop takes the first of each three.
+
+Signals can spoil that. Of two with one time and side, one may name the very stop or horizon that
+the other takes from a setting, and so repeat it under that setting alone. Where that can happen,
+each setting has a pass of its own.
 """
 
 from collections.abc import Iterator, Sequence
@@ -60,8 +64,19 @@ def sweep_columns(
     shape = (len(widths), len(horizons), len(bars.symbols))
     counts = np.zeros((*shape, len(_COUNTS)), np.int64)
     totals: dict[str, Column] = {name: counts[..., place] for place, name in enumerate(_COUNTS)}
-    totals["labels"] = np.broadcast_to(runs.by_symbol(runs.counted).astype(np.int64), shape)
+    totals["labels"] = np.tile(runs.by_symbol(runs.counted).astype(np.int64), (*shape[:2], 1))
     totals["ret"] = np.zeros(shape)
+    if config.weights:
+        totals["uniqueness"] = np.zeros(shape)
+    if runs.may_repeat:
+        for cell, (run, counted) in zip(np.ndindex(shape[:2]), runs.one_by_one(), strict=True):
+            ending = tuple(run[name] for name in _ENDING)
+            timeout = tuple(np.where(counted, run[name], 0) for name in _TIMEOUT)
+            _add_up(ending, timeout, True, runs.bounds, counts[cell], totals["ret"][cell])
+            totals["labels"][cell] = runs.by_symbol(counted)
+            if config.weights:
+                totals["uniqueness"][cell] = runs.by_symbol(np.where(counted, run["uniqueness"], 0))
+        return totals
     for places in runs.groups:
         timeouts = runs.timeouts(places)
         for row, rules, ending in runs.endings(_farthest([horizons[place] for place in places])):
@@ -98,6 +113,14 @@ class _Runs:
         if any(isinstance(horizon, timedelta) for horizon in horizons):
             bars = in_nanoseconds(bars)
         self._job = TableJob(bars, config, threads, signals, lists_open=True)
+        self._weights = config.weights
+        #: Whether some settings may open fewer windows than others.
+        self.may_repeat = (
+            self._job.signals is not None
+            and not self._given.isdisjoint(("profit", "stop", "horizon"))
+            and ("side" in bars.fields or self._job.signals.has_twins)
+        )
+        self._job.options["keeps_repeats"] = self.may_repeat
         #: How many settings one pass takes.
         self._most = min(max(_ROWS_A_PASS // max(len(bars), 1), 4), 64)
         #: The places of the horizons, of one kind in each pass.
@@ -202,6 +225,15 @@ class _Runs:
             plan[row] = parts
             needed.update(parts)
         yield plan
+
+    def one_by_one(self) -> Iterator[tuple[Run, Column]]:
+        """By widths, then horizon: a setting's own windows, and which of them are counted."""
+        [every] = self._run([self._rules(self._widths[0], self._horizons[0])], ["signal"], False)
+        self._job.options["keeps_repeats"] = False
+        fields = ["signal", *_ENDING, *(["uniqueness"] if self._weights else [])]
+        for widths, horizon in product(self._widths, self._horizons):
+            [run] = self._run([self._rules(widths, horizon, weights=self._weights)], fields)
+            yield run, self.counted[np.isin(every["signal"], run["signal"])]
 
     def uniqueness(self) -> Iterator[Column]:
         """By widths, then horizon. It depends on all of a setting's barriers together."""

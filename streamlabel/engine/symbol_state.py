@@ -70,10 +70,11 @@ class SymbolState:
         return windows
 
     def waiting_signals(self) -> Column:
-        """A copy of the signals that wait, as `layout.Bar`s."""
+        """A copy of the signals that wait, as `layout.Bar`s, in the order in which they enter."""
         size = Bar.dtype.itemsize
         start = self.words[_QUEUE["address"]] + self.words[_QUEUE["oldest"]] * size
-        return np.frombuffer(ctypes.string_at(start, self.words[_WAITING] * size), Bar.dtype)
+        signals = np.frombuffer(ctypes.string_at(start, self.words[_WAITING] * size), Bar.dtype)
+        return signals[np.lexsort((signals["seq"], signals["time"]))]
 
     def needed_features(self) -> HeldFeatures | None:
         """Those of open windows, of waiting signals, and of the bar that may yet open a window."""

@@ -3,7 +3,7 @@
 A tile has none of these inside it, but for deadlines.
 """
 
-from streamlabel.kernel import deadlines, latest, periods, signals
+from streamlabel.kernel import deadlines, latest, periods, waiting
 from streamlabel.kernel.find import open_windows, tree
 from streamlabel.kernel.layout import (
     BAR_FIELDS,
@@ -124,7 +124,7 @@ def _bars_until_edge(work: Work, state: State, count: int) -> int:
         last = clock.last_stamp(rules, part.close if is_inside else part.open)
     if rules.every and is_inside:
         last = min(last, clock.period_last(rules, part, time[0]))
-    entry = signals.next_time(state) if is_inside and not rules.every else NEVER
+    entry = waiting.next_time(state) if is_inside and not rules.every else NEVER
     if rules.every:  # a bar that ends its period does so even if the next shares its stamp
         entry = last - max(rules.interval - 1, 0)
     # Stamps that are out of order may mislead this, but the tile or the next is then refused.
@@ -233,6 +233,7 @@ def _restate(work: Work, state: State) -> None:
 def forget(state: State) -> None:
     """Free all that a symbol holds, and make it one that has seen nothing."""
     release(state.waiting.address)
+    release(state.copies)
     _clear(state, 0, _STATE_WORDS)
 
 
@@ -242,5 +243,6 @@ def _clear(state: State, first_word: int, last_word: int) -> None:
     release(state.past.address)
     release(state.recent.address)
     release(state.running.address)
+    release(state.restatements.address)
     for field in range(first_word, last_word):
         words_of(state)[field] = 0

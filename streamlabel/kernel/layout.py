@@ -229,6 +229,8 @@ class Slot(Record):
     at: int
     #: The slot that ends after it.
     next: int
+    #: How many of `State.restatements` its window has taken.
+    restated: int
 
 
 class Windows(WindowFields[Ints, Floats]):
@@ -292,6 +294,13 @@ class TrailNode(Record):
     #: Their nearest stops, as they now stand.
     lower: float
     upper: float
+
+
+class Restatement(Record):
+    """A split, dividend or roll: earlier prices become `price * factor - shift`."""
+
+    factor: float
+    shift: float
 
 
 class Past(Record):
@@ -417,8 +426,14 @@ class State(KeptState):
     past: Queue
     recent: Queue
     running: Queue
-    #: The signals that wait for their bar, by time. They outlast a fresh start.
+    #: Those that some open windows have yet to take, and the address of each node's count of them.
+    restatements: Queue
+    node_restatements: int
+    #: The signals that wait for their bar, and their hash table. They outlast a fresh start.
     waiting: Queue
+    copies: int
+    copy_capacity: int
+    copies_used: int
 
 
 class Output(Record):
@@ -491,6 +506,10 @@ class Job(Record):
     opens: int
     #: Windows that are open at a symbol's end get a row too.
     lists_open: int
+    #: Those rows will be read for their prices, and not only counted.
+    shows_open: int
+    #: A signal opens a window even if these rules give it the terms of another.
+    keeps_repeats: int
     #: Nothing will look at the windows that this tile leaves open.
     is_last_tile: int
     #: 1 while the kernel is still at work on a bar that `State.seen` counts already.

@@ -5,7 +5,7 @@ from `bounds[s]` up to `bounds[s + 1]`. `states[s]` is the address of its state;
 every symbol starts from nothing and is forgotten afterwards.
 """
 
-from streamlabel.kernel import interruptions, latest, signals, variants
+from streamlabel.kernel import interruptions, latest, variants, waiting
 from streamlabel.kernel.advance import advance
 from streamlabel.kernel.layout import (
     BAR_WORDS,
@@ -76,13 +76,15 @@ def _begin_symbol(work: Work, state: State, symbol: int, symbols: int, position:
         starts = ints_at(job.signal_bounds, symbols + 1)
         for index in range(starts[symbol], starts[symbol + 1]):
             signal = record_in(job.signals, Bar, index, starts[symbols])
-            if not signals.is_waiting(state, signal):
-                signals.make_wait(state, signal)
+            if not waiting.holds(state, signal):
+                waiting.add(state, signal)
 
 
 @routine
 def _end_symbol(work: Work, state: State) -> None:
     if work.job.lists_open:
+        if not work.job.shows_open:
+            state.restatements.length = 0
         latest.censor(work, state, STILL_OPEN)
     output.close_up(work.job, state)
 

@@ -4,6 +4,7 @@ Each of those is a count, then that many records. A window has the words that it
 """
 
 from streamlabel.kernel.find import open_windows, trail_tree
+from streamlabel.kernel.find.restatements import restate_window
 from streamlabel.kernel.find.slots import NO_ROW, is_open, window_at
 from streamlabel.kernel.interruptions import forget
 from streamlabel.kernel.layout import KeptState, Queue, Rules, State, Window, Work
@@ -13,7 +14,7 @@ from streamlabel.kernel.runtime import queues
 from streamlabel.kernel.runtime.jit import brief, routine
 from streamlabel.kernel.runtime.memory import address_in, ints_at, move_bytes, record_at
 from streamlabel.kernel.runtime.records import WORD
-from streamlabel.kernel.signals import SIGNAL_BYTES
+from streamlabel.kernel.waiting import SIGNAL_BYTES, index_all
 
 _STATE_BYTES = KeptState.dtype.itemsize
 _WINDOW_BYTES = Window.dtype.itemsize
@@ -28,6 +29,7 @@ def _copy_newest(rules: Rules, state: State, target: int, stride: int, count: in
             count -= 1
             if rules.follows:
                 trail_tree.catch_up(rules, state, slot)
+            restate_window(rules, state, slot)
             source = address_in(window_at(state, slot))
             move_bytes(target + count * stride, source, rules.window_words * WORD)
 
@@ -116,3 +118,5 @@ def unpack(work_address: int, symbol: int, source: int) -> None:
     source = _unpack_queue(state.recent, RECENT_BYTES, source)
     source = _unpack_queue(state.running, RUNNING_BYTES, source)
     _unpack_queue(state.waiting, SIGNAL_BYTES, source)
+    if state.waiting.length > 2:  # they may be a heap, and not in order
+        index_all(state)

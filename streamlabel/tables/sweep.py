@@ -86,6 +86,8 @@ def sweep(
 
 
 def _listed(name: str, values: Any) -> list[Any]:
+    if isinstance(values, np.ndarray) and not values.ndim:
+        return [values[()]]
     if isinstance(values, str) or not isinstance(values, Iterable):
         return [values]
     listed = list(islice(values, MAX_SETTINGS + 1))

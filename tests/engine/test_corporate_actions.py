@@ -3,7 +3,19 @@ import pandas as pd
 import pytest
 
 import streamlabel as sl
-from tests.markets import FIXED, assert_close, closes, random_bars, random_config
+from streamlabel.learn.task import AT_ENTRY
+from tests import reference
+from tests.markets import (
+    FIXED,
+    as_frame,
+    assert_close,
+    assert_identical,
+    by_start,
+    closes,
+    feed,
+    random_bars,
+    random_config,
+)
 
 PRICES = ["open", "high", "low", "close"]
 UNSCALED = ["start", "end", "outcome", "label", "score", "ret", "volatility", "uniqueness"]
@@ -40,6 +52,49 @@ def test_attribution_in_differences_is_restated_by_a_split():
     settings = {"returns": "difference", "volatility": 10, "events": "signal", "horizon": 2}
     label = sl.label(bars, **settings, weights=True).iloc[0]
     assert label["attribution"] == label["ret"] == 2
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_nothing_that_a_model_may_take_shows_a_later_action(seed):
+    config = random_config(seed).replace(
+        returns=["difference", "simple", "difference", "log"][seed % 4],
+        entry=["close", "next_open"][seed % 3 == 0],
+        indicators=["ret:2", "rsi:3", "ema:4", "vol:5", "range:3"],
+        horizon=30,
+        events="every_bar",
+    )
+    bars = random_bars(seed, 160, symbols=["A"]).assign(side=1)
+    later = bars.assign(split=1.0, dividend=0.0, roll=0.0)
+    later.loc[100, ["split", "dividend", "roll"]] = 3, 0.2, 0.1
+    later.loc[100:, PRICES] /= 3
+    columns = [*AT_ENTRY, *config.indicator_names]
+    found, expected = (
+        sl.label(own, config, columns=[*AT_ENTRY], unresolved=True) for own in (later, bars)
+    )
+    found, expected = (own[own["start"] < bars["time"][100]] for own in (found, expected))
+    assert len(found) > 50
+    assert_identical(found, expected[columns])
+
+
+@pytest.mark.parametrize("returns", ["simple", "difference"])
+def test_hundreds_of_open_windows_through_many_rolls(returns):
+    """So many take their rolls late. A snapshot makes them catch up, and must change no bit."""
+    bars = random_bars(3, 700, symbols=["A"])
+    bars["roll"] = np.resize([0, 0.03, 0, 0, 0, -0.02, 0, 0], 700)
+    bars["split"] = np.where(bars.index == 400, 1.1, 1)
+    config = sl.Config(profit=18, stop=25, horizon=0, returns=returns)
+    labeler, streamed, most_open = sl.Labeler(config), [], 0
+    for first in range(0, 700, 2):
+        streamed += feed(labeler, bars[first : first + 2])
+        most_open = max(most_open, len(labeler.windows("A")))
+        labeler = sl.Labeler.restore(labeler.snapshot())
+    assert most_open > 150
+    found = sl.label(bars, config, fields={"roll": "roll"})
+    assert_identical(by_start(as_frame(streamed)), found)
+    assert_close(found, reference.label(bars, config)[found.columns])
+    still_open = sl.label(bars, config, fields={"roll": "roll"}, unresolved=True)
+    still_open = still_open[still_open["outcome"] == "open"]
+    assert still_open["upper"].tolist() == [window.upper for window in labeler.windows("A")]
 
 
 def test_orcl_with_its_two_splits(market_data):

@@ -121,3 +121,25 @@ def test_fixed_horizon_labels():
 def test_impossible_terms_in_a_frame(terms, cause):
     with pytest.raises(sl.BarError, match=cause):
         sl.label(closes(1, 2, side=1, **terms), events="signal")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_waiting_signals_enter_in_order_and_once_however_they_come(seed):
+    rng = np.random.default_rng(seed)
+    labeler = sl.Labeler(events="signal", volatility=0.01, horizon=1000)
+    day, sent = 86_400 * 10**9, {}
+    for today in range(20_000, 20_030):
+        for _ in range(rng.choice([0, 3, 150])):
+            ahead = rng.integers(8 if seed % 2 else 2)
+            time, side, stop = (today + ahead) * day, rng.choice([1, -1]), rng.integers(1, 12)
+            terms = {"side": side, "stop": stop, "profit": rng.choice([None, 0.0, -0.0])}
+            key = int(time), int(side), int(stop), terms["profit"]
+            verdict = labeler.take_signal("A", int(time), terms, {"number": len(sent)})
+            assert verdict == ("repeat" if key in sent else "taken")
+            sent.setdefault(key, len(sent))
+        if rng.random() < 0.3:
+            labeler = sl.Labeler.restore(labeler.snapshot())
+        labeler.update("A", today * day, 100.0)
+    windows = labeler.windows("A") + labeler.waiting("A")
+    in_order = sorted((key[0], number) for key, number in sent.items())
+    assert [(own.signal_time, own.features["number"]) for own in windows] == in_order

@@ -65,6 +65,42 @@ def test_on_a_table_of_signals(seed):
     assert_close(found, one_by_one(bars, config, grid, signals=signals))
 
 
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_on_signals_that_repeat_each_other_under_some_settings(seed):
+    config, bars = untidy_case(seed)
+    rng = np.random.default_rng(seed)
+    grid = random_grid(seed, config) | {"profit": [1, 3]}
+    signals = bars.sample(50, random_state=seed).sample(150, replace=True, random_state=seed)
+    signals = signals[["symbol", "time", "side"]].reset_index(drop=True).assign(bet=range(150))
+    for name in rng.choice(list(grid), 2):
+        own = np.array([*filter(None, grid[name]), 1, None, None], object)
+        signals[name] = pd.Series(
+            rng.choice(own, 150), dtype=object if name == "horizon" else float
+        )
+    bars = bars.drop(columns=["side", "profit", "stop", "horizon"], errors="ignore")
+    grid["horizon"] = [next(filter(None, grid["horizon"]), 6)]
+
+    expected = []
+    for widths in product(grid["profit"], grid["stop"]):
+        rules = config.replace(profit=widths[0], stop=widths[1], horizon=grid["horizon"][0])
+        expected.append(summary(sl.label(bars, rules, signals=signals, complete=True)))
+    assert_close(sl.sweep(bars, config, signals=signals, **grid), pd.DataFrame(expected))
+
+
+def test_a_signal_counts_once_where_a_setting_makes_it_another_s_repeat():
+    bars = closes(100, 100, 98.5, 100, 100, 100)
+    signals = pd.DataFrame({"time": bars["time"][0], "side": 1, "horizon": [None, 3]})
+    found = sl.sweep(bars, signals=signals, stop=[1, 2], horizon=[1, 3], volatility=0.01)
+    assert found["labels"].tolist() == [2, 1, 2, 1]
+    assert found["stops"].tolist() == [1, 1, 0, 0]
+
+
+def test_a_numpy_scalar_is_one_value():
+    bars = random_bars(0)
+    found = sl.sweep(bars, profit=np.array(3.0), horizon=np.array(4))
+    assert found.equals(sl.sweep(bars, profit=3, horizon=4))
+
+
 @pytest.mark.parametrize("settings", [{}, {"trail": True}, {"tie": "profit"}])
 def test_brute_force_agrees_on_windows_that_span_tiles(settings):
     bars = random_bars(1, size=1300, symbols=["A"]).drop(columns="side")

@@ -4,7 +4,7 @@ When the slots run out, the open windows move to new ones with room for as many 
 follows the number that are open.
 """
 
-from streamlabel.kernel.find import trail_tree, tree
+from streamlabel.kernel.find import restatements, trail_tree, tree
 from streamlabel.kernel.find.slots import (
     HEADER_BYTES,
     NO_SLOT,
@@ -18,7 +18,6 @@ from streamlabel.kernel.find.slots import (
 from streamlabel.kernel.layout import (
     COLUMN,
     CORE_WORDS,
-    DIFFERENCE,
     NEVER,
     Bars,
     Node,
@@ -34,6 +33,8 @@ from streamlabel.kernel.runtime.records import WORD
 
 _NODE_BYTES = Node.dtype.itemsize
 _TRAIL_NODE_BYTES = TrailNode.dtype.itemsize
+#: Up to so many open windows are restated at once. More may put off so many restatements each.
+_FEW = 64
 
 
 @routine
@@ -58,7 +59,7 @@ def _move_to_new_slots(rules: Rules, state: State, wanted: int) -> None:
     while capacity < wanted:
         capacity *= 2
     size = HEADER_BYTES + rules.window_words * WORD
-    node_bytes = _NODE_BYTES
+    node_bytes = _NODE_BYTES + WORD
     if rules.follows:
         node_bytes += _TRAIL_NODE_BYTES
         trail_tree.catch_up_all(rules, state)
@@ -72,7 +73,8 @@ def _move_to_new_slots(rules: Rules, state: State, wanted: int) -> None:
     state.slots = slots
     state.slot_bytes = size
     state.tree = slots + capacity * size
-    state.trail_tree = state.tree + 2 * capacity * _NODE_BYTES
+    state.node_restatements = state.tree + 2 * capacity * _NODE_BYTES
+    state.trail_tree = state.node_restatements + 2 * capacity * WORD
     state.capacity = capacity
     state.used = used
     reindex(rules, state, 0, capacity)
@@ -84,6 +86,7 @@ def append(state: State, row: int) -> int:
     slot = slot_at(state, state.used)
     slot.row = row
     slot.at = OPEN
+    slot.restated = state.restatements.length
     state.used += 1
     state.live += 1
     return state.used - 1
@@ -100,6 +103,8 @@ def copy_in(rules: Rules, state: State, slot: int, windows: Windows, k: int) -> 
 
 @inlined
 def copy_out(rules: Rules, state: State, slot: int, windows: Windows, k: int) -> None:
+    if state.restatements.length:
+        restatements.restate_window(rules, state, slot)
     words = words_of(window_at(state, slot))
     for field in range(CORE_WORDS):
         words_of(windows)[field * COLUMN + k] = words[field]
@@ -198,19 +203,13 @@ def move_vertical_barriers(state: State, last_bar: int, earliest: int, shift: in
 @routine
 def rescale(rules: Rules, state: State, factor: float, shift: float) -> None:
     """Restate the open windows, for prices that become `price * factor - shift`."""
+    restatements.add(state, factor, shift)
+    if not rules.follows and state.live > _FEW and state.restatements.length < _FEW * state.live:
+        return
     if rules.follows:
         trail_tree.catch_up_all(rules, state)
-    scale = factor if rules.returns == DIFFERENCE else 1.0
     for slot in range(state.used):
-        window = window_at(state, slot)
-        window.entry = window.entry * factor - shift
-        window.upper = window.upper * factor - shift
-        window.lower = window.lower * factor - shift
-        window.volatility *= scale
-        if rules.window_words > CORE_WORDS:
-            window.profit_price = window.profit_price * factor - shift
-            window.stop_price = window.stop_price * factor - shift
-            window.highest = window.highest * factor - shift
-            window.lowest = window.lowest * factor - shift
-            window.trail *= scale
+        if is_open(state, slot):
+            restatements.restate_window(rules, state, slot)
+    state.restatements.length = 0
     reindex(rules, state, 0, state.used)

@@ -7,7 +7,8 @@ root alone, and one that ends k of n windows visits about k log(n) nodes.
 
 import math
 
-from streamlabel.kernel.find.slots import chain, is_open, window_at
+from streamlabel.kernel.find.restatements import restate_node, taken_by_nodes
+from streamlabel.kernel.find.slots import chain, is_open, slot_at, window_at
 from streamlabel.kernel.layout import NEVER, Bars, Node, State, Window
 from streamlabel.kernel.rules.arithmetic import larger, smaller
 from streamlabel.kernel.rules.barriers import expires, touches
@@ -18,6 +19,14 @@ from streamlabel.kernel.runtime.memory import record_in
 @inlined
 def _node(state: State, index: int) -> Node:
     return record_in(state.tree, Node, index, 2 * state.capacity)
+
+
+@inlined
+def _restated_node(state: State, index: int) -> Node:
+    node = _node(state, index)
+    if state.restatements.length:
+        restate_node(state, node, index, state.restatements.length)
+    return node
 
 
 @inlined
@@ -41,6 +50,11 @@ def _join_children(state: State, index: int) -> None:
     node = _node(state, index)
     left = _node(state, 2 * index)
     right = _node(state, 2 * index + 1)
+    if state.restatements.length:
+        taken = taken_by_nodes(state)
+        taken[index] = max(taken[2 * index], taken[2 * index + 1])
+        restate_node(state, left, 2 * index, taken[index])
+        restate_node(state, right, 2 * index + 1, taken[index])
     node.upper = smaller(left.upper, right.upper)
     node.lower = larger(left.lower, right.lower)
     node.last_bar = min(left.last_bar, right.last_bar)
@@ -57,6 +71,9 @@ def reindex(state: State, first: int, last: int) -> None:
         _empty(leaf)
         if is_open(state, slot):
             _add_window(leaf, window_at(state, slot))
+    for slot in range(first, last if state.restatements.length else first):
+        taken = slot_at(state, slot).restated if is_open(state, slot) else 0
+        taken_by_nodes(state)[state.capacity + slot] = taken
     low = (state.capacity + first) >> 1
     high = (state.capacity + last - 1) >> 1
     while low:
@@ -72,7 +89,7 @@ def bring_nearer(state: State, slot: int) -> None:
     window = window_at(state, slot)
     index = state.capacity + slot
     while index:
-        _add_window(_node(state, index), window)
+        _add_window(_restated_node(state, index), window)
         index >>= 1
 
 
@@ -102,7 +119,7 @@ def take_ended(
     """
     i = first - 1
     while state.live:
-        i = _next_ending(_node(state, 1), bars, i + 1, last, number)
+        i = _next_ending(_restated_node(state, 1), bars, i + 1, last, number)
         if i == last:
             break
         top = bars.top[i]
@@ -110,7 +127,7 @@ def take_ended(
         reached = bars.reached[i]
         index = 1
         while True:
-            node = _node(state, index)
+            node = _restated_node(state, index)
             touched = touches(top, bottom, node.upper, node.lower)
             if touched | expires(number + i, reached, node.last_bar, node.last_time):
                 if index < state.capacity:
