@@ -2,8 +2,8 @@
 
 import difflib
 import functools
+import importlib
 import re
-import warnings
 from datetime import date, datetime, time, timedelta
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -17,16 +17,26 @@ LATEST = to_nanoseconds("2100-01-01")
 # A margin, so that every stamp has a session at or after it.
 _FIRST_DAY = date(1969, 12, 29)
 _LAST_DAY = date(2100, 2, 1)
-_HOURS = re.compile(r"(\d\d?):([0-5]\d) ?[-\N{EN DASH}] ?(\d\d?):([0-5]\d)(?: +(\S+))?")
+_PART = re.compile(r"(\d\d?):([0-5]\d) ?[-\N{EN DASH}] ?(\d\d?):([0-5]\d)")
+_HOURS = re.compile(rf"(?P<parts>{_PART.pattern}(?:, ?{_PART.pattern})*)(?: +(?P<zone>\S+))?")
+_MAX_PARTS = 12
+_DAY = timedelta(days=1)
 #: Zones whose names people use all year, for clocks that change.
 _WINTER_TIMES = ("EST", "MST")
 _EXAMPLE = "'09:30-16:00 America/New_York'"
 
+#: exchange_calendars has these too, but pandas_market_calendars knows more of their short days.
+_FULLER = ("NYSE", "NASDAQ", "BATS", "CFE")
+#: Names in pandas_market_calendars for what exchange_calendars has under another.
+_ALIASES = {"B3": "BVMF", "XJPX": "XTKS", "TSXV": "XTSE"}
+#: Calendars whose hours stand still in UTC, while the exchange's follow summer time.
+_WRONG = ("EUREX_PrePost", "EUREX_Extended")
+_SUNDAY = 6
+
 
 class Hours(NamedTuple):
-    #: Since the local midnight before the session opens.
-    open: timedelta
-    close: timedelta
+    #: Each part's open and close, since the local midnight before the session opens.
+    parts: list[tuple[timedelta, timedelta]]
     zone: ZoneInfo
 
 
@@ -35,39 +45,59 @@ def read_hours(session: str) -> Hours | None:
     match = _HOURS.fullmatch(session)
     if match is None:
         return None
-    opens = timedelta(hours=int(match[1]), minutes=int(match[2]))
-    closes = timedelta(hours=int(match[3]), minutes=int(match[4]))
-    day = timedelta(days=1)
-    if opens >= day or closes > day:
-        raise ValueError("the hours must be from 00:00 to 24:00")
-    if match[5] in _WINTER_TIMES:
-        raise ValueError(f"{match[5]} has no summer time: name a place, as in {_EXAMPLE}")
+    parts: list[tuple[timedelta, timedelta]] = []
+    for numbers in _PART.findall(match["parts"]):
+        opens = timedelta(hours=int(numbers[0]), minutes=int(numbers[1]))
+        closes = timedelta(hours=int(numbers[2]), minutes=int(numbers[3]))
+        if opens >= _DAY or closes > _DAY:
+            raise ValueError("the hours must be from 00:00 to 24:00")
+        length = (closes - opens) % _DAY or _DAY
+        if parts and opens < parts[-1][1]:
+            opens += _DAY
+        if parts and not parts[-1][1] <= opens <= parts[0][0] + _DAY - length:
+            raise ValueError("the parts must follow one another within 24 hours")
+        parts.append((opens, opens + length))
+    if len(parts) > _MAX_PARTS:
+        raise ValueError(f"the hours may have up to {_MAX_PARTS} parts")
+    if match["zone"] in _WINTER_TIMES:
+        raise ValueError(f"{match['zone']} has no summer time: name a place, as in {_EXAMPLE}")
     try:
-        zone = ZoneInfo(match[5] or "")
+        return Hours(parts, ZoneInfo(match["zone"] or ""))
     except (KeyError, ValueError, OSError):
         raise ValueError(f"the hours need their time zone, as in {_EXAMPLE}") from None
-    return Hours(opens, closes if closes > opens else closes + day, zone)
 
 
-def _library() -> Any:
+def _library(name: str) -> Any:
     try:
-        import pandas_market_calendars
+        return importlib.import_module(name)
     except ImportError:
         raise MissingExtraError("a session that names an exchange", "calendars") from None
-    return pandas_market_calendars
+
+
+def _exchange_name(session: str) -> str | None:
+    """The name in exchange_calendars, if that is the library to ask."""
+    name = _ALIASES.get(session, session)
+    is_known = name in _library("exchange_calendars").get_calendar_names()
+    return name if is_known and name not in _FULLER else None
+
+
+def calendar_names() -> list[str]:
+    libraries = map(_library, ("exchange_calendars", "pandas_market_calendars"))
+    return sorted({name for library in libraries for name in library.get_calendar_names()})
 
 
 def check_session(session: str) -> str:
     """The setting in its usual spelling. Raises ValueError."""
     session = session.strip()
-    if read_hours(session):
+    if read_hours(session) or (":" not in session and _exchange_name(session)):
         return session
-    names = [] if ":" in session else _library().get_calendar_names()
-    if session in names:
-        return session
-    spellings: dict[str, str] = {name.upper(): name for name in names}
-    if session.upper() in spellings:
-        return spellings[session.upper()]
+    names = [] if ":" in session else calendar_names()
+    spellings = {name.upper(): name for name in names}
+    name = session if session in names else spellings.get(session.upper())
+    if name in _WRONG:
+        raise ValueError(f"the calendar {name!r} ignores summer time: use 'XEUR', or give hours")
+    if name:
+        return name
     near = difflib.get_close_matches(session.upper(), spellings, n=1)
     hint = f" (did you mean {spellings[near[0]]!r}?)" if near else ""
     raise ValueError(
@@ -77,9 +107,8 @@ def check_session(session: str) -> str:
 
 def session_zone(session: str) -> ZoneInfo:
     """That of the market's own clocks."""
-    if hours := read_hours(session):
-        return hours.zone
-    return ZoneInfo(str(_calendar(session).tz))
+    hours = read_hours(session)
+    return hours.zone if hours else _from_calendar(session)[1]
 
 
 @functools.cache  # the kernel keeps the table's address, so it must never be freed
@@ -91,32 +120,45 @@ def parts(session: str) -> Any:
     import numpy as np
 
     hours = read_hours(session)
-    opens, pauses, resumes, closes = _from_hours(hours) if hours else _from_calendar(session)
-    opens, closes = np.asarray(opens), np.asarray(closes)
-    closes[:-1] = np.minimum(closes[:-1], opens[1:])
-    has_break = (opens < pauses) & (np.less(pauses, resumes)) & (resumes < closes)
-    before = np.column_stack([opens, np.where(has_break, pauses, closes), opens, closes])
-    after = np.column_stack([resumes, closes, opens, closes])[has_break]
-    table = np.concatenate([before[opens < closes], after])
-    return np.ascontiguousarray(table[np.argsort(table[:, 0], kind="stable")])
+    # A row for each session: its open, the start and end of each break, and its close.
+    edges = np.array(_from_hours(hours) if hours else _from_calendar(session)[0])
+    edges[:-1] = np.minimum(edges[:-1], edges[1:, :1])
+    whole = np.repeat(edges[:, [0, -1]], edges.shape[1] // 2, axis=0)
+    table = np.column_stack([edges.reshape(-1, 2), whole])
+    return np.ascontiguousarray(table[table[:, 0] < table[:, 1]])
 
 
-def _from_hours(hours: Hours) -> tuple[Any, ...]:
+def _from_hours(hours: Hours) -> list[list[int]]:
     first = datetime.combine(_FIRST_DAY, time(), hours.zone)
     midnights = [first + timedelta(days) for days in range((_LAST_DAY - _FIRST_DAY).days)]
-    opens = [int((midnight + hours.open).timestamp()) * SECOND for midnight in midnights]
-    closes = [int((midnight + hours.close).timestamp()) * SECOND for midnight in midnights]
-    return opens, closes, closes, closes
+    edges = [edge for part in hours.parts for edge in part]
+    return [[int((day + edge).timestamp()) * SECOND for edge in edges] for day in midnights]
 
 
-def _calendar(name: str) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of breaks that an exchange has since given up
-        return _library().get_calendar(name)
+@functools.cache
+def _from_calendar(session: str) -> tuple[Any, ZoneInfo]:
+    import numpy as np
+
+    if name := _exchange_name(session):
+        calendar = _exchange_calendar(name)
+        schedule = calendar.schedule
+    else:
+        calendar = _library("pandas_market_calendars").get_calendar(session)
+        schedule = calendar.schedule(_FIRST_DAY, _LAST_DAY)
+        schedule = schedule.rename(columns={"market_open": "open", "market_close": "close"})
+        if calendar.name == "FOREX":  # it lists a session that ends on Sunday as the week opens
+            schedule = schedule[schedule.index.day_of_week != _SUNDAY]
+    opens, pauses, resumes, closes = (
+        schedule.get(column, schedule["close"]).to_numpy("M8[ns]").view("i8")
+        for column in ("open", "break_start", "break_end", "close")
+    )
+    has_break = (opens < pauses) & (pauses < resumes) & (resumes < closes)
+    breaks = np.where(has_break, [pauses, resumes], closes)
+    return np.column_stack([opens, *breaks, closes]), ZoneInfo(str(calendar.tz))
 
 
-def _from_calendar(name: str) -> tuple[Any, ...]:
-    schedule = _calendar(name).schedule(_FIRST_DAY, _LAST_DAY)
-    names = ("market_open", "break_start", "break_end", "market_close")
-    columns = [schedule.get(name, schedule["market_close"]) for name in names]
-    return tuple(column.to_numpy("M8[ns]").view("i8").copy() for column in columns)
+def _exchange_calendar(name: str) -> Any:
+    """Beyond the years for which holidays are recorded, it has the usual hours on every weekday."""
+    recorded = type(_library("exchange_calendars").get_calendar(name))
+    no_bounds = dict.fromkeys(("bound_min", "bound_max"), classmethod(lambda _: None))
+    return type(name, (recorded,), no_bounds)(_FIRST_DAY, _LAST_DAY)
