@@ -130,6 +130,8 @@ class Alpaca(Source):
                 "symbols": ",".join(symbols[first : first + self.batch]),
                 "start": format_stamp(start - _PROCESSED_BEFORE)[:10],
                 "end": format_stamp(end + _PROCESSED_AFTER)[:10],
+                # By default Alpaca hides an action that is incomplete and not yet processed.
+                "data_quality": "all",
                 "limit": 1000,
             }
             async for page in self._pages("v1", "/corporate-actions", query):
@@ -275,7 +277,9 @@ def _read(kind: str, record: dict[str, Any]) -> Iterator[Action]:
             yield action._replace(unpriced="split of no stated size")
     elif kind in ("cash_dividends", "capital_gains_distributions"):
         cash = sum(record.get(key) or 0.0 for key in ("rate", "long_term_rate", "short_term_rate"))
-        if (record.get("currency") or "USD") == "USD":
+        if not cash:
+            yield action._replace(unpriced="dividend of no stated size")
+        elif (record.get("currency") or "USD") == "USD":
             yield action._replace(dividend=cash)
         else:
             yield action._replace(unpriced="dividend in a foreign currency")

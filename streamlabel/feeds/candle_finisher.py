@@ -20,7 +20,7 @@ from collections.abc import Iterable, Sequence
 from streamlabel.feeds.adjustments import Adjustment, Adjustments
 from streamlabel.feeds.records import Counts
 from streamlabel.feeds.resume import Resumable, last_bar_differs
-from streamlabel.feeds.source import Candle, Source
+from streamlabel.feeds.source import SHORT_PAGE, Candle, Source
 from streamlabel.schema import Bar
 from streamlabel.times import SECOND, format_stamp
 
@@ -87,7 +87,8 @@ class CandleFinisher:
         if self._asked_through - self.last <= page or self._knows_of_bar(end):
             return None
         # With an overlap where that costs no request, since history may trail the market.
-        return min(self._asked_through + 1, end - page // 2)
+        overlap = min(page, SHORT_PAGE * self._source.interval) // 2
+        return min(self._asked_through + 1, end - overlap)
 
     def has_crossed(self, time: int) -> bool:
         """Whether bars have gone out on both sides of this moment."""

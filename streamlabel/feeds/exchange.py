@@ -14,6 +14,7 @@ from typing import Any
 from streamlabel.errors import ConfigError, MissingExtraError
 from streamlabel.feeds.source import (
     HOUR,
+    SHORT_PAGE,
     Candle,
     FeedError,
     Source,
@@ -28,7 +29,7 @@ log = logging.getLogger("streamlabel.feeds")
 _MILLISECOND = 10**6
 _ORIGIN = re.compile(r"^(http|ws)s?://[^/]+")
 #: Exchanges that publish a bar for an interval without trades.
-_DENSE = ("binance", "kraken")
+_DENSE = ("binance", "binanceus", "binanceusdm", "kraken")
 #: Exchanges that stream only some of the intervals of their history.
 _STREAMED = {
     "bitget": ("1m", "3m", "5m", "15m", "30m", "1h", "4h"),
@@ -37,9 +38,10 @@ _STREAMED = {
 #: OKX and Bitget stream bars that start at Hong Kong's midnight, while ccxt fetches those that
 #: start at UTC's. Only intervals that divide this offset are one series either way.
 _HONG_KONG = 8 * HOUR
-#: The most of a Bitget contract's history that ccxt asks for at once, whatever the limit.
-_BITGET_SPAN = 90 * DAY
-_BITGET_BARS = 100
+#: A short page also spans no more than this, which is the least that an exchange allows.
+_SHORT_SPAN = 90 * DAY
+#: Exchanges whose pages end at midnight, however short they are.
+_DAILY_PAGES = ("bitbank",)
 #: What a refusal by HTTP 403 says if its cause is our location, and not our rate of requests.
 _LOCATION = re.compile("your (country|region)|restricted location", re.IGNORECASE)
 _CACHED_CANDLES = 16
@@ -99,6 +101,7 @@ class Exchange(Source):
         kinds = [client.safe_dict(client.features, "spot"), *_contract_features(client)]
         limits = [((kind or {}).get("fetchOHLCV") or {}).get("limit") for kind in kinds]
         self.page = min(1000, min(filter(None, limits), default=100)) - 1
+        self._short_page = max(2, min(self.page + 1, SHORT_PAGE, _SHORT_SPAN // self.interval) - 1)
 
     def _pick_timeframe(self) -> str:
         client = self._client
@@ -124,46 +127,59 @@ class Exchange(Source):
                     f"{self._client.id} has no market {symbol[:40]!r}"
                     + _suggest(symbol.upper(), markets)
                 )
-        if self._client.id == "bitget" and any(markets[s]["contract"] for s in symbols):
-            # With a longer page, what ccxt leaves out would pass for time without trades.
-            self.page = min(_BITGET_BARS, _BITGET_SPAN // self.interval) - 1
 
     async def close(self) -> None:
         await self._client.close()
 
     async def history(self, symbols: Sequence[str], start: int, end: int) -> list[Candle]:
-        candles = []
-        for symbol in symbols:
-            since = start
-            overlaps = False
-            while since <= end:
-                # Pages overlap by a bar, so that one that is wrongly empty gives itself away.
-                page = await self._page(symbol, since) or await self._page(symbol, since)
-                if overlaps and not page:
-                    raise VendorDownError(f"{self._client.id} sent an empty page of {symbol}")
-                candles += page
-                newest = page[-1].time if page else since
-                if page and newest + self.interval > end:
-                    break
-                # Some exchanges answer for a fixed span of time, which may hold no trade.
-                overlaps = newest > since
-                if overlaps:
-                    since = newest
-                else:
-                    since += (self.page - 1) * self.interval
+        return [bar for symbol in symbols for bar in await self._history_of(symbol, start, end)]
+
+    async def _history_of(self, symbol: str, since: int, end: int) -> list[Candle]:
+        """An exchange, or ccxt, may answer for only a part of a long page, and not say so.
+
+        So a long page counts only if it starts where the bars so far end, and only up to its own
+        newest bar. That a stretch has no bars is believed from a short page alone.
+        """
+        candles: list[Candle] = []
+        short = self._short_page
+        size = self.page
+        overlaps = False
+        while since <= end:
+            page = await self._page(symbol, since, size)
+            if not page or (size > short and page[0].time > since):
+                candles += page  # some exchanges give their latest bars, whatever is asked
+                page = await self._page(symbol, since, short)
+            # Pages overlap by a bar, so that one that lacks some gives itself away.
+            if overlaps and not (page and page[0].time <= since):
+                raise VendorDownError(f"{self._client.id} sent an incomplete page of {symbol}")
+            candles += page
+            newest = page[-1].time if page else since
+            if page and newest + self.interval > end:
+                break
+            overlaps = newest > since
+            size = self.page if overlaps else short
+            since = newest if overlaps else self._after_silence(since)
         return candles
 
-    async def _page(self, symbol: str, since: int) -> list[Candle]:
+    def _after_silence(self, since: int) -> int:
+        """Where to go on after a short page with no new bar."""
+        after = since + (self._short_page - 1) * self.interval
+        if self._client.id in _DAILY_PAGES:
+            midnight = (since - self.interval) // DAY * DAY + DAY
+            after = min(after, midnight + self.interval)
+        return after
+
+    async def _page(self, symbol: str, since: int, size: int) -> list[Candle]:
         client = self._client
         with self._translated_errors():
             try:
                 # From a bar earlier, in case an exchange leaves out the one at `since`.
                 earlier = max(0, since - self.interval) // _MILLISECOND
-                rows = await client.fetch_ohlcv(symbol, self._timeframe, earlier, self.page + 1)
+                rows = await client.fetch_ohlcv(symbol, self._timeframe, earlier, size + 1)
             except self._ccxt.BadRequest as error:
                 # That is how some say "too long ago". For recent bars it is a real refusal.
                 self.note_vendor_time(self._header("date"))
-                recent = since + self.page * self.interval > (self.vendor_time or 0)
+                recent = since + size * self.interval > (self.vendor_time or 0)
                 if recent or isinstance(error, self._ccxt.BadSymbol):
                     raise
                 log.warning("%s: old bars were refused: %.200s", symbol, error)

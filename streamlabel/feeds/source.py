@@ -18,6 +18,8 @@ from streamlabel.times import (
 )
 
 HOUR = 3600 * SECOND
+#: So many bars take one request at every vendor.
+SHORT_PAGE = 100
 
 
 class FeedError(StreamlabelError):

@@ -95,6 +95,7 @@ async def test_actions_during_a_halt_are_joined_on_the_next_bar():
     [
         ("spin_offs", {"source_symbol": "AAPL", "new_symbol": "KID", "new_rate": 1}),
         ("stock_dividends", {"symbol": "AAPL", "rate": 1.0}),
+        ("cash_dividends", {"symbol": "AAPL"}),
         ("unit_splits", UNIT | {"alternate_symbol": "AAPLW", "alternate_rate": 0.5}),
         ("unit_splits", UNIT | {"new_symbol": "KID"}),
         ("cash_dividends", {"symbol": "AAPL", "rate": 30.0, "currency": "JPY"}),

@@ -2,10 +2,12 @@
 
 import json
 
+import numpy as np
+import pandas as pd
 import pytest
 from aiohttp import web
 
-from streamlabel.feeds import FeedError, VendorDownError
+from streamlabel.feeds import Exchange, FeedError, VendorDownError
 from streamlabel.feeds.source import HOUR
 from streamlabel.times import DAY, SECOND
 from tests.feeds.market import T0, ManualClock, candles_of, jumps, unfinished, walk
@@ -121,6 +123,35 @@ class Gate(OneMarket):
         )
 
 
+class Mexc(OneMarket):
+    """ccxt says that its pages hold 1,000 bars, and asks for the time of 500."""
+
+    name = "mexc"
+
+    def routes(self):
+        return {"/api/v3/klines": self.candles}
+
+    async def candles(self, request):
+        start, end = (int(request.query[key]) * MS for key in ("startTime", "endTime"))
+        found = self.visible(self.symbol, start, end - 1)[:500]
+        return web.json_response([[c.time // MS, *map(str, c[2:])] for c in found])
+
+
+class Bitbank(OneMarket):
+    """A page is a date."""
+
+    name = "bitbank"
+
+    def routes(self):
+        return {"/{pair}/candlestick/{kind}/{date}": self.candles}
+
+    async def candles(self, request):
+        start = pd.Timestamp(request.match_info["date"]).value
+        found = self.visible(self.symbol, start, start + DAY - 1)
+        rows = [[*map(str, c[2:]), c.time // MS] for c in found]
+        return web.json_response({"success": 1, "data": {"candlestick": [{"ohlcv": rows}]}})
+
+
 def listed(kind, symbol, interval, first, stop):
     """Has bars `first` to `stop`, counted from the one that began at midnight, a minute ago."""
     bars = walk(symbol, range(MIDNIGHT + first * interval, MIDNIGHT + stop * interval, interval))
@@ -166,6 +197,32 @@ async def test_a_bitget_contract_keeps_its_earliest_bars(symbol, interval, age):
         finally:
             await source.close()
     assert {candle.time for candle in found} >= set(list(vendor.bars[symbol])[:-1])
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("kind", "symbol"), [(Mexc, SPOT), (Bitget, SPOT), (Bitget, SWAP), (Okx, SPOT), (Bitbank, SPOT)]
+)
+async def test_no_bar_of_a_market_with_long_silences_is_skipped(kind, symbol, seed):
+    interval = [1, 15, 15 if kind is Bitbank else 240][seed] * 60 * SECOND
+    steps = np.random.default_rng(seed).choice([1] * 50 + [97, 98, 99, 230, 600, 1100], 90)
+    times = (MIDNIGHT - steps.cumsum()[::-1] * interval).tolist()
+    vendor = kind(ManualClock(MIDNIGHT), {symbol: walk(symbol, times)}, interval)
+    async with vendor:
+        source = source_for(vendor)
+        try:
+            await source.open([symbol])
+            found = await source.history([symbol], times[0] - 700 * interval, times[-1])
+        finally:
+            await source.close()
+    assert sorted({candle.time for candle in found}) == times
+
+
+@pytest.mark.parametrize("name", ["binance", "binanceus", "binanceusdm"])
+async def test_on_each_of_binances_venues_an_absent_bar_is_a_hole(name):
+    source = Exchange(name)
+    await source.close()
+    assert source.dense
 
 
 async def test_gates_unfinished_bar_does_not_beat_the_final_one():

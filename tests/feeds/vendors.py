@@ -338,6 +338,7 @@ class AlpacaServer(Vendor):
             (kind, record)
             for kind, record in self.actions
             if query["start"] <= record["process_date"] <= query["end"]
+            and (query.get("data_quality") == "all" or "cusip" in record)
             and {record.get(key) for key in ("symbol", "source_symbol", "old_symbol")}
             & set(query["symbols"].split(","))
         ]
