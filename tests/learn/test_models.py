@@ -202,6 +202,25 @@ def test_lightgbms_own_booster(labels):
         Learner(model.booster_)
 
 
+@pytest.mark.parametrize("target", ["meta", "label", "ret"])
+def test_a_booster_that_regresses_gives_values_and_no_probability(labels, target):
+    rules = {"objective": "regression", "verbose": -1, "num_threads": 1}
+    booster = lightgbm.train(rules, lightgbm.Dataset(labels[FEATURES], labels.label), 20)
+    loaded = lightgbm.Booster(model_str=booster.model_to_string())
+    said = Learner(loaded, target=target).run(labels)
+    assert said.prediction.tolist() == booster.predict(labels[FEATURES]).tolist()
+    assert said.probability.isna().all()
+
+
+def test_outputs_that_are_no_probabilities_are_refused(labels):
+    class Margins:
+        def predict(self, table):
+            return table[:, 0] - 0.87
+
+    with pytest.raises(sl.ConfigError, match="not probabilities"):
+        Learner(Margins(), FEATURES, target="meta")
+
+
 def test_a_misspelt_name_in_feature_dicts_is_reported_once(labels, caplog):
     with_dicts = labels.assign(features=[{"rsi": 1.0}] * len(labels))
     Learner(linear_model.SoftmaxRegression(), ["rsi", "RSI"]).run(with_dicts)

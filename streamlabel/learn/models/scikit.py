@@ -84,7 +84,7 @@ class FittedModel(TableModel):
             self.classes = choose_classes(target, classes or tuple(self._outputs))
             if not set(self._outputs) <= set(classes or CLASSES.get(target) or self._outputs):
                 raise ConfigError(f"target: the model gives {self._outputs}, unlike {target!r}")
-        elif not hasattr(model, "fit") and (classes or target in CLASSES):
+        elif not hasattr(model, "fit") and (classes or target in CLASSES) and _gives_odds(model):
             # LightGBM's own Booster gives probabilities, and knows its classes only by position.
             self.classes = choose_classes(target, classes)
             self._outputs = list(self.classes)
@@ -111,6 +111,11 @@ class FittedModel(TableModel):
 
     def _odds(self, table: Any) -> Any:
         odds = np.asarray(getattr(self.model, "predict_proba", self.model.predict)(table))
+        if ((odds < 0) | (odds > 1)).any():
+            raise ConfigError(
+                "model: its outputs are not probabilities. If it is a regressor, give it a target "
+                "that is a number, such as 'ret', and no classes"
+            )
         if odds.ndim == 1:
             return np.column_stack([1 - odds, odds])
         return odds
@@ -173,6 +178,14 @@ class ScikitModel(TableModel):
 def steps_of(model: Any) -> list[Any]:
     steps = [step for _, step in getattr(model, "steps", [("", model)])]
     return [step for step in steps if step not in (None, "passthrough")]
+
+
+def _gives_odds(model: Any) -> bool:
+    """A Booster's output is a probability only under the objectives that classify."""
+    if not hasattr(model, "dump_model"):
+        return True
+    objective = model.dump_model(num_iteration=1).get("objective", "custom")
+    return objective.split()[0] in ("binary", "multiclass", "multiclassova", "cross_entropy")
 
 
 def _check_columns(model: Any, names: list[str]) -> None:
