@@ -82,7 +82,8 @@ class Pipeline:
                 folder = stack.enter_context(TemporaryDirectory(prefix="streamlabel-"))
                 changes["state"] = Path(folder, "state.db")
             if is_embedded:
-                changes["broker"] = await stack.enter_async_context(embedded_broker(self.port))
+                broker = embedded_broker(self.port, self.settings.instance_name)
+                changes["broker"] = await stack.enter_async_context(broker)
                 changes["protocol"] = "3.1.1"
             settings = self.settings.model_copy(update=changes)
             self._refuse_stray_checkpoint(settings)

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 
-def replace_file(path: Path, content: bytes, draft_name: str = "") -> None:
+def replace_file(path: Path, content: bytes, draft: Path | None = None) -> None:
     """Leave the old content or the new, never a part. A crash's draft is reused the next time."""
     path = path.resolve()  # a link stays a link
-    draft = path.with_name(draft_name or path.name + ".part")
+    draft = draft or path.with_name(path.name + ".part")
     try:
         with draft.open("wb") as file:
             file.write(content)

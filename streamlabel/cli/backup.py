@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from streamlabel.service.storage.backup import back_up
 
-    state = broker.load_service(args).state_file
+    state = broker.state_file(args)
     copy = args.copy.expanduser()
     back_up(state, copy)
     print(f"wrote {copy}: {copy.stat().st_size / 1e6:.1f} MB", file=sys.stderr)

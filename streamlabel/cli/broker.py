@@ -5,6 +5,7 @@ import logging
 import signal
 import sys
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from streamlabel.cli import options
@@ -46,14 +47,20 @@ def load_service(args: argparse.Namespace) -> ServiceSettings:
     return _load(ServiceSettings, args, set())
 
 
+def state_file(args: argparse.Namespace) -> Path:
+    """For a command that needs no broker, and so is not held up by the broker's settings."""
+    unneeded = BrokerSettings.model_fields.keys() - {"instance"}
+    return _load(ServiceSettings, args, unneeded).state_file
+
+
 def _load(model: type[S], args: argparse.Namespace, ignored: set[str]) -> S:
     document = options.read_config_file(args)
     table = document.get("service", {})
     if "inputs" in document:
         table["inputs"] = document["inputs"]
     environment, flags = options.overrides(model, args)
-    given = {name: value for name, value in table.items() if name not in ignored}
-    return model(**{**given, **environment, **flags})
+    given = {**table, **environment, **flags}
+    return model(**{name: value for name, value in given.items() if name not in ignored})
 
 
 def log_to_stderr(quiet: bool = False) -> None:

@@ -1,6 +1,7 @@
 import argparse
 import signal
 import sys
+from pathlib import Path
 
 from streamlabel.cli import broker, options
 from streamlabel.errors import ConfigError
@@ -35,17 +36,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="with --follow, the time between commits (default: 1, or 10 for a folder)",
     )
+    parser.add_argument(
+        "--merge",
+        action="store_true",
+        help="join the small files that --follow has written to the folder -o, and exit",
+    )
     options.add_flags(parser, ServiceSettings, "service", {"state"})
     broker.add_broker(parser)
     options.add_config_file(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.follow:
+    if args.merge:
+        _merge(args)
+    elif args.follow:
         broker.run_async(_follow(args))
     else:
         _export(args)
     return 0
+
+
+def _merge(args: argparse.Namespace) -> None:
+    from streamlabel.sinks.folder import Folder
+
+    folder = Path(args.output or "").expanduser()
+    if args.follow or not args.output or not folder.is_dir():
+        raise ConfigError("--merge takes only -o, with a folder that --follow has written")
+    before, after = Folder(folder, None).merge()
+    print(f"merged {before:,} files into {after:,}", file=sys.stderr)
 
 
 async def _follow(args: argparse.Namespace) -> None:
@@ -81,7 +99,7 @@ def _export(args: argparse.Namespace) -> None:
         raise ConfigError("a database's URL, --broker, --table and --commit-seconds need --follow")
     if args.bars and args.offset is not None:
         raise ConfigError("--offset chooses among labels, so it does not go with --bars")
-    path = broker.load_service(args).state_file
+    path = broker.state_file(args)
     count = 0
     with StateReader(path) as state, TableWriter(args.output, inputs=[path]) as out:
         if args.bars:

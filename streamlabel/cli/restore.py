@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from streamlabel.service.storage.backup import restore
 
-    state = broker.load_service(args).state_file
+    state = broker.state_file(args)
     kept = restore(args.copy.expanduser(), state)
     print(f"restored {state}", file=sys.stderr)
     if kept is not None:

@@ -1,6 +1,5 @@
 """Writes a table in chunks, to a file that appears whole or not at all."""
 
-import base64
 import os
 import secrets
 import shutil
@@ -36,7 +35,7 @@ _FORMATS = {
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _SPECIAL = r'^[ =+@-]|[",;\t\r\n]'
 _TEXT_ROWS = 1 << 15
-_STAMP_TYPES = (pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
+_TEXT_TYPES = (pa.string(), pa.large_string())
 
 
 class TableWriter:
@@ -82,7 +81,7 @@ class TableWriter:
             if self.folder:
                 self._draft = self.folder / f".{self._path.name[:100]}.{secrets.token_hex(4)}.part"
                 stack.push(self._publish)
-                self._sink = stack.enter_context(self._draft.open("xb"))
+                self._sink = stack.enter_context(self._draft.open("x+b"))
                 if self._path.exists():
                     shutil.copymode(self._path, self._draft)
             elif str(self._path) == "-":
@@ -90,12 +89,12 @@ class TableWriter:
                 stack.callback(self._sink.flush)
             else:
                 self._sink = stack.enter_context(self._path.open("wb"))
-            if self._whole and not self.folder:
+            if (self._whole or self._format == "parquet") and not self.folder:
                 outlet = self._sink
                 self._sink = stack.enter_context(tempfile.TemporaryFile())
                 stack.push(partial(_hand_over, self._sink, outlet))
                 # Closing a compressed stream closes the file beneath it.
-                self._sink = stack.enter_context(open(self._sink.fileno(), "wb", closefd=False))
+                self._sink = stack.enter_context(open(self._sink.fileno(), "r+b", closefd=False))
             if self._codec:
                 self._sink = stack.enter_context(pa.CompressedOutputStream(self._sink, self._codec))
             self._stack = stack.pop_all()
@@ -121,7 +120,12 @@ class TableWriter:
         if self._schema is None:
             self._schema = pa.schema(map(_roomy, chunk.schema))
         if self._format == "parquet":
-            self._write_parquet(chunk.select(self._schema.names).cast(self._schema))
+            if first:
+                from streamlabel.files.parquet_writer import ParquetOutput
+
+                self._parquet = ParquetOutput(self._sink, self._schema)
+                self._stack.callback(self._parquet.close)
+            self._parquet.write(chunk.select(self._schema.names))
             return
         table = chunk.select(self._schema.names)
         self._widen_unit(table)
@@ -140,30 +144,6 @@ class TableWriter:
         for text in map_ahead(as_text, range(0, len(table), _TEXT_ROWS)):
             _put(self._sink, text)
 
-    def _write_parquet(self, table: pa.Table) -> None:
-        from pyarrow.parquet import ParquetWriter
-
-        if self._parquet is None:
-            # Looking for repeats among prices and stamps takes longer than it saves.
-            few = [f.name for f in table.schema if f.type not in (pa.float64(), *_STAMP_TYPES)]
-            floats = {f.name for f in table.schema if f.type == pa.float64()}
-            writer = ParquetWriter(
-                self._sink,
-                table.schema,
-                use_dictionary=few,
-                compression={n: "none" if n in floats else "snappy" for n in table.column_names},
-                write_statistics=[name for name in table.column_names if name not in floats],
-                store_schema=False,
-            )
-            self._parquet = self._stack.enter_context(writer)
-            # Dictionaries are quicker to write, but readers are to see plain text.
-            plain = pa.schema(
-                f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f
-                for f in table.schema
-            )
-            writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(plain.serialize())})
-        self._parquet.write_table(table)
-
     def _widen_unit(self, table: pa.Table) -> None:
         """Stamps get the decimals that any so far has needed, so that a column has one format."""
         for column in table.columns:
@@ -181,10 +161,20 @@ class TableWriter:
             return pc.binary_join_element_wise(text, "Z", "") if column.type.tz else text
         if pa.types.is_floating(column.type):
             return pc.if_else(pc.is_nan(column), None, column)
-        if pa.types.is_nested(column.type) and self._format != "jsonl":
+        if self._format == "jsonl":
+            return column
+        if pa.types.is_nested(column.type):
             texts = (msgspec.json.encode(value).decode() for value in column.to_pylist())
             return pa.chunked_array([list(texts)], pa.string())
+        if _is_bytes(column.type):
+            # As in JSON: bytes in base64, and a UUID in its usual form.
+            return pa.chunked_array([msgspec.to_builtins(column.to_pylist())], pa.string())
         return column
+
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    return kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind)
 
 
 def _put(sink: Any, data: Any) -> None:
@@ -205,10 +195,7 @@ def _as_csv(table: pa.Table, delimiter: str) -> pa.Buffer:
     quoting = "none"
     for place, column in enumerate(columns):
         is_coded = pa.types.is_dictionary(column.type)
-        if (column.type.value_type if is_coded else column.type) in (
-            pa.string(),
-            pa.large_string(),
-        ):
+        if (column.type.value_type if is_coded else column.type) in _TEXT_TYPES:
             words = column.combine_chunks().dictionary if is_coded else column.unique()
             if pc.any(pc.match_substring_regex(words, _SPECIAL)).as_py():
                 # A spreadsheet runs a cell that starts like a formula, quoted or not.

@@ -1,5 +1,6 @@
 """A small broker inside this process. It keeps nothing safe: the service's state file does."""
 
+import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator
@@ -7,6 +8,11 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from streamlabel.errors import ConfigError, MissingExtraError
+from streamlabel.wire.broker import DEFAULT_INSTANCE
+from streamlabel.wire.topics import client_id
+
+#: A client is disconnected when so many bytes wait for it to read them.
+BACKLOG_BYTES = 2**25
 
 
 def free_port() -> int:
@@ -15,15 +21,55 @@ def free_port() -> int:
 
 
 @asynccontextmanager
-async def embedded_broker(port: int | None = None) -> AsyncIterator[str]:
-    """Runs amqtt on this loopback port or a free one, and yields its URL."""
+async def embedded_broker(
+    port: int | None = None, instance: str = DEFAULT_INSTANCE
+) -> AsyncIterator[str]:
+    """Runs amqtt on this loopback port or a free one, and yields its URL.
+
+    The backlog of the service `instance` has no limit, since bars that it lost could be gone.
+    """
     try:
+        from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
         from amqtt.broker import Broker
         from amqtt.errors import BrokerError
     except ImportError:
         raise MissingExtraError("the embedded broker", "broker") from None
 
+    class BoundedWriter(StreamWriterAdapter):  # type: ignore[misc]
+        """amqtt would wait for a client that has stopped reading, with a task for each message."""
+
+        def __init__(self, writer: asyncio.StreamWriter) -> None:
+            super().__init__(writer)
+            self.transport = writer.transport
+
+        def write(self, data: bytes) -> None:
+            if self.transport.is_closing():
+                return
+            if self.transport.get_write_buffer_size() > BACKLOG_BYTES and not self.is_services():
+                self.transport.abort()
+            else:
+                super().write(data)
+
+        def is_services(self) -> bool:
+            found = broker.sessions.get(client_id(instance))
+            return found is not None and found[1].writer is self
+
+        async def drain(self) -> None:
+            """The backlog is the transport's buffer, where `write` can measure it."""
+
+        async def close(self) -> None:
+            if self.transport.get_write_buffer_size():
+                self.transport.abort()
+            else:
+                self.transport.close()
+
     class MendedBroker(Broker):  # type: ignore[misc]
+        async def stream_connected(
+            self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, listener_name: str
+        ) -> None:
+            adapters = StreamReaderAdapter(reader), BoundedWriter(writer)
+            await self.external_connected(*adapters, listener_name)
+
         async def _publish_retained_messages_for_subscription(
             self, subscription: tuple[str, int], session: Any
         ) -> None:

@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import sqlalchemy as sql
 from sqlalchemy.schema import CreateColumn
 
 from streamlabel.errors import ConfigError
-from streamlabel.sinks.rows import KEY, SCHEMA
+from streamlabel.sinks.rows import KEY, STORED_SCHEMA, as_stored
 from streamlabel.sinks.sink import Offset, Offsets, OutageError, SinkError, advanced
 
 #: PostgreSQL cuts a name at 63 bytes, and the table of offsets needs 8 more.
@@ -38,7 +37,7 @@ class Database(ABC):
         self._engine = engine
         self._name = name or ""
         tables = sql.MetaData()
-        columns = map(_column, _in_microseconds(SCHEMA.empty_table()).schema)
+        columns = map(_column, STORED_SCHEMA)
         self.labels = sql.Table(table, tables, *columns, sql.PrimaryKeyConstraint(*KEY), quote=True)
         self._offsets = sql.Table(
             f"{table}_offsets",
@@ -63,6 +62,9 @@ class Database(ABC):
     def insert(self, connection: sql.Connection, rows: pa.Table) -> int:
         """Add the rows whose key is new, and count them."""
 
+    def upgrade(self, connection: sql.Connection) -> None:  # noqa: B027
+        """Bring up to date the rows that an older release wrote."""
+
     def open(self) -> Offsets:
         self.close()
         with self._transaction() as connection:
@@ -70,12 +72,13 @@ class Database(ABC):
             self._prepare(connection, self._offsets)
             if not had_labels:
                 connection.execute(self._offsets.delete())
+            self.upgrade(connection)
             return self._stored(connection)
 
     def commit(self, rows: pa.Table, before: Offsets, after: Offsets) -> int:
         with self._transaction() as connection:
             offsets = advanced(self._stored(connection), before, after)
-            added = self.insert(connection, _in_microseconds(rows)) if len(rows) else 0
+            added = self.insert(connection, as_stored(rows)) if len(rows) else 0
             connection.execute(self._offsets.delete().where(self._offsets.c.name == self._name))
             for instance, offset in offsets.items():
                 connection.execute(self._offsets.insert().values((self._name, instance, *offset)))
@@ -125,14 +128,3 @@ class Database(ABC):
 
 def _column(field: pa.Field) -> sql.Column[Any]:
     return sql.Column(field.name, _JSON if field.name == "features" else _TYPES[field.type])
-
-
-def _in_microseconds(rows: pa.Table) -> pa.Table:
-    """A database's stamps are no finer, so each gets a column of nanoseconds too."""
-    for place, field in enumerate(rows.schema):
-        if pa.types.is_timestamp(field.type):
-            exact = rows[place]
-            rounded = pc.floor_temporal(exact, unit="microsecond").cast(pa.timestamp("us", "UTC"))
-            rows = rows.set_column(place, field.name, rounded)
-            rows = rows.append_column(f"{field.name}_ns", exact.cast(pa.int64()))
-    return rows

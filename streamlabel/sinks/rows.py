@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from streamlabel.files import twins
 from streamlabel.schema import LABEL
 from streamlabel.wire.entries import LoggedLabel
 from streamlabel.wire.offsets import instance_of
@@ -29,6 +30,14 @@ def as_rows(labels: Sequence[LoggedLabel]) -> pa.Table:
     """Features are JSON text, and NaN is null."""
     columns = [pa.array(_values(labels, f.name), f.type, from_pandas=True) for f in SCHEMA]
     return pa.Table.from_arrays(columns, schema=SCHEMA)
+
+
+def as_stored(rows: pa.Table) -> pa.Table:
+    """Spark's stamps and a database's go no finer than microseconds, so each gets an exact twin."""
+    return twins.with_twins(rows, twins.fine_stamps(rows.schema))
+
+
+STORED_SCHEMA = as_stored(SCHEMA.empty_table()).schema
 
 
 def _values(labels: Sequence[LoggedLabel], name: str) -> list[Any]:

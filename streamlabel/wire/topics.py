@@ -98,6 +98,11 @@ def labels_by(template: str) -> Callable[[str, str], str]:
     return lru_cache(maxsize=2**16)(partial(labels, template))
 
 
+def client_id(instance: str) -> str:
+    """The name under which a broker keeps a service's session."""
+    return f"streamlabel-{instance}"
+
+
 def status(instance: str | None) -> str:
     return f"{ROOT}/{instance or '+'}/status"
 

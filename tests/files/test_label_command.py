@@ -155,7 +155,8 @@ def test_later_chunks_may_bring_more_categories_and_finer_stamps(tmp_path):
                 output.write(chunk.astype({"symbol": "category"}))
         loaded = load(tmp_path / name)
         assert list(loaded.symbol) == list(frame.symbol)
-        assert list(map(pd.Timestamp, loaded.time)) == list(times)
+        exact = loaded.get("time_ns", loaded.time)
+        assert [pd.Timestamp(stamp).value for stamp in exact] == list(times.asi8)
 
 
 def random_signals(seed):

@@ -24,6 +24,7 @@ from tests.service.helpers import (
     whole_log,
 )
 from tests.service.offline import Offline
+from tests.sinks.labels import unpack_released
 
 CONFIG = sl.Config(min_periods=5)
 BARS = random_bars(4, 150, ["A", "B"]).drop(columns="side")
@@ -134,6 +135,42 @@ def test_nothing_good_is_replaced_by_mistake(tmp_path):
         with pytest.raises(sl.StateError, match=words):
             restore(source, state)
     assert notes.read_text() == "mine" and len(labels_in(state)) == 8
+
+
+def test_tables_of_other_programs_are_copied_as_they_are(tmp_path):
+    state, copy = tmp_path / "state.db", tmp_path / "copy.db"
+    with Offline(state) as live:
+        live.send("bars/A", [bar(n) for n in range(10)])
+    with closing(sqlite3.connect(state)) as database:
+        database.executescript("""
+            CREATE TABLE _litestream_seq (id INTEGER PRIMARY KEY, seq INTEGER);
+            CREATE TABLE "my notes" AS SELECT 'mine' AS value;
+            ANALYZE;
+        """)
+    back_up(state, copy)
+    restore(copy, state)
+    with Offline(state) as again:
+        assert len(again.labels) == 8
+        assert [*again.store.rows('SELECT value FROM "my notes"')] == [("mine",)]
+
+
+def test_the_last_releases_backup_is_restored(tmp_path):
+    unpack_released(tmp_path)
+    restore(tmp_path / "backup.db", tmp_path / "state.db")
+    with Offline(tmp_path / "state.db") as again:
+        assert len(again.labels) == 8
+
+
+@pytest.mark.parametrize("variable", ["PASSWORD", "CA_FILE", "KEY_FILE", "BROKER"])
+def test_commands_on_the_file_need_no_settings_of_a_broker(tmp_path, monkeypatch, variable):
+    state, copy = tmp_path / "state.db", tmp_path / "copy.db"
+    with Offline(state) as live:
+        live.send("bars/A", [bar(n) for n in range(10)])
+    monkeypatch.setenv(f"STREAMLABEL_{variable}", "x")
+    assert run("backup", copy, "--state", state) == 0
+    assert run("restore", copy, "--state", state) == 0
+    assert run("export", "-o", tmp_path / "labels.csv", "--state", state) == 0
+    assert len(pd.read_csv(tmp_path / "labels.csv")) == 8
 
 
 def test_restoring_one_backup_twice_does_not_join_the_two_futures():

@@ -20,6 +20,16 @@ def quoted(name):
     return '"' + name.replace('"', '""') + '"'
 
 
+def exactly(rows):
+    """With each stamp's twin in its place. The stamp must be the twin, rounded down."""
+    for name in TIMES:
+        stamps = pd.to_datetime([row[name] for row in rows], utc=True, format="ISO8601")
+        for row, stamp in zip(rows, stamps.as_unit("us").asi8.tolist(), strict=True):
+            assert row[name] is None or stamp == row[f"{name}_ns"] // 1000
+            row[name] = row[f"{name}_ns"]
+    return rows
+
+
 class Target:
     table = None
 
@@ -50,8 +60,9 @@ class Parquet(Target):
 
     def rows(self):
         table = pq.read_table(self.path)
-        columns = {name: table[name] for name in table.column_names}
-        return pa.table(columns | {n: table[n].cast(pa.int64()) for n in TIMES}).to_pylist()
+        rows = table.to_pylist()
+        assert {table[name].type for name in TIMES} == {pa.timestamp("us", "UTC")}
+        return exactly(rows)
 
     def drop(self):
         shutil.rmtree(self.path)
@@ -80,13 +91,7 @@ class Sql(Target):
             return 0
 
     def rows(self):
-        rows = self.execute("SELECT * FROM {}")
-        for name in TIMES:
-            stamps = pd.to_datetime([row[name] for row in rows], utc=True).as_unit("us")
-            for row, stamp in zip(rows, stamps.asi8.tolist(), strict=True):
-                assert row[name] is None or stamp == row[f"{name}_ns"] // 1000
-                row[name] = row[f"{name}_ns"]
-        return rows
+        return exactly(self.execute("SELECT * FROM {}"))
 
     def drop(self):
         self.execute("DROP TABLE {}")

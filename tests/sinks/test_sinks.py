@@ -1,23 +1,19 @@
 """Each sink by itself: what a commit stores, and what it refuses."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from math import nan
 
-import duckdb
 import pandas as pd
-import polars as pl
 import pytest
 
-import streamlabel as sl
 from streamlabel.cli.main import main
-from streamlabel.schema import LABEL
 from streamlabel.sinks import folder
 from streamlabel.sinks.rows import as_rows
 from streamlabel.sinks.sink import Offset, OutageError, SinkError
 from tests.brokers import free_port
+from tests.sinks.labels import RELEASED, at, label, unpack_released, write
 from tests.sinks.postgres import PASSWORD
-from tests.sinks.targets import Parquet, in_sqlite
+from tests.sinks.targets import in_sqlite
 
 DATABASES = pytest.mark.parametrize("target", ["sqlite", "postgresql"], indirect=True)
 
@@ -25,24 +21,6 @@ DATABASES = pytest.mark.parametrize("target", ["sqlite", "postgresql"], indirect
 @pytest.fixture(autouse=True)
 def no_broker(monkeypatch):
     monkeypatch.setenv("STREAMLABEL_BROKER", f"mqtt://127.0.0.1:{free_port()}")
-
-
-def label(number, symbol="A", log="main.1", **given):
-    start = 1_700_000_000_123_456_789 + number * 1001
-    by_kind = {"time": start, "count": 3, "number": 0.1 + number / 3, "sign": -1, "flag": True}
-    fields = {name: by_kind.get(field.kind) for name, field in LABEL.items()}
-    fields |= {"symbol": symbol, "outcome": "stop", **given}
-    key = f"default:{symbol}:{fields['start']}:0"
-    return sl.LoggedLabel(**fields, id=key, offset=number, name="default", log=log)
-
-
-def at(offset):
-    return {"main": Offset("main.1", offset)} if offset else {}
-
-
-def write(target, labels, first=0):
-    with closing(target.sink()) as sink:
-        return sink.commit(as_rows(labels), sink.open(), at(first + len(labels)))
 
 
 def test_every_value_comes_back_and_text_stays_text(target):
@@ -65,16 +43,16 @@ def test_a_tables_name_stays_text(target, table):
     target.assert_holds([label(0, uniqueness=None), label(1)])
 
 
-def test_a_new_field_gets_a_column_that_is_null_in_earlier_rows(target, monkeypatch):
-    monkeypatch.setattr(folder, "FILE_ROWS", 1)
+def test_a_new_field_gets_a_column_that_is_null_in_earlier_rows(target):
     write(target, [label(0)])
     target.drop_column("attribution")
     write(target, [label(1)], 1)
     target.assert_holds([label(0, attribution=None), label(1)])
 
 
-def test_the_first_label_of_an_id_stays_and_instances_keep_theirs_apart(target, monkeypatch):
-    monkeypatch.setattr(folder, "FILE_ROWS", 3)
+@pytest.mark.parametrize("small", [0, 1000])
+def test_the_first_label_of_an_id_stays_and_instances_keep_theirs_apart(target, small, monkeypatch):
+    monkeypatch.setattr(folder, "_SMALL_ROWS", small)
     labels = [label(n, "AB"[n // 4]) for n in range(8)]
     for first in range(0, 8, 2):
         write(target, labels[first : first + 2], first)
@@ -123,23 +101,6 @@ def test_another_table_is_left_alone(target, capsys):
     assert target.execute("SELECT * FROM labels") == [{"id": "mine"}]
 
 
-def test_a_folder_can_be_read_while_it_is_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "FILE_ROWS", 20)
-    target = Parquet(tmp_path / "labels")
-    write(target, [label(0)])
-    with ThreadPoolExecutor() as pool:
-        writing = pool.submit(lambda: [write(target, [label(n)], n) for n in range(1, 60)])
-        while not writing.done():
-            offsets = pd.read_parquet(target.path)["offset"].tolist()
-            assert offsets == list(range(len(offsets)))
-        writing.result()
-    (target.path / ".draft").write_text("as a kill leaves it")
-    assert len([*target.path.glob("*.parquet")]) == 3
-    assert len(pd.read_parquet(target.path)) == 60
-    assert len(pl.read_parquet(target.path / "*.parquet")) == 60
-    assert duckdb.sql(f"SELECT count(*) FROM '{target.path}/*.parquet'").fetchall() == [(60,)]
-
-
 def test_sqlite_understands_the_stamps_and_features(tmp_path):
     target = in_sqlite(tmp_path / "labels.db")
     write(target, [label(0, features={"rsi": 0.5})])
@@ -147,9 +108,33 @@ def test_sqlite_understands_the_stamps_and_features(tmp_path):
     assert target.execute(query) == [{"start": "2023-11-14 22:13:20", "rsi": 0.5}]
 
 
+@pytest.mark.parametrize("is_released", [False, True])
+def test_sqlite_finds_and_orders_stamps_as_people_write_them(tmp_path, is_released):
+    target = in_sqlite(tmp_path / "labels.db")
+    if is_released:
+        unpack_released(tmp_path)
+    write(target, RELEASED)
+    fractions = ["", "", ".000001", ".000100", ".120", ".123456"]
+    found = target.execute("SELECT start FROM labels ORDER BY start")
+    assert [row["start"] for row in found] == [f"2024-03-01 15:58:00{part}" for part in fractions]
+    assert len(target.execute("SELECT 1 FROM labels WHERE start = '2024-03-01 15:58:00'")) == 2
+
+
+@pytest.mark.parametrize("target", ["parquet", "sqlite"], indirect=True)
+def test_what_the_last_release_wrote_goes_on(target, tmp_path):
+    unpack_released(tmp_path)
+    with closing(target.sink()) as sink:
+        assert sink.open() == at(6)
+    assert write(target, [RELEASED[1], label(6)], 6) == 1
+    target.assert_holds([*RELEASED, label(6)])
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
+        ("--merge", "takes only -o"),
+        ("--merge -o out", "takes only -o"),
+        ("--merge -o taken", "theirs.parquet is damaged, or"),
         ("--follow", "no single file"),
         ("--follow -o out.csv", "no single file"),
         ("--follow -o taken", "theirs.parquet is damaged, or"),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamlabel.files import twins
 from streamlabel.files.formats.grid import BATCH_CELLS, HEAD_ROWS, Batch, Grid, Request, in_memory
 from streamlabel.files.sources import Source, check_expansion
 from streamlabel.tables.frames import without_views
@@ -69,16 +70,19 @@ class Parquet(_Columnar):
 
     def _read_names(self) -> list[str]:
         with self._open() as file:
-            return list(file.schema_arrow.names)
+            self._twins = twins.twinned(file.schema_arrow)
+            return [name for name in file.schema_arrow.names if name not in self._twins.values()]
 
     def _read(
         self, rows: int, names: list[str] | None, coded: list[str]
     ) -> Iterator[tuple[pa.RecordBatch, float]]:
+        if names is not None:
+            names = names + [twin for name, twin in self._twins.items() if name in names]
         with self._open(read_dictionary=coded) as file:
             count = 0
             for batch in file.iter_batches(rows, columns=names):
                 count += len(batch)
-                yield batch, count / max(1, file.metadata.num_rows)
+                yield twins.without_twins(batch), count / max(1, file.metadata.num_rows)
 
 
 class Arrow(_Columnar):

@@ -53,7 +53,7 @@ def _save(dispatcher: Any, signature: Any, code: bytes) -> None:
     if path := cached_file(dispatcher, signature):
         with suppress(OSError):  # a full disk costs only the next process's time
             path.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(path, _ENVELOPE.seal(code), draft_name=f"{path.name}.{os.getpid()}")
+            replace_file(path, _ENVELOPE.seal(code), path.with_suffix(f".{os.getpid()}"))
 
 
 def _file_name(dispatcher: Any, signature: Any) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from streamlabel.errors import StateError
 from streamlabel.service.storage.checkpoint import load_checkpoint
-from streamlabel.service.storage.store import Store, lock
+from streamlabel.service.storage.store import TABLES, Store, lock
 from streamlabel.wire.errors import StorageError
 
 #: SQLite's files beside a database. Beside any other database they damage it.
@@ -87,7 +87,6 @@ def _check_values(source: Store, draft: Path) -> None:
     """A damaged file must not replace a good one. Raises StateError, which names the source."""
     with closing(sqlite3.connect(draft)) as database:
         tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-        for (table,) in tables:
-            quoted = table.replace('"', '""')
-            for (value,) in database.execute(f'SELECT value FROM "{quoted}"'):
+        for table in TABLES.intersection(name for (name,) in tables):
+            for (value,) in database.execute(f"SELECT value FROM {table}"):
                 source.unseal(value)

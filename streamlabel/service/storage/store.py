@@ -38,6 +38,8 @@ _SCHEMA = [
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 ]
+#: Other programs, such as Litestream, may keep tables of their own in the file.
+TABLES = {statement.split()[2] for statement in _SCHEMA if statement.startswith("CREATE TABLE")}
 _pack = msgspec.msgpack.Encoder().encode
 T = TypeVar("T")
 
