@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench reference
+.PHONY: demo test lint versions image bench reference
 
 demo: $(VENV)/.demo
 	$(BIN)/streamlabel demo $(FILE)
@@ -16,6 +16,14 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+versions:
+	.ci/versions lowest
+	.ci/versions extras
+	.ci/versions newest
+
+image: $(VENV)/.dev
+	.ci/image $(BIN)/python
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
