@@ -69,6 +69,8 @@ def _symbol_row(status: "SymbolStatus") -> list[str]:
     refused = ["0", ""]
     if status.refused:
         refused = [f"{status.refused.count:,}", status.refused.reason]
+    if status.unlabelled:
+        refused[1] = f"{status.unlabelled.cause}. {status.unlabelled.remedy}"
     return [
         status.symbol,
         status.name,
@@ -84,7 +86,8 @@ def _symbol_row(status: "SymbolStatus") -> list[str]:
 
 def _describe(status: "Status") -> list[str]:
     state = "online" if status.online else "offline"
-    heading = f"{status.instance}: {state}, {status.problem or 'healthy'} (as of {status.time})"
+    health = status.problem or ("degraded" if status.unlabelled_symbols else "healthy")
+    heading = f"{status.instance}: {state}, {health} (as of {status.time})"
     log = status.labels
     counts = status.counts
     kept = f"offsets {log.first} to {log.end - 1}" if log.end else "empty"
@@ -98,4 +101,5 @@ def _describe(status: "Status") -> list[str]:
         "made": f"{counts.labels:,} labels, {counts.censored:,} censored windows",
         "broker": f"{counts.connections:,} connections, {counts.sessions_lost:,} sessions lost",
     }
-    return [heading, *(f"  {name:<10} {text}" for name, text in rows.items())]
+    shown = [*rows.items(), *(("warning", line) for line in status.warnings())]
+    return [heading, *(f"  {name:<10} {text}" for name, text in shown)]

@@ -1,14 +1,17 @@
 """Counts for monitoring, since the process started. None is stored, and no label depends on any."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
-from operator import add
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from operator import add, attrgetter
 
 import numpy as np
 
 from streamlabel.engine.columns import BarColumns, LabelColumns
 from streamlabel.errors import BarError, LookAheadError, SignalError, StaleBarError
-from streamlabel.schema import OUTCOMES, Bar, Label
+from streamlabel.schema import OUTCOMES, Bar, CensorReason, Label, Window
+from streamlabel.service.losses import Account, Losses
+from streamlabel.service.processing.symbol_state import EARLIEST, SymbolState
 from streamlabel.wire.protocol import Refused, encode
 
 #: Refusals are remembered for this many symbols, since anyone can make up more.
@@ -26,6 +29,8 @@ CAUSES: dict[type, str] = {
     object: "other",
 }
 _NO_BARS = BarColumns([], None, {})
+_by_symbol = attrgetter("symbol")
+_by_cause = attrgetter("symbol", "reason")
 
 
 class RecentLabels:
@@ -72,7 +77,12 @@ class Recent:
 class Activity:
     """Counts by class are lists that a label indexes: those of 0, of +1 and of -1."""
 
-    def __init__(self) -> None:
+    def __init__(self, states: Mapping[str, SymbolState] | None = None) -> None:
+        """`states` are the symbols that are in memory."""
+        self._states = {} if states is None else states
+        self.losses = Losses(self._kept)
+        #: How many refusals were of symbols that `losses` reports.
+        self.explained = 0
         #: By the name of the rules, then by outcome or by symbol, then by class.
         self.by_outcome: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(_by_class)
         self.by_symbol: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(_by_class)
@@ -111,6 +121,13 @@ class Activity:
             if any(added):
                 by_symbol[symbol] = list(map(add, by_symbol[symbol], added))
 
+    def note_censored(self, name: str, windows: Sequence[Window]) -> None:
+        for (symbol, reason), own in groupby(sorted(windows, key=_by_symbol), _by_cause):
+            sizes = _occasions(own)
+            self.censored[name, reason] += sum(sizes)
+            if reason != "closed":  # which somebody has asked for
+                self.losses.lose(Account(symbol, name), sizes, reason)
+
     def note_refused(self, symbol: str, error: type, refused: Refused) -> None:
         """`symbol` is empty if the input names none that can be read."""
         cause = next(cause for kind, cause in CAUSES.items() if issubclass(error, kind))
@@ -123,16 +140,46 @@ class Activity:
         self.refused[symbol] = Refused(before.count + refused.count, refused.reason)
         if len(self.refused) > MAX_REFUSED_SYMBOLS:
             del self.refused[next(iter(self.refused))]
+        if not issubclass(error, SignalError):
+            account = Account(symbol, None)
+            self.losses.lose(account, [1] * refused.count, cause, refused.reason)
+            self.explained += refused.count * self.losses.is_behind(account)
 
     def note_bars(self, bars: Sequence[Bar]) -> None:
         watched = self.watched
         for bar in [bar for bar in bars if bar.symbol in watched]:
             watched[bar.symbol].bars.append(bar)
 
-    def forget(self, symbol: str) -> None:
+    def forget(self, symbol: str, reason: CensorReason) -> None:
         """The symbol has left the service's memory."""
+        release = self.losses.forget if reason == "closed" else self.losses.leave
+        for name in (None, *self.by_symbol):
+            release(Account(symbol, name))
         for by_symbol in self.by_symbol.values():
             by_symbol.pop(symbol, None)
+
+    def _kept(self, account: Account) -> int | None:
+        symbol, name = account
+        state = self._states.get(symbol)
+        if name is not None:
+            classes = self.by_symbol[name].get(symbol, ())
+            return sum(classes) if classes or state else None
+        if state is None:
+            return None
+        # Trades are not counted by symbol, so any later one makes up for all that were refused.
+        return state.bars if state.trade_time == EARLIEST else state.trade_time
+
+
+def _occasions(windows: Iterable[Window]) -> list[int]:
+    """How many were censored together each time. Of those, a later one has seen fewer bars."""
+    sizes = []
+    before = None
+    for window in windows:
+        if before is None or (window.bars >= before.bars and window.start != before.start):
+            sizes.append(0)
+        sizes[-1] += 1
+        before = window
+    return sizes
 
 
 def _by_class() -> defaultdict[str, list[int]]:

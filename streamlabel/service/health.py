@@ -1,4 +1,8 @@
-"""What is wrong with the input as a whole, although the service itself works."""
+"""What is wrong with the input, although the service itself works.
+
+A restart mends no symbol's feed. So the symbols that go without labels are only named, unless they
+are most of the symbols.
+"""
 
 import logging
 from collections import deque
@@ -7,15 +11,20 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from streamlabel.config import Config
+from streamlabel.service.losses import Account
 from streamlabel.service.market_hours import MarketHours
 from streamlabel.service.processing.intake import Intake
+from streamlabel.service.refusals import Allowance
 from streamlabel.times import SECOND, duration_nanoseconds, format_duration
+from streamlabel.wire.protocol import Unlabelled, encode
 
 logger = logging.getLogger("streamlabel")
 
 #: The share of refusals is that of the last minute or, if it had fewer, of so many items.
 _RECENT = 60 * SECOND
 _FEWEST_ITEMS = 10
+#: A status names this many of the symbols that go without labels.
+_NAMED = 10
 
 
 class _Totals(NamedTuple):
@@ -38,13 +47,19 @@ class InputHealth:
         self._counted_at = now
         self._unexplained = [config.name for config in configs]
         self._explain_at = 1
+        #: Of the symbols that go without labels: the accounts, oldest first, and those logged.
+        self._behind: list[Account] = []
+        self._logged: set[Account] = set()
+        self._lines = Allowance(20, 1)
+        self.unlabelled_symbols: set[str] = set()
 
     def observe(self, now: int) -> None:
         counts = self._intake.counts
         totals = self._totals
-        items = counts.bars + counts.trades + counts.signals + counts.skipped + counts.refused
+        refused = counts.refused - self._intake.activity.explained
+        items = counts.bars + counts.trades + counts.signals + counts.skipped + refused
         if items > totals[-1].items:
-            totals.append(_Totals(now, items, counts.refused))
+            totals.append(_Totals(now, items, refused))
         while len(totals) > 1 and totals[1].time < now - _RECENT:
             if items - totals[1].items < _FEWEST_ITEMS:
                 break
@@ -55,8 +70,23 @@ class InputHealth:
         if self._counted >= self._explain_at:
             self._explain_at = 2 * self._counted  # it looks at every symbol, so ever more rarely
             self._explain_no_labels()
+        self._behind = list(self._intake.activity.losses.review())
+        self.unlabelled_symbols = {account.symbol for account in self._behind}
+        self._log_unlabelled(now)
+
+    def unlabelled(self, max_bytes: int) -> list[Unlabelled]:
+        """The first few symbols that go without labels."""
+        named = map(self._intake.activity.losses.describe, self._behind[:_NAMED])
+        found = [one for one in named if one]
+        while found and len(encode(found)) > max_bytes:
+            found.pop()
+        return found
 
     def problem(self, now: int) -> str | None:
+        states = self._intake.table.states
+        sound = len(states) - len(states.keys() & self.unlabelled_symbols)
+        if self.unlabelled_symbols and 2 * sound < max(len(states), 1):
+            return "most symbols go without labels"
         first, last = self._totals[0], self._totals[-1]
         items = last.items - first.items
         if items >= _FEWEST_ITEMS and 2 * (last.refused - first.refused) > items:
@@ -65,6 +95,17 @@ class InputHealth:
         if limit and self._hours.elapsed(self._counted_at, now) > duration_nanoseconds(limit):
             return f"no bar or trade has counted for stale_after ({format_duration(limit)})"
         return None
+
+    def _log_unlabelled(self, now: int) -> None:
+        """Each once, and its recovery. What the rate allows no line for now gets one later."""
+        for account in self._behind:
+            if account not in self._logged and self._lines.spend(now / SECOND):
+                self._logged.add(account)
+                logger.warning("%s", self._intake.activity.losses.describe(account))
+        for account in self._logged.difference(self._behind):
+            self._logged.remove(account)
+            if account.symbol not in self.unlabelled_symbols:
+                logger.info("%r no longer goes without labels", account.symbol)
 
     def _explain_no_labels(self) -> None:
         activity = self._intake.activity

@@ -38,7 +38,8 @@ class _Metrics(Collector):
         for name, meaning, value in (
             ("healthy", "1 if /health answers 200", status.problem is None),
             ("symbols", "Symbols in memory", status.symbols),
-            ("held", "Doubtful bars that wait for the next", status.held),
+            ("unlabelled_symbols", "Symbols that go without labels", status.unlabelled_symbols),
+            ("held", "Bars and trades that wait at the gate", status.held),
             ("log_first", "The oldest offset in the label log", log.first),
             ("log_end", "The offset of the next label", log.end),
             ("unpublished", "Labels that the broker has not confirmed", log.end - log.published),
@@ -95,14 +96,24 @@ def monitoring(
     service: Service, host: str, port: int, others: Sequence[Collector] = ()
 ) -> AbstractAsyncContextManager[None]:
     """Serve the service's /metrics, with those of `others`, and its /health during the block."""
-    return serving([_Metrics(service), *others], lambda: service.status().problem, host, port)
+    return serving(
+        [_Metrics(service), *others],
+        lambda: service.status().problem,
+        host,
+        port,
+        lambda: service.status().warnings(),
+    )
 
 
 @asynccontextmanager
 async def serving(
-    collectors: Sequence[Collector], find_problem: Callable[[], str | None], host: str, port: int
+    collectors: Sequence[Collector],
+    find_problem: Callable[[], str | None],
+    host: str,
+    port: int,
+    find_warnings: Callable[[], list[str]] = list,
 ) -> AsyncIterator[None]:
-    """Serve /metrics and /health during the block."""
+    """Serve /metrics and /health during the block. Warnings alone do not fail the check."""
     registry = CollectorRegistry()
     for collector in collectors:
         registry.register(collector)
@@ -113,9 +124,10 @@ async def serving(
         return web.Response(body=generate_latest(registry), headers=headers)
 
     async def health(_: web.Request) -> web.Response:
-        if problem := find_problem():
-            return web.Response(status=503, text=f"{problem}\n")
-        return web.Response(text="ok\n")
+        problem = find_problem()
+        warnings = find_warnings()
+        lines = [problem or ("degraded" if warnings else "ok"), *warnings, ""]
+        return web.Response(status=503 if problem else 200, text="\n".join(lines))
 
     async def elsewhere(_: web.Request) -> web.Response:
         return web.Response(status=404, text="try /health or /metrics\n")

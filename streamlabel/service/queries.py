@@ -6,6 +6,7 @@ from collections.abc import Iterator, Set
 
 import msgspec
 
+from streamlabel.service.losses import Account
 from streamlabel.service.storage.journal import Journal
 from streamlabel.times import SECOND
 from streamlabel.wire import entries
@@ -48,8 +49,9 @@ def answer(
 
 
 def known_symbols(journal: Journal) -> Set[str]:
-    """Those in memory, and those of which all input was refused."""
-    return journal.intake.table.states.keys() | journal.intake.activity.refused.keys()
+    """Those in memory, and the others that have had input refused or go without labels."""
+    activity = journal.intake.activity
+    return journal.intake.table.states.keys() | activity.refused.keys() | activity.losses.symbols
 
 
 def newest_stamp(journal: Journal) -> int | None:
@@ -60,6 +62,8 @@ def newest_stamp(journal: Journal) -> int | None:
 def symbol_status(journal: Journal, symbol: str, name: str, now: int) -> SymbolStatus:
     intake = journal.intake
     status = SymbolStatus(symbol=symbol, name=name, refused=intake.activity.refused.get(symbol))
+    describe = intake.activity.losses.describe
+    status.unlabelled = describe(Account(symbol, None)) or describe(Account(symbol, name))
     if classes := intake.activity.by_symbol[name].get(symbol):
         status.classes = classes[1], classes[-1], classes[0]
     if position := intake.table.labelers.engines[name].position(symbol):

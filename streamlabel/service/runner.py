@@ -98,6 +98,7 @@ class Service:
 
     def status(self) -> Status:
         table = self.journal.intake.table
+        packet_bytes = (self._link or self.settings).packet_bytes
         return Status(
             instance=self._instance,
             online=self._loop is not None,
@@ -106,6 +107,8 @@ class Service:
             uptime=round(self._clock.monotonic() - self._began, 3),
             connected=round(self._clock.monotonic() - self._connected_at, 3),
             problem=self._problem(),
+            unlabelled=self._input.unlabelled(packet_bytes // 4),
+            unlabelled_symbols=len(self._input.unlabelled_symbols),
             names=list(table.labelers.engines),
             prefix=self.settings.prefix,
             owns=self._owns,

@@ -62,6 +62,21 @@ class Extent(Struct):
     ancestors: dict[str, int] = {}
 
 
+class Unlabelled(Struct):
+    """A symbol that loses most of its windows, or most of its bars."""
+
+    symbol: str
+    #: The rules under which its windows are censored, or None if its bars are refused.
+    name: str | None
+    #: The commonest reason for that, as in the metrics.
+    reason: str
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.symbol!r} goes without labels, as {self.cause}. {self.remedy}"
+
+
 class Status(Struct, kw_only=True):
     """The retained message on the status topic. The last will is one with `online` false."""
 
@@ -76,6 +91,9 @@ class Status(Struct, kw_only=True):
     connected: float = 0.0
     #: Why the service is not healthy, if it is not.
     problem: str | None = None
+    #: The first few symbols that go without labels, and how many do.
+    unlabelled: list[Unlabelled] = []
+    unlabelled_symbols: int = 0
     names: list[str]
     prefix: str
     #: The symbols that it takes. None for all, or for more than fit a status.
@@ -94,6 +112,13 @@ class Status(Struct, kw_only=True):
     def end(self) -> int:
         """How many labels the service has ever logged."""
         return self.labels.end
+
+    def warnings(self) -> list[str]:
+        """A line for each symbol that goes without labels, as far as they are named."""
+        lines = list(map(str, self.unlabelled))
+        if more := self.unlabelled_symbols - len({one.symbol for one in self.unlabelled}):
+            lines.append(f"{more:,} more symbols go without labels: see status --symbols")
+        return lines
 
 
 class Reached(Struct, frozen=True):
@@ -164,6 +189,7 @@ class SymbolStatus(Struct, kw_only=True):
     #: How many labels were +1, -1 and 0.
     classes: tuple[int, int, int] = (0, 0, 0)
     refused: Refused | None = None
+    unlabelled: Unlabelled | None = None
 
 
 class OpenWindow(Struct, kw_only=True):

@@ -25,7 +25,7 @@ def test_refusals_count_for_a_minute_or_until_enough_input_follows(offline):
         (2, [1] * 30),
         (3, [-1] * 40),
         (900, []),
-        (901, [1] * 12),
+        (901, [1] * 20),
     ):
         running.send("bars/A", [bar(100 * second + n, close) for n, close in enumerate(closes)])
         health.observe(second * SECOND)
@@ -51,7 +51,7 @@ def test_the_log_says_once_why_there_are_no_labels(offline, caplog, rules, words
     for number in range(20):
         running.send("bars/A", bar(number))
         health.observe(0)
-    (line,) = caplog.messages
+    (line,) = [line for line in caplog.messages if "so far" in line]
     assert "'default' has no labels" in line and words in line
 
 

@@ -29,8 +29,13 @@ function showService({ status }) {
   document.body.classList.remove("lost");
   document.querySelector("main").hidden = false;
   byId("instance").textContent = status.instance;
-  showHealth(status.problem ? "unhealthy" : "healthy", status.problem ? "stop" : "profit");
-  alertWith(status.problem ? `The service has a problem: ${status.problem}.` : "");
+  const lacking = status.unlabelled_symbols;
+  const health = status.problem ? "unhealthy" : lacking ? "degraded" : "healthy";
+  showHealth(health, health === "healthy" ? "profit" : "stop");
+  const problem = status.problem ? `The service has a problem: ${status.problem}. ` : "";
+  const named = [...new Set(status.unlabelled.map(({ symbol }) => symbol))];
+  const others = lacking > named.length ? ` and ${whole(lacking - named.length)} more` : "";
+  alertWith((problem + (lacking ? `Without labels: ${named.join(", ")}${others}. Their rows say why.` : "")).trim());
   byId("choose").hidden = status.names.length < 2;
   if (String(status.names) !== String(shown?.status.names)) {
     byId("name").replaceChildren(...status.names.map((name) => new Option(name)));

@@ -47,8 +47,13 @@ function symbolCells(row) {
     whole(sum(row.classes)),
     balanceBar(row.classes),
     whole(row.refused?.count ?? 0),
-    row.refused ? element("span", "reason", row.refused.reason) : "",
+    reasonCell(row),
   ];
+}
+
+function reasonCell({ unlabelled, refused }) {
+  const text = unlabelled ? `${unlabelled.cause}. ${unlabelled.remedy}` : refused?.reason;
+  return text ? element("span", "reason", text) : "";
 }
 
 function heading(name) {

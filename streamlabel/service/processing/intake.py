@@ -77,7 +77,7 @@ class Intake:
         self.table = table
         self.counts = Counts()
         # What recovery has replayed was counted by an earlier process.
-        self.activity = output.activity = Activity()
+        self.activity = output.activity = Activity(table.states)
         #: For the caller to act on and clear: refused input, senders that await an answer, and
         #: what has been taken since the last commit.
         self.refusals: list[Refusal] = []

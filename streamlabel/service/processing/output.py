@@ -123,9 +123,9 @@ class Output:
             self.activity.note_columns(name, own)
         self._labels.add_columns(labels)
 
-    def censored(self, name: str, windows: Iterable[Window], featured: bool) -> None:
+    def censored(self, name: str, windows: list[Window], featured: bool) -> None:
+        self.activity.note_censored(name, windows)
         for window in windows:
-            self.activity.censored[name, window.reason] += 1
             _add_window(self._censored, name, window)
             if featured:
                 _add_window(self._mixed, name, window)

@@ -376,7 +376,7 @@ class SymbolTable:
     def _free(self, symbol: str, reason: CensorReason, state: SymbolState) -> None:
         self.labelers.close(symbol, reason, state)
         self.states.pop(symbol, None)
-        self._output.activity.forget(symbol)
+        self._output.activity.forget(symbol, reason)
         self.holding.discard(symbol)
         if self.builder:
             self.builder.forget(symbol)
