@@ -202,6 +202,11 @@ class Config(Settings):
     max_idle: Duration | None = Field(
         default=None, description="after a longer pause a symbol is censored and starts afresh"
     )
+    misprint: float = Field(
+        default=5,
+        ge=0,
+        description="a bar more than this factor from the closes on both sides is a hole; 0 is off",
+    )
 
     @classmethod
     def _explain(cls, fault: Any) -> str:
@@ -243,6 +248,8 @@ class Config(Settings):
             raise ValueError("volatility: at or below min_volatility no window could ever open")
         if self.threshold and self.timeout != "sign":
             raise ValueError("threshold: applies only with timeout = 'sign'")
+        if 0 < self.misprint <= 1:
+            raise ValueError("misprint: must be a factor above 1, such as 1.2 for 20%, or 0")
         if self.trail and not self.stop:
             raise ValueError("trail: needs a stop above 0")
         if self.every and self.interval and self.every < self.interval:
@@ -373,6 +380,7 @@ class Rules(TypedDict, total=False):
     interval: str | timedelta | None
     every: str | timedelta | None
     max_idle: str | timedelta | None
+    misprint: float
 
 
 _DEFAULTS = Config()

@@ -120,6 +120,7 @@ def untidy_case(seed, size=260, symbols=("A", "B")):
         bars["roll"] = rarely([0.3, -0.2], 0.004)
         bars["after_gap"] = rarely([1], 0.004)
         bars["final"] = rarely([1], 0.003)
+    config = _add_far_prices(np.random.default_rng([seed, 1]), config, bars)
     if rng.random() < 0.3:
         bars["profit"] = rarely([1, 5], 0.2)
         bars["stop"] = rarely([0.5, 4], 0.2)
@@ -130,6 +131,31 @@ def untidy_case(seed, size=260, symbols=("A", "B")):
     for name in ("high", "low") if config.entry == "next_open" else ("open", "high", "low"):
         bars[name] = bars[name].mask(rng.random(len(bars)) < pick(0, 0, 0.1, 1))
     return config, bars.sort_values("time", kind="stable", ignore_index=True)
+
+
+def _add_far_prices(rng, config, bars):
+    """To half of the cases add misprints, crashes and long pauses. Returns the rules for them."""
+    if rng.random() < 0.5:
+        return config
+
+    def rarely(share, values, otherwise=1.0):
+        chosen = np.where(rng.random(len(bars)) < share, rng.choice(values, len(bars)), otherwise)
+        return pd.Series(chosen)
+
+    has_crashed = rarely(0.008, [1], 0).groupby(bars["symbol"]).cumsum() % 2
+    scale = np.where(has_crashed, 0.1, 1) * rarely(0.008, [30, 1 / 30])
+    for name in ("open", "high", "low", "close"):
+        bars[name] *= scale
+    bars["high"] *= rarely(0.003, [10])
+    bars["low"] *= rarely(0.003, [0.1])
+    if "roll" in bars:
+        bars[["roll", "dividend"]] /= 10  # so that they stay below any close
+        bars["possible_split"] = rarely(0.002, [1], np.nan)
+        bars["after_revision"] = rarely(0.002, [1], np.nan)
+    # Whole weeks keep each bar's place in its session. A second pause is no longer unusual.
+    weeks = rarely(0.003, [5], 0).groupby(bars["time"]).max().cumsum().clip(upper=15)
+    bars["time"] += pd.to_timedelta(bars["time"].map(weeks) * 7, "D")
+    return config.replace(misprint=float(rng.choice([5, 5, 5, 1.5, 1.04, 0])))
 
 
 def feed(labeler, bars):

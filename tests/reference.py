@@ -4,6 +4,7 @@ It shares no code with the product, and takes volatility from pandas.
 """
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from tests import reference_clock
 
 PRICES = ["open", "high", "low", "close"]
 OPTIONAL = ["split", "dividend", "roll", "volatility", "profit_price", "stop_price"]
-OPTIONAL += ["profit", "stop", "final", "after_gap", "seq"]
+OPTIONAL += ["profit", "stop", "final", "seq", *reference_clock.HOLES]
 
 
 def change(kind, before, after):
@@ -40,7 +41,7 @@ def restated(basis, bar, before, config):
 def on_first_basis(bars, config):
     """Every price as `price * scale + offset`, which undoes splits, dividends and rolls.
 
-    `bases` has the stamp and basis of each bar, then of those outside the session after it.
+    `bases` has the stamp and basis of each bar, then of those after it that do not count.
     """
     bases, basis, before = [], (1.0, 0.0), None
     for bar in bars.to_dict("records"):
@@ -246,7 +247,8 @@ class Trade:
         else:
             outcome, label, score = "stop", -1, -1.0
         known = pd.Timestamp(max(self.known or 0, last.stamp), tz=last.time.tz)
-        row |= {"end": last.time, "known": known, "bars": self.j - self.i, "outcome": outcome}
+        row |= {"end": last.time, "bars": self.j - self.i, "outcome": outcome}
+        row["known"] = max(known, pd.Timestamp(last.waited_until, tz=known.tz))
         row |= {"label": label, "score": score, "ambiguous": ambiguous, "gapped": gapped}
 
         # Back onto the basis at which prices stood when the label was known.
@@ -277,6 +279,46 @@ def weigh(trades, rows, bars, config):
             row["attribution"] = abs(np.sum(steps[lived] / concurrent[lived])) / units
 
 
+def far_prices(bar, close, factor):
+    """The directions in which one of the bar's prices is over `factor` away from this close."""
+    prices = [bar[name] for name in PRICES if not math.isnan(bar[name])]
+    return {1 for p in prices if p > close * factor} | {-1 for p in prices if p * factor < close}
+
+
+def believed(bars, config):
+    """Without a far bar that is replaced or last, and with these further columns.
+
+    is_misprint: it is far from the closes on both sides.
+    waited_until: the stamp of the next bar if only that bore it out, or else 0.
+    """
+    factor = 0 if config.returns == "difference" else config.misprint
+    rows = bars.assign(is_misprint=False, waited_until=0).to_dict("records")
+    kept, true_close = [], None
+
+    def actions(bar):
+        return np.nan_to_num(bar["split"], nan=1), np.nansum([bar["dividend"], -bar["roll"]])
+
+    for bar, after in pairwise([*rows, None]):
+        before = kept[-1] if kept else None
+        is_idle = before and config.max_idle and bar["time"] - before["time"] > config.max_idle
+        far = set()
+        if factor and before and not (is_idle or before["final"] == 1 or bar["final"] == 1):
+            split, cash = actions(bar)
+            close = true_close / split - cash
+            far = far_prices(bar, close, factor)
+        if far and (not after or (after["time"] == bar["time"] and not after["seq"] > bar["seq"])):
+            continue
+        if far:
+            split, cash = actions(after)
+            bar["is_misprint"] = bool(
+                far & far_prices(bar, (after["close"] + cash) * split, factor)
+            )
+            bar["waited_until"] = after["time"].value
+        true_close = close if bar["is_misprint"] else bar["close"]
+        kept.append(bar)
+    return pd.DataFrame(kept)
+
+
 def spells(bars, config):
     """One symbol's bars that count, without repeats, cut wherever it starts afresh."""
     values = bars.drop(columns="features", errors="ignore")
@@ -285,7 +327,7 @@ def spells(bars, config):
     numbers = bars.reindex(columns=PRICES + OPTIONAL).astype(float)
     side = bars["side"].fillna(0) if "side" in bars else 1
     numbers = numbers.assign(time=bars["time"], side=side, horizon=bars.get("horizon"))
-    for spell in reference_clock.spells(numbers, config):
+    for spell in reference_clock.spells(believed(numbers, config), config):
         yield completed(on_first_basis(spell, config))
 
 

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+HOLES = {"after_gap": "gap", "possible_split": "split", "after_revision": "revised"}
+MONTH = pd.Timedelta("30D").value
+
 
 class Part(NamedTuple):
     """A stretch in which the market is open, in nanoseconds."""
@@ -83,17 +86,22 @@ class Clock:
     def first_due(self, part):
         return self.last_before(min(part.open + self.interval, part.close))
 
-    def step(self, counted, before, bar, shares_stamps):
+    def step(self, counted, before, bar, shares_stamps, longest):
         """Up to when we have had every bar, now that `bar` has come, and what went wrong."""
         sure, fault = bar["stamp"] - 1, None
         is_jump = bar["seq"] - before["seq"] != 1 and pd.notna(bar["seq"] - before["seq"])
         if is_jump and not self.is_inside(before["stamp"]):  # lost bars of the night are no loss
             is_jump = bar["stamp"] - self.shift >= self.next_part(before["stamp"]).open
-        if is_jump or bar["after_gap"] == 1:
-            sure, fault = min(sure, before["stamp"] - shares_stamps), "gap"
+        holes = ["misprint"] * (before["is_misprint"] and self.is_inside(before["stamp"]))
+        holes += [reason for flag, reason in HOLES.items() if bar[flag] == 1] + ["gap"] * is_jump
+        if holes:
+            sure, fault = min(sure, before["stamp"] - shares_stamps), holes[0]
+        usual = max(MONTH, 10 * longest)
+        if longest and bar["stamp"] - before["stamp"] > usual:
+            sure, fault = min(sure, before["stamp"] + usual), fault or "gap"
         if due := self.interval and self.due(counted["stamp"]):
             sure = min(sure, due[0] - 1)
-            fault = "gap" if bar["stamp"] > due[1] else fault
+            fault = fault or ("gap" if bar["stamp"] > due[1] else None)
         if self.max_idle and bar["stamp"] - before["stamp"] > self.max_idle:
             sure, fault = min(sure, before["stamp"] + self.max_idle), "idle"
         return sure, fault
@@ -108,19 +116,25 @@ def spells(bars, config):
     """
     clock = Clock(config, bars["time"].iloc[0].year)
     rows = bars.assign(stamp=[time.value for time in bars["time"]]).to_dict("records")
-    found, spell, shares_stamps = [], [], False
+    found, spell, shares_stamps, longest = [], [], False, 0
     for before, bar in pairwise([None, *rows]):
         last = spell[-1] if spell else None
         if last and last["final"] != 1:
-            sure, fault = clock.step(last, before, bar, shares_stamps)
+            sure, fault = clock.step(last, before, bar, shares_stamps, longest)
+            longest = max(longest, bar["stamp"] - before["stamp"])
             if not last["fault"]:
                 last["sure"] = max(last["sure"], sure)
             last["fault"] = last["fault"] or fault or ""
             last["passed"] = bar["stamp"] - 1
         if last and (last["final"] == 1 or fault == "idle"):
             found.append(spell)
-            spell, last, shares_stamps = [], None, False
-        if clock.is_inside(bar["stamp"]) or (last and bar["final"] == 1):
+            spell, last, shares_stamps, longest = [], None, False, 0
+        if bar["is_misprint"] and clock.is_inside(bar["stamp"]):
+            counted(clock, dict(bar), last, shares_stamps)  # it may show a session's late start
+            if last:
+                last["fault"] = last["fault"] or "misprint"
+                last["outside"].append(bar)
+        elif clock.is_inside(bar["stamp"]) or (last and bar["final"] == 1):
             shares_stamps |= bool(last) and bar["stamp"] == last["stamp"]
             spell.append(counted(clock, bar, last, shares_stamps) | {"outside": []})
         elif last:

@@ -156,8 +156,6 @@ class TableJob:
             **(self.signals.job if self.signals else {}),
         }
         self.chunk = arrange.group(bars)
-        if self.signals:
-            self.signals.check_widths(self.chunk)
 
     def run(
         self, outputs: Iterable[str], touches: bool = True, configs: Sequence[Config] = ()
@@ -215,7 +213,9 @@ class BarValues:
     #: `volatility`; `open`, `high` and `low` as completed; the `factor` by which its split,
     #: dividend or roll multiplies earlier prices, and the `shift` that it then takes off them.
     #: A bar outside the session has NaN for its prices and volatility. With `every`, so has the
-    #: volatility of all but a period's last bar.
+    #: volatility of all but a period's last bar, and so has a misprint.
+    #: Three flags: a `suspect` is far from the close before, and so waits for the next bar; it
+    #: then proves a `misprint` or not; a `long_pause` lies before the bar.
     fields: dict[str, Column]
 
 
@@ -236,6 +236,9 @@ def bar_values(bars: BarColumns, config: Config, prices: bool = True) -> BarValu
     if prices:
         fields.update(factor=np.ones(chunk.size), shift=np.zeros(chunk.size))
         job.update(factors=address_of(fields["factor"]), shifts=address_of(fields["shift"]))
+        for name in ("suspect", "misprint", "long_pause"):
+            fields[name] = np.zeros(chunk.size, bool)
+            job[f"{name}s"] = address_of(fields[name])
     run(rules, chunk, written, pieces.by_symbol(chunk.bounds, 1), None, None, screened=True, **job)
     return BarValues(chunk.rows(np.arange(chunk.size)), chunk.bounds, fields)
 

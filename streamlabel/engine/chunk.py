@@ -140,6 +140,7 @@ _FRESH_JOB = dict.fromkeys(
         *("censored", "reserved", "counted", "lists_open", "signals", "opens_nothing"),
         *("shows_open", "keeps_repeats"),
         *("period_estimates", "factors", "has_skipped", "variant_count"),
+        *("suspects", "misprints", "long_pauses"),
     ],
     0,
 )

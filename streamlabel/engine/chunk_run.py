@@ -1,6 +1,7 @@
 """One chunk's way through a streaming engine's kernel, and the labels that come of it."""
 
 import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -59,6 +60,7 @@ class ChunkRun:
         self.written = Written(chunk, outputs, int(spare_rows.sum()))
         if bars.features:
             self.written.left_open = np.full(self.written.capacity, MISSING)
+        self._suspects = np.zeros(chunk.size, bool)
         self._threads = pieces.default_threads(chunk.size)
         self._pieces = pieces.by_symbol(chunk.bounds, self._threads, spare_rows)
         self._running = threading.Lock()
@@ -67,14 +69,15 @@ class ChunkRun:
     def start(self, rules: bytes, tally: Column) -> None:
         """Run the kernel. `tally` counts the open windows."""
         work = partial(run, rules, self._chunk, self.written, self._pieces, self._addresses, tally)
+        work = partial(work, screened=True, suspects=address_of(self._suspects))
         if len(self._pieces) == 1:
-            work(screened=True)
+            work()
             return
 
         def unless_called_off() -> None:
             with self._running:
                 if not self._is_called_off:
-                    work(screened=True)
+                    work()
 
         # Ctrl-C strikes the main thread alone, so there it could leave some pieces undone.
         with ThreadPoolExecutor(1) as pool:
@@ -86,15 +89,16 @@ class ChunkRun:
             self._is_called_off = True
 
     def hold_features(self) -> None:
-        """Keep the features of the bars whose windows are still open, and of each latest bar."""
+        """Keep the features of the bars whose windows are still open, or may yet open."""
         chunk = self._chunk
         if self._bars.features is None:
             return
         to_position = chunk.bounds[:-1] - self._seen_before
         latest = [
-            state.latest + to_position[code]
+            ordinal + to_position[code]
             for code, state in self._featured.items()
-            if state.latest >= self._seen_before[code]
+            for ordinal in state.may_open
+            if ordinal >= self._seen_before[code]
         ]
         left_open = self.written.left_open
         positions = np.union1d(left_open[left_open >= 0], np.array(latest, np.int64))
@@ -120,6 +124,22 @@ class ChunkRun:
 
     def bars_of(self, code: int) -> int:
         return int(self._chunk.bounds[code + 1] - self._chunk.bounds[code])
+
+    def deciding_rows(self, earlier: Sequence[int | None]) -> dict[tuple[str, int], int]:
+        """By its symbol and stamp, the row of the bar after each suspect that the chunk decided.
+
+        `earlier` has for each symbol the stamp of the suspect that it had before, if any.
+        """
+        chunk = self._chunk
+        positions = np.flatnonzero(self._suspects)
+        stamps = chunk.columns["time"][chunk.rows(positions)].tolist()
+        found = [(code, stamp, chunk.bounds[code]) for code, stamp in enumerate(earlier)]
+        found += zip(chunk.symbols_at(positions).tolist(), stamps, positions + 1, strict=True)
+        return {
+            (self.keys[code], stamp): int(chunk.rows(after))
+            for code, stamp, after in found
+            if stamp is not None and after < chunk.bounds[code + 1]
+        }
 
     def known_rows(self) -> Column:
         """The `known_row` of each of the `records`."""

@@ -78,6 +78,9 @@ def load_symbol(data: bytes, config: Config) -> Packed:
     state["previous_time"] = state["time"] - 1
     state["seen"] = state["bars"]
     windows["ordinal"] = windows["number"]
+    if len(windows) and (steps := int(state["bars"] - 1 - windows["number"][0])):
+        # It kept no steps. The longest is at least the mean of those in its oldest window.
+        state["longest_step"] = (int(state["time"]) - int(windows["start"][0])) // steps
     bars, duration = stored["state"][0, 12:14].tolist()
     state["horizon"] = -duration if duration > 0 else bars
 

@@ -1,6 +1,6 @@
 """A table of signals, as the kernel takes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from streamlabel.errors import SignalError
 from streamlabel.kernel.layout import Bar
 from streamlabel.kernel.rules import admission
 from streamlabel.kernel.runtime.memory import address_of
-from streamlabel.times import format_stamp
 
 
 class SignalTable:
@@ -25,8 +24,7 @@ class SignalTable:
         given = arrange.group(signals)
         self.size = len(signals)
         self.fields = given.columns
-        self._config = config
-        self._check(np.ones(self.size), lambda row: f"in row {row}")
+        self._check(config)
 
         known = {as_key(symbol): code for code, symbol in enumerate(symbols)}
         unknown = [symbol for symbol in signals.symbols if as_key(symbol) not in known]
@@ -58,33 +56,12 @@ class SignalTable:
         keys = np.stack([self.codes, self.fields["time"], self.fields["side"] > 0])[:, self.is_bet]
         return not np.diff(keys[:, np.lexsort(keys)]).any(axis=0).all()
 
-    def check_widths(self, bars: Chunk) -> None:
-        """Raise SignalError for a `profit` or `stop` that is plainly a price, by its bar's own."""
-        if self.fields.keys().isdisjoint(("profit", "stop")):
-            return
-        bars = arrange.tidy(bars)
-        time = bars.in_order("time")
-        close = bars.in_order("close")
+    def _check(self, config: Config) -> None:
+        """Judge each as a symbol's first bar that carries its terms."""
         price = np.ones(self.size)
-        for symbol in np.flatnonzero(np.diff(self._bounds)).tolist():
-            own = self._records[self._bounds[symbol] : self._bounds[symbol + 1]]
-            first, last = bars.bounds[symbol : symbol + 2]
-            if first < last:
-                entries = first + time[first : last - 1].searchsorted(own["time"])
-                price[own["seq"] - 1] = close[entries]
-        price[~((price > 1) & (price < admission.MAX_PRICE))] = 1  # a bad bar is not their fault
-
-        def name(row: int) -> str:
-            stamp = format_stamp(int(self.fields["time"][row]))
-            return f"for {self.symbols[self.codes[row]]!r:.80} at {stamp}"
-
-        self._check(price, name)
-
-    def _check(self, price: Column, name: Callable[[int], str]) -> None:
-        """Judge each as a symbol's first bar that has this price and carries its terms."""
         each = Chunk({**self.fields, "open": price, "close": price}, np.arange(self.size + 1))
-        verdicts = screen(encode_rules(self._config), each, None, np.zeros(self.size, np.int8))
+        verdicts = screen(encode_rules(config), each, None, np.zeros(self.size, np.int8))
         for row in np.flatnonzero(verdicts)[:1]:
             raise SignalError(
-                f"the signal {name(int(row))} is refused: {admission.CAUSES[verdicts[row]]}"
+                f"the signal in row {row} is refused: {admission.CAUSES[verdicts[row]]}"
             )

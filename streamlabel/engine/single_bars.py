@@ -86,7 +86,8 @@ class SingleBars(Symbols):
         ISO 8601 text. With `opens=False` the bar opens no window. With `same_stamp=True` it may
         share the last bar's stamp and have no `seq`, as in a table.
 
-        A repeat of the last bar changes nothing; nor does a bar that raises `BarError`.
+        A repeat of the last bar changes nothing; nor does a bar that raises `BarError`. A bar that
+        may be a misprint waits for the next, which returns the labels of both.
         """
         stamp = time if type(time) is int else to_nanoseconds(time)
         if seq is not None and type(seq) is not int:
@@ -144,7 +145,10 @@ class SingleBars(Symbols):
             count = self._work.get("left_open")
             if not count or self._work.get("symbol") != self._addresses.get(symbol):
                 return []
-            return self._newest(symbol, count)
+            windows = self._newest(symbol, count)
+        for window in windows:  # a suspect's has already seen the bar that bore it out
+            window.bars = 0
+        return windows
 
     def _take(
         self,
@@ -162,9 +166,9 @@ class SingleBars(Symbols):
             mode = self._prepare(more) if more else 0
             state = self._state(symbol)
             if features is not None:
-                self._holder(state).bars[state.seen] = features
+                self._holder(state).bars[state.next_ordinal] = features
             elif state.features is not None:  # a refused bar may have left its own there
-                state.features.bars.pop(state.seen, None)
+                state.features.bars.pop(state.next_ordinal, None)
 
             try:
                 self._run_step(state, mode, symbol, bar)

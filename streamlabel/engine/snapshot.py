@@ -19,7 +19,8 @@ from streamlabel.engine.features import HeldFeatures
 from streamlabel.engine.workspace import ABSENT_BAR, window_words
 from streamlabel.envelope import Envelope
 from streamlabel.errors import ConfigError, StateError
-from streamlabel.kernel.layout import Bar, KeptState, Past, Recent, Running, Window
+from streamlabel.kernel.layout import NEVER, Bar, KeptState, Past, Recent, Running, Window
+from streamlabel.schema import MISSING
 
 FORMAT = 2
 SYMBOL = Envelope(b"SLSY", FORMAT, "snapshot")
@@ -63,6 +64,7 @@ def layout_of(config: Config) -> Layout:
         "recent": Recent.names(),
         "running": Running.names(),
         "waiting": Bar.names(),
+        "suspect": Bar.names(),
     }
 
 
@@ -133,6 +135,8 @@ def _split(data: bytes, layout: Layout) -> Tables:
             words = words[1:]
         if not 0 <= rows * len(names) <= len(words):
             raise ValueError("a count is out of range")
+        if part == "suspect" and rows > 1:
+            raise ValueError("several bars wait")
         tables[part] = words[: rows * len(names)].reshape(rows, len(names))
         words = words[rows * len(names) :]
     return tables
@@ -148,7 +152,7 @@ def rearrange(tables: Tables, layout: Layout, config: Config) -> Tables:
         for column, name in enumerate(names):
             if name in places:
                 table[:, column] = stored[:, places[name]]
-            elif part in ("state", "waiting"):
+            elif part in ("state", "waiting", "suspect"):
                 table[:, column] = _ABSENT.get(name.removeprefix("counted."), 0)
     return result
 
@@ -163,4 +167,14 @@ def _in_todays_layout(packed: Packed, layout: Layout, config: Config) -> Packed:
     tables = _split(packed.words, layout)
     if layout == layout_of(config):
         return packed
-    return Packed(join(rearrange(tables, layout, config)), packed.features)
+    tables = rearrange(tables, layout, config)
+    if "longest_step" not in layout["state"]:
+        _recall_a_step(tables["state"].view(KeptState.dtype)[0, 0])
+    return Packed(join(tables), packed.features)
+
+
+def _recall_a_step(state: Any) -> None:
+    """Release 0.2.0 kept no longest step. The last is the only one that it shows."""
+    latest = int(state["counted"]["time"] if state["outside"] else state["time"])
+    if state["bars"] > 1 and state["previous_time"] != MISSING:
+        state["longest_step"] = min(latest - int(state["previous_time"]), NEVER)

@@ -29,6 +29,8 @@ class Trace(NamedTuple):
     rows: list[int]
     #: Among them are all that the chunk has left open.
     newest: list[Window]
+    #: By symbol and stamp: for each bar that had to wait as a suspect, the row that decided it.
+    decided: dict[tuple[str, int], int]
 
 
 class Engine(BetweenBars):
@@ -132,12 +134,14 @@ class Engine(BetweenBars):
     def trace(self, bars: BarColumns) -> Trace:
         """Take a chunk as it stands. A bad bar raises `BarError`, and nothing has changed."""
         with self._exclusively():
+            suspects = list(map(self.suspect, as_keys(bars.symbols)))
             run = self._run(bars, "never", None, sort=False)
             newest = []
             for code, symbol in enumerate(run.keys):
                 if count := run.bars_of(code):
-                    newest += self._newest(symbol, count)
-            found = Trace(run.records(), run.known_rows().tolist(), newest)
+                    newest += self._newest(symbol, count + (suspects[code] is not None))
+            decided = run.deciding_rows(suspects)
+            found = Trace(run.records(), run.known_rows().tolist(), newest, decided)
             self._unfinished = None
         return found
 
@@ -165,7 +169,7 @@ class Engine(BetweenBars):
         for code in np.flatnonzero(is_busy).tolist() if bars.features or self._has_features else ():
             state = self._states[keys[code]]
             if bars.features or state.features:
-                self._holder(state).bars.pop(state.seen, None)
+                self._holder(state).bars.pop(state.next_ordinal, None)
                 featured[code] = state
 
         run = ChunkRun(bars, keys, chunk, addresses, featured, self._config)

@@ -12,8 +12,10 @@ from streamlabel.kernel.runtime.memory import address_of
 
 _SEEN, _BARS, _LIVE = map(State.word, ("seen", "bars", "live"))
 _SIGNALS, _OUTSIDE = map(State.word, ("signals", "outside"))
-_QUEUE = {name: State.word("waiting") + Queue.word(name) for name in Queue.hints}
-_WAITING = _QUEUE["length"]
+_ADDRESS, _OLDEST, _LENGTH = map(Queue.word, ("address", "oldest", "length"))
+_WAITING_QUEUE, _SUSPECT_QUEUE = map(State.word, ("waiting", "suspect"))
+_WAITING = _WAITING_QUEUE + _LENGTH
+_SUSPECTS = _SUSPECT_QUEUE + _LENGTH
 
 
 class SymbolState:
@@ -55,13 +57,27 @@ class SymbolState:
         return self.words[_SEEN] - 1 - self.words[_OUTSIDE]
 
     @property
+    def has_suspect(self) -> bool:
+        return self.words[_SUSPECTS] != 0
+
+    @property
+    def next_ordinal(self) -> int:
+        return self.words[_SEEN] + self.words[_SUSPECTS]
+
+    @property
+    def may_open(self) -> list[int]:
+        """The ordinals of the bars that may yet open a window: the latest, and any suspect."""
+        return [self.latest, *range(self.seen, self.next_ordinal)]
+
+    @property
     def is_empty(self) -> bool:
         return not (self.words[_SEEN] or self.words[_WAITING])
 
     @property
     def most_rows(self) -> int:
         """How many rows of output it may need, beside one for each new bar."""
-        return self.words[_LIVE] + self.words[_WAITING] + one_bar.SPARE_ROWS
+        spare = one_bar.SPARE_ROWS * (1 + self.words[_SUSPECTS])
+        return self.words[_LIVE] + self.words[_WAITING] + spare
 
     def newest_windows(self, count: int) -> Column:
         """A copy of the newest open windows, oldest first."""
@@ -71,17 +87,24 @@ class SymbolState:
 
     def waiting_signals(self) -> Column:
         """A copy of the signals that wait, as `layout.Bar`s, in the order in which they enter."""
-        size = Bar.dtype.itemsize
-        start = self.words[_QUEUE["address"]] + self.words[_QUEUE["oldest"]] * size
-        signals = np.frombuffer(ctypes.string_at(start, self.words[_WAITING] * size), Bar.dtype)
+        signals = self._bars_in(_WAITING_QUEUE)
         return signals[np.lexsort((signals["seq"], signals["time"]))]
 
+    def suspect(self) -> Column:
+        """A copy of the `layout.Bar` that may be a misprint. It is empty if none waits."""
+        return self._bars_in(_SUSPECT_QUEUE)
+
+    def _bars_in(self, queue: int) -> Column:
+        size = Bar.dtype.itemsize
+        start = self.words[queue + _ADDRESS] + self.words[queue + _OLDEST] * size
+        return np.frombuffer(ctypes.string_at(start, self.words[queue + _LENGTH] * size), Bar.dtype)
+
     def needed_features(self) -> HeldFeatures | None:
-        """Those of open windows, of waiting signals, and of the bar that may yet open a window."""
+        """Those of open windows, of waiting signals, and of the bars that may yet open a window."""
         if self.features is None:
             return None
         windows = self.newest_windows(self.live)
-        ordinals = [*windows["ordinal"].tolist(), self.latest]
+        ordinals = [*windows["ordinal"].tolist(), *self.may_open]
         signals = windows["signal"].tolist()
         if self.words[_WAITING]:
             signals += self.waiting_signals()["seq"].tolist()

@@ -98,7 +98,17 @@ class Symbols:
             if state is None or not state.seen:
                 return None
             time, seq, close, volatility, bars, live = _POSITION(state.record.item())
+            if state.has_suspect:
+                time, seq, close = state.suspect()[["time", "seq", "close"]].item()
         return Position(time, None if seq == MISSING else seq, close, volatility, bars, live)
+
+    def suspect(self, symbol: str) -> int | None:
+        """The stamp of the symbol's bar that may be a misprint and waits for the next, if any."""
+        with self._lock:
+            state = self._states.get(symbol)
+            if state is None or not state.has_suspect:
+                return None
+            return int(state.suspect()["time"][0])
 
     def windows(self, symbol: str | None = None) -> list[Window]:
         """The open windows of one symbol, or of all, by symbol then start."""
@@ -135,7 +145,10 @@ class Symbols:
         return 0 if state is None else state.waiting
 
     def close(self, symbol: str, reason: CensorReason = "closed") -> list[Window]:
-        """Forget a symbol, and return its open windows and waiting signals as censored."""
+        """Forget a symbol, and return its open windows and waiting signals as censored.
+
+        A bar that still waits as a possible misprint never counts.
+        """
         with self._exclusively():
             censored = self.windows(symbol) + self.waiting(symbol)
             for window in censored:

@@ -104,6 +104,7 @@ def encode_rules(config: Config, tick: int = 1, touches: bool = True) -> bytes:
         "next_open": config.entry == "next_open",
         "follows": config.trail or config.excursions,
         "late_signal_waits": config.late_signal == "next",
+        "misprint": 0.0 if config.returns == "difference" else config.misprint,
         "window_words": window_words(config),
         **_time_rules(config, tick),
         **_indicator_rules(config),

@@ -10,7 +10,17 @@ from streamlabel.kernel import deadlines, interruptions, latest, periods, signal
 from streamlabel.kernel.derive import find_events
 from streamlabel.kernel.find import open_windows, search, trail_search
 from streamlabel.kernel.find.slots import NO_SLOT
-from streamlabel.kernel.layout import NEVER, TOUCH_HIGH_LOW, Bar, State, Work
+from streamlabel.kernel.layout import (
+    BORNE_OUT,
+    MISPRINT,
+    NEVER,
+    REPLACED,
+    TOUCH_HIGH_LOW,
+    UNSUSPECTED,
+    Bar,
+    State,
+    Work,
+)
 from streamlabel.kernel.rules import clock, prices, weights
 from streamlabel.kernel.rules.admission import remember
 from streamlabel.kernel.rules.barriers import AT_ONCE, expires
@@ -31,7 +41,7 @@ def advance(work: Work, state: State, count: int) -> None:
     """Take in the first `count` of `work.bars`, all admitted, and write the labels they resolve.
 
     1. What stands before the first bar is applied. Callers cut tiles by `bars_until_next`, so
-       nothing stands between the others.
+       nothing stands between the others. A suspect comes by way of `suspects.decide`.
     2. Volatility runs over the bars, and events choose those that open a window.
     3. Each window's last bar is found: in the tree if it was open, by a search if it is fresh.
     4. Windows that have ended become labels, and the other fresh ones join the open ones.
@@ -42,7 +52,10 @@ def advance(work: Work, state: State, count: int) -> None:
     job = work.job
 
     # 1.
-    if not interruptions.is_quiet(work, state) and not interruptions.apply(work, state):
+    if work.fate != UNSUSPECTED:
+        if not _meet_fate(work, state):
+            return
+    elif not interruptions.is_quiet(work, state) and not interruptions.apply(work, state):
         _pass_outside(work, state, count)
         return
     is_final = job.has_more != 0 and bars.final[0] > 0
@@ -134,13 +147,38 @@ def _finish_period_if_over(work: Work, state: State) -> None:
 
 
 @routine
-def _pass_outside(work: Work, state: State, count: int) -> None:
-    """Bars outside the session do not count. They only tell the time."""
+def _meet_fate(work: Work, state: State) -> bool:
+    """Step 1 for a suspect. Returns whether it counts."""
+    if work.fate == REPLACED:
+        _leave_out(state)
+        return False
+    is_inside = interruptions.apply(work, state)
+    if is_inside and work.fate == BORNE_OUT:
+        state.has_waited = 1
+        state.borne_out_at = work.deciding.time
+        return True
+    if is_inside:
+        latest.censor(work, state, MISPRINT)
+        state.follows_misprint = 1
+    _pass_outside(work, state, 1)
+    return False
+
+
+@inlined
+def _leave_out(state: State) -> None:
+    """Give its ordinal to a bar that does not count."""
     if not state.outside:
         move_bytes(address_in(state.counted), address_in(state), _BAR_BYTES)
+    state.outside += 1
+    state.seen += 1
+
+
+@routine
+def _pass_outside(work: Work, state: State, count: int) -> None:
+    """Bars outside the session do not count, nor do misprints. They only tell the time."""
     for i in range(count):
         if i:
             deadlines.pass_time(work, state, work.bars.time[i] - 1, 0, LABELLED)
-        state.outside += 1
-        state.seen += 1
+        clock.note_longest_step(state, work.bars.time[i])
+        _leave_out(state)
         remember(work, state, i)

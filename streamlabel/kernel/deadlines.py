@@ -5,16 +5,11 @@ The next bar and the clock both come here, so a clock brings labels sooner and n
 
 from streamlabel.kernel import latest, periods
 from streamlabel.kernel.find import open_windows, tree
-from streamlabel.kernel.layout import GAP, IDLE, NEVER, Rules, State, Work
+from streamlabel.kernel.layout import GAP, IDLE, NEVER, State, Work
 from streamlabel.kernel.rules import clock
 from streamlabel.kernel.rules.barriers import AT_ONCE
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.settle import LABELLED
-
-
-@inlined
-def is_idle(rules: Rules, last_time: int, time: int) -> bool:
-    return (rules.idle_from != 0) & (time - rules.idle_from >= last_time)
 
 
 @routine
@@ -36,7 +31,11 @@ def pass_time(work: Work, state: State, time: int, leeway: int, hole: int) -> in
             reason = hole or GAP
         if time >= first_due:
             sure = min(sure, first_due - 1)
-    if is_idle(rules, state.time, time + 1):
+    last_before_pause = clock.long_pause_after(rules, state)
+    if time >= last_before_pause:
+        reason = hole or GAP
+        sure = min(sure, last_before_pause)
+    if clock.is_idle(rules, state.time, time + 1):
         reason = IDLE
         sure = min(sure, state.time + rules.idle_from - 1)
 

@@ -10,6 +10,7 @@ from streamlabel.kernel.layout import (
     DIFFERENCE,
     GAP,
     IDLE,
+    MISPRINT,
     NEVER,
     REVISED,
     SPLIT,
@@ -18,8 +19,9 @@ from streamlabel.kernel.layout import (
     State,
     Work,
 )
-from streamlabel.kernel.rules import clock, indicators, volatility, weights
-from streamlabel.kernel.rules.admission import after_split, cash
+from streamlabel.kernel.rules import clock, indicators, misprints, volatility, weights
+from streamlabel.kernel.rules.actions import after_split, cash, is_action
+from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import address_in, floats_at, move_bytes, release, words_of
 from streamlabel.kernel.settle import LABELLED
@@ -38,11 +40,6 @@ def _is_jump(last_seq: int, seq: int) -> bool:
 
 
 @inlined
-def _is_action(bars: Bars, i: int) -> bool:
-    return (abs(bars.split[i] - 1.0) > 0) | (cash(bars, i) != 0)
-
-
-@inlined
 def _marked_hole(bars: Bars, i: int) -> int:
     """The reason that the bar's `HOLE_FLAGS` give, or LABELLED."""
     reason = REVISED if bars.after_revision[i] > 0 else LABELLED
@@ -54,7 +51,7 @@ def _marked_hole(bars: Bars, i: int) -> int:
 def _is_marked(bars: Bars, i: int) -> bool:
     """Whether the bars' own fields put something before this one."""
     is_last = (bars.final[i - 1] > 0) | (bars.final[i] > 0)
-    return is_last | (_marked_hole(bars, i) != LABELLED) | _is_action(bars, i)
+    return is_last | (_marked_hole(bars, i) != LABELLED) | is_action(bars, i)
 
 
 @inlined
@@ -79,11 +76,14 @@ def bars_until_next(work: Work, state: State, count: int) -> int:
                 break
     if work.job.sources[_SEQ] or rules.idle_from or rules.interval:
         for i in range(1, count):
-            is_idle = deadlines.is_idle(rules, bars.time[i - 1], bars.time[i])
+            is_idle = clock.is_idle(rules, bars.time[i - 1], bars.time[i])
             is_overdue = (rules.interval != 0) & (bars.time[i] - rules.interval > bars.time[i - 1])
             if is_idle | is_overdue | _is_jump(bars.seq[i - 1], bars.seq[i]):
                 count = i
                 break
+    if not work.job.is_variant:  # a variant has the same bars
+        count = clock.bars_until_long_pause(rules, state, bars, count)
+        count = misprints.bars_until_suspect(rules, bars, count)
     if may_have_deadlines(work, state):
         count = _bars_until_new_rhythm(work, state, count)
     return count
@@ -145,7 +145,7 @@ def apply(work: Work, state: State) -> bool:
     time = bars.time[0]
     if state.seen:
         _catch_up(work, state)
-    if state.bars and _is_action(bars, 0):
+    if state.bars and is_action(bars, 0):
         _restate(work, state)
     if not rules.parts:
         return True
@@ -166,7 +166,9 @@ def apply(work: Work, state: State) -> bool:
 def is_quiet(work: Work, state: State) -> bool:
     """A quick test that `apply` has nothing to do. False proves nothing."""
     is_jump = _is_jump(state.seq, work.bars.seq[0])
-    return not (is_jump or state.final > 0 or may_have_deadlines(work, state))
+    is_long = work.bars.time[0] - clock.LONG_PAUSE_DAYS * work.rules.day > state.time
+    is_after_break = is_jump or is_long or state.follows_misprint or state.final > 0
+    return not (is_after_break or may_have_deadlines(work, state))
 
 
 @inlined
@@ -178,10 +180,14 @@ def _catch_up(work: Work, state: State) -> None:
         _clear(state, _AFRESH_FROM, _AFRESH_UNTIL)
         return
     has_lost_bars = _is_jump(state.seq, bars.seq[0])
-    if has_lost_bars and state.outside:  # those of one night would not have counted
+    if has_lost_bars and state.outside and rules.parts:  # those of one night would not have counted
         part = clock.part_at(rules, state.time - rules.stamp_shift)
         has_lost_bars = clock.is_inside(rules, part, time)
     hole = _marked_hole(bars, 0) or (GAP if has_lost_bars else LABELLED)
+    hole = MISPRINT if state.follows_misprint else hole
+    state.follows_misprint = 0
+    if work.job.long_pauses and time > clock.long_pause_after(rules, state):
+        output.flag_next_bar(work.job, state, work.job.long_pauses)
 
     # Daily bars keep their dates when the clocks change, so deadlines move with them.
     shift = clock.clock_change(rules, time - state.time) if clock.is_daily(rules, state) else 0
@@ -234,6 +240,7 @@ def forget(state: State) -> None:
     """Free all that a symbol holds, and make it one that has seen nothing."""
     release(state.waiting.address)
     release(state.copies)
+    release(state.suspect.address)
     _clear(state, 0, _STATE_WORDS)
 
 

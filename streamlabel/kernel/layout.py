@@ -27,6 +27,8 @@ SIMPLE, LOG, DIFFERENCE = range(3)
 EVERY_BAR, CUSUM, SIGNAL = range(3)
 TIE_STOP, TIE_PROFIT, TIE_PATH = range(3)
 TOUCH_HIGH_LOW, TOUCH_CLOSE, TOUCH_NOTHING = range(3)
+#: What becomes of a bar that has waited for the next: see `suspects.py`.
+UNSUSPECTED, BORNE_OUT, MISPRINTED, REPLACED = range(4)
 PROFIT, STOP, TIMEOUT = map(ENDINGS.index, ("profit", "stop", "timeout"))
 GAP, IDLE, EMPTY, CROSSED = map(ENDINGS.index, ("gap", "idle", "empty", "crossed"))
 MISPRINT, SPLIT, REVISED = map(ENDINGS.index, ("misprint", "split", "revised"))
@@ -95,6 +97,7 @@ class Rules(Record):
     threshold: float
     cusum: float
     cost: float
+    misprint: float
 
 
 class Part(Record):
@@ -363,7 +366,8 @@ class KeptState(Bar):
     #: Bars and signals taken in all.
     seen: int
     signals: int
-    #: How many bars outside the session have come since the last that counted, which is here.
+    #: How many bars have come since the last that counted, which is here. They lay outside the
+    #: session, or were misprints.
     outside: int
     counted: Bar
     #: The stamp of the last bar before the latest on which a window could open.
@@ -374,12 +378,21 @@ class KeptState(Bar):
     #: `sharing_start` windows have the stamp `newest_start`.
     newest_start: int
     sharing_start: int
+    #: The bar in `State.suspect` may open windows.
+    suspect_opens: int
+    #: The latest bar was a misprint, so a hole lies before the next.
+    follows_misprint: int
     #: Bars that have counted. It and all that follows start afresh after a pause or a last bar.
     bars: int
     live: int
     #: Two of its bars have shared a stamp; two have been less than a day apart.
     shares_stamps: int
     is_intraday: int
+    #: The longest time from one of its bars to the next, or 0.
+    longest_step: int
+    #: A suspect has counted. No label that ends on or after it was known before `borne_out_at`.
+    has_waited: int
+    borne_out_at: int
     #: A hole or a night lies before the next bar that counts.
     has_break: int
     #: The stamp of the latest split, dividend or roll, or 0.
@@ -434,6 +447,8 @@ class State(KeptState):
     copies: int
     copy_capacity: int
     copies_used: int
+    #: The one bar, if any, that may be a misprint and waits for the next.
+    suspect: Queue
 
 
 class Output(Record):
@@ -498,6 +513,11 @@ class Job(Record):
     period_estimates: int
     factors: int
     shifts: int
+    #: Those of columns of bytes, which get a 1 for each suspect, for each misprint, and for each
+    #: bar after a long pause. A misprint must not have come in an earlier call.
+    suspects: int
+    misprints: int
+    long_pauses: int
     #: The address of the signals of all symbols, and of where each symbol's start.
     signals: int
     signal_bounds: int
@@ -545,6 +565,10 @@ class Work(Setup):
     trail_levels: int
     #: Another version of the bar in `given`.
     revision: Bar
+    #: While the tile is a suspect: what becomes of it, and the next bar, which has shown that.
+    fate: int
+    deciding: Bar
+    deciding_ordinal: int
     bars: Bars
     #: In its first cells, the symbol's latest bar, for what happens between two bars.
     latest: Bars

@@ -5,7 +5,7 @@ from `bounds[s]` up to `bounds[s + 1]`. `states[s]` is the address of its state;
 every symbol starts from nothing and is forgotten afterwards.
 """
 
-from streamlabel.kernel import interruptions, latest, variants, waiting
+from streamlabel.kernel import interruptions, latest, suspects, variants, waiting
 from streamlabel.kernel.advance import advance
 from streamlabel.kernel.layout import (
     BAR_WORDS,
@@ -17,6 +17,7 @@ from streamlabel.kernel.layout import (
     State,
     Work,
 )
+from streamlabel.kernel.rules import clock, misprints
 from streamlabel.kernel.rules.admission import (
     ACCEPTED,
     REPEAT,
@@ -25,7 +26,7 @@ from streamlabel.kernel.rules.admission import (
     remember,
     verdict,
 )
-from streamlabel.kernel.runtime import output
+from streamlabel.kernel.runtime import output, queues
 from streamlabel.kernel.runtime.jit import compiled, inlined, routine
 from streamlabel.kernel.runtime.memory import (
     address_in,
@@ -71,7 +72,7 @@ def _load(work: Work, position: int, count: int) -> None:
 @routine
 def _begin_symbol(work: Work, state: State, symbol: int, symbols: int, position: int) -> None:
     job = work.job
-    job.to_position = position - state.seen
+    job.to_position = position - state.seen - state.suspect.length
     if job.signals:
         starts = ints_at(job.signal_bounds, symbols + 1)
         for index in range(starts[symbol], starts[symbol + 1]):
@@ -101,7 +102,7 @@ def _run_symbol(work: Work, state: State, position: int, last: int, is_kept: boo
     live = state.live
     # Where interruptions are frequent, most of a long tile would be loaded for nothing.
     longest = TILE
-    while position < last and (position < job.open_until or live):
+    while position < last and (position < job.open_until or live or state.suspect.length):
         is_own = job.open_from <= position < job.open_until
         job.opens = is_own and not job.opens_nothing
         edge = last
@@ -113,15 +114,23 @@ def _run_symbol(work: Work, state: State, position: int, last: int, is_kept: boo
         )
         _load(work, position, count)
         loaded = count
-        count = interruptions.bars_until_next(work, state, count)
+        if state.suspect.length:
+            if not job.screened and not all_plain(work, state, 1):
+                return False
+            live = suspects.decide(work, state)
+        is_suspect = misprints.is_suspect(work, state, 0)
+        count = 1 if is_suspect else interruptions.bars_until_next(work, state, count)
         count = variants.bars_until_next(work, count)
         longest = count + (count >> 4) + 2 if count < loaded else min(4 * longest, TILE)
         if not job.screened and not all_plain(work, state, count):
             return False
         goes_on = is_kept or job.lists_open or job.signals or work.rules.every
         job.is_last_tile = position + count == last and not goes_on
-        advance(work, state, count)
-        live = state.live + variants.advance_all(work, count)
+        if is_suspect:
+            suspects.hold(work, state)
+        else:
+            advance(work, state, count)
+            live = state.live + variants.advance_all(work, count)
         position += count
         if position == job.open_from:
             _note_sums(state, job.sums_from)
@@ -145,7 +154,8 @@ def run(work_address: int, symbols: int, bounds_address: int, states: int, count
         last = bounds[symbol + 1]
         if max(first, job.open_from) >= min(last, job.open_until):
             continue
-        if job.lead_in and first < job.open_from - job.lead_in:
+        skips = job.lead_in != 0 and first < job.open_from - job.lead_in
+        if skips:
             first = job.open_from - job.lead_in
             job.has_skipped = 1
         state = work.spare
@@ -160,6 +170,8 @@ def run(work_address: int, symbols: int, bounds_address: int, states: int, count
             _begin_symbol(work, variant.spare, symbol, symbols, first)
             variants.swap(work, variant)
         finished = _run_symbol(work, state, first, last, states != 0)
+        if skips and state.longest_step > clock.LONG_PAUSE_DAYS * work.rules.day:
+            job.sums_from.seen = -1  # only the skipped steps can tell if that was a long pause
         for index in range(job.variant_count):
             variant = variants.variant_at(work, index)
             variants.swap(work, variant)
@@ -176,6 +188,14 @@ def run(work_address: int, symbols: int, bounds_address: int, states: int, count
     return True
 
 
+@inlined
+def _has_suspect(work: Work, last: State, count: int) -> bool:
+    """Whether one waits, or may be among the bars of a plain tile."""
+    if last.suspect.length or misprints.is_suspect(work, last, 0):
+        return True
+    return misprints.bars_until_suspect(work.rules, work.bars, count) < count
+
+
 @compiled
 def screen(
     work_address: int, symbols: int, bounds_address: int, states: int, sharing: int, verdicts: int
@@ -190,6 +210,7 @@ def screen(
     for symbol in range(symbols):
         last.seen = 0
         last.has_clock = 0
+        last.suspect.length = 0
         if states and ints_at(states, symbols)[symbol]:
             state = record_at(ints_at(states, symbols)[symbol], State)
             last.seen = state.seen
@@ -197,21 +218,26 @@ def screen(
             last.clock = state.clock
             for field in range(BAR_WORDS):
                 words_of(last)[field] = words_of(state)[field]
+            if state.suspect.length:
+                place = queues.push(last.suspect, misprints.BAR_BYTES)
+                move_bytes(place, address_in(misprints.suspect_of(state)), misprints.BAR_BYTES)
         allowed = bytes_at(sharing, symbols)[symbol]
         may_share = allowed & ACROSS != 0
         for position in range(bounds[symbol], bounds[symbol + 1], SHORT_TILE):
             count = min(SHORT_TILE, bounds[symbol + 1] - position)
             result = cells_from(bytes_at(verdicts, bounds[symbols]), position)
             _load(work, position, count)
-            is_plain = all_plain(work, last, count)
+            if all_plain(work, last, count) and not _has_suspect(work, last, count):
+                for i in range(count):
+                    result[i] = ACCEPTED
+                remember(work, last, count - 1)
+                last.seen = 1
+                may_share = allowed & WITHIN != 0
+                continue
             for i in range(count):
-                result[i] = ACCEPTED
-            for i in range(count - 1 if is_plain else 0, count):
-                if not is_plain:
-                    result[i] = verdict(work, last, i, may_share)
+                result[i] = verdict(work, last, i, may_share)
                 if result[i] < REPEAT:
-                    remember(work, last, i)
-                    last.seen = 1
+                    suspects.follow(work, last, i)
                     may_share = allowed & WITHIN != 0
     interruptions.forget(last)
 

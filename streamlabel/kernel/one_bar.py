@@ -4,10 +4,10 @@ import math
 
 from numba import types
 
-from streamlabel.kernel import deadlines, latest, revisions, signals
+from streamlabel.kernel import deadlines, latest, revisions, signals, suspects
 from streamlabel.kernel.advance import advance
 from streamlabel.kernel.layout import BAR_WORDS, COLUMN, GAP, State, Work
-from streamlabel.kernel.rules import clock
+from streamlabel.kernel.rules import clock, misprints
 from streamlabel.kernel.rules.admission import ACCEPTED, NOT_FINITE, REPEAT, absent_word, verdict
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.boxing import OBJECT, append_label
@@ -27,7 +27,7 @@ SIGNAL, CLOCK, HOLE, REVISION = (1 << bit for bit in range(5, 9))
 NEEDS_CARE = -1
 #: `step` has taken the bar. Some of its "labels" are censored windows, or they are out of order.
 UNTIDY = -2
-#: Beside the open windows and the waiting signals, a step can give so many rows.
+#: Beside the open windows and the waiting signals, a bar can give so many rows. So can a suspect.
 SPARE_ROWS = 3
 
 _MAYBE = types.optional(types.f8)
@@ -59,7 +59,8 @@ def _take_other(work: Work, state: State, mode: int, time: int) -> int:
     elif state.seen and time >= state.time and not (state.has_clock and time <= state.clock):
         state.has_clock = 1
         state.clock = time
-        deadlines.pass_time(work, state, time, clock.leeway(work.rules, state), LABELLED)
+        if not state.suspect.length:
+            deadlines.pass_time(work, state, time, clock.leeway(work.rules, state), LABELLED)
     return ACCEPTED
 
 
@@ -119,7 +120,7 @@ def step(
         judged = verdict(work, state, 0, mode & SAME_STAMP != 0)
         if judged >= REPEAT or mode & ONLY_JUDGE:
             return judged
-    if state.live + state.waiting.length + SPARE_ROWS > job.capacity:
+    if state.live + state.waiting.length + SPARE_ROWS * (1 + state.suspect.length) > job.capacity:
         return NEEDS_CARE
 
     job.rows = 0
@@ -128,7 +129,12 @@ def step(
     job.opens = mode & OPENS_NOTHING == 0
     open_before = state.live
     if mode < SIGNAL:
-        advance(work, state, 1)
+        if state.suspect.length:
+            suspects.decide(work, state)
+        if misprints.is_suspect(work, state, 0):
+            suspects.hold(work, state)
+        else:
+            advance(work, state, 1)
     else:
         judged = _take_other(work, state, mode, time)
         if judged != ACCEPTED:

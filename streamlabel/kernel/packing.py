@@ -8,7 +8,9 @@ from streamlabel.kernel.find.restatements import restate_window
 from streamlabel.kernel.find.slots import NO_ROW, is_open, window_at
 from streamlabel.kernel.interruptions import forget
 from streamlabel.kernel.layout import KeptState, Queue, Rules, State, Window, Work
+from streamlabel.kernel.one_bar import SPARE_ROWS
 from streamlabel.kernel.rules.indicators import RECENT_BYTES, RUNNING_BYTES
+from streamlabel.kernel.rules.misprints import BAR_BYTES
 from streamlabel.kernel.rules.volatility import PAST_BYTES
 from streamlabel.kernel.runtime import queues
 from streamlabel.kernel.runtime.jit import brief, routine
@@ -43,13 +45,14 @@ def copy_newest_windows(work: int, symbol: int, target: int, count: int) -> None
 
 @brief
 def count_states(states: int, symbols: int, seen: int, held: int) -> None:
-    """For each address, or 0: the bars that it has seen, and its windows and waiting signals."""
+    """For each address, or 0: the bars that it has had, and the rows of output that it may add."""
     for symbol in range(symbols):
         address = ints_at(states, symbols)[symbol]
         if address:
             state = record_at(address, State)
-            ints_at(seen, symbols)[symbol] = state.seen
-            ints_at(held, symbols)[symbol] = state.live + state.waiting.length
+            ints_at(seen, symbols)[symbol] = state.seen + state.suspect.length
+            rows = state.live + state.waiting.length + SPARE_ROWS * state.suspect.length
+            ints_at(held, symbols)[symbol] = rows
 
 
 @routine
@@ -75,9 +78,10 @@ def pack(work: int, symbol: int, target: int, room: int) -> int:
     rules = record_at(work, Work).rules
     state = record_at(symbol, State)
     window_bytes = rules.window_words * WORD
-    size = _STATE_BYTES + 5 * WORD + state.live * window_bytes
+    size = _STATE_BYTES + 6 * WORD + state.live * window_bytes
     size += state.past.length * PAST_BYTES + state.recent.length * RECENT_BYTES
     size += state.running.length * RUNNING_BYTES + state.waiting.length * SIGNAL_BYTES
+    size += state.suspect.length * BAR_BYTES
     if size <= room:
         move_bytes(target, symbol, _STATE_BYTES)
         target += _STATE_BYTES
@@ -87,7 +91,8 @@ def pack(work: int, symbol: int, target: int, room: int) -> int:
         target = _pack_queue(state.past, PAST_BYTES, target)
         target = _pack_queue(state.recent, RECENT_BYTES, target)
         target = _pack_queue(state.running, RUNNING_BYTES, target)
-        _pack_queue(state.waiting, SIGNAL_BYTES, target)
+        target = _pack_queue(state.waiting, SIGNAL_BYTES, target)
+        _pack_queue(state.suspect, BAR_BYTES, target)
     return size
 
 
@@ -117,6 +122,7 @@ def unpack(work_address: int, symbol: int, source: int) -> None:
     source = _unpack_queue(state.past, PAST_BYTES, source)
     source = _unpack_queue(state.recent, RECENT_BYTES, source)
     source = _unpack_queue(state.running, RUNNING_BYTES, source)
-    _unpack_queue(state.waiting, SIGNAL_BYTES, source)
+    source = _unpack_queue(state.waiting, SIGNAL_BYTES, source)
+    _unpack_queue(state.suspect, BAR_BYTES, source)
     if state.waiting.length > 2:  # they may be a heap, and not in order
         index_all(state)

@@ -15,7 +15,7 @@ from streamlabel.kernel.find import open_windows, trail_tree
 from streamlabel.kernel.find.slots import NO_SLOT, chain, is_open, window_at
 from streamlabel.kernel.layout import REVISED, TOUCH_HIGH_LOW, Bar, Bars, Rules, State, Window, Work
 from streamlabel.kernel.rules import clock, prices
-from streamlabel.kernel.rules.admission import after_split, cash
+from streamlabel.kernel.rules.actions import after_split, cash
 from streamlabel.kernel.rules.barriers import touches
 from streamlabel.kernel.rules.trailing import trailed
 from streamlabel.kernel.runtime.jit import inlined, routine

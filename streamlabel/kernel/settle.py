@@ -2,7 +2,7 @@
 
 from streamlabel.kernel.find import open_windows
 from streamlabel.kernel.find.slots import NO_ROW, NO_SLOT, slot_at
-from streamlabel.kernel.layout import TILE, Bars, State, Windows, Work
+from streamlabel.kernel.layout import TILE, UNSUSPECTED, Bars, State, Windows, Work
 from streamlabel.kernel.rules import clock, outcomes, trailing, weights
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.jit import routine
@@ -29,6 +29,8 @@ def _settle(work: Work, state: State, is_latest: bool, windows: Windows, count: 
         weights.weigh(bars, windows, count)
     if job.wants_extras:
         outcomes.add_extras(rules, bars, windows, count)
+        for k in range(count if state.has_waited else 0):
+            windows.known[k] = max(windows.known[k], state.borne_out_at)
         if rules.excursions:
             trailing.measure_excursions(rules, windows, count)
     if job.wants_positions:
@@ -46,7 +48,10 @@ def _place(
     for k in range(count):
         windows.position[k] = windows.ordinal[k] + to_position
         windows.end_position[k] = first_position + windows.at[k]
-    if is_latest:
+    if work.fate != UNSUSPECTED:
+        for k in range(count):
+            windows.moment[k] = work.deciding_ordinal + to_position
+    elif is_latest:
         for k in range(count):
             windows.moment[k] = next_position - work.job.is_after_bar
     elif work.job.wants_extras:

@@ -9,6 +9,7 @@ from streamlabel.kernel.layout import Bar, State, Work
 from streamlabel.kernel.rules.admission import ACCEPTED, terms_fault
 from streamlabel.kernel.rules.entries import set_up_windows
 from streamlabel.kernel.rules.events import tell_apart
+from streamlabel.kernel.rules.misprints import suspect_of
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.waiting import same
 
@@ -31,7 +32,6 @@ def take(work: Work, state: State, signal: Bar) -> int:
     """Take a signal as it arrives."""
     rules = work.rules
     latest.load(signal, work.latest)
-    work.latest.close[0] = state.close
     fault = terms_fault(rules, work.latest, 0)
     if fault != ACCEPTED:
         return fault
@@ -40,6 +40,9 @@ def take(work: Work, state: State, signal: Bar) -> int:
     last_time = latest.counted_bar(state).time
     is_past = state.bars > 0 and time <= last_time
     is_on_latest = is_past and (time > state.previous_time or time == last_time)
+    if state.suspect.length:  # a later bar has come, though it has not counted
+        is_past &= time != suspect_of(state).time
+        is_on_latest = False
     if is_on_latest and not (state.outside or state.period_bars):
         if state.used >= MAX_PER_BAR and _is_on_latest(state, state.used - MAX_PER_BAR):
             return TOO_MANY

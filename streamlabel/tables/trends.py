@@ -122,7 +122,9 @@ def _counted_closes(bars: BarColumns, config: Config) -> tuple[Column, Column]:
     """The rows that count, by symbol then time, and their closes without splits and the like."""
     if not config.session and not bars.fields.keys() & _ACTIONS:
         rows, _ = admitted(bars, config)
-        return rows, bars.fields["close"][rows]
+        # No whole window holds a misprint, but one may hold a row that the next has replaced.
+        if np.diff(bars.fields["time"][rows]).all():
+            return rows, bars.fields["close"][rows]
     found = bar_values(bars, config)
     closes = bars.fields["close"][found.rows]
     for first, beyond in pairwise(found.bounds.tolist()):

@@ -148,6 +148,7 @@ def changed_by_brute_force(bars, revised, config, time):
 def test_it_agrees_with_brute_force(seed):
     config, bars = untidy_case(seed, 40, ("A",))
     config = config.replace(min_periods=2, profit=config.profit * 3, stop=config.stop * 3)
+    config = config.replace(misprint=0)  # brute force would judge the revised bar again
     bars = bars.drop(columns="final", errors="ignore")
     rng = np.random.default_rng(seed)
     labeler = sl.Labeler(config)

@@ -134,7 +134,7 @@ def test_features_are_fetched_once_a_bar_however_long_windows_stay_open():
     bars = pd.DataFrame({"time": range(3000), "close": 100.0, "n": range(3000)})
     for first in range(0, 3000, 100):
         assert labeler.update_many(bars[first : first + 100], features=["n"]).empty
-    labels = labeler.update("asset", 3000, 1000.0)
+    labels = labeler.update("asset", 3000, 400.0)
     assert [label.features["n"] for label in labels] == list(range(3000))
 
 

@@ -73,6 +73,26 @@ class Calls(RuleBasedStateMachine):
             until = coming["time"].min() - pd.Timedelta(early)
             self.labels.append(as_frame(self.labeler.advance(until, symbol)))
 
+    @rule(in_a_chunk=st.booleans())
+    def misprint_that_is_corrected(self, in_a_chunk):
+        """The next bar comes first at a millionfold price, of which no trace may stay."""
+        bar = self.bars[self.sent : self.sent + 1]
+        earlier = self.bars[: self.sent]
+        last = earlier[earlier["symbol"].isin(bar["symbol"])].tail(1)
+        if last.empty or self.labeler.suspect(bar["symbol"].item()):
+            return
+        step = bar["time"].item() - last["time"].item()
+        is_idle = self.config.max_idle and step > self.config.max_idle
+        is_final = "final" in bar and 1 in (bar["final"].item(), last["final"].item())
+        if is_idle or is_final or self.config.returns == "difference" or not self.config.misprint:
+            return
+        wrong = bar.assign(close=bar["close"] * 1e6)
+        assert (
+            len(self.labeler.update_many(wrong) if in_a_chunk else feed(self.labeler, wrong)) == 0
+        )
+        self.restart()
+        self.one_by_one(1) if in_a_chunk else self.chunk(2, padded=False)
+
     @rule()
     def restart(self):
         self.labeler = sl.Labeler.restore(self.labeler.snapshot())

@@ -47,7 +47,7 @@ def test_the_clock_brings_the_label_of_a_silent_symbol():
 @pytest.mark.parametrize("seed", range(40))
 def test_the_clock_changes_no_bit(seed):
     config, bars = untidy_case(seed, size=100)
-    bars = bars.drop(columns=["seq", "after_gap"], errors="ignore")
+    bars = bars.drop(columns=["seq", *HOLE_FLAGS], errors="ignore")
     bars = bars.drop_duplicates(["symbol", "time"])
     labeler, labels = sl.Labeler(config), []
     for row in range(len(bars)):

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pandas as pd
 
+from streamlabel.schema import HOLE_FLAGS
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage.journal import Journal
 from streamlabel.service.storage.store import Store
@@ -26,7 +27,7 @@ def records(bars):
 
 def as_sent(table):
     """The same without empty cells, and with whole numbers and flags as such."""
-    kinds = {"side": int, "seq": int, "final": bool, "after_gap": bool}
+    kinds = {"side": int, "seq": int, "final": bool} | dict.fromkeys(HOLE_FLAGS, bool)
     if "side" in table:
         table = table.fillna({"side": 0})
     return [

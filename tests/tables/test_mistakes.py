@@ -130,12 +130,10 @@ def test_a_signal_waits_over_a_weekend():
 
 @pytest.mark.parametrize("term", ["profit", "stop"])
 def test_a_signals_width_that_is_a_price_is_refused(term):
-    dear = minutes().assign(symbol="DEAR")
-    bars = pd.concat([dear.assign(symbol="CHEAP", close=dear["close"] / 10), dear])
-    bars = bars.sample(frac=1, random_state=0)
-    with pytest.raises(sl.SignalError, match=r"for 'DEAR' at 2024.*stop_price"):
-        sl.label(bars, signals=signals_on(dear, symbol="DEAR", **{term: 128}))
-    assert len(sl.label(bars, signals=signals_on(dear, symbol="CHEAP", **{term: 128})))
+    bars = minutes()
+    with pytest.raises(sl.SignalError, match=r"in row 0.*below 1000.*stop_price"):
+        sl.label(bars, signals=signals_on(bars, **{term: 1280}))
+    assert len(sl.label(bars, signals=signals_on(bars, **{term: 128})))
 
 
 @pytest.mark.parametrize(

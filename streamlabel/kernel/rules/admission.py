@@ -14,14 +14,17 @@ from streamlabel.kernel.layout import (
     GIVEN,
     SIGNAL,
     USUAL_BITS,
+    Bar,
     Bars,
     Rules,
     State,
     Work,
 )
+from streamlabel.kernel.rules import misprints
+from streamlabel.kernel.rules.actions import after_split, cash, is_action, or_zero
 from streamlabel.kernel.rules.arithmetic import smaller
 from streamlabel.kernel.runtime.jit import inlined, routine
-from streamlabel.kernel.runtime.memory import floats_of, words_of
+from streamlabel.kernel.runtime.memory import address_in, floats_of, record_at, words_of
 from streamlabel.schema import HOLE_FLAGS, MISSING, NARROWEST_WIDTH, WIDEST_WIDTH
 
 # Within these, no return or squared return overflows.
@@ -68,8 +71,9 @@ CAUSES = {
     BAD_STOP: "its stop must be a number from 0 up",
     ENDLESS: "its profit, stop and horizon are all 0, so its window could never end",
     BAD_BARRIER: f"its profit_price and stop_price must be prices, up to {MAX_PRICE:g}",
-    NOT_A_WIDTH: "its profit and stop count volatilities, and one looks like a price or a "
-    "fraction: give prices as profit_price and stop_price, and fractions with volatility = 1",
+    NOT_A_WIDTH: f"its profit and stop count volatilities, so each must be 0, or above "
+    f"{NARROWEST_WIDTH} and below {WIDEST_WIDTH}: "
+    "give prices as profit_price and stop_price, and fractions with volatility = 1",
     BAD_ROLL: "roll must be the new contract's price less the old one's, and leave that above 0",
     NO_OPEN: 'it has no open, which entry = "next_open" needs',
     LATE: "the clock had already said that no bar with this stamp was still to come",
@@ -113,9 +117,8 @@ def _action_fault(bars: Bars, i: int) -> int:
 
 
 @inlined
-def _is_no_width(width: float, close: float) -> bool:
-    is_near_close = (width >= 50) & (abs(width - close) < 0.25 * close)
-    return ((width > 0) & (width <= NARROWEST_WIDTH)) | (width >= WIDEST_WIDTH) | is_near_close
+def _is_no_width(width: float) -> bool:
+    return ((width > 0) & (width <= NARROWEST_WIDTH)) | (width >= WIDEST_WIDTH)
 
 
 @inlined
@@ -128,8 +131,7 @@ def terms_fault(rules: Rules, bars: Bars, i: int) -> int:
     stop_price = bars.stop_price[i]
     has_no_price = math.isnan(profit_price) & math.isnan(stop_price)
     has_no_end = (profit == 0) & (stop == 0) & (horizon == 0) & (rules.exits_at_close == 0)
-    close = bars.close[i]
-    is_misread = _is_no_width(bars.profit[i], close) | _is_no_width(bars.stop[i], close)
+    is_misread = _is_no_width(bars.profit[i]) | _is_no_width(bars.stop[i])
     is_estimated = (rules.estimator != FIXED) & (rules.estimator != GIVEN)
     is_huge = (abs(profit_price) > MAX_PRICE) | (abs(stop_price) > MAX_PRICE)
     may_open = (side == 1) | ((side != 0) & (rules.events != SIGNAL))
@@ -154,13 +156,8 @@ def _last_bar_fault(rules: Rules, bars: Bars, i: int, fault: int) -> int:
     return HIGH_BELOW_LOW if bars.high[i] < bars.low[i] else ACCEPTED
 
 
-@inlined
-def _or_zero(value: float) -> float:
-    return 0.0 if math.isnan(value) else value
-
-
 @routine
-def _repeats(rules: Rules, last: State, bars: Bars, i: int) -> bool:
+def _repeats(rules: Rules, last: Bar, bars: Bars, i: int) -> bool:
     """Whether the bar equals the symbol's last in every field that counts, but `seq`."""
     for field in range(BAR_INTEGERS):
         if field != _SEQ and words_of(bars)[field * COLUMN + i] != words_of(last)[field]:
@@ -171,27 +168,16 @@ def _repeats(rules: Rules, last: State, bars: Bars, i: int) -> bool:
         given = floats_of(bars)[field * COLUMN + i]
         kept = floats_of(last)[field]
         if field in _EVENTS:  # these say the same by 0 as by nothing
-            given = _or_zero(given)
-            kept = _or_zero(kept)
+            given = or_zero(given)
+            kept = or_zero(kept)
         if given != kept and not (math.isnan(given) and math.isnan(kept)):
             return False
     return True
 
 
-@inlined
-def cash(bars: Bars, i: int) -> float:
-    """What a dividend and a roll together take off the previous close."""
-    return _or_zero(bars.dividend[i]) - _or_zero(bars.roll[i])
-
-
-@inlined
-def after_split(price: float, split: float) -> float:
-    return price if math.isnan(split) else price / split
-
-
 @routine
-def verdict(work: Work, last: State, i: int, may_share_stamp: bool) -> int:
-    """Whether the tile's bar `i` may follow the symbol's last."""
+def verdict(work: Work, state: State, i: int, may_share_stamp: bool) -> int:
+    """Whether the tile's bar `i` may follow the symbol's last, or replace its suspect."""
     rules = work.rules
     bars = work.bars
     fault = _price_fault(rules, bars, i)
@@ -199,30 +185,33 @@ def verdict(work: Work, last: State, i: int, may_share_stamp: bool) -> int:
         fault = _last_bar_fault(rules, bars, i, fault)
     if fault == ACCEPTED and work.job.has_more:
         fault = _action_fault(bars, i) or terms_fault(rules, bars, i)
-    if fault != ACCEPTED or last.seen == 0:
+    if fault != ACCEPTED or state.seen == 0:
         return fault
 
     time = bars.time[i]
     seq = bars.seq[i]
+    has_suspect = state.suspect.length != 0
+    last = misprints.suspect_of(state) if has_suspect else record_at(address_in(state), Bar)
     numbered = seq != MISSING and last.seq != MISSING
     if time < last.time or (time == last.time and numbered and seq < last.seq):
         return OLDER
     accepted = ACCEPTED
+    is_new_version = False
     if time == last.time and not (numbered and seq > last.seq):
         if _repeats(rules, last, bars, i):
             return REPEAT
-        if numbered or not may_share_stamp:
+        if has_suspect:
+            is_new_version = True
+        elif numbered or not may_share_stamp:
             return CONFLICT
-        accepted = SHARES_STAMP
-    if last.has_clock and time <= last.clock:
+        else:
+            accepted = SHARES_STAMP
+    if state.has_clock and time <= state.clock and not is_new_version:
         return LATE
-    pays = work.job.has_more and cash(bars, i) > 0 and rules.returns != DIFFERENCE
-    if (
-        pays
-        and last.close > 0
-        and after_split(last.close, bars.split[i]) - cash(bars, i) < MIN_PRICE
-    ):
-        return BAD_DIVIDEND if bars.dividend[i] > 0 else BAD_ROLL
+    if work.job.has_more and cash(bars, i) > 0 and rules.returns != DIFFERENCE:
+        before = misprints.close_before(rules, state, bars, i)
+        if before > 0 and after_split(before, bars.split[i]) - cash(bars, i) < MIN_PRICE:
+            return BAD_DIVIDEND if bars.dividend[i] > 0 else BAD_ROLL
     return accepted
 
 
@@ -237,7 +226,7 @@ def all_plain(work: Work, last: State, count: int) -> bool:
     if work.job.has_more:
         for i in range(1, count):
             doubts |= _action_fault(bars, i) | terms_fault(rules, bars, i)
-            doubts |= int(cash(bars, i) > 0)
+            doubts |= int(is_action(bars, i))
     return doubts == 0
 
 

@@ -5,6 +5,10 @@ from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import record_in
 from streamlabel.schema import MISSING
 
+#: A step is a long pause if it is over so many days, and over so many times the longest so far.
+LONG_PAUSE_DAYS = 30
+LONG_PAUSE_STEPS = 10
+
 
 @routine
 def part_at(rules: Rules, moment: int) -> Part:
@@ -99,12 +103,68 @@ def first_due(rules: Rules, part: Part) -> int:
     return last_stamp(rules, min(part.open + rules.interval, part.close))
 
 
+@inlined
+def is_idle(rules: Rules, last_time: int, time: int) -> bool:
+    return (rules.idle_from != 0) & (time - rules.idle_from >= last_time)
+
+
+@inlined
+def starts_afresh(rules: Rules, state: State, time: int) -> bool:
+    """Whether a bar with this stamp would be as good as the symbol's first."""
+    return not state.seen or state.final > 0 or is_idle(rules, state.time, time)
+
+
+@inlined
+def _longest_usual_step(rules: Rules, longest: int) -> int:
+    longest = min(longest, NEVER // LONG_PAUSE_STEPS)
+    return max(LONG_PAUSE_DAYS * rules.day, LONG_PAUSE_STEPS * longest)
+
+
+@inlined
+def long_pause_after(rules: Rules, state: State) -> int:
+    """A bar stamped later than this follows a long pause. A symbol's first step is never one."""
+    step = _longest_usual_step(rules, state.longest_step)
+    return min(state.time, NEVER - step) + step if state.longest_step else NEVER
+
+
+@inlined
+def _exceeds(step: int, limit: int) -> bool:
+    return (step > limit) | (step < 0)  # one of centuries overflows
+
+
+@routine
+def bars_until_long_pause(rules: Rules, state: State, bars: Bars, count: int) -> int:
+    """How many of the first `count` bars come before the next that may follow one."""
+    time = bars.time
+    longest = 0 if starts_afresh(rules, state, time[0]) else state.longest_step
+    step = _longest_usual_step(rules, longest)
+    long = 0
+    for i in range(1, count if _exceeds(time[count - 1] - time[0], step) else 0):
+        long += _exceeds(time[i] - time[i - 1], step)
+    for i in range(1, count if long else 0):
+        if _exceeds(time[i] - time[i - 1], step):
+            return i
+    return count
+
+
+@inlined
+def note_longest_step(state: State, time: int) -> None:
+    """For the step from the symbol's latest bar to one with this stamp."""
+    if state.bars:
+        state.longest_step = max(state.longest_step, time - state.time)
+
+
 @routine
 def note_steps(rules: Rules, state: State, bars: Bars, count: int, wants_reached: bool) -> None:
     """Learn the symbol's rhythm from a tile, and fill in `bars.reached`."""
     shortest = bars.time[0] - state.time if state.bars else NEVER
+    note_longest_step(state, bars.time[0])
+    longest = state.longest_step
     for i in range(1, count):
-        shortest = min(shortest, bars.time[i] - bars.time[i - 1])
+        step = bars.time[i] - bars.time[i - 1]
+        shortest = min(shortest, step)
+        longest = max(longest, step)
+    state.longest_step = longest
     state.shares_stamps |= shortest == 0
     state.is_intraday |= shortest < rules.day - rules.day // 24
     if not wants_reached:

@@ -66,6 +66,13 @@ def write_bars(job: Job, bars: Bars, count: int, position: int) -> None:
             target[i] = words_of(bars)[output.column * COLUMN + i]
 
 
+@inlined
+def flag_next_bar(job: Job, state: State, column: int) -> None:
+    """Write a 1 at the position of the symbol's next bar, if the job has this column of bytes."""
+    if column:
+        bytes_at(column, job.source_rows)[state.seen + job.to_position] = 1
+
+
 @routine
 def _move_rows(job: Job, target: int, first: int, last: int) -> None:
     for index in range(job.output_count if first < last else 0):

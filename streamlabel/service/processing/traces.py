@@ -5,6 +5,7 @@ The kernel reports a window when it ends. Its line at opening is made of that re
 
 from collections import defaultdict
 from collections.abc import Container, Mapping
+from operator import attrgetter
 
 from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns
@@ -31,7 +32,9 @@ class _ByRow:
         """`rows` are by symbol and stamp. Without any, it leaves out the windows that opened."""
         self.labels: dict[int, list[Label]] = defaultdict(list)
         self.censored: dict[int, list[Window]] = defaultdict(list)
-        self.opened: dict[int, list[Window]] = {}
+        self.opened: dict[int, list[Window]] = defaultdict(list)
+        if rows and trace.decided:  # a possible misprint opens its window when the next bar comes
+            rows = {**rows, **trace.decided}  # type: ignore[dict-item]
         for label, row in zip(trace.ended, trace.rows, strict=True):
             if label.outcome in OUTCOMES:
                 self.labels[row].append(label)
@@ -39,10 +42,12 @@ class _ByRow:
                 self.censored[row].append(as_window(label))
             start = rows.get((label.symbol, label.start), row)
             if start != row:
-                self.opened[start] = [_at_opening(label)]
+                self.opened[start].append(_at_opening(label))
         for window in trace.newest:
             if (window.symbol, window.start) in rows:
-                self.opened[rows[window.symbol, window.start]] = [_at_opening(window)]
+                self.opened[rows[window.symbol, window.start]].append(_at_opening(window))
+        for row in trace.decided.values():
+            self.opened[row].sort(key=attrgetter("start"))
 
 
 def _at_opening(x: Label | Window) -> Window:
