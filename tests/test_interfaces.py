@@ -15,6 +15,7 @@ import streamlabel as sl
 from streamlabel.cli.main import main
 from streamlabel.client.replay import replay
 from streamlabel.files.bars import History
+from streamlabel.schema import HOLE_FLAGS
 from streamlabel.service.embedded import embedded_broker
 from tests.brokers import Mosquitto
 from tests.files.files import in_chunks
@@ -24,9 +25,16 @@ from tests.service.helpers import service, whole_log
 SETTINGS = [
     {},
     {"events": "cusum", "returns": "log", "volatility": "afml", "horizon": "20h", "cusum": 0.5},
-    {"events": "signal", "volatility": "atr", "profit": 3, "stop": 0, "cost": 0.002},
+    {
+        "events": "signal",
+        "volatility": "atr",
+        "profit": 3,
+        "stop": 0,
+        "cost": 0.002,
+        "misprint": 1.5,
+    },
     {"returns": "difference", "touch": "close", "timeout": "sign", "horizon": 3},
-    {"entry": "next_open", "trail": True, "tie": "path", "indicators": "standard"},
+    {"entry": "next_open", "trail": True, "tie": "path", "indicators": "standard", "misprint": 0},
     {"volatility": "given", "horizon": "20h", "deadline": "next_bar", "max_idle": "14h"},
     {"session": "18:00-17:00 America/Chicago", "stamped": "close", "min_periods": 3},
     {"session": "24/5", "overnight": "hold", "every": "3h", "min_periods": 3},
@@ -54,6 +62,22 @@ def untidy_bars():
     bars["volatility"] = np.where(bars["seq"] % 9, 0.012, np.nan)
     for name in ("open", "high", "low"):
         bars[name] = sometimes(0.95, bars[name])
+    bars["roll"] = sometimes(0.01, 0.03)
+    for flag in HOLE_FLAGS:
+        bars[flag] = sometimes(0.003, True, False)
+    bars["final"] = (bars["symbol"] == "NA") & (bars["seq"] == 100)
+
+    # Misprints, a crash that lasts, a last bar that is left waiting, and a long pause.
+    has_crashed = (bars["symbol"] == "AAPL") & (bars["seq"] >= 90)
+    is_left = (bars["symbol"] == "early") & (bars["seq"] == 70)
+    scale = np.where(has_crashed | is_left, 0.1, sometimes(0.006, 100, 1))
+    for name in ("open", "high", "low", "close"):
+        bars[name] *= scale
+    bars["low"] *= sometimes(0.003, 0.01, 1)
+    bars.loc[len(bars) * 3 // 4 :, "time"] += pd.Timedelta(weeks=5)
+    away = np.where(bars["side"] == -1, -0.02, 0.02)
+    bars["profit_price"] = sometimes(0.1, bars["close"] * (1 + away))
+    bars["stop_price"] = sometimes(0.1, bars["close"] * (1 - away))
 
     # Symbols that begin late or end early have no bar in some chunks. Lost bars are holes in seq.
     absent = (bars["symbol"] == "late") & (bars["seq"] < 120)
