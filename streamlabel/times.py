@@ -1,10 +1,11 @@
-"""Stamps and durations as integer nanoseconds."""
+"""Single stamps and durations as integer nanoseconds, and the names of zones."""
 
 import operator
 import re
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from streamlabel.errors import InputError
 
@@ -17,6 +18,10 @@ MAX_STAMP = 2**63 - 2
 
 #: Nanoseconds in each unit that a column of times may count.
 UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
+#: An epoch has the unit that puts it between March 1973, which is so many seconds, and 2262.
+FIRST_EPOCH = 10**8
+#: The smallest and the largest epoch of each unit, by its nanoseconds.
+EPOCH_SIZES = {unit: (FIRST_EPOCH * SECOND // unit, MAX_STAMP // unit) for unit in UNITS.values()}
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -39,6 +44,45 @@ _SPELLINGS = {
 }
 _DURATION_PART = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?([A-Za-z]+) ?")
 _BELOW_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
+_LIKE_A_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\d)?")
+_OFFSET = re.compile(r"(?:GMT|UTC)?([+-])(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
+#: Abbreviations that name one offset. CET and EET name zones, with their summer time.
+_ZONE_HOURS = {
+    "Z": 0,
+    "UTC": 0,
+    "GMT": 0,
+    "BST": 1,
+    "CEST": 2,
+    "EEST": 3,
+    "MSK": 3,
+    "HKT": 8,
+    "JST": 9,
+    "EST": -5,
+    "EDT": -4,
+    "PST": -8,
+    "PDT": -7,
+}
+
+
+def parse_zone(name: str) -> tzinfo:
+    """A zone from its IANA name, a common abbreviation or an offset. Raises ValueError."""
+    if name.upper() in _ZONE_HOURS:
+        return timezone(timedelta(hours=_ZONE_HOURS[name.upper()]))
+    try:
+        if offset := _OFFSET.fullmatch(name):
+            shift = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+            return timezone(-shift if offset[1] == "-" else shift)
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r:.40} is not a zone such as America/New_York or +02:00") from None
+
+
+def is_zone(name: str) -> bool:
+    try:
+        parse_zone(name)
+    except ValueError:
+        return False
+    return True
 
 
 def parse_duration(text: str) -> timedelta:
@@ -67,14 +111,25 @@ def epoch_unit(number: float) -> int:
 
     Seconds may be any date; finer units are told apart by size, which rules out 1967 to 1973.
     """
-    for unit in UNITS.values():
-        length = abs(number) * unit
-        if length <= MAX_STAMP and (unit == SECOND or length >= 10**17):
+    size = abs(number)
+    for unit, (smallest, largest) in EPOCH_SIZES.items():
+        if size <= largest and (size >= smallest or unit == SECOND):
             return unit
     raise InputError(
         f"the epoch {number} fits no unit: it is not a plausible date in seconds, "
         "milliseconds, microseconds or nanoseconds"
     )
+
+
+def read_epoch(number: int | float | str) -> int:
+    """Nanoseconds from one epoch of any unit. A number such as 20240102 is refused."""
+    exact = number if type(number) is int else Decimal(str(number))
+    if exact != exact or not -MAX_STAMP < exact < MAX_STAMP:
+        raise InputError("the time is not a plausible epoch number")
+    has_a_dates_length = exact < 10**8 or 10**11 <= exact < 10**12
+    if has_a_dates_length and _LIKE_A_DATE.fullmatch(str(exact)):
+        raise InputError(f"the time {exact} could be a date or an epoch: write it in ISO 8601")
+    return int(exact * epoch_unit(int(exact)))
 
 
 def to_nanoseconds(time: Any) -> int:

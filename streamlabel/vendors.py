@@ -109,22 +109,5 @@ FILE_NAMES = [
     )
 ]
 
-#: Abbreviations that name one offset. CET and EET name zones, with their summer time.
-ZONE_HOURS = {
-    "Z": 0,
-    "UTC": 0,
-    "GMT": 0,
-    "BST": 1,
-    "CEST": 2,
-    "EEST": 3,
-    "MSK": 3,
-    "HKT": 8,
-    "JST": 9,
-    "EST": -5,
-    "EDT": -4,
-    "PST": -8,
-    "PDT": -7,
-}
-
 #: Not a chart's "Volume MA" or "Volume Delta".
 VOLUME_IN_CURRENCY = re.compile(r"(?i:volume)[ _](?!(?i:[se]?ma)$)([A-Z\d]{1,10}|[a-z]{3,4})")

@@ -14,6 +14,7 @@ from streamlabel import sessions
 from streamlabel.bars.builder import BarBuilder, BuiltBar
 from streamlabel.bars.spec import BarSpec
 from streamlabel.engine.columns import Column
+from streamlabel.tables.zones import day_starts
 from streamlabel.times import DAY, SECOND
 from streamlabel.trade_sides import ABSENT
 
@@ -28,9 +29,7 @@ class LocalDays(NamedTuple):
 
     def starts(self, days: Column) -> Column:
         """When each day begins."""
-        earlier = np.full(len(days), True)
-        local = pd.DatetimeIndex(days).tz_localize(self.zone, earlier, "shift_forward")
-        return np.asarray(local.tz_convert(None).to_numpy().view(np.int64))
+        return day_starts(days, self.zone)
 
 
 class SessionDays:

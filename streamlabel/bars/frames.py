@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from streamlabel.sessions import check_session
 from streamlabel.tables import results
 from streamlabel.tables.shapes import read_table
 from streamlabel.tables.table import Table
+from streamlabel.times import parse_zone
 from streamlabel.trade_sides import SIDE_FIELDS
 
 
@@ -53,9 +53,9 @@ def build_bars(
         times = table.clock.to_nanoseconds(times)
         tick = 1
     try:
-        zone = ZoneInfo(timezone) if timezone else None
+        zone = parse_zone(str(timezone)) if timezone else None
         days = days_of(builder.spec, zone, session and check_session(session))
-    except (KeyError, ValueError, OSError) as error:
+    except ValueError as error:
         raise ConfigError(f"timezone or session: {error}") from None
     if days and table.clock.zone is None:
         raise InputError("to follow a zone or a session, the trades' times need a zone")

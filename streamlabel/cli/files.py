@@ -50,6 +50,11 @@ def add_signals(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="open windows on these alone: a time, a side, and perhaps a symbol and barriers",
     )
+    parser.add_argument(
+        "--signals-timezone",
+        metavar="ZONE",
+        help="the zone of the signals' times, if they have none (default: --timezone)",
+    )
 
 
 def split_names(flags: list[str] | None) -> list[str]:
@@ -108,9 +113,7 @@ def load_signals(args: argparse.Namespace, history: "History") -> Any:
 
     if not args.signals:
         return None
-    file = read_signal_file(args.signals, history.options)
-    file.check_zone(history.zone)
-    return file.rows
+    return read_signal_file(args.signals, history.options, args.signals_timezone).rows
 
 
 def bar_chunks(args: argparse.Namespace) -> Iterator["pd.DataFrame"]:

@@ -52,11 +52,14 @@ def run(args: argparse.Namespace) -> int:
     from streamlabel.files.writer import TableWriter
 
     with _cleaning_up_when_terminated(), open_history(args) as history:
+        signals = None
+        if args.signals:
+            signals = read_signal_file(args.signals, history.options, args.signals_timezone)
         labelling = Labelling(
             history,
             config,
             split_names(args.columns) or None,
-            signals=read_signal_file(args.signals, history.options) if args.signals else None,
+            signals=signals,
             unresolved=args.unresolved,
             complete=args.complete,
         )

@@ -20,7 +20,7 @@ from streamlabel.errors import BarError, InputError
 from streamlabel.files import ordering
 from streamlabel.files.actions import Actions
 from streamlabel.files.instruments import telling_column
-from streamlabel.files.options import ReadKeywords, ReadOptions, parse_zone
+from streamlabel.files.options import ReadKeywords, ReadOptions
 from streamlabel.files.ordering import LINES_PER_FILE, ORIGIN, RAW, with_column
 from streamlabel.files.reader import ReadSummary, read_file
 from streamlabel.files.repeats import drop_repeats
@@ -31,7 +31,7 @@ from streamlabel.names import OHLCV, refuse_two_spellings
 from streamlabel.schema import BAR_COLUMNS
 from streamlabel.tables.overnight import LastBars, look_like_splits
 from streamlabel.tables.shapes import CLOSES_ONLY
-from streamlabel.times import format_stamp
+from streamlabel.times import format_stamp, parse_zone
 
 CHUNK_ROWS = 1 << 18
 
@@ -145,15 +145,20 @@ class History:
         columns["time"] = pd.DatetimeIndex(columns["time"], dtype="datetime64[ns, UTC]", copy=False)
         columns["symbol"] = self.symbols.names(columns["symbol"])
         frame = pd.DataFrame(columns, copy=False)
-        # Plots and the report then show the market's own dates.
-        if self.zone != "UTC":
-            frame.attrs["timezone"] = self.zone
+        # Plots then show the market's own dates, and signals are held to the same zone.
+        if self.file_zone != "UTC":
+            frame.attrs["timezone"] = self.file_zone
         return frame
 
     @property
     def zone(self) -> str:
         """The zone, or the offset, in which the stamps are written."""
         return self._summary.zone or "UTC"
+
+    @property
+    def file_zone(self) -> str:
+        """The same, but "" for stamps that count as UTC only because they have no zone."""
+        return self._summary.zone or ""
 
     @property
     def lacks_zone(self) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from streamlabel.errors import InputError
 from streamlabel.files import cells
-from streamlabel.files.formats.grid import HEAD_ROWS, MAX_COLUMNS, Batch, Grid, Request, as_text
+from streamlabel.files.formats.grid import HEAD_ROWS, Batch, Grid, Request, as_text, check_size
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.sources import LineError
 from streamlabel.names import ALIASES, Places, listed, mapping_advice, plain, spell_out
+from streamlabel.tables.dates import is_stamp, match_date
 from streamlabel.tables.resolver import Groups, form_a_bar
 from streamlabel.vendors import HEADERLESS, HEADERLESS_BARS, Conventions
 
@@ -104,6 +105,11 @@ class Layout:
         types = dict.fromkeys(places, pa.string())
         return self.grid.batches(Request(self.skip, len(self.names), types))
 
+    def fault(self, batch: Batch, place: int, row: int | np.integer, cause: str) -> LineError:
+        cell = str(batch.columns[place][int(row)].as_py())
+        name = self.names[place] or place + 1
+        return LineError(int(batch.lines[row]), f"{cell!r:.50} in column {name!r:.50} {cause}")
+
     def refusal(self, cause: str) -> InputError:
         advice = mapping_advice(self.words)
         if not all(map(str.isascii, self.names)):
@@ -113,10 +119,26 @@ class Layout:
 
 def find_table(grid: Grid, options: ReadOptions) -> Layout | None:
     """None if the file has no rows of data."""
+    mapped = (name for name in options.fields.values() if name and not name.isdigit())
+    layout = _find_rows(grid, mapped)
+    if layout and not layout.words:
+        layout.words = _guess_names(layout, options)
+    return layout
+
+
+def find_named_table(grid: Grid, names: Iterable[str]) -> Layout | None:
+    """The same for a table that must have a header, which may hold these names."""
+    layout = _find_rows(grid, names)
+    if layout and not layout.words:
+        raise InputError("it has no header: name its columns in its first line")
+    return layout
+
+
+def _find_rows(grid: Grid, more_names: Iterable[str]) -> Layout | None:
+    """Its `words` are empty if it has no header."""
     rows = grid.head
-    if max(map(len, rows), default=0) > MAX_COLUMNS:
-        raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
-    header = 0 if grid.named else _find_header(rows, options)
+    check_size(0, max(map(len, rows), default=0), 0)
+    header = 0 if grid.named else _find_header(rows, _KNOWN | set(map(plain, more_names)))
     symbols = None if header is None or grid.named else _symbol_row(rows, header)
     below = 0 if header is None else max(header, symbols or 0) + 1
     starts = (
@@ -138,9 +160,7 @@ def find_table(grid: Grid, options: ReadOptions) -> Layout | None:
     padded = [(row + [""] * len(names))[: len(names)] for row in rows[skip:] if any(row)]
     sample = padded if grid.named else list(filter(cells.is_data, padded))
     layout = Layout(names, skip, sample or padded, grid)
-    if header is None:
-        layout.words = _guess_names(layout, options)
-    else:
+    if header is not None:
         layout.words = spell_out(names, lambda places: form_a_bar(layout.rows(places)))
     layout.symbols = None if symbols is None else rows[symbols]
     return layout
@@ -148,13 +168,12 @@ def find_table(grid: Grid, options: ReadOptions) -> Layout | None:
 
 def _starts_data(row: Row, headed: bool) -> bool:
     if headed:
-        return any(cells.is_number(cell) or cells.is_stamp(cell) for cell in row)
+        return any(cells.is_number(cell) or is_stamp(cell) for cell in row)
     return cells.is_data(row)
 
 
-def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
-    mapped = filter(None, options.fields.values())
-    known = _KNOWN | {plain(name) for name in mapped if not name.isdigit()}
+def _find_header(rows: list[Row], known: set[str]) -> int | None:
+    """Of the rows above the data, the one with the most known names."""
     data = (n for n, row in enumerate(rows) if cells.is_data(row) and plain(row[0]) not in known)
     early = list(itertools.islice(data, 4)) or [len(rows)]
     # A note such as "Exported,2024-05-01,rows,12" looks like data until the header follows it.
@@ -172,7 +191,7 @@ def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
     titles = [
         number
         for number, row in enumerate(rows[:first])
-        if len(row) > 1 and any(row[1:]) and not any(map(cells.stamp_pattern, row))
+        if len(row) > 1 and any(row[1:]) and not any(map(match_date, row))
     ]
     best = max(titles, key=merit, default=None)
     return best if best is not None and (merit(best)[2] or len(rows[best]) == width) else None
@@ -199,9 +218,7 @@ def _symbol_row(rows: list[Row], header: int) -> int | None:
 def _guess_names(layout: Layout, options: ReadOptions) -> Row:
     """Names for the columns of a file without a header."""
     row = layout.sample[0]
-    start = next(
-        (place for place, cell in enumerate(row) if cells.is_stamp(cell) or cell.isdigit()), 0
-    )
+    start = next((place for place, cell in enumerate(row) if is_stamp(cell) or cell.isdigit()), 0)
     names = [*["symbol", *[""] * start][:start], "date"]
     following = layout.values(start + 1) if start + 1 < len(row) else []
     # 093000 is a time of day only if the four prices follow it.

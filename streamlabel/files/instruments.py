@@ -11,6 +11,7 @@ from streamlabel.files.layout import find_layout
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.reader import naming_faults
 from streamlabel.files.sources import Source
+from streamlabel.tables.dates import is_stamp
 
 #: These say which version of a bar a row is, not which instrument.
 _VERSIONS = re.compile(r"(?i)status|state|note|comment|remark|revis|version|updat|flag|download")
@@ -39,7 +40,7 @@ def telling_column(
                 break
     for place, pair in found.items():
         name = layout.names[place]
-        is_text = not any(cells.is_number(cell) or cells.is_stamp(cell) for cell in pair)
+        is_text = not any(cells.is_number(cell) or is_stamp(cell) for cell in pair)
         if len(set(pair)) == 2 and all(pair) and (is_text or _EXPIRY.search(name)):
             return name
     return None

@@ -244,11 +244,10 @@ class Labelling:
 
     def _all_bets(self, signals: SignalFile, first: Table) -> BarColumns:
         history = self._history
-        signals.check_zone(history.zone)
         whole = Table(history.symbols.by_code(), None, first.time, first.clock, first.height)
         whole.is_adjusted = history.is_adjusted
         whole.fields = first.fields
-        hours.check_signals(signals.table, self._config, signals.lacks_zone)
+        whole.file_zone = history.file_zone
         bets = signal_columns(signals.table, whole, self._config)
         SignalTable(bets, [], self._config)  # refuses a bad one, by its row in the file
         return bets

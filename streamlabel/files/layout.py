@@ -10,10 +10,11 @@ from streamlabel.errors import InputError
 from streamlabel.files import cells
 from streamlabel.files.formats.grid import Grid
 from streamlabel.files.header import Layout, find_table
-from streamlabel.files.numbers import as_trimmed_text
 from streamlabel.files.options import ReadOptions
 from streamlabel.names import OHLCV, Places, candidates, choose
 from streamlabel.tables import resolver
+from streamlabel.tables.dates import is_stamp, match_date
+from streamlabel.tables.text import as_trimmed_text
 from streamlabel.vendors import VOLUME_IN_CURRENCY, recognise
 
 
@@ -78,7 +79,7 @@ def find_time(layout: Layout) -> bool:
     places = [place for place in places if place != layout.clock]
     if chosen is None:
         # DAY, DT and TS are tickers too.
-        dated = [place for place in places if any(map(cells.is_stamp, layout.values(place)))]
+        dated = [place for place in places if any(map(is_stamp, layout.values(place)))]
         places = dated or [place for place in words if _holds_dates(layout, place)][:1] or places
     if not places and (layout.symbols or words[0] in ("", "index")):
         places = [0]
@@ -98,7 +99,7 @@ def _is_clock(layout: Layout, place: int) -> bool:
 
 def _holds_dates(layout: Layout, place: int) -> bool:
     values = layout.values(place)[:3]
-    return bool(values) and all(cells.stamp_pattern(v) and not v.isdigit() for v in values)
+    return bool(values) and all(match_date(v) and not v.isdigit() for v in values)
 
 
 def _lacks_clock(stamp: str) -> bool:

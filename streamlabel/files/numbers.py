@@ -7,41 +7,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamlabel.errors import InputError
-from streamlabel.files.cells import CURRENCY, NULLS, SPACES
+from streamlabel.files.cells import CURRENCY
+from streamlabel.tables.text import SPACES, as_trimmed_text
 
 _OTHER = {".": ",", ",": "."}
 _EXPONENTS = {"[Kk]": "e3", "[Mm]": "e6", "[Bb]": "e9"}
 
 
-def as_trimmed_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text without padding, and null where it spells a missing value."""
-    text = pc.utf8_trim(column.cast(pa.string()), SPACES + '\t"')
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(NULLS)), None, text)
+def find_decimal_mark(texts: Iterable[list[str]], in_doubt: str | None = None) -> str:
+    """The mark of the first number that can be read in only one way; by default the point.
 
-
-def is_numeric(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_null(kind))
-
-
-def find_decimal_mark(texts: Iterable[list[str]]) -> str:
-    """The mark that the first telling number shows. Reads no further than it must."""
+    It reads on only while there are numbers such as 1,234, which are refused if nothing tells.
+    """
     doubtful = None
     for batch in texts:
         text = "\n".join([cell for cell in batch if len(cell) < 64])
-        if not doubtful and "," not in text and not re.search(r"\.\d+\.", text):
+        if doubtful or "," in text or re.search(r"\.\d+\.", text):
+            found = [(at.start(), mark) for mark in _OTHER if (at := _telling(mark).search(text))]
+            if found:
+                return min(found)[1]
+        if not (doubtful := doubtful or re.search(r"\d+,\d{3}", text)):
             break
-        votes = {mark: len(_telling(mark).findall(text)) for mark in _OTHER}
-        if any(votes.values()):
-            return max(votes, key=votes.__getitem__)
-        doubtful = doubtful or re.search(r"\d+,\d{3}", text)
-        if not doubtful:
-            break
-    if doubtful:
+    if doubtful and not in_doubt:
         raise InputError(
             f"the comma in {doubtful[0]!r} may mark decimals or thousands: "
             "name the decimal mark by --decimal . or --decimal ,"
         )
-    return "."
+    return in_doubt if doubtful and in_doubt else "."
 
 
 def _telling(mark: str) -> re.Pattern[str]:
@@ -61,7 +53,7 @@ def parse_numbers(
     """The values, and which cells are neither a number nor missing (None if there are none)."""
     if column.type == pa.float64():
         return column, None
-    if is_numeric(column.type):
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return column.cast(pa.float64(), safe=False), None
     if pa.types.is_decimal(column.type):
         decimal = "."

@@ -2,11 +2,9 @@
 
 import codecs
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta, timezone, tzinfo
+from datetime import tzinfo
 from typing import Any, Literal, TypedDict
-from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator, model_validator
 
@@ -14,22 +12,7 @@ from streamlabel.bars.spec import BarSpec
 from streamlabel.config import Settings
 from streamlabel.names import plain, read_choices
 from streamlabel.sessions import check_session
-from streamlabel.vendors import ZONE_HOURS
-
-_OFFSET = re.compile(r"(?:GMT|UTC)?([+-])(\d\d?)(?::?([0-5]\d))?", re.IGNORECASE)
-
-
-def parse_zone(name: str) -> tzinfo:
-    """A zone from its IANA name, a common abbreviation or an offset. Raises ValueError."""
-    if name.upper() in ZONE_HOURS:
-        return timezone(timedelta(hours=ZONE_HOURS[name.upper()]))
-    try:
-        if offset := _OFFSET.fullmatch(name):
-            shift = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
-            return timezone(-shift if offset[1] == "-" else shift)
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r:.40} is not a zone such as America/New_York or +02:00") from None
+from streamlabel.times import parse_zone
 
 
 class ReadKeywords(TypedDict, total=False):

@@ -1,7 +1,6 @@
 """One file's rows as bars or trades, in batches."""
 
 import csv
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,24 +13,23 @@ import pyarrow.compute as pc
 
 from streamlabel.bars.direction import runs_backward
 from streamlabel.errors import InputError
-from streamlabel.files import cells, prices, thousands
+from streamlabel.files import prices
 from streamlabel.files.columns import Columns
 from streamlabel.files.formats import open_grid
 from streamlabel.files.formats.grid import Batch, Grid, Request
 from streamlabel.files.header import Layout
 from streamlabel.files.layout import find_layout
-from streamlabel.files.numbers import as_trimmed_text, find_decimal_mark, parse_numbers
+from streamlabel.files.numbers import parse_numbers
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.ordering import ORIGIN, RAW, Symbols, concatenate
 from streamlabel.files.sources import DAMAGE, LineError, Source
-from streamlabel.files.stamps import StampFormat
-from streamlabel.files.zones import NO_STAMP, WallClock, zone_in_name, zone_of_stamps
-from streamlabel.names import OHLCV, PRICES, plain
+from streamlabel.files.stamps import TimeColumn
+from streamlabel.names import PRICES
 from streamlabel.tables.overnight import are_stocks
 from streamlabel.tables.stamps import without_live_stamp
+from streamlabel.tables.text import as_trimmed_text
 from streamlabel.vendors import instrument
 
-_SUMMARY_ROW = re.compile(r"(?i)(grand )?(totals?|sum|average|mean|highest|lowest)\b")
 _FEW_VALUES = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -43,7 +41,7 @@ class ReadSummary:
     notes: dict[str, None] = field(default_factory=dict)
     #: The share of the current file that has been read.
     done: float = 0.0
-    #: The zone, or the offset, in which the first stamps were written, if the file says.
+    #: The zone, or the offset, in which the first stamps were written; "" if the file does not say.
     zone: str | None = None
     #: Some stamps count as UTC only because nothing says otherwise.
     lacks_zone: bool = False
@@ -130,37 +128,28 @@ class _Reader:
                 if name in prices.NUMBERS
             }
         )
-        self._decimal = options.decimal or find_decimal_mark(self._number_texts())
-        self._columns = Columns(layout, self._decimal, grid.typed)
-        self._format = StampFormat(layout, options)
-        self._wall_clock = WallClock()
+        self._columns = (
+            Columns(layout, options.decimal)
+            if options.decimal
+            else Columns.of(layout, self._numeric)
+        )
+        self._times = TimeColumn(layout, options, (f["close"] for f in self._groups.values()))
         #: Whether the newest row comes first. The first batch decides.
         self._backward: bool | None = None
         self._has_begun = False
         #: By the code of each symbol.
         self._stocks = np.empty(0, bool)
 
-    def _number_texts(self) -> Iterator[list[str]]:
-        places = self._numeric[:100]
-        # Beside prices such as 1.002, only a change of 0,5% may show the mark.
-        shares = [cell for row in self._layout.sample[:20] for cell in row if cell.endswith("%")]
-        yield shares + [row[place] for place in places for row in self._layout.sample]
-        for batch in self._layout.scan(places):
-            for start in range(0, len(batch.lines), 10_000):
-                parts = (as_trimmed_text(c.slice(start, 10_000)) for c in batch.columns.values())
-                yield [cell for part in parts for cell in part.drop_null().to_pylist()]
-
     def tables(self) -> Iterator[pa.Table]:
         layout = self._layout
-        places = [*layout.features.values(), layout.clock, layout.only[0] if layout.only else None]
+        places = [*layout.features.values(), layout.only[0] if layout.only else None]
         places += layout.qualifiers
         places += [place for fields in self._groups.values() for place in fields.values()]
         types = {place: pa.string() for place in places if place is not None}
         types |= {f["symbol"]: _FEW_VALUES for f in self._groups.values() if "symbol" in f}
         types |= dict.fromkeys(self._numeric, pa.float64())
-        if not layout.day:
-            types[layout.time] = self._format.type
-        request = Request(layout.skip, len(layout.names), types, self._decimal)
+        types |= self._times.types
+        request = Request(layout.skip, len(layout.names), types, self._columns.decimal)
         held = None
         for batch in self._grid.batches(request):
             self._summary.done = batch.done
@@ -187,36 +176,23 @@ class _Reader:
             self._summary.skipped["orders"] += int((~trades).sum())
             if not len((batch := batch.filter(trades)).lines):
                 return None
-        if layout.day:
-            batch.columns[layout.time] = pa.chunked_array([pa.repeat(layout.day, len(batch.lines))])
-        clock = None if layout.clock is None else batch.columns[layout.clock]
-        stamps, zone = self._format.parse(batch.columns[layout.time], clock)
-        numbers = {p: parse_numbers(batch.columns[p], self._decimal) for p in self._numeric}
-        if stamps.min() == NO_STAMP:
-            timed = stamps != NO_STAMP
-            self._check_untimed(batch, ~timed, {p: pair[0] for p, pair in numbers.items()})
-            return self._convert(batch.filter(timed)) if timed.any() else None
-        values = self._checked_numbers(batch, numbers)
+        count = len(batch.lines)
+        batch, written = self._times.read(batch)
+        self._summary.skipped["rows without a price"] += count - len(batch.lines)
+        if not len(batch.lines):
+            return None
+        values = self._checked_numbers(batch)
         first = next(iter(self._groups.items()))
         codes = self._codes(batch, *first)
-        if self._grid.splits_at_commas and len(self._groups) == 1:
-            thousands.refuse_split_prices(layout, first[1], values, codes, batch.lines)
         if self._backward is None:
-            self._backward = runs_backward(codes, stamps)
-            prices.check_kind(layout, first[1], codes, stamps, self._options)
-        if zone == "":
-            zone = self._options.timezone or zone_in_name(layout.names[layout.time])
-            self._summary.lacks_zone |= not zone
+            self._backward = runs_backward(codes, written.values)
+            prices.check_kind(layout, first[1], codes, written.values, self._options)
+        ties = self._options.bars is not None
+        stamps = self._times.to_utc(batch, written, codes, self._backward, ties)
+        self._summary.lacks_zone |= not self._times.zone
         if self._summary.zone is None:
-            written = zone_of_stamps(batch.columns[layout.time], self._format.example)
-            self._summary.zone = self._options.timezone or zone or written
+            self._summary.zone = self._times.zone
             self._summary.market_zone = layout.conventions.zone
-        if zone:
-            ties = self._options.bars is not None
-            stamps = self._wall_clock.to_utc(stamps, zone, codes, self._backward, ties)
-            if stamps.min() == NO_STAMP:
-                cause = f"does not exist in {zone}, where the clocks skipped it"
-                raise self._columns.fault(batch, layout.time, stamps.argmin(), cause)
         if "open" in first[1] and "seq" not in first[1]:
             stamps = without_live_stamp(stamps, codes, 1)
         shared = {"time": pa.array(stamps), ORIGIN: pa.array(batch.lines)}
@@ -275,43 +251,11 @@ class _Reader:
             table = table.append_column(RAW, pa.array(self._stocks[table["symbol"].to_numpy()]))
         return prices.finish_bars(table, self._layout)
 
-    def _check_untimed(
-        self, batch: Batch, untimed: np.ndarray, numbers: dict[int, pa.ChunkedArray]
-    ) -> None:
-        """Blank rows, notes and totals are skipped. A price without a time is a fault."""
-        priced = np.zeros(len(untimed), bool)
-        for fields in self._groups.values():
-            priced |= np.asarray(numbers[fields["close"]].is_valid())
-        time = self._layout.time
-        self._refuse_other_header(batch.filter(untimed))
-        for row in np.flatnonzero(untimed & priced):
-            row_cells = [
-                str(column[row].as_py() or "").strip() for column in batch.columns.values()
-            ]
-            if not any(map(_SUMMARY_ROW.match, row_cells)):
-                if cells.is_null(str(batch.columns[time][row].as_py()).strip()):
-                    raise LineError(int(batch.lines[row]), "it has a price but no time")
-                cause = self._format.objection
-                if self._layout.clock is not None:
-                    clock = str(batch.columns[self._layout.clock][row].as_py())
-                    cause = f"with {clock!r:.30} {cause}"
-                raise self._columns.fault(batch, time, row, cause)
-        self._summary.skipped["rows without a price"] += int(untimed.sum())
-
-    def _refuse_other_header(self, notes: Batch) -> None:
-        """Files that were pasted together repeat their header, perhaps in another order."""
-        for place in self._numeric:
-            own = plain(self._layout.names[place]), self._layout.words[place]
-            for cell in notes.columns[place].unique().to_pylist():
-                if (name := plain(str(cell))) in OHLCV and name not in own:
-                    found = pc.equal(notes.columns[place], cell)
-                    self._columns.refuse_any(
-                        notes, place, found, "begins a table with other columns"
-                    )
-
-    def _checked_numbers(
-        self, batch: Batch, numbers: dict[int, tuple[pa.ChunkedArray, pa.ChunkedArray | None]]
-    ) -> dict[int, pa.ChunkedArray]:
+    def _checked_numbers(self, batch: Batch) -> dict[int, pa.ChunkedArray]:
+        columns = self._columns
+        numbers = {
+            p: parse_numbers(columns.plain(batch, p), columns.decimal) for p in self._numeric
+        }
         checked = {}
         for fields in self._groups.values():
             close = fields["close"]

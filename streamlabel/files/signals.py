@@ -1,6 +1,5 @@
 """A file of signals, whose times and numbers are read as those of bars are."""
 
-from contextlib import ExitStack
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
@@ -9,97 +8,85 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamlabel.errors import InputError, SignalError
+from streamlabel.errors import InputError
 from streamlabel.files import cells
 from streamlabel.files.columns import Columns
-from streamlabel.files.formats import open_grid
-from streamlabel.files.formats.grid import Grid
-from streamlabel.files.header import find_table
+from streamlabel.files.header import Layout
 from streamlabel.files.layout import find_time
-from streamlabel.files.numbers import as_trimmed_text, find_decimal_mark
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.ordering import concatenate
-from streamlabel.files.reader import naming_faults
-from streamlabel.files.sources import Paths, find_files, open_sources
-from streamlabel.files.stamps import StampFormat
-from streamlabel.files.zones import NO_STAMP, WallClock
-from streamlabel.names import candidates, listed
+from streamlabel.files.side_tables import read_side_tables
+from streamlabel.files.sources import Paths, find_files
+from streamlabel.files.stamps import TimeColumn
+from streamlabel.names import listed
+from streamlabel.schema import BAR
 from streamlabel.tables import signals
 from streamlabel.tables.table import Table
+from streamlabel.times import parse_zone
+
+_SIDE_WORDS = dict(BAR["side"].values.words)
 
 
 class SignalFile(NamedTuple):
     rows: pa.Table
     table: Table
-    #: Its times were written without a zone, and have been taken as UTC.
-    lacks_zone: bool
-
-    def check_zone(self, zone_of_bars: str) -> None:
-        if self.lacks_zone and zone_of_bars != "UTC":
-            raise SignalError("signals: their times have no zone, as the bars' do: give --timezone")
 
 
 def read_signals(
     source: Paths, *, timezone: str | tzinfo | None = None, dayfirst: bool | None = None
 ) -> pd.DataFrame:
-    """The signals in files, with times in UTC, for `label`. The options are as for `read_bars`."""
+    """The signals in files, for `label`. Their times keep the file's zone, or its lack of one.
+
+    Args:
+        timezone: the zone of times that have none.
+        dayfirst: whether 01/02/2024 is in February, where the file does not show.
+    """
     options: dict[str, Any] = {"timezone": timezone, "dayfirst": dayfirst}
     frame: pd.DataFrame = read_signal_file(source, ReadOptions(**options)).rows.to_pandas()
     return frame
 
 
-def read_signal_file(paths: Paths, options: ReadOptions) -> SignalFile:
-    """Of the bars' `options`, the zone and the order of day and month count."""
-    own = ReadOptions(dayfirst=options.dayfirst, timezone=options.timezone)
-    tables: list[pa.Table] = []
-    lacks_zone = False
-    with ExitStack() as cleanup:
-        for source in open_sources(find_files(paths), cleanup):
-            with naming_faults(source):
-                lacks_zone |= _read(open_grid(source, own), own, tables)
+def read_signal_file(paths: Paths, options: ReadOptions, timezone: str | None = None) -> SignalFile:
+    """The bars' `options` settle what the file leaves open. `timezone` is the signals' own."""
+    own = ReadOptions(dayfirst=options.dayfirst, timezone=timezone or options.timezone)
+    tables = read_side_tables(find_files(paths), lambda layout: _read(layout, own, options.decimal))
     if not tables:
         raise InputError(f"{paths}: there are no signals in it")
-    rows = concatenate(tables)
-    return SignalFile(rows, signals.read_signals(rows), lacks_zone)
+    kinds = [table["time"].type for table in tables]
+    if len({kind.tz is None for kind in kinds}) > 1:
+        raise InputError(f"{paths}: only some of the times have a zone; give --signals-timezone")
+    rows = concatenate([t.set_column(0, "time", t["time"].cast(kinds[0])) for t in tables])
+    return SignalFile(rows, signals.read_signals(rows))
 
 
-def _read(grid: Grid, options: ReadOptions, tables: list[pa.Table]) -> bool:
-    layout = find_table(grid, options)
-    if layout is None:
-        return False
+def _read(layout: Layout, options: ReadOptions, decimal: str | None) -> list[pa.Table]:
     if not find_time(layout):
         raise InputError(f"there is no time among {listed(layout.names)}")
-    times = StampFormat(layout, options)
-    others = [place for place in layout.unused() if layout.names[place]]
-    words = {place: layout.words[place] for place in others}
-    symbols = candidates("symbol", words)[:1]
-    numbers = [cell for place in others for cell in layout.values(place) if cells.is_number(cell)]
-    columns = Columns(layout, find_decimal_mark([numbers]), grid.typed)
-    lacks_zone = False
-    for batch in layout.scan(list(range(len(layout.names)))):
-        filled = [
-            np.asarray(as_trimmed_text(batch.columns[p]).is_valid())
-            for p in (layout.time, *symbols)
-        ]
-        batch = batch.filter(np.any(filled, axis=0))
+    words = {place: layout.words[place] for place in layout.unused() if layout.names[place]}
+    fields, features = signals.find_signal_fields(layout.names, words)
+    if any(layout.names[place] == "time" for place in features):
+        raise InputError("it has a second time column, named 'time': keep one of them")
+    times = TimeColumn(layout, options, [fields["side"]], "a side", _is_side)
+    columns = Columns.of(layout, layout.of_numbers(list(words)), in_doubt=decimal)
+    tables = []
+    for whole in layout.scan([*times.types, *words]):
+        batch, stamps = times.read(whole)
         if not len(batch.lines):
             continue
-        clock = None if layout.clock is None else batch.columns[layout.clock]
-        stamps, zone = times.parse(batch.columns[layout.time], clock)
-        lacks_zone |= zone == "" and not options.timezone
-        zone = options.timezone if zone == "" else zone
-        if zone and stamps.min() != NO_STAMP:
-            stamps = WallClock().to_utc(stamps, zone, np.arange(len(stamps)), False, True)
-        if stamps.min() == NO_STAMP:
-            raise columns.fault(batch, layout.time, stamps.argmin(), times.objection)
-        found = {"time": pa.array(stamps, pa.timestamp("ns", "UTC"))}
-        for place in others:
-            if place in symbols:
-                column = pc.utf8_trim_whitespace(batch.columns[place].cast(pa.string()))
-            elif words[place] == "horizon":
-                column = columns.field(batch, "horizon", place)
+        utc = times.to_utc(batch, stamps, np.arange(len(batch.lines)), backward=False, ties=True)
+        kind = pa.timestamp("ns", parse_zone(times.zone) if times.zone else None)
+        found = {place: columns.feature(batch, place) for place in features}
+        for name, place in fields.items():
+            if name == "symbol":
+                found[place] = pc.utf8_trim_whitespace(
+                    columns.plain(batch, place).cast(pa.string())
+                )
             else:
-                column = columns.feature(batch, place)
-            found[layout.names[place]] = column
-        tables.append(pa.table(found))
-    return lacks_zone
+                found[place] = columns.term(batch, name, place)
+        named = {layout.names[place]: found[place] for place in words}
+        tables.append(pa.table({"time": pa.array(utc, kind), **named}))
+    return tables
+
+
+def _is_side(cell: str) -> bool:
+    return cells.is_number(cell) or cell.lower() in _SIDE_WORDS

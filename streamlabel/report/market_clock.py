@@ -10,10 +10,9 @@ from streamlabel.charts.paths import Paths
 from streamlabel.config import Config
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
-from streamlabel.files.options import parse_zone
 from streamlabel.sessions import session_zone
 from streamlabel.tables.clock import Clock
-from streamlabel.times import DAY, SECOND, to_nanoseconds
+from streamlabel.times import DAY, SECOND, parse_zone, to_nanoseconds
 
 _HOUR = 3600 * SECOND
 

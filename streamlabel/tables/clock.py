@@ -1,18 +1,25 @@
 """A frame's times as integers for the kernel, and the kernel's integers as that frame's times."""
 
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamlabel.engine.columns import Column, nanoseconds
 from streamlabel.errors import InputError
 from streamlabel.schema import MISSING
+from streamlabel.tables.dates import DateFormat
+from streamlabel.tables.text import as_trimmed_text
 from streamlabel.tables.values import as_counts, kind_of
-from streamlabel.times import UNITS
+from streamlabel.tables.zones import readings
+from streamlabel.times import UNITS, parse_zone
+
+_SAMPLE_ROWS = 120
+_ADVICE = "Convert a frame's times with pandas.to_datetime, or read the file with read_bars"
 
 
 @dataclass(frozen=True)
@@ -72,16 +79,26 @@ def read_times(values: Any) -> tuple[Column, Clock]:
     """Counts since 1970 UTC from an index or column. A missing time is MISSING."""
     if kind_of(values) in "iuf":
         return _whole_numbers(values), Clock(None, None)
-    if isinstance(values, pa.ChunkedArray):
-        if pa.types.is_date(values.type):
-            return as_counts(values.cast(pa.timestamp("s"))), Clock("s", None, dates=True)
-        if pa.types.is_timestamp(values.type):
-            return as_counts(values), Clock(values.type.unit, values.type.tz)
-        values = values.to_pandas()  # text, which pandas reads in more forms
-    array = values.array
-    if not isinstance(array, pd.arrays.DatetimeArray):
-        array = _as_datetimes(pd.Index(values)).array
-    return np.ascontiguousarray(array.asi8), Clock(array.unit, array.tz)
+    if not isinstance(values, pa.ChunkedArray):
+        array: Any = values.array
+        if values.dtype == object and isinstance(next(iter(array), None), datetime):
+            array = pd.Index(list(array)).array  # of datetimes if they share a zone
+        if isinstance(array, pd.arrays.PeriodArray):
+            array = array.to_timestamp()
+        if isinstance(array, pd.arrays.DatetimeArray):
+            return np.ascontiguousarray(array.view("i8")), Clock(array.unit, array.tz)
+        values = _as_arrow(values)
+        if pa.types.is_date(values.type):  # only Arrow's own dates go back as dates
+            values = values.cast(pa.timestamp("s"))
+    if pa.types.is_date(values.type):
+        return as_counts(values.cast(pa.timestamp("s"))), Clock("s", None, dates=True)
+    if pa.types.is_timestamp(values.type):
+        return as_counts(values), Clock(values.type.unit, values.type.tz)
+    try:
+        return _from_text(values if values.type == pa.large_string() else values.cast(pa.string()))
+    except (InputError, pa.ArrowException) as error:
+        cause = str(error).partition(": give --")[0]  # those options are for files
+        raise InputError(f"{cause}. {_ADVICE}") from None
 
 
 def _whole_numbers(values: Any) -> Column:
@@ -95,22 +112,43 @@ def _whole_numbers(values: Any) -> Column:
     return counts
 
 
-def _as_datetimes(index: Any) -> Any:
-    if isinstance(index, pd.PeriodIndex):
-        return index.to_timestamp()
-    if isinstance(index.dtype, pd.ArrowDtype) and index.dtype.kind == "M":
-        return pd.DatetimeIndex(index.array.__arrow_array__().to_pandas())
-    values = index.astype(object)
-    # Offsets that change with daylight saving fit no one zone, and then UTC has to do.
-    for utc in (False, True):
-        try:
-            parsed = pd.to_datetime(values, format="ISO8601", utc=utc)
-        except (ValueError, TypeError):
-            continue
-        if isinstance(parsed, pd.DatetimeIndex):
-            return parsed
-    unread = pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce").isna()
-    raise InputError(
-        f"the time {values[(unread & values.notna()).argmax()]!r:.60} is not ISO 8601: "
-        "convert the times with pandas.to_datetime, or read the file with read_bars"
+def _as_arrow(values: Any) -> pa.ChunkedArray:
+    try:
+        column = pa.array(values.array, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        column = None
+    # Arrow would cut pandas' stamps to microseconds, and take a time with no zone for UTC.
+    if column is None or (values.dtype == object and pa.types.is_timestamp(column.type)):
+        column = pa.array(list(map(str, values)), pa.string())
+    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+
+def _from_text(text: pa.ChunkedArray) -> tuple[Column, Clock]:
+    """As a file's, in microseconds if they fit, and in their own zone if all have the same."""
+    filled = text.drop_null() if text[:_SAMPLE_ROWS].null_count else text
+    dates = DateFormat(
+        as_trimmed_text(filled[:_SAMPLE_ROWS]).drop_null().to_pylist(), lambda: [text]
     )
+    if (timestamps := dates.as_timestamps(text)) is not None:
+        zone = _shared_zone(text, dates) if timestamps.type.tz else None
+        return as_counts(timestamps), Clock(timestamps.type.unit, zone)
+    stamps, name = dates.parse(text)
+    unread = (stamps == MISSING) & np.asarray(as_trimmed_text(text).is_valid())
+    cause = dates.objection
+    zone = _shared_zone(text, dates) if name is None else None
+    if name and not unread.any():
+        zone = parse_zone(name)
+        earlier, later = readings(stamps, zone)
+        unread = (earlier != later) | ((earlier == MISSING) & (stamps != MISSING))
+        cause = "lies in an hour that the clocks skip or repeat"
+        stamps = earlier
+    if unread.any():
+        raise InputError(f"the time {text[int(unread.argmax())].as_py()!r:.60} {cause}")
+    return Clock("us", zone).fit(stamps)
+
+
+def _shared_zone(text: pa.ChunkedArray, dates: DateFormat) -> tzinfo:
+    """Offsets that change with daylight saving fit no one zone, and then UTC has to do."""
+    zone = parse_zone(dates.written_zone)
+    is_shared = zone != UTC and pc.all(pc.ends_with(text, dates.written_zone)).as_py()
+    return zone if is_shared else UTC

@@ -41,10 +41,9 @@ def check_bars(bars: Table, config: Config, lacks_zone: bool = False) -> None:
         )
 
 
-def check_signals(signals: Table, config: Config, lacks_zone: bool = False) -> None:
+def check_signals(signals: Table, config: Config) -> None:
     """Raises SignalError for times with no zone that are plainly the market's own."""
-    is_naive = signals.clock.zone is None or lacks_zone
-    if config.session is None or signals.clock.unit is None or not is_naive:
+    if config.session is None or signals.clock.unit is None or signals.clock.zone is not None:
         return
     if doubt := _doubt_of_zone(*_sample(signals), config.session, config.stamped):
         raise SignalError(f"signals: their times have no zone, and {doubt}")

@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from streamlabel.tables import hours, shapes
 from streamlabel.tables.frames import Frame, as_frame
 from streamlabel.tables.stamps import find_times
 from streamlabel.tables.table import FieldSource, Table, with_fields
+from streamlabel.tables.text import refuse_nested
 
 #: Other backtesters' names. Some mean prices by them and some fractions, so they are not read.
 _LOOKALIKES = {
@@ -50,6 +53,8 @@ def _read(signals: Any) -> Table:
     if times.untimed and frame.height and not frame.index.name:
         raise InputError(f"there is no time among {names.listed(frame.labels)}")
     places, features = locate_signal_fields(frame, times.place)
+    for place in places.values():
+        refuse_nested(frame.labels[place], frame.column(place))
     if "symbol" in places:
         symbols = frame.column(places.pop("symbol"))
     table = shapes.long_table(times, symbols, None)
@@ -71,12 +76,25 @@ def _read(signals: Any) -> Table:
 def locate_signal_fields(frame: Frame, time: int | None) -> tuple[dict[str, int], list[int]]:
     """The places of the symbol and the terms, and of the features. Raises InputError."""
     words = {place: word for place, word in enumerate(frame.words) if place != time}
+    return find_signal_fields(frame.labels, words)
+
+
+def find_signal_fields(
+    labels: Sequence[Any], words: Mapping[int, str]
+) -> tuple[dict[str, int], list[int]]:
+    """The same among the columns that have these plain `words`."""
     places = {}
     for field in ("symbol", *TERMS):
         if found := names.candidates(field, words):
             places[field] = found[0]
+            if rivals := [labels[p] for p in found[1:] if words[p] == words[found[0]]]:
+                both = names.listed([labels[found[0]], *rivals])
+                raise InputError(f"several columns hold the {field} ({both}): keep one of them")
     if "side" not in places:
-        raise InputError(f"there is no side among {names.listed(frame.labels)}")
+        raise InputError(f"there is no side among {names.listed(labels)}")
+    for label, count in Counter(labels[place] for place in words).items():
+        if count > 1:
+            raise InputError(f"several columns are named {label!r:.60}: keep one of them")
     return places, [place for place in words if place not in places.values()]
 
 
@@ -123,18 +141,27 @@ def _warn_of_surprises(signals: Table, bars: Table) -> None:
 def _refuse_other_terms(signals: Table, bars: Table) -> None:
     if (signals.clock.unit is None) != (bars.clock.unit is None):
         raise SignalError("signals: their times and the bars' must be both dates or both integers")
-    zones = [table.clock.zone for table in (signals, bars) if table.clock.zone is not None]
-    if len(zones) == 1 and str(zones[0]).upper() != "UTC":
-        raise SignalError(
-            "signals: their times and the bars' must both have a time zone, or neither"
-        )
-    if signals.clock.zone is None and signals.clock.unit and bars.file_zone:
-        raise SignalError(
-            f"signals: their times have no zone, and the bars' were in {bars.file_zone} until "
-            "read_bars gave them in UTC. Give the signals' zone by tz_localize"
-        )
+    if signals.clock.unit:
+        _refuse_lone_zone(signals, bars)
     if bars.is_adjusted and not signals.fields.keys().isdisjoint(BARRIER_PRICES):
         raise SignalError(
             "signals: their prices could be raw or adjusted, as the bars have both. Pass "
             "adjust=False for raw prices, or give bars that have only the adjusted ones"
+        )
+
+
+def _refuse_lone_zone(signals: Table, bars: Table) -> None:
+    """Signals that are read some hours too early would know the bars that they enter on."""
+    own = signals.clock.zone
+    zone = bars.clock.zone if bars.file_zone is None else bars.file_zone
+    if zone and not own:
+        raise SignalError(
+            f"signals: their times have no zone, but the bars' are in {zone}. Give the signals' "
+            "zone by --signals-timezone ZONE (in Python, read_signals(timezone=) or tz_localize)"
+        )
+    # Signals that were made from what `read_bars` gave are in UTC.
+    if own and not zone and str(own).upper() != "UTC":
+        raise SignalError(
+            f"signals: their times are in {own}, but the bars' have no zone. Give the bars' zone "
+            "by --timezone ZONE (in Python, read_bars(timezone=) or tz_localize)"
         )

@@ -4,13 +4,11 @@ Stamps recur across symbols and labels, and their dates and times of day recur w
 so each is converted once and then looked up.
 """
 
-import re
 from collections.abc import Callable
-from decimal import Decimal
 from typing import TypeVar
 
 from streamlabel.errors import InputError
-from streamlabel.times import DAY, MAX_STAMP, epoch_unit, format_stamp, to_nanoseconds
+from streamlabel.times import DAY, MAX_STAMP, format_stamp, read_epoch, to_nanoseconds
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -30,7 +28,6 @@ class Memo(dict[K, V]):
         return value
 
 
-_LIKE_A_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\d)?")
 DATE_TEXTS = Memo[int, str](lambda days: format_stamp(days * DAY + DAY - 1)[:10], 2**12)
 CLOCK_TEXTS = Memo[int, str](lambda rest: format_stamp(rest)[10:], 2**15)
 _DATES = Memo[str, int](to_nanoseconds, 2**12)
@@ -55,9 +52,4 @@ def read_time(time: int | float | str) -> int:
         # Eight digits are an ISO date; more are an epoch that a vendor has quoted.
         if not 8 < len(time) < 64 or not time.replace(".", "", 1).isdecimal():
             return to_nanoseconds(time[:64])
-    exact = time if type(time) is int else Decimal(str(time))
-    if exact != exact or not -MAX_STAMP < exact < MAX_STAMP:
-        raise InputError("the time is not a plausible epoch number")
-    if exact < 10**12 and not 10**8 < exact < 10**11 and _LIKE_A_DATE.fullmatch(str(exact)):
-        raise InputError(f"the time {exact} could be a date or an epoch: write it in ISO 8601")
-    return int(exact * epoch_unit(int(exact)))
+    return read_epoch(time)

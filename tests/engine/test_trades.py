@@ -92,7 +92,7 @@ def test_a_series_of_sides_is_a_table_of_signals():
         ({}, {"time": [0]}, "both dates or both integers"),
         ({"symbol": ["A", "B"]}, {}, "symbol column"),
         ({"adj_close": [50, 50]}, {"stop_price": 95}, "raw or adjusted"),
-        ({"time": DAYS[:2].dt.tz_convert("Asia/Tokyo")}, {"time": ["2024-01-01"]}, "time zone"),
+        ({"time": DAYS[:2].dt.tz_convert("Asia/Tokyo")}, {"time": ["2024-01-01"]}, "have no zone"),
     ],
 )
 def test_signals_that_are_in_doubt_are_refused(bars, signals, cause):

@@ -6,11 +6,17 @@ import pytest
 
 import streamlabel as sl
 from streamlabel.files.formats import delimited
+from streamlabel.tables.clock import read_times
 from tests.files.files import assert_same, random_bars, read, stamps
 
 
 def closes_at(*times):
     return "Date;Close\n" + "".join(f"{time};{n + 1}\n" for n, time in enumerate(times))
+
+
+def frame_stamps(texts, dtype=None):
+    counts, clock = read_times(pd.Series(texts, dtype=dtype))
+    return list(clock.to_nanoseconds(counts))
 
 
 def priced(*closes):
@@ -31,6 +37,7 @@ def test_date_forms(tmp_path, form):
         np.sort(random.choice(25 * 365 * 1440, 300, replace=False)), "min"
     )
     assert list(read(tmp_path, closes_at(*times.strftime(form))).time) == list(times)
+    assert frame_stamps(times.strftime(form)) == list(times.as_unit("ns").asi8)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +63,8 @@ def test_date_forms(tmp_path, form):
 )
 def test_stamps(tmp_path, written, meant):
     assert stamps(read(tmp_path, closes_at(*written))) == meant
+    for dtype in (object, "string", "category"):
+        assert frame_stamps(written, dtype) == [pd.Timestamp(time).value for time in meant]
 
 
 @pytest.mark.parametrize(
@@ -76,6 +85,35 @@ def test_stamps(tmp_path, written, meant):
 def test_doubtful_stamps_are_refused(tmp_path, written, cause):
     with pytest.raises(sl.InputError, match=cause):
         read(tmp_path, closes_at(*written))
+    if written[-1] not in ("", "9999-01-01"):  # a frame may lack a time, and reach further
+        with pytest.raises(sl.InputError, match=r"pandas\.to_datetime"):
+            frame_stamps(written)
+
+
+@pytest.mark.parametrize("form", ["%y%m%d", "%y/%m/%d", "%d/%m/%y", "%m/%d/%y", "%d%m%y"])
+@pytest.mark.parametrize("every", ["D", "MS", "min"])
+@pytest.mark.parametrize("start", ["1998-12-01", "2009-01-01", "2024-01-25"])
+def test_a_year_of_two_digits_is_read_right_or_refused(tmp_path, form, every, start):
+    times = pd.date_range(start, periods={"min": 4000, "MS": 20}.get(every, 400), freq=every)
+    if every == "min" and "/" not in form:
+        times = times.normalize().unique()
+    text = closes_at(*times.strftime(form + " %H:%M" * ("/" in form)))
+    try:
+        assert list(read(tmp_path, text).time) == list(times.tz_localize("UTC"))
+    except sl.InputError as error:
+        assert "--date-format" in str(error) or "--dayfirst" in str(error)
+        assert every != "D" or form in ("%y/%m/%d", "%d%m%y")
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("zone", "day", "first"),
+    [("America/Sao_Paulo", "2004-11-02", "03:00"), ("America/Havana", "2023-11-05", "04:00")],
+    ids=["midnight skipped", "midnight repeated"],
+)
+def test_a_date_is_its_days_first_instant(tmp_path, zone, day, first, step):
+    days = pd.date_range(end=day, periods=3).shift(1).strftime("%Y-%m-%d")
+    assert stamps(read(tmp_path, closes_at(*days[::step]), timezone=zone))[1] == f"{day}T{first}:00"
 
 
 def test_a_vendors_habit_holds_only_for_its_own_spelling(tmp_path):

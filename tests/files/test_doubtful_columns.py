@@ -152,29 +152,6 @@ def test_a_mean_price_before_the_volume(tmp_path):
     assert bars[FIELDS].values.tolist() == BARS.values.tolist()
 
 
-@pytest.mark.parametrize("row", [0, 130, 149])
-@pytest.mark.parametrize(
-    ("columns", "cells"),
-    [
-        (["close", "volume"], "1,234.5"),
-        (["close", "note"], "1,234.5"),
-        (FIELDS, "1230,1240,1220,1,234.5"),
-        (FIELDS, "1230,1240,1,234.5,1235"),
-    ],
-)
-def test_a_thousands_comma_that_fills_a_short_row(tmp_path, columns, cells, row):
-    lines = daily(start=1300).assign(note="x")[columns].to_csv().splitlines()
-    lines[row + 1] = f"{lines[row + 1][:10]},{cells}"
-    with pytest.raises(sl.InputError, match=f"line {row + 2}: the comma in 1,"):
-        read(tmp_path, "\n".join(lines))
-
-
-def test_a_thousands_comma_on_every_row(tmp_path):
-    rows = [f"{day.date()},{close:,.2f}\n" for day, close in daily(start=1600).close.items()]
-    with pytest.raises(sl.InputError, match="line 2: the comma in 1,6"):
-        read(tmp_path, "date,close,volume\n" + "".join(rows))
-
-
 def test_a_price_of_one_beside_another_symbols_thousand(tmp_path):
     rows = [f"{day.date()},ETH,1230.5,9\n{day.date()},USDT,1,234.5\n" for day in BARS.index]
     assert set(read(tmp_path, "date,symbol,close,volume\n" + "".join(rows)).close) == {1, 1230.5}

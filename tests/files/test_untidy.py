@@ -270,8 +270,6 @@ def test_a_format_that_is_not_read_is_named(tmp_path, data, name):
     [
         "date,close,volume\n2024-03-04,999.5,\n2024-03-05,1,234.5,\n",
         "date,close,note\n2024-03-04,999.5\n2024-03-05,1,234.5\n",
-        "date,close,volume\n2024-03-04,999.5,3\n2024-03-05,1,000.5\n",
-        "date,close,\n2024-03-04,999.5,\n2024-03-05,1,234.5\n",
         "2024-03-04,999.5\n2024-03-05,1,234.5\n",
     ],
 )

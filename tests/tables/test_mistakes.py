@@ -86,12 +86,12 @@ def test_bars_that_fit_only_the_other_stamping(hours, right, wrong, caplog):
 
 def test_local_signals_without_a_zone_are_refused_under_a_session():
     bars = minutes()
-    bars["time"] = bars["time"].dt.tz_convert("UTC")
     signals = signals_on(bars)
+    bars = naive(bars, "UTC")
     with pytest.raises(sl.SignalError, match="look like the time in"):
         sl.label(bars, signals=naive(signals), **SESSION)
     labels = sl.label(bars, signals=naive(signals, "UTC"), **SESSION, unresolved=True)
-    assert labels["start"].tolist() == signals["time"].tolist()
+    assert labels["start"].tolist() == naive(signals, "UTC")["time"].tolist()
 
 
 def test_dates_of_signals_do_not_slip_a_day_on_a_file_in_another_zone(tmp_path):

@@ -144,7 +144,7 @@ def test_too_few_bars_give_an_empty_table(bars):
         (closes(1, 2, high=[1, 1], low=[1, 2]), "high is below"),
         (closes(1, 2, symbol=["A", None]), "row 1 has no symbol"),
         (closes(1, 2).assign(time=[pd.Timestamp(0), pd.NaT]), "row 1 has no time"),
-        (closes(1, 2).assign(time=["01/02/2024", "01/03/2024"]), "'01/02/2024' is not ISO 8601"),
+        (closes(1, 2).assign(time=["01/02/2024", "01/03/2024"]), "'01/02/2024'. Convert a frame's"),
         (closes(1, 2).assign(time=[20240101, 20240102]), "looks like a date"),
         (closes(1, 2).assign(time=[946684800, 946771200]), "epoch in seconds"),
         (closes(1, 2).assign(date="2024-01-01", time=["09:30", "09:31"]), "join the date"),

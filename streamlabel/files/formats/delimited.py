@@ -31,16 +31,7 @@ from streamlabel.files.threads import map_ahead
 
 _DELIMITERS = "\t;|, "
 _LINE_END = re.compile(rb"\r\n|\r|\n")
-#: No number is written as 000.5, so the comma before that marks thousands.
-_PADDED_THOUSANDS = re.compile(r"(?<![^,])[1-9]\d{0,2},0\d\d\.\d+(?![^,])")
-_LAST_THOUSANDS = re.compile(rb",\d{1,3},\d{3}\.\d+\r?$", re.MULTILINE)
 _THOUSANDS = re.compile(r"\W?[1-9]\d{0,2},\d{3}(\.\d+)?")
-
-
-def split_number(line: int, number: str) -> LineError:
-    return LineError(
-        line, f"the comma in {number} splits it into two cells: quote such numbers, or take it out"
-    )
 
 
 class Delimited(Grid):
@@ -54,13 +45,8 @@ class Delimited(Grid):
         head = [line.decode(errors="replace") for line in lines[:HEAD_ROWS]]
         # Titles and decimal commas mislead a sniffer: the right delimiter is one that shows bars.
         self._delimiter = max(_DELIMITERS, key=lambda mark: self._merit(head, mark))
-        self.splits_at_commas = self._delimiter == ","
         self.head = [self._split(line, self._delimiter) for line in head]
         self._join_broken_cells(head)
-        for number, line in enumerate(head if self._delimiter == "," else (), 1):
-            found = ",0" in line and _PADDED_THOUSANDS.search(line)
-            if found and found[0].partition(",")[2] in self.head[number - 1]:
-                raise split_number(number, found[0])
 
     def _join_broken_cells(self, lines: list[str]) -> None:
         """A row with a line break in a quoted cell stands at its first line, and blanks follow."""
@@ -120,9 +106,6 @@ class Delimited(Grid):
     def _parse(self, block: bytearray, request: Request) -> pa.Table | None:
         """As the likely types or else as text. None unless each line is one row of full width."""
         quoted = b'"' in block
-        # The rest of a split number would fill a last column that is otherwise blank.
-        if self.head[request.skip][-1:] == [""] and _LAST_THOUSANDS.search(block):
-            return None
         for types in (request.types, dict.fromkeys(request.types, pa.string())):
             try:
                 table = self._read_even_rows(block, request._replace(types=types), quoted)
@@ -187,18 +170,16 @@ class Delimited(Grid):
 
     @functools.cached_property
     def _usual_width(self) -> int:
-        return min((len(row) for row in self.head[-20:] if cells.is_data(row)), default=0)
+        return min((len(row) for row in self.head if cells.is_data(row)), default=0)
 
     def _refuse_thousands(self, row: list[str], line: int, request: Request) -> None:
         """A row with a cell too many may owe it to an unquoted 1,000.5."""
-        is_long = len(row) > self._usual_width
-        if not (is_long or len(row) > request.width or self.head[request.skip][-1:] == [""]):
-            return
-        for place, kind in request.types.items():
-            number = ",".join(row[place : place + 2])
-            is_unread = "." in number and place + 1 not in request.types
-            if (is_long or is_unread) and _THOUSANDS.fullmatch(number) and kind == pa.float64():
-                raise split_number(line, number)
+        if len(row) > min(self._usual_width, request.width):
+            for place, kind in request.types.items():
+                number = ",".join(row[place : place + 2])
+                if _THOUSANDS.fullmatch(number) and kind == pa.float64():
+                    cause = "splits it into two cells: quote such numbers, or take it out"
+                    raise LineError(line, f"the comma in {number} {cause}")
 
     def _swallows_bars(self, row: list[str]) -> bool:
         inner = (line for cell in row for line in cell.splitlines()[1:])

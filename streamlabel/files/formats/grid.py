@@ -54,8 +54,6 @@ class Grid(ABC):
     named = False
     #: Its columns have types of their own.
     typed = False
-    #: A comma in a number may have made two cells of it.
-    splits_at_commas = False
 
     @abstractmethod
     def batches(self, request: Request) -> Iterator[Batch]: ...

@@ -7,7 +7,6 @@ import numpy as np
 from pydantic_core import from_json
 
 from streamlabel.errors import InputError
-from streamlabel.files.cells import is_stamp
 from streamlabel.files.formats.grid import (
     HEAD_ROWS,
     Batch,
@@ -20,6 +19,7 @@ from streamlabel.files.formats.grid import (
 from streamlabel.files.formats.json_lines import flattened
 from streamlabel.files.formats.text import BLOCK_BYTES, Text
 from streamlabel.names import CLOSE_NAMES, spell_out
+from streamlabel.tables.dates import is_stamp
 
 #: A document is read whole, and then takes about ten times its size.
 MAX_DOCUMENT_BYTES = 256 << 20
