@@ -10,6 +10,7 @@ import re
 import shutil
 import sys
 import tempfile
+import unicodedata
 import zipfile
 import zlib
 from collections import defaultdict
@@ -236,7 +237,7 @@ def _markets(name: str, symbol: str, kind: str) -> list[str]:
 
 
 def _symbol_and_kind(name: str) -> tuple[str, str]:
-    path = Path(name)
+    path = Path(unicodedata.normalize("NFC", name))  # macOS may part a letter from its accent
     while path.suffix.lower() in _TABLES | _PACKED:
         path = path.with_suffix("")
     for pattern in FILE_NAMES:

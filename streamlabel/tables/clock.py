@@ -114,7 +114,9 @@ def _whole_numbers(values: Any) -> Column:
 
 def _as_arrow(values: Any) -> pa.ChunkedArray:
     try:
-        column = pa.array(values.array, from_pandas=True)
+        column = pa.array(
+            values.to_numpy() if values.dtype == object else values.array, from_pandas=True
+        )
     except (pa.ArrowException, OverflowError):
         column = None
     # Arrow would cut pandas' stamps to microseconds, and take a time with no zone for UTC.

@@ -271,11 +271,28 @@ def test_a_format_that_is_not_read_is_named(tmp_path, data, name):
         "date,close,volume\n2024-03-04,999.5,\n2024-03-05,1,234.5,\n",
         "date,close,note\n2024-03-04,999.5\n2024-03-05,1,234.5\n",
         "2024-03-04,999.5\n2024-03-05,1,234.5\n",
+        "date,close,note\n2024-03-04,1,233.5,\n2024-03-05,1,234.5,\n",
     ],
 )
 def test_an_unquoted_thousands_comma_is_refused(tmp_path, text):
     with pytest.raises(sl.InputError, match=r"line [23]: the comma in 1,\d+\.5 splits"):
         read(tmp_path, text)
+
+
+def test_whole_prices_before_a_trailing_comma_are_no_thousands(tmp_path):
+    bars = read(tmp_path, "date,open,high,low,close\n2024-03-04,500,510.5,490,505,\n")
+    assert bars[FIELDS[:4]].values.tolist() == [[500, 510.5, 490, 505]]
+
+
+def test_a_thousands_comma_that_fills_a_short_row_is_a_misprint(tmp_path):
+    rows = [f"2024-03-{day:02},{1230 + day},7" for day in range(1, 9)]
+    rows[4] = "2024-03-05,1,235.5"
+    labels = sl.label(read(tmp_path, "\n".join(["date,close,volume", *rows])), **RULES)
+    assert set(labels.exit) == {1233, 1234, 1238}
+
+
+def test_a_files_name_gives_its_symbol_with_composed_accents(tmp_path):
+    assert set(read(tmp_path, REF.to_csv(), "Nestle\u0301.csv").symbol) == {"Nestl\u00e9"}
 
 
 @pytest.mark.parametrize("ticker", ["LAST", "PRICE", "CLOSE"])

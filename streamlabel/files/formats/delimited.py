@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import functools
 import io
 import itertools
 import re
@@ -13,19 +12,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from streamlabel.files import cells
-from streamlabel.files.formats.grid import (
-    HEAD_ROWS,
-    Batch,
-    Grid,
-    Request,
-    batch_rows,
-)
-from streamlabel.files.formats.text import (
-    BLOCK_BYTES,
-    HEAD_BYTES,
-    MAX_LINE_BYTES,
-    Text,
-)
+from streamlabel.files.formats.grid import HEAD_ROWS, Batch, Grid, Request, batch_rows
+from streamlabel.files.formats.text import BLOCK_BYTES, HEAD_BYTES, MAX_LINE_BYTES, Text
 from streamlabel.files.sources import LineError
 from streamlabel.files.threads import map_ahead
 
@@ -149,12 +137,13 @@ class Delimited(Grid):
         reader = csv.reader(text, delimiter=self._delimiter, skipinitialspace=True)
         line = first
         needed = max(request.types) + 1
+        usual = len(next(filter(cells.is_data, self.head[request.skip :]), [""] * request.width))
         try:
             for row in reader:
                 if first + reader.line_num > line + 1 and self._swallows_bars(row):
                     raise LineError(line, "a quote is opened and not closed")
-                if self._delimiter == ",":
-                    self._refuse_thousands(row, line, request)
+                if self._delimiter == "," and len(row) > min(usual, request.width):
+                    _refuse_thousands(row, line, request, is_longer=len(row) > usual)
                 uneven = len(row) < needed or "".join(row[request.width :]).strip()
                 if uneven and cells.is_data([cell.strip() for cell in row]):
                     cause = f"it has {len(row)} cells instead of {request.width}"
@@ -168,19 +157,20 @@ class Delimited(Grid):
                 line, f"a quote is not closed, or a cell is too long ({error})"
             ) from None
 
-    @functools.cached_property
-    def _usual_width(self) -> int:
-        return min((len(row) for row in self.head if cells.is_data(row)), default=0)
-
-    def _refuse_thousands(self, row: list[str], line: int, request: Request) -> None:
-        """A row with a cell too many may owe it to an unquoted 1,000.5."""
-        if len(row) > min(self._usual_width, request.width):
-            for place, kind in request.types.items():
-                number = ",".join(row[place : place + 2])
-                if _THOUSANDS.fullmatch(number) and kind == pa.float64():
-                    cause = "splits it into two cells: quote such numbers, or take it out"
-                    raise LineError(line, f"the comma in {number} {cause}")
-
     def _swallows_bars(self, row: list[str]) -> bool:
         inner = (line for cell in row for line in cell.splitlines()[1:])
         return any(cells.is_data(self._split(line, self._delimiter)) for line in inner)
+
+
+def _refuse_thousands(row: list[str], line: int, request: Request, is_longer: bool) -> None:
+    """A row with a cell too many may owe it to an unquoted 1,000.5.
+
+    If it is no longer than the first, all may just end in a comma. Two columns that are both read
+    are then two numbers.
+    """
+    for place, kind in request.types.items():
+        number = ",".join(row[place : place + 2])
+        is_suspect = is_longer or ("." in number and place + 1 not in request.types)
+        if is_suspect and _THOUSANDS.fullmatch(number) and kind == pa.float64():
+            cause = "splits it into two cells: quote such numbers, or take it out"
+            raise LineError(line, f"the comma in {number} {cause}")
