@@ -75,6 +75,7 @@ def _begin_symbol(work: Work, state: State, symbol: int, symbols: int, position:
     job.to_position = position - state.seen - state.suspect.length
     if job.signals:
         starts = ints_at(job.signal_bounds, symbols + 1)
+        waiting.make_room(state, starts[symbol + 1] - starts[symbol])
         for index in range(starts[symbol], starts[symbol + 1]):
             signal = record_in(job.signals, Bar, index, starts[symbols])
             if not waiting.holds(state, signal):

@@ -78,10 +78,16 @@ def add(state: State, signal: Bar) -> None:
             index_all(state)
         _add_copy(state, signal)
     queues.push(state.waiting, SIGNAL_BYTES)
-    while index and _precedes(signal, _at(state, (index - 1) >> 1)):
+    while state.copies and index and _precedes(signal, _at(state, (index - 1) >> 1)):
         _copy(_at(state, index), _at(state, (index - 1) >> 1))
         index = (index - 1) >> 1
     _copy(_at(state, index), signal)
+
+
+@inlined
+def make_room(state: State, more: int) -> None:
+    if more:
+        queues.reserve(state.waiting, state.waiting.length + more, SIGNAL_BYTES)
 
 
 @routine
