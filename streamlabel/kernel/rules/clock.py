@@ -134,16 +134,21 @@ def _exceeds(step: int, limit: int) -> bool:
 
 @routine
 def bars_until_long_pause(rules: Rules, state: State, bars: Bars, count: int) -> int:
-    """How many of the first `count` bars come before the next that may follow one."""
+    """How many of the first `count` bars come before the next that follows one."""
     time = bars.time
-    longest = 0 if starts_afresh(rules, state, time[0]) else state.longest_step
-    step = _longest_usual_step(rules, longest)
+    longest = 0
+    if state.bars and not starts_afresh(rules, state, time[0]):
+        longest = max(state.longest_step, time[0] - state.time)
+    # Most tiles are too short to hold one, or have no step that comes near.
+    usual = _longest_usual_step(rules, longest or (time[1] - time[0] if count > 1 else 0))
     long = 0
-    for i in range(1, count if _exceeds(time[count - 1] - time[0], step) else 0):
-        long += _exceeds(time[i] - time[i - 1], step)
+    for i in range(1, count if _exceeds(time[count - 1] - time[0], usual) else 0):
+        long += _exceeds(time[i] - time[i - 1], usual)
     for i in range(1, count if long else 0):
-        if _exceeds(time[i] - time[i - 1], step):
+        step = time[i] - time[i - 1]
+        if longest and _exceeds(step, _longest_usual_step(rules, longest)):
             return i
+        longest = max(longest, step)
     return count
 
 
