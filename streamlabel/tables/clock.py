@@ -1,7 +1,8 @@
 """A frame's times as integers for the kernel, and the kernel's integers as that frame's times."""
 
+import contextlib
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, tzinfo
 from typing import Any
 
 import numpy as np
@@ -79,26 +80,19 @@ def read_times(values: Any) -> tuple[Column, Clock]:
     """Counts since 1970 UTC from an index or column. A missing time is MISSING."""
     if kind_of(values) in "iuf":
         return _whole_numbers(values), Clock(None, None)
-    if not isinstance(values, pa.ChunkedArray):
-        array: Any = values.array
-        if values.dtype == object and isinstance(next(iter(array), None), datetime):
-            array = pd.Index(list(array)).array  # of datetimes if they share a zone
-        if isinstance(array, pd.arrays.PeriodArray):
-            array = array.to_timestamp()
-        if isinstance(array, pd.arrays.DatetimeArray):
-            return np.ascontiguousarray(array.view("i8")), Clock(array.unit, array.tz)
-        values = _as_arrow(values)
-        if pa.types.is_date(values.type):  # only Arrow's own dates go back as dates
-            values = values.cast(pa.timestamp("s"))
-    if pa.types.is_date(values.type):
-        return as_counts(values.cast(pa.timestamp("s"))), Clock("s", None, dates=True)
-    if pa.types.is_timestamp(values.type):
-        return as_counts(values), Clock(values.type.unit, values.type.tz)
+    if isinstance(values, pa.ChunkedArray):
+        if pa.types.is_date(values.type):
+            return as_counts(values.cast(pa.timestamp("s"))), Clock("s", None, dates=True)
+        if pa.types.is_timestamp(values.type):
+            return as_counts(values), Clock(values.type.unit, values.type.tz)
     try:
-        return _from_text(values if values.type == pa.large_string() else values.cast(pa.string()))
-    except (InputError, pa.ArrowException) as error:
+        if kind_of(values) in "OU" and (text := _as_text(values)) is not None:
+            return _from_text(text)
+        array = _as_datetimes(values)
+    except InputError as error:
         cause = str(error).partition(": give --")[0]  # those options are for files
         raise InputError(f"{cause}. {_ADVICE}") from None
+    return np.ascontiguousarray(array.asi8), Clock(array.unit, array.tz)
 
 
 def _whole_numbers(values: Any) -> Column:
@@ -112,17 +106,36 @@ def _whole_numbers(values: Any) -> Column:
     return counts
 
 
-def _as_arrow(values: Any) -> pa.ChunkedArray:
-    try:
-        column = pa.array(
-            values.to_numpy() if values.dtype == object else values.array, from_pandas=True
-        )
-    except (pa.ArrowException, OverflowError):
-        column = None
-    # Arrow would cut pandas' stamps to microseconds, and take a time with no zone for UTC.
-    if column is None or (values.dtype == object and pa.types.is_timestamp(column.type)):
-        column = pa.array(list(map(str, values)), pa.string())
-    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+def _as_datetimes(values: Any) -> Any:
+    """pandas' array of them, from a column of dates, periods or other objects."""
+    array = (values.to_pandas() if isinstance(values, pa.ChunkedArray) else values).array
+    if isinstance(array, pd.arrays.DatetimeArray):
+        return array
+    if isinstance(array, pd.arrays.PeriodArray):
+        return array.to_timestamp()
+    if isinstance(array.dtype, pd.ArrowDtype) and array.dtype.kind == "M":
+        return pd.DatetimeIndex(pa.array(array).to_pandas()).array
+    objects = pd.Index(array).astype(object)
+    for utc in (False, True):  # times of several zones come in UTC
+        with contextlib.suppress(ValueError, TypeError):
+            parsed = pd.to_datetime(objects, format="ISO8601", utc=utc)
+            if isinstance(parsed, pd.DatetimeIndex):
+                return parsed.array
+    raise InputError(f"the times, such as {objects[0]!r:.60}, are not all datetimes or all text")
+
+
+def _as_text(values: Any) -> pa.ChunkedArray | None:
+    """None unless the column holds text, and nothing else."""
+    if not isinstance(values, pa.ChunkedArray):
+        cells = values.to_numpy() if values.dtype == object else values.array
+        try:
+            values = pa.table({"time": pa.array(cells, from_pandas=True)})["time"]
+        except (pa.ArrowException, TypeError, OverflowError):
+            return None
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    is_text = values.type in (pa.string(), pa.large_string())
+    return values if is_text and values.null_count < len(values) else None
 
 
 def _from_text(text: pa.ChunkedArray) -> tuple[Column, Clock]:

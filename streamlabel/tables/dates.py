@@ -7,8 +7,9 @@ does not follow it is read as missing, for the caller to refuse.
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:[eE]\+?\d\d?)?|" + GROUPED_EPOCH)
 _DAY_NUMBER = re.compile(r"-?\d{5,19}(?:[.,]\d+)?|\d[.,]\d+[eE]\+?\d\d|" + GROUPED_EPOCH)
 #: A day whose year has two digits, and so may stand first or last.
 _THREE_PAIRS = re.compile(r"\d{6}$|\d\d([-/.])\d\d\1\d\d(?!\d)")
+_TWO_PARTS = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.]")
 _LONGEST = 64
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 #: Microseconds first: older Arrow wraps a year such as 9999 round when it reads nanoseconds.
@@ -89,15 +91,16 @@ class DateFormat:
         self._strptime = strptime
         self._counts_days = False
         self._match = match_date(self.example)
+        days = partial(_distinct_days, sample, scan)
         if not strptime and _THREE_PAIRS.match(self.example):
-            self._judge_short_year(scan)
+            self._judge_short_year(days())
         if self._strptime:
             self.objection = f"does not follow the format {self._strptime!r}"
         elif _NUMBER.fullmatch(self.example[:_LONGEST]):
             self._judge_numbers([cell for cell in sample if _NUMBER.fullmatch(cell[:_LONGEST])])
         elif self._match and "first" in self._match.re.groupindex:
             if dayfirst is None:
-                self._dayfirst = self._find_dayfirst(scan, self._match.re.pattern, usual)
+                self._dayfirst = self._find_dayfirst(days(), usual)
             self.objection += f", with the {'day' if self._dayfirst else 'month'} first"
         elif self._match:
             example = pa.chunked_array([[self.example]])
@@ -115,11 +118,11 @@ class DateFormat:
             return offset[0] if is_zone(name) else "UTC"
         return (str(parse_zone(name)).removeprefix("UTC") if is_zone(name) else "") or "UTC"
 
-    def _judge_short_year(self, scan: Scan) -> None:
+    def _judge_short_year(self, days: Iterable[str]) -> None:
         if self.example.isdigit():
-            if _year_comes_first(scan):
+            if _year_comes_first(days):
                 self._strptime = "%y%m%d"
-        elif self._dayfirst is None and _year_comes_first(scan):
+        elif self._dayfirst is None and _year_comes_first(days):
             raise InputError(
                 f"{self.example!r} may begin with its year: give --date-format, such as %y/%m/%d, "
                 "or else --dayfirst or --no-dayfirst"
@@ -146,12 +149,10 @@ class DateFormat:
                 "give --date-format, or another column by --map time=COLUMN"
             )
 
-    def _find_dayfirst(self, scan: Scan, pattern: str, usual: str) -> bool:
-        for column in scan():
-            parts = pc.extract_regex(as_trimmed_text(column).unique(), pattern)
-            first, second = (_integers(parts, name) > 12 for name in ("first", "second"))
-            if (telling := first | second).any():
-                return bool(first[telling.argmax()])
+    def _find_dayfirst(self, days: Iterable[str], usual: str) -> bool:
+        for parts in filter(None, map(_TWO_PARTS.match, days)):
+            if max(int(parts[1]), int(parts[2])) > 12:
+                return int(parts[1]) > 12
         if not usual or self.example[2] != usual[1]:
             raise InputError(
                 f"day and month cannot be told apart in dates such as {self.example!r}: "
@@ -196,17 +197,25 @@ class DateFormat:
         return Stamps(np.where(missing, MISSING, midnights + since), times.zone)
 
 
-def _year_comes_first(scan: Scan) -> bool:
+def _distinct_days(sample: list[str], scan: Scan) -> Iterator[str]:
+    """How each cell begins. The column is read only as far as the caller asks."""
+    seen = set()
+    pieces = (pc.utf8_slice_codeunits(as_trimmed_text(c), 0, 8).unique().tolist() for c in scan())
+    for day in itertools.chain(
+        (cell[:8] for cell in sample), itertools.chain.from_iterable(pieces)
+    ):
+        if day and day not in seen:
+            seen.add(day)
+            yield day
+
+
+def _year_comes_first(starts: Iterable[str]) -> bool:
     """Whether days such as 240313 or 24/03/13 are in best order when the year is first.
 
     The best order has them in sequence, and then closest together. 201001 may be a month.
     """
-    days: dict[str, None] = {}
-    for column in scan():
-        starts = pc.utf8_slice_codeunits(as_trimmed_text(column), 0, 8).drop_null().unique()
-        days |= dict.fromkeys(filter(_THREE_PAIRS.match, starts[:100].to_pylist()))
-        if len(days) > 40:  # over a month of them shows as much as all do
-            break
+    # Over a month of days shows as much as all do.
+    days = list(itertools.islice(filter(_THREE_PAIRS.match, starts), 40))
     if all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])", day) for day in days):
         return False
     disorder = {}

@@ -1,5 +1,7 @@
 """Dates, numbers and rows as people save them."""
 
+from datetime import date, datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -267,3 +269,17 @@ def test_the_frame_can_be_written_to(tmp_path):
     bars.loc[0, "close"] = 5
     bars.loc[0, "open"] = 6
     assert bars.loc[0, ["open", "high", "low", "close"]].tolist() == [6, 1, 1, 5]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [date(2024, 1, 2), datetime(2024, 1, 3, 5)],
+        ["2024-01-02", datetime(2024, 1, 3, 5)],
+        [np.datetime64("2024-01-02"), pd.Timestamp("2024-01-03 05:00:00.000000001")],
+        [pd.Timestamp("2024-01-02", tz="UTC"), pd.Timestamp("2024-01-03", tz="Asia/Tokyo")],
+        ["2024-01-02", None, "2024-01-03T05:00:00.123456789"],
+    ],
+)
+def test_a_frames_column_of_objects(times):
+    assert frame_stamps(times, object) == [pd.Timestamp(time).value for time in times]

@@ -47,8 +47,8 @@ class Delimited(Grid):
 
     @classmethod
     def _merit(cls, lines: list[str], delimiter: str) -> tuple[int, int]:
-        sample = [line[:2000] for line in lines if delimiter in line][-12:]
-        rows = [cls._split(line, delimiter) for line in sample]
+        sample = itertools.islice((line for line in reversed(lines) if delimiter in line), 12)
+        rows = [cls._split(line[:2000], delimiter) for line in sample]
         return sum(map(cells.is_data, rows)), len(rows)
 
     @staticmethod
