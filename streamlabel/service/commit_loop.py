@@ -3,11 +3,13 @@
 from typing import Protocol
 
 from streamlabel.service import queries
+from streamlabel.service.processing.gate import PATIENCE
 from streamlabel.service.redelivery import Reorderer
 from streamlabel.service.refusals import RefusalReporter
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage.journal import Journal
 from streamlabel.service.storage.outbox import Outbox, Source
+from streamlabel.times import SECOND
 from streamlabel.wire import topics
 from streamlabel.wire.protocol import Fetch, read_request, reply_payloads
 from streamlabel.wire.transport import Link, Message
@@ -15,6 +17,8 @@ from streamlabel.wire.transport import Link, Message
 #: More readers than this in one round must ask again, so that they cannot starve the bars.
 MAX_FETCHES = 32
 _MAX_REQUEST_BYTES = 2**20
+#: The gate is told the time no more often than this, in seconds.
+_GATE_TICK = 0.1
 
 
 class Clock(Protocol):
@@ -56,6 +60,8 @@ class CommitLoop:
         }
         #: Messages that are taken, and wait for the commit.
         self._unanswered: list[Message] = []
+        # What a bar waits for may be at the broker, and gets the chance to arrive first.
+        self._next_tick = clock.monotonic() + PATIENCE / SECOND
 
     @property
     def is_drained(self) -> bool:
@@ -72,6 +78,9 @@ class CommitLoop:
             for message in self._unanswered:
                 if message.topic != self._request_topic:
                     journal.take(message, now)
+            if self._reorderer is None and self._clock.monotonic() >= self._next_tick:
+                self._next_tick = self._clock.monotonic() + _GATE_TICK
+                journal.pass_time(now)
         try:
             journal.commit()
         finally:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from types import NoneType
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 
@@ -21,15 +21,22 @@ from streamlabel.wire.items import Clock, Close, Item, Signal, Trade
 
 MAX_SYMBOL_LENGTH = 200
 MAX_FEATURE_BYTES = 20_000
-#: Further faults of one message are counted, but not described.
+#: Further faults of one message are counted, but described only once a symbol.
 _DESCRIBED_FAULTS = 10
 #: A message is handed out this many items at a time. Beyond this size it is also read so.
 SLICE_ITEMS = 5000
 SLICE_BYTES = 2**20
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
-Decoded = tuple[list[Any], list[str]]
+#: The good items, and for each bad one its symbol, if that can be read, and the reason.
+Decoded = tuple[list[Any], list[tuple[str, str]]]
 _PLACE = ("symbol", "time", "closed")
+
+
+class SentBar(Bar, kw_only=True, gc=False):
+    """`closed` is True itself only if the message says so, which ends a forming candle's wait."""
+
+    closed: bool = cast(bool, 1)
 
 
 class RefusedBar(Bar, kw_only=True, gc=False):
@@ -45,7 +52,7 @@ class Inputs:
         self._prefix = settings.prefix
         self._sources = settings.inputs
         self._decoders = {
-            "bars": Decoder(Bar),
+            "bars": Decoder(SentBar),
             "trades": Decoder(Trade),
             "signals": Decoder(Signal),
             "close": Decoder(Close),
@@ -145,7 +152,8 @@ class Decoder:
         if source is not None:
             given = (item for element in given for item in source.unwrap(element))
         items: list[Any] = []
-        faults: list[str] = []
+        faults: list[tuple[str, str]] = []
+        described: set[str] = set()
         item = None
         for index, item in enumerate(given, first):
             json_text.check_count(index + 1)
@@ -153,10 +161,17 @@ class Decoder:
                 if source is None or source.wants(item):
                     items.append(self._convert(item, topic_has_symbol, source))
             except (ValueError, OverflowError) as error:
-                is_described = len(faults) < _DESCRIBED_FAULTS
-                faults.append(_describe(index, item, error) if is_described else "")
+                place = self._place(item, topic_has_symbol, source)
+                symbol = place["symbol"] if isinstance(place.get("symbol"), str) else ""
+                # The first fault of each symbol is described, since its status shows that.
+                is_described = len(faults) < _DESCRIBED_FAULTS or symbol not in described
+                described.add(symbol)
+                reason = _describe(index, item, symbol, error) if is_described else ""
+                faults.append((symbol, reason))
                 if stand_ins:
-                    items += self._stand_in(item, topic_has_symbol, source)
+                    with suppress(ValueError, OverflowError):
+                        bar = msgspec.convert(place, RefusedBar, strict=False)
+                        items += [bar] * bar.closed
         if source is None and items and not faults:
             self._note_keys(item)
         return items, faults
@@ -172,17 +187,18 @@ class Decoder:
             fields["features"] = source.pick_features(item)
         return msgspec.convert(_with_symbol_as_text(fields), self._kind, strict=False)
 
-    def _stand_in(self, item: Any, topic_has_symbol: bool, source: Source | None) -> list[Bar]:
-        with suppress(ValueError, OverflowError):
-            fields = {}
-            if source is not None and source.fields:
-                fields = source.pick(item, _PLACE)
-            elif isinstance(item, dict):
-                fields = keys.renamed(Bar, item, topic_has_symbol)
-            place = _with_symbol_as_text({k: v for k, v in fields.items() if k in _PLACE})
-            bar = msgspec.convert(place, RefusedBar, strict=False)
-            return [bar] * bar.closed
-        return []
+    def _place(self, item: Any, topic_has_symbol: bool, source: Source | None) -> dict[str, Any]:
+        """What can be read of whose a bad item is, and where it belongs."""
+        fields: dict[str, Any] = {}
+        if source is not None and source.fields:
+            for name in _PLACE:
+                with suppress(ValueError):
+                    fields |= source.pick(item, (name,))
+        elif isinstance(item, dict):
+            fields = item
+            with suppress(ValueError):
+                fields = keys.renamed(self._kind, item, topic_has_symbol)
+        return _with_symbol_as_text({k: v for k, v in fields.items() if k in _PLACE})
 
     def _note_keys(self, item: Any) -> None:
         """The next message is likely to have the same keys."""
@@ -238,8 +254,9 @@ def _decoder(kind: Any, shapes: tuple[tuple[str, Any], ...]) -> Callable[[bytes]
     return msgspec.json.Decoder(exact | list[exact], strict=False).decode
 
 
-def _describe(index: int, item: Any, error: Exception) -> str:
-    reason = f"item {index}: {error!s:.200}"
+def _describe(index: int, item: Any, symbol: str, error: Exception) -> str:
+    whose = f" ({symbol!r:.80})" if symbol else ""
+    reason = f"item {index}{whose}: {error!s:.200}"
     if isinstance(item, dict):
         reason += f"; its keys are {names.listed([*islice(json_text.key_paths(item), 31)])}"
     return reason

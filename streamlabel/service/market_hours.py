@@ -56,6 +56,8 @@ class MarketHours:
     def __init__(self, configs: Sequence[Config]) -> None:
         self._configs = configs
         self._intervals = [(c, duration_nanoseconds(c.interval)) for c in configs if c.interval]
+        #: The shortest `interval` of any rules, or 0.
+        self.interval = min((interval for _, interval in self._intervals), default=0)
 
     def elapsed(self, since: int, until: int) -> int:
         """For how long the market was open meanwhile, under the rules that say the longest."""

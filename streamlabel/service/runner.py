@@ -117,7 +117,7 @@ class Service:
             windows=self._extent("windows"),
             symbols=len(table.states),
             open_windows=table.labelers.open_count,
-            held=sum(len(table.states[symbol].held) for symbol in table.holding),
+            held=table.held_count,
             counts=replace(self.journal.intake.counts),
         )
 

@@ -64,6 +64,9 @@ class IntakeSettings(Settings):
     reorder: int = Field(
         default=3, ge=0, le=100, description="so many later bars wait for one that is missing"
     )
+    settle: Duration | None = Field(
+        default=None, description="each bar waits so long for corrections, by the wall clock"
+    )
 
     @field_validator("trade_bars")
     @classmethod

@@ -32,6 +32,8 @@ class Counts(Struct):
     refused: int = 0
     #: Repeats, redeliveries, unfinished bars and retained messages.
     skipped: int = 0
+    #: Other versions of bars that had come before. They are among the skipped.
+    revisions: int = 0
     commits: int = 0
     connections: int = 0
     #: Times that the broker had forgotten our session, and with it any bars queued there.
@@ -104,7 +106,7 @@ class Status(Struct, kw_only=True):
     windows: Extent
     symbols: int
     open_windows: int
-    #: Doubtful bars and trades, which wait for their symbol's next.
+    #: Bars and trades that wait at the gate.
     held: int
     counts: Counts
 
@@ -249,7 +251,7 @@ class Progress(Struct, tag="progress"):
     refused: int = 0
     #: Items whose symbol belongs to another instance or, in a total, to none.
     unowned: int = 0
-    #: Items after a hole or a leap in time, which wait for their symbol's next or a `flush`.
+    #: Items that wait, such as for a missing bar or under `settle`. A `flush` ends that.
     held: int = 0
     #: Why the latest refused item was refused.
     reason: str | None = None

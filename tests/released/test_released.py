@@ -110,7 +110,10 @@ async def test_a_state_file(name, tmp_path):
     """All but "stopped" were left by kill -9. "killed" has an offset file and a learner too."""
     following, expected = archive.unpack(name, tmp_path)
     with Mosquitto(tmp_path / "broker", *TUNED) as broker:
-        assert_same(await carry_on.service(broker.url, tmp_path, following), expected)
+        found = await carry_on.service(broker.url, tmp_path, following)
+    for parts in (found, expected):  # a symbol's second bar waits, while the others go on
+        parts["windows"].sort(key=lambda line: json.loads(line)["symbol"])
+    assert_same(found, expected)
 
 
 @pytest.mark.slow

@@ -46,6 +46,8 @@ class Offline:
     def __init__(self, path, *configs, **settings):
         self.path, self.configs = path, configs or [FIXED]
         self.settings = ServiceSettings(state=path, **settings)
+        #: The wall clock.
+        self.now = NOW
         self._open()
 
     def _open(self):
@@ -68,9 +70,14 @@ class Offline:
                 self.journal.checkpoint()
         self._open()
 
-    def send(self, topic, body, **flags):
-        """Returns the reasons for whatever was refused."""
-        self.journal.take(message(topic, body, **flags), NOW)
+    def send(self, topic, body, pause=2, **flags):
+        """Then `pause` seconds pass. Returns the reasons for whatever was refused."""
+        self.journal.take(message(topic, body, **flags), self.now)
+        return self.wait(pause)
+
+    def wait(self, seconds):
+        self.now += round(seconds * 10**9)
+        self.journal.pass_time(self.now)
         self.journal.commit()
         refusals = self.journal.intake.refusals
         reasons = [reason for refusal in refusals for reason in refusal.reasons]
@@ -80,6 +87,11 @@ class Offline:
     @property
     def table(self):
         return self.journal.intake.table
+
+    @property
+    def states(self):
+        """As text, in which a bar that was decoded is the same as one that was stored."""
+        return repr(sorted(self.table.states.items())).replace("SentBar", "Bar")
 
     @property
     def labels(self):

@@ -50,6 +50,8 @@ def script():
             message("bars/C", {"time": minute(step), "close": 100, "side": 1}),
             *[message("close/C", {})] * (step % 3 == 1),
         ]
+    for symbol in "AB":  # so that no bar is left waiting
+        messages.append(message(f"clock/{symbol}", {"time": rows[-1]["time"]}))
     return [msgspec.structs.replace(m, packet=n) for n, m in enumerate(messages, 1)]
 
 

@@ -23,7 +23,7 @@ def starts(entries):
     return [(entry.start - pd.Timestamp(minute(0)).value) // (60 * 10**9) for entry in entries]
 
 
-@pytest.mark.parametrize("shown_by", ["seq", "interval", "rhythm"])
+@pytest.mark.parametrize("shown_by", ["seq", "interval", "step"])
 @pytest.mark.parametrize("size", [1, 500])
 def test_thirty_swapped_pairs_cost_nothing(offline, shown_by, size):
     bars = minutes()
@@ -65,7 +65,7 @@ def test_bars_do_not_wait_for_what_cannot_come(offline, topic, body):
     assert service.table.find("A").time >= pd.Timestamp(minute(3)).value
 
 
-def test_a_feed_that_skips_bars_by_nature_does_not_wait(offline):
+def test_a_feed_that_skips_bars_by_nature_waits_two_seconds_at_most(offline):
     service = offline(SLOW)
     for number in np.flatnonzero(np.arange(150) % 7 < 5):
         service.send("bars/A", bar(int(number)))
@@ -88,24 +88,19 @@ def test_a_weekend_is_no_hole_and_no_leap(offline):
     assert service.table.holding
 
 
-def test_forming_candles_give_no_label_of_an_unfinished_price(offline):
-    service = offline(sl.Config())
-    for row in records(minutes(200)):
-        first = dict.fromkeys(["high", "low", "close"], row["open"])
-        (refused,) = service.send("bars", [row | first, row])
-        assert "differs" in refused and '"closed": false' in refused
-    assert not service.labels and len(service.censored) > 100
-
-
 @pytest.mark.parametrize("checkpoint", [False, True])
-def test_only_an_exact_repeat_of_an_older_bar_changes_nothing(offline, checkpoint):
+def test_an_older_bar_is_a_repeat_a_revision_or_late(offline, checkpoint):
     service = offline(SLOW)
-    service.send("bars/A", [bar(n, high=101.0) for n in range(5)])
+    service.send("bars/A", [bar(n, high=101.0) for n in (-2, *range(5))])
     service.restart(checkpoint)
     sent = [bar(5), bar(6), bar(5), bar(2, high=101), bar(7), bar(6), bar(0, high="101")]
     assert not service.send("bars/A", sent) and not service.censored
-    assert service.send("bars/A", bar(2, high=110))
-    assert starts(service.censored) == [0, 1, 2]
+    assert not service.send("bars/A", [bar(3, high=101, volume=7), bar(1, high=110)])
+    assert "older" in service.send("bars/A", bar(-1))[0]
+    assert [w.reason for w in service.censored] == ["revised"] * 2
+    assert not service.send("bars/A", bar(4, 100.5, high=101))
+    assert starts(service.censored) == [-2, 0, 4]
+    assert service.journal.intake.counts.revisions == 3
 
 
 @pytest.mark.parametrize("fault", [{"close": -1}, {"close": None}, {"low": "x"}, {"side": 7}])

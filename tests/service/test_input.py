@@ -31,7 +31,6 @@ def nested(depth):
         (bar(1, math.nan), "not a number"),
         (bar(1, -1), 'returns = "difference"'),
         (bar(1, high=99, low=101), "high is below its low"),
-        (bar(-1), "older"),
         (bar(1, seq=2**64), "`$.seq`"),
         (bar(1, side=10**400), "must be numbers"),
         (bar(1, time="yesterday"), "not ISO 8601"),
@@ -107,7 +106,7 @@ def test_brackets_in_text_are_not_nesting_and_symbols_may_be_numbers_or_null(off
 
 
 def test_numbers_that_overflow_can_still_be_read(offline):
-    service = offline(FIXED.replace(stop=0, horizon=70))
+    service = offline(FIXED.replace(stop=0, horizon=70, misprint=0))
     service.send("bars/A", [bar(n, split=1e-6) for n in range(75)])
     assert len(service.labels) == 5 and math.isnan(service.labels[0].entry)
 
@@ -236,6 +235,4 @@ def test_any_input_has_the_same_effect_with_and_without_restarts(offline, script
         for stream in ("labels", "censored"):
             ours, theirs = ([e.id for e in getattr(s, stream)] for s in (steady, shaken))
             assert ours == theirs
-        assert repr(sorted(steady.table.states.items())) == repr(
-            sorted(shaken.table.states.items())
-        )
+        assert steady.states == shaken.states

@@ -30,11 +30,12 @@ async def served(mosquitto, tmp_path):
         await sl.replay(BARS[:-30], running.settings)
         for record in records(BARS[-30:]):
             await feed.send(f"bars/{record['symbol']}", record)
-        await feed.send("bars/new", [bar(1), bar(2), bar(3)])
+        await feed.send("bars/new", [bar(n, seq=n) for n in (1, 2, 3)])
         await feed.send("bars/new", bar(0))
         await feed.send("bars", [bar(1, -5, symbol="bad"), bar(2, -6, symbol="bad")])
         await feed.send("bars", b"{")
         await eventually(lambda: running.status().counts.refused == 4)
+        await eventually(lambda: not running.status().held)
         yield running
 
 

@@ -24,7 +24,10 @@ def fates(service, name):
 
 STORIES = {
     "late bar": [*bars(0, 9), *bars(10, 12), ("bars/A", bar(9, 90)), *bars(12, 30)],
-    "forming candles": [("bars/A", bar(n, close)) for n in range(30) for close in (100, 90, 91)],
+    "forming candles": [
+        *bars(0, 9),
+        *[("bars/A", bar(n, close)) for n in range(9, 30) for close in (100, 90, 91)],
+    ],
     "close": [*bars(0, 10), ("close/A", {"reason": "gap"}), *bars(12, 30)],
     "close and forget": [*bars(0, 10), ("close/A", {"forget": True}), *bars(20, 30)],
     "conflict at the end": [*bars(0, 10), ("bars/A", bar(9, 90))],
@@ -62,6 +65,6 @@ def test_the_hole_of_a_restore_stays_a_hole_for_it_and_in_the_export(tmp_path):
 def test_breaks_expire_with_their_bars(tmp_path):
     with Offline(tmp_path / "state.db", OLD, bar_retention_mb=1e-6, publish_bars=False) as service:
         for n in range(20):
-            service.send("bars/A", [bar(n), bar(n, 90), bar(n, 91)])
+            service.send("bars/A", [bar(n, seq=n), bar(n - 0.5, -1)])
             service.journal.checkpoint()
         assert 1 <= len(list(bar_log.breaks(service.store))) <= 3

@@ -27,7 +27,7 @@ def read(topic, body, inputs=None):
     inputs = inputs or Inputs(sl.ServiceSettings())
     items, faults = inputs.decode(inputs.route(topic), json.dumps(body).encode())
     own = KINDS[inputs.route(topic).kind].__struct_fields__
-    return [{name: getattr(item, name) for name in own} for item in items], faults
+    return [{name: getattr(item, name) for name in own} for item in items], [x for _, x in faults]
 
 
 @pytest.mark.parametrize(

@@ -58,18 +58,19 @@ def test_hourly_bars_from_trades_go_idle_no_sooner_in_recovery(offline, halt, ca
             killed.journal.checkpoint()
     killed.restart()
     assert fates(killed, "A") == fates(steady, "A") == [[], []]
-    assert repr(sorted(killed.table.states.items())) == repr(sorted(steady.table.states.items()))
+    assert killed.states == steady.states
     assert not caplog.text
 
 
 def test_recovery_judges_nothing_again(offline, monkeypatch):
     service = offline(SLOW)
     service.send("bars/A", [bar(0), bar(-5, -1), bar(1), bar(200_000)])
-    before = repr(service.table.states)
+    before = service.states
     monkeypatch.delattr(Intake, "take")
+    monkeypatch.delattr(Intake, "pass_time")
     service.settings = service.settings.model_copy(update={"max_open_windows": 1})
     service.restart()
-    assert repr(service.table.states) == before
+    assert service.states == before
     assert (service.table.holding, service.table.labelers.open_count) == ({"A"}, 2)
 
 

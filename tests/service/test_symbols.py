@@ -81,8 +81,9 @@ def test_idle_closing_gives_the_same_labels_in_any_interleaving(offline, order):
         assert not service.send("bars", records(some))
     assert_right(service.labels, expected_labels(bars, config))
     assert ("B", "idle") in reasons(service)
-    if order in ("live", "one message"):
+    if order == "live":
         assert "C" not in service.table.states
+    if order in ("live", "one message"):
         assert not {w.id for w in service.censored} & {label.id for label in service.labels}
 
 
@@ -104,32 +105,36 @@ def test_a_stray_stamp_in_history_costs_only_its_own_bar(offline, place):
 @pytest.mark.parametrize("days", [31, 200])
 def test_a_stray_second_stamp_is_held_and_costs_only_its_own_bar(offline, days):
     service = offline()
-    (refused,) = service.send("bars/A", [bar(0), bar(days * DAY, 50), bar(1), bar(2), bar(3)])
+    (refused,) = service.send("bars/A", [bar(0), bar(days * DAY, 50), *map(bar, range(1, 5))])
     assert "is dropped" in refused
-    assert [label.outcome for label in service.labels] == ["timeout"] * 2
+    assert [label.outcome for label in service.labels] == ["timeout"] * 3
     assert not service.censored
 
 
 @pytest.mark.parametrize("place", [0, 1, 5])
-@pytest.mark.parametrize("ahead", [10, DAY, 29 * DAY])
-@pytest.mark.parametrize("checkpoint", [False, True])
-def test_a_stray_stamp_that_has_counted_blocks_no_later_bar(offline, place, ahead, checkpoint):
-    service = offline(SLOW)
-    sent = [bar(n) for n in range(8)] + [bar(8, 110)]
-    sent.insert(place, bar(place + ahead))
+@pytest.mark.parametrize("ahead", [10, 29 * DAY])
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_stray_stamp_blocks_no_later_bar(offline, place, ahead, is_live):
+    """A live one is ahead of the wall clock. In a fast stream the next bars overtake it."""
+    service = offline(SLOW, max_ahead="30D")
+    if is_live:
+        service.now = pd.Timestamp(minute(1)).value
     refused = []
-    for one in sent:
-        refused += service.send("bars/A", one)
-        service.restart(checkpoint)
+    for number in range(10):
+        if number == place:
+            refused += service.send("bars/A", bar(place + ahead, 90), pause=30 * is_live)
+        refused += service.send("bars/A", bar(number, 100 + 10 * (number == 9)), pause=60 * is_live)
+        service.restart(checkpoint=number % 2)
     assert len(refused) == 1 and "is dropped" in refused[0]
-    starts = [pd.Timestamp(minute(n)).value for n in range(place, 8)]
-    assert [label.start for label in service.labels] == starts
-    assert reasons(service) == [("A", "gap")] * (place + 1)
+    starts = [pd.Timestamp(minute(n)).value for n in range(9)]
+    assert [(x.start, x.outcome) for x in service.labels] == [(n, "profit") for n in starts]
+    assert reasons(service) == [("A", "revised")] * (place == 0 and not is_live)
 
 
-def test_one_late_bar_does_not_discredit_the_last(offline):
+def test_a_late_bar_does_not_discredit_the_last(offline):
     service = offline(SLOW)
-    (refused,) = service.send("bars/A", [bar(0), bar(1), bar(600), bar(2), bar(601, 110)])
+    service.send("bars/A", [bar(0), bar(1), bar(600)])
+    (refused,) = service.send("bars/A", [bar(2), bar(601, 110)])
     assert "00:02:00Z is refused: it is older" in refused
     assert [label.start for label in service.labels] == [pd.Timestamp(minute(600)).value]
     assert reasons(service) == [("A", "gap")] * 2
@@ -142,13 +147,13 @@ def test_bars_whose_seq_says_that_they_are_late_do_not_discredit_the_last(offlin
 
 
 def test_a_true_leap_counts_once_the_next_bar_confirms_it(offline):
-    service = offline(SLOW)
-    service.send("bars/A", [bar(0), bar(1), bar(90 * DAY, 110)])
+    service = offline(SLOW, max_jump="10D")
+    service.send("bars/A", [bar(0), bar(1), bar(20 * DAY, 110)])
     service.restart()
-    assert not service.send("bars/A", bar(90 * DAY, 110))
+    assert not service.send("bars/A", bar(20 * DAY, 110))
     assert (service.labels, service.table.holding) == ([], {"A"})
-    service.send("bars/A", bar(90 * DAY + 1, 110))
-    assert [label.end for label in service.labels] == [pd.Timestamp(minute(90 * DAY)).value] * 2
+    service.send("bars/A", bar(20 * DAY + 1, 110))
+    assert [label.end for label in service.labels] == [pd.Timestamp(minute(20 * DAY)).value] * 2
 
 
 @pytest.mark.parametrize(
@@ -177,12 +182,12 @@ def test_an_unfit_bar_has_no_say_about_other_bars(offline):
 
 
 def test_a_held_bar_counts_once_when_its_symbol_goes_idle_or_is_closed(offline):
-    service = offline(SLOW.replace(max_idle="60D"))
+    service = offline(SLOW.replace(max_idle="60D"), max_jump="10D")
     for symbol in ("idle", "closed"):
-        service.send(f"bars/{symbol}", [bar(0), bar(DAY), bar(45 * DAY, 50)])
+        service.send(f"bars/{symbol}", [bar(0), bar(DAY), bar(25 * DAY, 50)])
     service.send("close/closed", {})
     service.send("bars/busy", [bar(day * DAY) for day in range(110)])
-    assert len(service.send("bars/idle", [bar(46 * DAY, 0), bar(47 * DAY, 50)])) == 1
+    assert len(service.send("bars/idle", [bar(26 * DAY, 0), bar(27 * DAY, 50)])) == 1
     assert [x.symbol for x in service.labels if x.symbol != "busy"] == ["closed"] * 2 + ["idle"] * 2
 
 
@@ -204,14 +209,15 @@ def test_a_signal_cannot_look_ahead_to_a_held_bar_but_can_confirm_it(offline):
     assert [w.entry for w in service.table.labelers.engines["default"].windows()] == [110]
 
 
-def test_a_leap_that_the_market_or_the_rhythm_explains_is_not_held(offline):
+def test_a_leap_that_the_market_or_its_own_steps_explain_is_not_held(offline):
     service = offline(SLOW)
     service.send("bars/suspended", [bar(0), bar(DAY)])
     service.send("bars/busy", [bar(day * DAY) for day in range(90)])
     service.send("bars/suspended", bar(90 * DAY, 110))
     service.send("bars/yearly", [bar(year * 365 * DAY, 200 + 9 * year) for year in range(-5, 0)])
     assert not service.table.holding
-    assert [label.symbol for label in service.labels] == ["suspended"] * 2 + ["yearly"] * 4
+    assert [label.symbol for label in service.labels] == ["yearly"] * 4
+    assert reasons(service) == [("suspended", "gap")] * 2
 
 
 @pytest.mark.parametrize("spec", ["time:5s", "tick:7", "volume:20", "dollar:3000"])
@@ -268,9 +274,9 @@ def test_equal_trades_both_count_unless_their_seq_is_equal(offline):
     assert {name: state.bars for name, state in service.table.states.items()} == {"A": 2, "B": 1}
 
 
-@pytest.mark.parametrize(("days", "bars"), [(200, 4), (2, 2)])
-def test_a_stray_trade_does_not_block_its_symbol(offline, days, bars):
+@pytest.mark.parametrize("days", [200, 2])
+def test_a_stray_trade_does_not_block_its_symbol(offline, days):
     service = offline(trade_bars="tick:1")
-    trades = [{"time": minute(n), "price": 100} for n in (0, 1, days * DAY, 2, 3)]
+    trades = [{"time": minute(n), "price": 100} for n in (0, 1, days * DAY, 2, 3, 4, 5)]
     assert len(service.send("trades/A", trades)) == 1
-    assert service.table.states["A"].bars == bars
+    assert service.table.states["A"].bars == 6

@@ -81,10 +81,36 @@ class Missed(Struct, tag="missed"):
     time: int
 
 
-class HeldChanged(Struct, tag="held"):
+class Revised(Struct, tag="revised"):
+    """Another version has come of a bar that counted, and stands."""
+
     symbol: str
-    #: All that is held from now on.
+    counted: Bar
+    bar: Bar
+
+
+class HeldChanged(Struct, tag="held", omit_defaults=True):
+    """The symbol's queue is now `keep` of its old items, after the first `skip`, and these."""
+
+    symbol: str
     held: list[Held]
+    skip: int = 0
+    keep: int = 0
+
+
+class Replaced(Struct, tag="replaced"):
+    """The symbol's newest bar has given way to this version. The one before had that stamp."""
+
+    symbol: str
+    bar: Bar
+    before: int
+
+
+class Promised(Struct, tag="promised"):
+    """A clock waits for bars to settle."""
+
+    symbol: str
+    time: int
 
 
 class FellIdle(Struct, tag="idle"):
@@ -106,7 +132,7 @@ class Closed(Struct, tag="closed", omit_defaults=True):
     reason: CensorReason
     #: Where it stopped is forgotten too.
     forget: bool = False
-    #: Its last stamp was a stray one, and it goes on from this time.
+    #: Only in journals of 0.2.0: its last stamp was a stray one, and it goes on from this time.
     back_to: int | None = None
 
 
@@ -116,7 +142,10 @@ SymbolChange = (
     | Advanced
     | TradesEnded
     | Missed
+    | Revised
     | HeldChanged
+    | Replaced
+    | Promised
     | FellIdle
     | Woke
     | Resumed
@@ -124,7 +153,7 @@ SymbolChange = (
 )
 Change = BarsCounted | SymbolChange
 #: What censors windows between two bars, and leaves no trace in either.
-Break = Missed | Closed
+Break = Missed | Closed | Revised
 
 
 class Recorder:

@@ -1,18 +1,16 @@
 """Turns messages into items for the symbols, so that each counts once however often it arrives."""
 
-import zlib
+from collections import defaultdict
 from itertools import groupby
 from typing import Any
-
-from msgspec import Struct
 
 from streamlabel.errors import InputError
 from streamlabel.schema import Bar
 from streamlabel.service.activity import Activity
+from streamlabel.service.delivery import Deliveries, Memory
 from streamlabel.service.inputs import Inputs, RefusedBar
-from streamlabel.service.processing.lifecycle import Symbols
+from streamlabel.service.processing.lifecycle import Lifecycle
 from streamlabel.service.processing.output import Output
-from streamlabel.service.processing.symbol_state import EARLIEST
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.processing.verdicts import Tally
 from streamlabel.service.settings import IntakeSettings
@@ -22,46 +20,8 @@ from streamlabel.wire.protocol import CONFIRM, Counts, Progress, Refusal
 from streamlabel.wire.stamps import Memo, read_time
 from streamlabel.wire.transport import Message
 
-MAX_SENDERS = 1000
-#: A redelivery is recognised among at least this many of the latest messages.
-RECEIPTS = 20_000
 #: The routes of shorter topics are remembered.
 _LONG_TOPIC = 300
-
-
-class Deliveries(Struct, omit_defaults=True):
-    """The messages that one commit has taken."""
-
-    receipts: list[int] = []
-    senders: dict[str, Progress] = {}
-
-
-class Memory(Struct):
-    """What a checkpoint holds beside the symbols."""
-
-    clock: int = EARLIEST
-    #: The one that was heard from last comes last.
-    senders: dict[str, Progress] = {}
-    receipts: set[int] = set()
-    older_receipts: set[int] = set()
-
-    def add_receipt(self, receipt: int) -> None:
-        if len(self.receipts) >= RECEIPTS:
-            self.older_receipts = self.receipts
-            self.receipts = set()
-        self.receipts.add(receipt)
-
-    def add_sender(self, sender: str, progress: Progress) -> None:
-        self.senders.pop(sender, None)
-        self.senders[sender] = progress
-        if len(self.senders) > MAX_SENDERS:
-            del self.senders[next(iter(self.senders))]
-
-    def add(self, deliveries: Deliveries) -> None:
-        for receipt in deliveries.receipts:
-            self.add_receipt(receipt)
-        for sender, progress in deliveries.senders.items():
-            self.add_sender(sender, progress)
 
 
 class Intake:
@@ -83,8 +43,8 @@ class Intake:
         self.refusals: list[Refusal] = []
         self.heard_from: set[str] = set()
         self.deliveries = Deliveries()
-        self._symbols = Symbols(table, settings, notes_holes)
-        self._unsettled: list[tuple[Tally, str, Progress | None]] = []
+        self._symbols = Lifecycle(table, settings, notes_holes)
+        self._unfinished: list[tuple[Tally, str, Progress | None]] = []
         self._memory = memory
         self._output = output
         self._max_bytes = settings.max_message_bytes
@@ -105,75 +65,70 @@ class Intake:
 
     def progress(self, sender: str) -> Progress:
         progress = self._memory.senders.get(sender) or Progress()
-        progress.held = len(self._symbols.held_for(sender))
+        progress.held = self.table.held_by[sender]
         return progress
 
     def take(self, message: Message, now: int) -> bool:
         """Apply a message that arrived at `now`. False if it has changed nothing at all.
 
-        Its effects are complete after `settle`.
+        Its effects are complete after `finish`.
         """
         self.counts.messages += 1
         topic = message.topic
         route = self._routes[topic] if len(topic) < _LONG_TOPIC else self._inputs.route(topic)
+        place = route.numbering if route else None
+        sender = place.sender if place else ""
+        if sender:
+            self.heard_from.add(sender)
         # A retained message is an old one, shown again at every subscription.
-        if route is None or message.retained or not self._is_new(message, route):
+        if not route or message.retained or not self._memory.take(message, place, self.deliveries):
             self.counts.skipped += 1
             return False
         symbols = self._symbols
-        sender = route.numbering.sender if route.numbering else ""
         confirms = bool(sender) and message.payload == CONFIRM
         is_bars = route.kind == "bars"
         if confirms or not is_bars:
-            self.settle()
+            self.finish()
+        symbols.now = now
         symbols.tally = tally = Tally()
         progress = self._memory.senders[sender] if sender else None
-        self._unsettled.append((tally, message.topic, progress))
+        self._unfinished.append((tally, message.topic, progress))
         if confirms:
             symbols.confirm(sender)
         try:
             self._apply(message.payload, route, sender, now)
         except InputError as error:
             tally.refuse(error, route.symbol)
-        if not symbols.has_waiting_bars:
-            self.settle()
+        if not symbols.has_run:
+            self.finish()
         return True
 
-    def settle(self) -> None:
+    def pass_time(self, now: int) -> bool:
+        """Count the bars whose wait has run out by the wall clock. False if there are none."""
+        self.finish()
+        symbols = self._symbols
+        by_sender = defaultdict(list)
+        for symbol in symbols.gate.pass_time(now):
+            by_sender[self.table.states[symbol].held[0].sender].append(symbol)
+        for sender, due in by_sender.items():
+            if progress := self._memory.senders.get(sender):
+                self.deliveries.senders[sender] = progress
+            symbols.tally = Tally()
+            self._unfinished.append((symbols.tally, "", progress))
+            symbols.release(due, sender)
+        self.finish()
+        return bool(by_sender)
+
+    def finish(self) -> None:
         """Finish the messages whose bars have waited to be labelled together."""
-        if not self._unsettled:
+        if not self._unfinished:
             return
         self._symbols.flush()
         self._symbols.evict_idle()
         self._output.end_message()
-        for tally, topic, progress in self._unsettled:
+        for tally, topic, progress in self._unfinished:
             self._count(tally, topic, progress)
-        self._unsettled.clear()
-
-    def _is_new(self, message: Message, route: topics.Route) -> bool:
-        if route.numbering:
-            return self._is_next(route.numbering)
-        if not message.packet:
-            return True
-        memory = self._memory
-        digest = zlib.crc32(message.payload, zlib.crc32(message.topic.encode()))
-        receipt = digest << 16 | message.packet
-        if message.redelivered and (receipt in memory.receipts or receipt in memory.older_receipts):
-            return False
-        memory.add_receipt(receipt)
-        self.deliveries.receipts.append(receipt)
-        return True
-
-    def _is_next(self, place: topics.Numbering) -> bool:
-        """After a lost message we take no later one: the sender goes back and sends them again."""
-        self.heard_from.add(place.sender)
-        progress = self._memory.senders.get(place.sender) or Progress()
-        if not progress.number < place.number <= max(progress.number + 1, place.oldest):
-            return False
-        progress.number = place.number
-        self._memory.add_sender(place.sender, progress)
-        self.deliveries.senders[place.sender] = progress
-        return True
+        self._unfinished.clear()
 
     def _apply(self, payload: bytes, route: topics.Route, sender: str, now: int) -> None:
         """A slice at a time. Raises InputError if the message cannot be read at all."""
@@ -181,8 +136,12 @@ class Intake:
             raise InputError(f"the message is larger than max_message_bytes ({self._max_bytes:,})")
         symbols = self._symbols
         for decoded, faults in self._inputs.slices(route, payload):
-            for fault in faults:
-                symbols.tally.refuse(fault, route.symbol)
+            for symbol, fault in faults:
+                symbol = symbol or route.symbol
+                if symbol and not self.owns(symbol):
+                    symbols.tally.unowned += 1
+                else:
+                    symbols.tally.refuse(fault, symbol)
             items = self._prepare(decoded, route, now, symbols.tally)
             if route.kind != "bars":
                 for item in items:
@@ -224,7 +183,8 @@ class Intake:
                     stamp = None if item.time is None else read_time(item.time)
                 except InputError as error:
                     if type(item) is not RefusedBar:
-                        tally.refuse(error, item.symbol)
+                        reason = f"the input for {item.symbol!r:.80} is refused: {error}"
+                        tally.refuse(InputError(reason), item.symbol)
                     continue
                 if stamp is not None and stamp > latest and route.kind != "close":
                     if type(item) is not RefusedBar:
@@ -246,6 +206,7 @@ class Intake:
         counts.trades += tally.trades
         counts.signals += tally.signals
         counts.skipped += tally.skipped + tally.unowned
+        counts.revisions += tally.revisions
         if tally.faults:
             for (symbol, error), refused in tally.faults.items():
                 self.activity.note_refused(symbol, error, refused)

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from streamlabel.config import Config
-from streamlabel.engine.columns import BarColumns, LabelColumns
+from streamlabel.engine.columns import BarColumns, LabelColumns, by_field
 from streamlabel.engine.streaming import Engine
 from streamlabel.errors import InputError, SignalError
 from streamlabel.kernel.rules.admission import ACCEPTED
@@ -47,6 +47,15 @@ class Labelers:
     def has_waiting(self, symbol: str) -> bool:
         return any(engine.waiting_count(symbol) for engine in self.engines.values())
 
+    def has_signals(self, symbol: str) -> bool:
+        """Whether one waits, or has a window open."""
+        takers = [engine for engine in self.engines.values() if engine.config.takes_signals]
+        return any(engine.waiting_count(symbol) or engine.windows(symbol) for engine in takers)
+
+    def has_suspect(self, symbol: str) -> bool:
+        """Whether its last bar may be a misprint, so that another version can take its place."""
+        return any(engine.suspect(symbol) is not None for engine in self.engines.values())
+
     def waiting_reach(self, name: str, count: int) -> bool:
         """Whether at least this many signals wait. They are counted only if they might."""
         if self._waiting.get(name, count) >= count and name not in self._exact:
@@ -66,14 +75,27 @@ class Labelers:
         if len(faults) == len(self.engines):
             raise faults[0]
 
+    def are_fit(self, bars: list[Bar]) -> bool:
+        """Whether all rules would take these bars, which have no features. Changes nothing."""
+        try:
+            columns = BarColumns.from_fields(by_field(bars))
+            return all((one.check(columns) == ACCEPTED).all() for one in self.engines.values())
+        except (InputError, OverflowError):
+            return False
+
     def update(self, bar: Bar, state: SymbolState, full: Sequence[str]) -> InputError | None:
         """Raises InputError if no rules take the bar, and returns it if only some do."""
         faults = {}
         self._exact.clear()
         time = cast(int, bar.time)
+        replaced = state.last if time == state.time and state.is_in_place_of_last(bar) else None
+        shares_stamp = time == state.time and replaced is None
         for name, engine in self.engines.items():
+            if replaced and bar.symbol in engine.symbols and engine.suspect(bar.symbol) is None:
+                self.revise(replaced, bar, state, [name])
+                continue
             try:
-                labels = engine.update_bar(bar, time, name not in full, time == state.time)
+                labels = engine.update_bar(bar, time, name not in full, shares_stamp)
             except InputError as error:
                 faults[name] = error
                 continue
@@ -95,6 +117,18 @@ class Labelers:
         """Censor the open windows that a bar with this stamp lies in, under these rules or all."""
         for name in names or self.engines:
             self.engines[name].censor(symbol, np.int64(time))
+            self._pass_on(name, [], state)
+
+    def revise(
+        self, counted: Bar, bar: Bar, state: SymbolState, names: Iterable[str] | None = None
+    ) -> None:
+        """Censor the open windows that this version of a bar changes."""
+        for name in names or self.engines:
+            engine = self.engines[name]
+            try:
+                engine.revise(counted, bar, int(bar.time))
+            except InputError:  # it is fit for other rules only
+                engine.censor(bar.symbol, np.int64(bar.time))
             self._pass_on(name, [], state)
 
     def advance(self, symbol: str, time: int, state: SymbolState) -> None:

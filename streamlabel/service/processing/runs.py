@@ -1,39 +1,46 @@
-"""Gathers plain bars, from one message or from many, so that they can be labelled as columns."""
+"""Takes plain bars through the gate ahead of the fact, so that they can be labelled as columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from streamlabel.schema import Bar
-from streamlabel.service.processing.doubts import Doubts
-from streamlabel.service.processing.symbol_state import SymbolState
+from streamlabel.service.processing.gate import Gate
+from streamlabel.service.processing.symbol_state import EARLIEST, Held, SymbolState
+from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.processing.verdicts import Tally
 
 
 class Run:
-    """Bars of one sender, of which only the values remain to be checked.
+    """Bars of one sender, from one message or many, of which only the values are unchecked.
 
     A bar is plain if it has no features and is not `final`, its symbol `is_plain`, and it comes
-    after the one before it by no more than `max_jump`, with no hole between them.
+    after the symbol's newest by no more than `max_jump`.
     """
 
-    def __init__(self, states: Mapping[str, SymbolState], doubts: Doubts, sender: str) -> None:
+    def __init__(self, table: SymbolTable, gate: Gate, sender: str) -> None:
         self.sender = sender
+        #: Those that have passed the gate.
         self.bars: list[Bar] = []
-        #: Each message's tally, and where in `bars` its own start and stop.
-        self.parts: list[tuple[Tally, int, int]] = []
-        self._states = states
-        self._doubts = doubts
-        #: Copies of the symbols' states, as far on as their doubts need them.
-        self._reached: dict[str, SymbolState] = {}
+        #: For each message: its tally, when it came, its bars, and how many passed meanwhile.
+        self.parts: list[tuple[Tally, int, list[Bar], int]] = []
+        self.size = 0
+        #: Copies of the symbols' states, as far on as the gate needs them.
+        self.reached: dict[str, SymbolState] = {}
+        #: Those of them whose queues may have changed.
+        self.queued: dict[str, SymbolState] = {}
+        self._table = table
+        self._gate = gate
 
-    def gather(self, bars: Iterator[Bar], tally: Tally) -> Bar | None:
+    def gather(self, bars: Iterator[Bar], tally: Tally, now: int) -> Bar | None:
         """Take bars up to the first that is not plain, and return that one."""
-        taken = self.bars
-        reached = self._reached
-        max_jump = self._doubts.max_jump
-        follows_hole = self._doubts.follows_hole
-        start = len(taken)
+        passed = self.bars
+        reached = self.reached
+        interval = self._table.hours.interval
+        max_jump = self._gate.max_jump
+        settle = self._gate.settle
+        start = len(passed)
+        taken = []
         other = None
         for bar in bars:
             state = reached.get(bar.symbol) or self._reach(bar.symbol)
@@ -42,30 +49,74 @@ class Run:
                 break
             time: int = bar.time  # type: ignore[assignment]
             step = time - state.time
-            is_in_rhythm = step == state.rhythm
-            is_usual = is_in_rhythm and bar.seq is None
-            if not 0 < step <= max_jump or (not is_usual and follows_hole(bar, state)):
+            # Most bars are so plainly next that the gate need not be asked.
+            if bar.seq is None:
+                is_next = step == (interval or state.shortest)
+            else:
+                is_next = step <= max_jump and time <= now and state.is_next_in_seq(bar)
+            if is_next and step > 0 and not (state.held or settle):
+                state.time = time
+                state.last = bar
+                passed.append(bar)
+            elif 0 < time - (state.held[-1].time if state.held else state.time) <= max_jump:
+                state.held.append(Held.of(bar, self.sender, now))
+                self.release(bar.symbol)
+            else:
                 other = bar
                 break
-            if is_in_rhythm:
-                state.steady += 1
-            else:
-                state.note_odd_step(step)
-            state.time = time
-            state.last = bar
             taken.append(bar)
-        if len(taken) > start:
-            self.parts.append((tally, start, len(taken)))
+        if taken:
+            self.size += len(taken)
+            self.parts.append((tally, now, taken, len(passed) - start))
         return other
+
+    def release(self, symbol: str) -> None:
+        """Pass the bars of a plain symbol that need not wait."""
+        state = self.reached.get(symbol) or self._reach(symbol)
+        if state is None:
+            return
+        self.queued[symbol] = state
+        queue = state.held
+        while queue and not self._gate.waits(queue, state):
+            head = queue.pop(0)
+            assert head.bar is not None
+            state.note_step(head.time - state.time)
+            state.time = head.time
+            state.last = head.bar
+            self.bars.append(head.bar)
+
+    def newly_held(self) -> list[Bar]:
+        """The run's own bars that are left waiting."""
+        found = []
+        for symbol, state in self.queued.items():
+            before = self._table.states[symbol].held
+            newest = before[-1].time if before else EARLIEST
+            found += [held.bar for held in state.held if held.bar and held.time > newest]
+        return found
 
     def clear(self) -> None:
         self.bars = []
         self.parts = []
-        self._reached.clear()
+        self.size = 0
+        self.reached.clear()
+        self.queued.clear()
 
     def _reach(self, symbol: str) -> SymbolState | None:
-        state = self._states.get(symbol)
+        state = self._table.states.get(symbol)
         if state is None or not state.is_plain:
             return None
-        self._reached[symbol] = replace(state)
-        return self._reached[symbol]
+        if state.held and not self._are_plain(state):
+            return None
+        self.reached[symbol] = replace(state, held=state.held.copy())
+        return self.reached[symbol]
+
+    def _are_plain(self, state: SymbolState) -> bool:
+        time = state.time
+        for held in state.held:
+            bar = held.bar
+            if bar is None or bar.features is not None or bar.final or held.sender != self.sender:
+                return False
+            if not 0 < held.time - time <= self._gate.max_jump:
+                return False
+            time = held.time
+        return True

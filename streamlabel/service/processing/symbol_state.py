@@ -1,21 +1,8 @@
-"""What the service knows of a symbol, beside its engines' state.
-
-A symbol is in one of five phases:
-
-    NEW       Nothing is known of it.
-    LIVE      It is in memory, and its next bar counts at once.
-    HOLDING   It is in memory, and doubtful input waits for what follows to bear it out.
-    IDLE      The other symbols have moved on without it. Its windows have been reported as
-              censored, but its engines' state is stored. If its feed only lagged, it carries on,
-              so its labels depend on its own bars alone, however the symbols were interleaved.
-    CLOSED    Only the place where it stopped is stored, so that no old bar counts again.
-
-`TRANSITIONS` has every way from one phase to another. Whatever the phase, a bar counts only if it
-follows the symbol's last, and that is decided here, once for all sets of rules.
-"""
+"""What the service knows of a symbol, beside its engines' state."""
 
 from bisect import insort
 from enum import Enum
+from typing import Any
 
 from msgspec import Struct
 
@@ -27,86 +14,57 @@ from streamlabel.wire.items import Trade
 EARLIEST = -(2**63)
 #: What a bar's sender says about it. The service may set `after_gap` too.
 OWN_VALUES = tuple(name for name in BAR_COLUMNS if name != "after_gap")
-#: After this many equal steps, one of up to `_SHORT_SKIP` times their length looks like a hole.
-_STEADY = 16
-_SHORT_SKIP = 4
-#: A feed that has skipped bars for good needs this many more, so that few do wait in vain.
-_SKIP_PENALTY = 100
+#: A symbol is taken to send forming candles until so many bars in a row have not been revised.
+_FORMING_BARS = 10
 _MAX_MISSING = 100
 #: A refused bar that is this far ahead of one that follows it had a stray stamp.
 _STRAY = 30 * DAY
 
 
 class Phase(Enum):
+    #: Nothing is known of it.
     NEW = "new"
+    #: It is in memory.
     LIVE = "live"
-    HOLDING = "holding"
+    #: The others have moved on without it. Its windows have been reported as censored, but its
+    #: engines' state is stored. If its feed only lagged it carries on, so its labels depend on its
+    #: own bars alone, however the symbols were interleaved.
     IDLE = "idle"
+    #: Only the place where it stopped is stored, so that no old bar counts again.
     CLOSED = "closed"
 
-
-class Event(Enum):
-    #: Input has counted, or is about to.
-    ARRIVE = "arrive"
-    HOLD = "hold"
-    #: What was held has counted, or is refused.
-    SETTLE = "settle"
-    FALL_SILENT = "fall silent"
-    CLOSE = "close"
+    @classmethod
+    def _missing_(cls, value: object) -> "Phase | None":
+        return cls.LIVE if value == "holding" else None  # as 0.2.0 stored it
 
 
-TRANSITIONS = {
-    Phase.NEW: {
-        Event.ARRIVE: Phase.LIVE,
-        Event.CLOSE: Phase.CLOSED,
-    },
-    Phase.LIVE: {
-        Event.HOLD: Phase.HOLDING,
-        Event.FALL_SILENT: Phase.IDLE,
-        Event.CLOSE: Phase.CLOSED,
-    },
-    Phase.HOLDING: {
-        Event.HOLD: Phase.HOLDING,
-        Event.SETTLE: Phase.LIVE,
-        Event.FALL_SILENT: Phase.IDLE,
-        Event.CLOSE: Phase.CLOSED,
-    },
-    Phase.IDLE: {
-        Event.ARRIVE: Phase.LIVE,
-        Event.CLOSE: Phase.CLOSED,
-    },
-    Phase.CLOSED: {
-        Event.ARRIVE: Phase.LIVE,
-        Event.CLOSE: Phase.CLOSED,
-    },
-}
-
-
-class Held(Struct, omit_defaults=True):
-    """A bar or a trade that has not counted yet. Its time is in nanoseconds."""
+class Held(Struct, omit_defaults=True, gc=False):
+    """A bar or a trade that waits at the gate. Times are in nanoseconds."""
 
     bar: Bar | None = None
     trade: Trade | None = None
     #: The numbering sender, if any, that can confirm it.
     sender: str = ""
+    #: When its first version came, by the wall clock. Earlier releases left 0: it is not timed.
+    came: int = 0
+    #: Its sender has said in so many words that it is finished.
+    closed: bool = False
     #: How many that came later belong before it.
     passed: int = 0
 
     @classmethod
-    def of(cls, item: Bar | Trade, sender: str) -> "Held":
+    def of(cls, item: Bar | Trade, sender: str, now: int) -> "Held":
         if isinstance(item, Bar):
-            return cls(bar=item, sender=sender)
-        return cls(trade=item, sender=sender)
+            return cls(item, None, sender, now, item.closed is True)  # see `inputs.SentBar`
+        return cls(None, item, sender, now)
 
     @property
     def item(self) -> Bar | Trade:
-        item = self.bar or self.trade
-        assert item is not None
-        return item
+        return self.bar or self.trade  # type: ignore[return-value]
 
     @property
     def time(self) -> int:
-        return int(self.item.time)
+        return (self.bar or self.trade).time  # type: ignore[union-attr, return-value]
 
     @property
     def place(self) -> tuple[int, int]:
@@ -115,6 +73,15 @@ class Held(Struct, omit_defaults=True):
         if seq is None:
             seq = self.bar.nth if self.bar else 0
         return self.time, seq
+
+    def is_version_of(self, other: "Held") -> bool:
+        """Trades without a `seq` may share a stamp and a price, and still be two."""
+        if self.bar and other.bar:
+            return order(self.bar, other.bar) == 0
+        return self.item.seq is not None and self.trade == other.trade
+
+    def is_numbered_after(self, other: "Held") -> bool:
+        return None not in (self.item.seq, other.item.seq) and self.place[1] > other.place[1]
 
 
 class SymbolState(Struct, omit_defaults=True, gc=False):
@@ -135,18 +102,23 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     trade_seq: int | None = None
     #: No bar stamped at or before this is still to come.
     complete: int = EARLIEST
+    #: A clock that says so of a later time, and applies once the bars that it covers have settled.
+    promised: int = EARLIEST
     #: The numbering sender, if any, of its last input.
     sender: str = ""
     #: The longest step between two of its bars or trades, in days, rounded up.
     widest: int = 0
-    #: The usual step between its bars, and how many in a row have kept to it.
-    rhythm: int = 0
-    steady: int = 0
+    #: The shortest step between two of its bars, or 0.
+    shortest: int = 0
+    #: The latest revision of what was then its newest bar.
+    revision: Bar | None = None
+    #: For so many more bars it is taken to send forming candles.
+    forming: int = 0
     #: In order, the stamps of refused bars after its last. Each is a hole, unless it comes again.
     missing: list[int] = []
     #: The market's clock when the symbol was last heard from, or its own stamp if that was later.
     heard: int = EARLIEST
-    #: In order of their places.
+    #: Its queue at the gate, in order of place.
     held: list[Held] = []
     #: Its bars or signals have carried features.
     featured: bool = False
@@ -155,43 +127,42 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     #: The file is a restored backup, so input that counted after its last may have been lost.
     restored: bool = False
 
-    def move(self, event: Event) -> None:
-        self.phase = TRANSITIONS[self.phase][event]
-
     @property
     def has_windows(self) -> bool:
         """Whether its engines have state for it, in memory or stored."""
         return self.phase not in (Phase.NEW, Phase.CLOSED)
 
     @property
+    def has_past(self) -> bool:
+        """False if nothing has counted since it was new or closed."""
+        return self.bars > 0 or (self.has_windows and self.trade_time != EARLIEST)
+
+    @property
     def is_plain(self) -> bool:
-        """Whether a later bar that is near its last needs nothing but to be labelled."""
-        needs_care = self.held or self.missing or self.featured or self.reported or self.restored
+        """Whether a bar that passes the gate needs nothing but to be labelled."""
+        needs_care = self.missing or self.featured or self.reported or self.restored or self.forming
         return self.bars > 0 and not needs_care
 
     @property
     def latest(self) -> int:
         return max(self.time, self.trade_time)
 
-    def precedes(self, bar: Bar) -> bool:
-        """Whether the bar comes after this symbol's last."""
-        if bar.time != self.time or self.last is None:
-            return int(bar.time) > self.time
-        if bar.seq is not None and self.last.seq is not None:
-            return bar.seq > self.last.seq
-        return bar.nth > self.last.nth
+    def precedes(self, item: Bar | Trade) -> bool:
+        """Whether the bar or trade comes after this symbol's last."""
+        time: int = item.time  # type: ignore[assignment]
+        if isinstance(item, Bar):
+            if time != self.time or self.last is None:
+                return time > self.time
+            return order(item, self.last) > 0
+        if self.has_had(item) or time <= self.complete:
+            return False
+        if time == self.trade_time:
+            # Trades may share a stamp, but one without a seq cannot bring a closed symbol back.
+            return item.seq is not None or self.has_windows
+        return time > self.trade_time
 
     def is_in_place_of_last(self, bar: Bar) -> bool:
-        """Whether a bar that does not follow the last either repeats it or conflicts with it."""
-        if bar.time != self.time or self.last is None:
-            return False
-        if bar.seq is not None and self.last.seq is not None:
-            return bar.seq == self.last.seq
-        return bar.nth == self.last.nth
-
-    def has_values_of_last(self, bar: Bar) -> bool:
-        names = ("close",) if self.time == self.close_only else OWN_VALUES
-        return all(_value(bar, name) == _value(self.last, name) for name in names if name != "seq")
+        return self.last is not None and order(bar, self.last) == 0
 
     def may_have_had(self, bar: Bar) -> bool:
         """False if this older bar cannot be one that counted."""
@@ -206,26 +177,21 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     def has_had(self, trade: Trade) -> bool:
         return trade.seq is not None and self.trade_seq is not None and trade.seq <= self.trade_seq
 
-    def breaks_rhythm(self, step: int) -> bool:
-        return self.steady >= _STEADY and self._is_short_skip(step)
+    def note_revision(self, bar: Bar, before: int) -> None:
+        """Its newest bar is revised, and the one before that has this stamp.
 
-    def _is_short_skip(self, step: int) -> bool:
-        return self.rhythm < step <= _SHORT_SKIP * self.rhythm and step % self.rhythm == 0
-
-    def note_odd_step(self, step: int) -> None:
-        """One that is not the rhythm. A long pause that ends on the beat changes nothing."""
-        if self._is_short_skip(step):
-            self.steady = -_SKIP_PENALTY
-        elif not (0 < self.rhythm < step and step % self.rhythm == 0):
-            self.rhythm = step
-            self.steady = 0
+        Two revisions with no unrevised bar between them, or one of its first bar, show forming
+        candles.
+        """
+        revised = int(self.revision.time) if self.revision else EARLIEST
+        if self.forming or revised >= before:
+            self.forming = _FORMING_BARS + 1
+        self.revision = bar
 
     def note_missing(self, time: int) -> None:
         if time > self.time and time not in self.missing:
             insort(self.missing, time)
             del self.missing[_MAX_MISSING:-1]
-        elif self.previous < time < self.time and self.steady < 0:
-            self.steady = _STEADY  # it had not skipped this bar after all
 
     def pass_missing(self, time: int) -> None:
         """A bar with this stamp has counted."""
@@ -239,18 +205,21 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
         return is_passed and not self.is_next_in_seq(bar)
 
     def note_step(self, step: int) -> None:
-        self.widest = max(self.widest, -(-step // DAY))
+        if step > self.widest * DAY:
+            self.widest = -(-step // DAY)
+        if 0 < step < self.shortest or not self.shortest:
+            self.shortest = step
 
     def close(self) -> None:
         """Keep only where it stopped."""
-        self.move(Event.CLOSE)
+        self.phase = Phase.CLOSED
         self.bars = 0
         self.widest = 0
-        self.rhythm = 0
-        self.steady = 0
+        self.shortest = 0
         self.missing = []
         self.heard = EARLIEST
         self.complete = EARLIEST
+        self.promised = EARLIEST
         self.held = []
         self.featured = False
         self.reported = False
@@ -279,10 +248,24 @@ class StoredSymbol(Struct, omit_defaults=True):
 
     @property
     def is_in_memory(self) -> bool:
-        return self.state.phase in (Phase.LIVE, Phase.HOLDING)
+        return self.state.phase is Phase.LIVE
 
 
-def _value(bar: Bar | None, name: str) -> object:
+def order(bar: Bar, other: Bar) -> int:
+    """Above 0 if the bar comes after the other, and 0 if they are versions of one bar."""
+    if bar.time != other.time:
+        return int(bar.time) - int(other.time)
+    if bar.seq is not None and other.seq is not None:
+        return bar.seq - other.seq
+    return bar.nth - other.nth
+
+
+def are_alike(bar: Bar, other: Bar, names: tuple[str, ...] = OWN_VALUES) -> bool:
+    """Whether two versions of a bar say the same."""
+    return all(_value(bar, name) == _value(other, name) for name in names if name != "seq")
+
+
+def _value(bar: Bar, name: str) -> Any:
     """NaN and None both mean that the value is absent."""
     value = getattr(bar, name)
     return value if value == value else None

@@ -4,7 +4,10 @@ Nothing is judged here. Each method makes one change and records it for the jour
 makes a recorded change again by the same method. None reads a clock or a limit.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import takewhile
+from operator import is_
 from typing import assert_never
 from zoneinfo import ZoneInfo
 
@@ -22,7 +25,6 @@ from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.repeats import CountedBars
 from streamlabel.service.processing.symbol_state import (
     EARLIEST,
-    Event,
     Held,
     Phase,
     StoredSymbol,
@@ -61,9 +63,12 @@ class SymbolTable:
         self.recorder = changes.Recorder()
         self.counted = CountedBars()
         self.hours = MarketHours(configs)
-        #: The symbols that are in memory: LIVE or HOLDING.
+        #: The symbols that are in memory.
         self.states: dict[str, SymbolState] = {}
+        #: Those with a queue at the gate, and how many items wait: in all, and by sender.
         self.holding: set[str] = set()
+        self.held_count = 0
+        self.held_by: Counter[str] = Counter()
         #: The market's event time. It serves only to notice idle symbols and to excuse pauses.
         self.clock = EARLIEST
         spans = [duration_nanoseconds(config.max_idle) for config in configs if config.max_idle]
@@ -94,6 +99,8 @@ class SymbolTable:
             self._enter(bar.symbol, state)
         if state.missing:
             state.pass_missing(int(bar.time))
+        if state.forming:
+            state.forming -= 1
         self._note_bar(bar, sender, full)
         return fault
 
@@ -118,7 +125,7 @@ class SymbolTable:
         if symbol not in self.states:
             self._enter(symbol, state)
         if state.trade_time != EARLIEST:
-            state.note_step(time - state.trade_time)
+            state.widest = max(state.widest, -((state.trade_time - time) // DAY))
         if time > state.trade_time:
             state.trade_previous = state.trade_time
         state.trade_time = time
@@ -164,16 +171,34 @@ class SymbolTable:
             self._record(changes.TradesEnded(symbol, time))
         return built
 
-    def hold(self, symbol: str, held: list[Held]) -> None:
-        """Replace what is held for the symbol."""
-        self._set_held(symbol, held)
-        self._record(changes.HeldChanged(symbol, held))
+    def revise(self, counted: Bar, bar: Bar) -> None:
+        state = self.states[bar.symbol]
+        self.labelers.revise(counted, bar, state)
+        if state.is_in_place_of_last(bar) and not state.held:
+            state.note_revision(bar, state.previous)
+        self._record(changes.Revised(bar.symbol, counted, bar))
+
+    def note_replaced(self, bar: Bar, before: int) -> None:
+        self.states[bar.symbol].note_revision(bar, before)
+        self._record(changes.Replaced(bar.symbol, bar, before))
+
+    def promise(self, symbol: str, time: int) -> None:
+        self.states[symbol].promised = time
+        self._record(changes.Promised(symbol, time))
+
+    def hold(self, symbol: str, queue: list[Held]) -> None:
+        """Replace the symbol's queue. Only what is new in it is recorded, since it may be long."""
+        old = self.states[symbol].held if symbol in self.states else []
+        skip = next((n for n, held in enumerate(old) if queue and held is queue[0]), 0)
+        keep = sum(takewhile(bool, map(is_, old[skip:], queue)))
+        if not keep == len(old) == len(queue):
+            self._change_held(changes.HeldChanged(symbol, queue[keep:], skip, keep))
 
     def set_idle(self, symbol: str) -> None:
         state = self.states[symbol]
         stored = self._save(symbol)
         self._free(symbol, "idle", state)
-        state.move(Event.FALL_SILENT)
+        state.phase = Phase.IDLE
         state.reported = True
         self._evicted[symbol] = stored
         self._record(changes.FellIdle(symbol))
@@ -215,8 +240,14 @@ class SymbolTable:
                     self.end_trades(change.symbol, change.time)
                 case changes.Missed():
                     self.miss(change.symbol, change.time)
+                case changes.Revised():
+                    self.revise(change.counted, change.bar)
                 case changes.HeldChanged():
-                    self.hold(change.symbol, change.held)
+                    self._change_held(change)
+                case changes.Replaced():
+                    self.note_replaced(change.bar, change.before)
+                case changes.Promised():
+                    self.promise(change.symbol, change.time)
                 case changes.FellIdle():
                     self.set_idle(change.symbol)
                 case changes.Woke():
@@ -279,11 +310,10 @@ class SymbolTable:
         if self.builder and stored.trades:
             self.builder.restore_symbol(symbol, stored.trades)
         state = stored.state
-        if state.phase is Phase.IDLE:
-            state.move(Event.ARRIVE)
-        self._place(symbol, state)
-        if state.held:
-            self._set_held(symbol, state.held)
+        if not state.shortest and state.bars > 1 and state.previous != EARLIEST:
+            state.shortest = state.time - state.previous  # earlier releases did not keep it
+        self._enter(symbol, state)
+        self._count_held(symbol, state.held, 1)
 
     def unsaved(self) -> dict[str, StoredSymbol | None]:
         """Each symbol that has changed since `mark_saved`. None means forgotten."""
@@ -310,11 +340,7 @@ class SymbolTable:
             before = state.time
             step = time - before
             if state.bars:
-                if step == state.rhythm:
-                    state.steady += 1
-                else:
-                    state.note_odd_step(step)
-                if step > DAY or not state.widest:
+                if step != state.shortest:
                     state.note_step(step)
                 # A stamp moves the clock only once a neighbour vouches for it.
                 vouched = time if step <= small_step else before
@@ -354,30 +380,41 @@ class SymbolTable:
         self.recorder.add(change)
 
     def _enter(self, symbol: str, state: SymbolState) -> None:
-        state.move(Event.ARRIVE)
-        self._place(symbol, state)
-
-    def _place(self, symbol: str, state: SymbolState) -> None:
+        state.phase = Phase.LIVE
         self.states[symbol] = state
         self._evicted.pop(symbol, None)
         if self.max_idle is not None:
             self.idle_watch.add(symbol)
 
-    def _set_held(self, symbol: str, held: list[Held]) -> None:
-        state = self.states[symbol]
-        state.held = held
-        if held:
-            state.move(Event.HOLD)
+    def _change_held(self, change: changes.HeldChanged) -> None:
+        symbol = change.symbol
+        state = self.find(symbol)
+        if symbol not in self.states:
+            state.heard = max(change.held[0].time, self.clock)
+            self._enter(symbol, state)
+        old = state.held
+        stop = change.skip + change.keep
+        state.held = old[change.skip : stop] + change.held
+        self._count_held(symbol, old[: change.skip] + old[stop:], -1)
+        self._count_held(symbol, change.held, 1)
+        self._record(change)
+
+    def _count_held(self, symbol: str, items: list[Held], sign: int) -> None:
+        self.held_count += sign * len(items)
+        for held in items:
+            self.held_by[held.sender] += sign
+            if not self.held_by[held.sender]:
+                del self.held_by[held.sender]
+        if symbol in self.states and self.states[symbol].held:
             self.holding.add(symbol)
         else:
-            state.move(Event.SETTLE)
             self.holding.discard(symbol)
 
     def _free(self, symbol: str, reason: CensorReason, state: SymbolState) -> None:
         self.labelers.close(symbol, reason, state)
-        self.states.pop(symbol, None)
+        if self.states.pop(symbol, None):
+            self._count_held(symbol, state.held, -1)
         self._output.activity.forget(symbol, reason)
-        self.holding.discard(symbol)
         if self.builder:
             self.builder.forget(symbol)
 

@@ -13,11 +13,10 @@ MAX_REASONS = 5
 
 class Verdict(Enum):
     ACCEPTED = "accepted"
-    #: It changes nothing and is no fault: a repeat, or an order that is out of date.
+    #: It adds no bar and is no fault: a repeat, a revision, or an order that is out of date.
     DUPLICATE = "duplicate"
-    #: It waits for what follows, and then gets one of the other verdicts.
+    #: It waits at the gate, and then gets one of the other verdicts.
     HELD = "held"
-    REFUSED = "refused"
 
 
 class Tally(Struct):
@@ -29,6 +28,8 @@ class Tally(Struct):
     trades: int = 0
     signals: int = 0
     skipped: int = 0
+    #: Those of them that were another version of a bar.
+    revisions: int = 0
     #: Items of symbols that belong to other instances.
     unowned: int = 0
     refused: int = 0

@@ -7,7 +7,7 @@ from streamlabel.config import Config
 from streamlabel.engine.columns import by_field
 from streamlabel.errors import InputError
 from streamlabel.schema import Bar
-from streamlabel.service.processing.changes import BarsCounted, Break, Closed
+from streamlabel.service.processing.changes import BarsCounted, Break, Closed, Revised
 from streamlabel.service.processing.labelers import Labelers
 from streamlabel.service.processing.lifecycle import MAX_RUN_BARS, MIN_COLUMN_BARS
 from streamlabel.service.processing.output import Output
@@ -51,6 +51,8 @@ class WarmStart:
         if isinstance(change, Closed):
             self._labelers.close(change.symbol, change.reason, state)
             del self._states[change.symbol]
+        elif isinstance(change, Revised):
+            self._labelers.revise(change.counted, change.bar, state)
         elif change.time <= state.time:  # a hole that lies ahead shows in the next bar
             self._labelers.censor(change.symbol, change.time, state)
 

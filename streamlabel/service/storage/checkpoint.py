@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from streamlabel.config import Config
 from streamlabel.errors import StateError
-from streamlabel.service.processing.intake import Memory
+from streamlabel.service.delivery import Memory
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.service.storage.store import Store
 

@@ -63,13 +63,13 @@ class Symbol(Struct):
         for name, kind in (("held_bar", Bar), ("held_trade", Trade)):
             if old[name] is not None:
                 item: Any = msgspec.convert(old[name] | {"symbol": symbol}, kind)
-                state.held.append(Held.of(item, old["held_for"]))
-        state.phase = self._phase(state)
+                state.held.append(Held.of(item, old["held_for"], now=0))
+        state.phase = self._phase()
         return StoredSymbol(state, self.snapshots, self.trades)
 
-    def _phase(self, state: SymbolState) -> Phase:
+    def _phase(self) -> Phase:
         if self.live:
-            return Phase.HOLDING if state.held else Phase.LIVE
+            return Phase.LIVE
         if self.snapshots or self.trades:
             return Phase.IDLE
         return Phase.CLOSED

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 
 from streamlabel.config import Config
 from streamlabel.errors import ConfigError
+from streamlabel.service.delivery import Deliveries, Memory
 from streamlabel.service.processing.changes import BarsCounted, Closed
-from streamlabel.service.processing.intake import Deliveries, Intake, Memory
+from streamlabel.service.processing.intake import Intake
 from streamlabel.service.processing.output import STREAMS
 from streamlabel.service.processing.warm_start import WarmStart
 from streamlabel.service.settings import ServiceSettings
@@ -68,10 +69,14 @@ class Journal:
         if self.intake.take(message, now):
             self.is_committed = False
 
+    def pass_time(self, now: int) -> None:
+        if self.intake.pass_time(now):
+            self.is_committed = False
+
     def commit(self) -> None:
         """Raises StorageError, after which it can be tried again."""
         if not self.is_committed:
-            self.intake.settle()
+            self.intake.finish()
             with self.store.transaction():
                 written = self._write_changes()
                 self._write_logs()
@@ -87,7 +92,7 @@ class Journal:
         """
         store = self.store
         table = self.intake.table
-        self.intake.settle()
+        self.intake.finish()
         with store.transaction():
             self._write_changes()
             self._write_logs()

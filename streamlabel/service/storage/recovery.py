@@ -15,8 +15,9 @@ import msgspec
 from msgspec import Struct
 
 from streamlabel.schema import Bar, Window, label_id
+from streamlabel.service.delivery import Deliveries, Memory
 from streamlabel.service.processing.changes import Change
-from streamlabel.service.processing.intake import Deliveries, Intake, Memory
+from streamlabel.service.processing.intake import Intake
 from streamlabel.service.processing.output import STREAMS, Batch, Output
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.storage import format1
@@ -159,7 +160,7 @@ def _replay_messages(
     for commit in store.journal(format1.Commit):
         for raw, now in commit.messages:
             intake.take(Message(raw.topic, raw.payload, raw.packet, raw.redelivered), now)
-            intake.settle()
+            intake.finish()
             intake.refusals.clear()
             yield set()
 

@@ -1,0 +1,277 @@
+"""What a real feed's corrections, swaps and bad ticks cost, from a plain publisher."""
+
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamlabel as sl
+from streamlabel.engine.streaming import Engine
+from streamlabel.service.processing import gate
+from streamlabel.wire import topics
+from streamlabel.wire.protocol import CONFIRM
+from tests.markets import as_frame, assert_identical, by_start
+from tests.service.helpers import FIXED, assert_right, bar, expected_labels, minute
+from tests.service.offline import message, records
+from tests.test_project import ROOT
+
+HOUR_LONG = sl.Config(horizon=60, profit=7, stop=7)
+SLOW = FIXED.replace(horizon=100)
+#: How far a late trade moves a close: a cent in a hundred dollars.
+LATE_TRADE = 0.0001
+OPENS = pd.Timestamp(minute(0)).value
+
+
+def market(size, seed=0):
+    """Minute bars, each of six steps of a walk."""
+    rng = np.random.default_rng(seed)
+    walk = 100 * np.exp(np.cumsum(rng.normal(0, 0.0004, 6 * size))).reshape(size, 6)
+    prices = {"open": walk[:, 0], "high": walk.max(1), "low": walk.min(1), "close": walk[:, -1]}
+    time = pd.date_range(minute(0), periods=size, freq="min")
+    return pd.DataFrame({"symbol": "A", "time": time, **prices, "volume": 100.0})
+
+
+def play(service, events):
+    """Each is the second at which it comes, its topic and its body. Returns what was refused."""
+    for second, topic, body in sorted(events, key=lambda event: event[0]):
+        service.now = OPENS + round(second * 10**9)
+        service.journal.pass_time(service.now)
+        service.journal.take(message(topic, body), service.now)
+    return service.wait(3600)
+
+
+def on_time(rows):
+    return [(60 * n + 60, "bars", row) for n, row in enumerate(rows)]
+
+
+def with_corrections(bars, of_prices, latest=30):
+    """The corrected bars, and a feed in which 2% first lack a trade, for up to `latest` seconds."""
+    rng = np.random.default_rng(1)
+    chosen = rng.random(len(bars)) < 0.02
+    right = bars.assign(volume=bars["volume"] + chosen)
+    if of_prices:
+        right["close"] *= 1 + chosen * rng.choice([-1, 1], len(bars)) * LATE_TRADE
+        right["high"] = right[["high", "close"]].max(axis=1)
+        right["low"] = right[["low", "close"]].min(axis=1)
+    resent = [
+        (second + rng.uniform(30, latest), topic, row)
+        for (second, topic, row), is_chosen in zip(on_time(records(right)), chosen, strict=True)
+        if is_chosen
+    ]
+    return right, on_time(records(bars)) + resent
+
+
+def as_polygon(events):
+    def translated(row):
+        prices = {name[0]: row[name] for name in ("open", "high", "low", "close", "volume")}
+        return [{"ev": "AM", "sym": "A", "s": pd.Timestamp(row["time"]).value // 10**6, **prices}]
+
+    return [(second, "polygon/stocks", translated(row)) for second, _, row in events]
+
+
+def corrected_feed(offline, vendor, bars, of_prices, **settings):
+    right, events = with_corrections(bars, of_prices, 900 if vendor == "polygon" else 30)
+    if vendor == "polygon":
+        settings["inputs"] = tomllib.loads((ROOT / "configs/inputs/polygon.toml").read_text())[
+            "inputs"
+        ]
+        events = as_polygon(events)
+    service = offline(HOUR_LONG, **settings)
+    assert not play(service, events)
+    assert service.journal.intake.counts.revisions == len(events) - len(bars)
+    return service, expected_labels(right, HOUR_LONG)
+
+
+def lost_and_wrong(service, expected):
+    """As shares of the expected labels."""
+    found = by_start(as_frame(service.labels))
+    both = expected.merge(found, on="start")
+    wrong = (both["label_x"] != both["label_y"]).sum()
+    return 1 - len(both) / len(expected), wrong / len(expected)
+
+
+@pytest.mark.parametrize("vendor", ["plain", "polygon"])
+def test_corrections_cost_only_the_windows_that_they_change(offline, vendor):
+    service, expected = corrected_feed(offline, vendor, market(4000), of_prices=True)
+    lost, wrong = lost_and_wrong(service, expected)
+    assert 0 < lost <= 0.035 and wrong < 0.005
+    assert {window.reason for window in service.censored} == {"revised"}
+
+
+@pytest.mark.parametrize("vendor", ["plain", "polygon"])
+def test_corrections_of_the_volume_cost_nothing(offline, vendor):
+    service, expected = corrected_feed(offline, vendor, market(1000), of_prices=False)
+    assert_right(service.labels, expected)
+
+
+@pytest.mark.parametrize(("vendor", "settle"), [("plain", "35s"), ("polygon", "15min")])
+def test_settle_gives_the_labels_of_the_corrected_bars(offline, vendor, settle):
+    service, expected = corrected_feed(offline, vendor, market(1000), True, settle=settle)
+    assert_right(service.labels, expected)
+
+
+def forming(row, number, updates=3):
+    """Its versions, two seconds or more apart."""
+    early = dict.fromkeys(["high", "low", "close"], row["open"])
+    versions = [row | early | {"volume": n} for n in range(1, updates)] + [row]
+    return [(60 * number + 20 * n + 1, "bars", version) for n, version in enumerate(versions)]
+
+
+@pytest.mark.parametrize("config", [sl.Config(), FIXED.replace(volatility=0.001, horizon=5)])
+def test_unmarked_forming_candles_give_the_finished_labels_a_bar_later(offline, config):
+    bars = market(300)
+    updates = np.random.default_rng(2).choice([1, 2, 3], 300)
+    updates[0] = 2
+    events = [x for n, row in enumerate(records(bars)) for x in forming(row, n, updates[n])]
+    service = offline(config)
+    assert not play(service, events)
+    assert_right(service.labels, expected_labels(bars[:-1], config))
+
+
+@pytest.mark.parametrize(
+    ("topic", "body"),
+    [("bars/A", bar(3)), ("bars/A", bar(2, 110, closed=True)), ("clock", {"time": minute(2)})],
+)
+def test_a_forming_candle_waits_for_word_that_it_is_finished(offline, topic, body):
+    service = offline(SLOW)
+    for number, close in [(0, 99.9), (0, 100), (1, 90), (1, 100), (2, 90), (2, 110)]:
+        assert not service.send("bars/A", bar(number, close), pause=20)
+        service.restart(checkpoint=number % 2)
+    assert not service.labels
+    service.send(topic, body, pause=0)
+    assert [label.outcome for label in service.labels] == ["profit"] * 2
+
+
+def test_a_feed_that_starts_to_form_loses_one_candle_and_may_stop_again(offline):
+    service = offline(SLOW)
+    service.send("bars/A", [bar(0), bar(1), bar(2)])
+    for number in (3, 4, 5):
+        for close in (100.1, 100.2, 100.3):
+            service.send("bars/A", bar(number, close))
+    assert [(w.entry, w.reason) for w in service.censored] == [(100.1, "revised")]
+    waited = []
+    for number in range(6, 20):
+        service.send("bars/A", bar(number))
+        waited.append(service.table.held_count)
+    assert waited == [1] * 10 + [0] * 4
+
+
+@pytest.mark.parametrize("place", [1, 200])
+@pytest.mark.parametrize("beside", [(), (HOUR_LONG.replace(name="trusting", misprint=0),)])
+def test_a_close_divided_by_ten_and_then_the_true_bar_cost_nothing(offline, place, beside):
+    bars = market(400)
+    events = on_time(rows := records(bars))
+    tick = {"close": rows[place]["close"] / 10, "low": rows[place]["close"] / 10}
+    events.append((60 * place + 50, "bars", rows[place] | tick))
+    service = offline(HOUR_LONG, *beside)
+    assert not play(service, events)
+    service.restart()
+    own = by_start(as_frame([label for label in service.labels if label.name == "default"]))
+    assert_identical(own, expected_labels(bars, HOUR_LONG))
+    assert {window.name for window in service.censored} <= {"trusting"}
+
+
+@pytest.mark.parametrize(
+    ("missing", "swapped"), [(None, 0), (None, 1), (None, 10), (40, 41), (40, 45)]
+)
+def test_two_swapped_bars_cost_nothing(offline, missing, swapped):
+    bars = market(100)
+    events = on_time(records(bars))
+    events[swapped] = (events[swapped + 1][0] + 1, *events[swapped][1:])
+    if missing:
+        del events[missing]
+        bars = bars.drop(missing)
+    service = offline(config := sl.Config(min_periods=2, horizon=3))
+    assert not play(service, events)
+    assert_right(service.labels, expected_labels(bars, config))
+
+
+def test_after_a_quiet_minute_a_symbol_waits_two_seconds(offline):
+    service = offline(SLOW)
+    service.send("bars/A", [bar(n) for n in range(30)])
+    service.send("bars/A", bar(31, 110), pause=1.999)
+    service.restart()
+    service.wait(0)
+    assert not service.labels
+    service.wait(0.001)
+    assert len(service.labels) == 30
+    service.restart()
+    service.send("bars/A", bar(32, 120), pause=0)
+    assert len(service.labels) == 31 and not service.censored
+
+
+def test_a_clock_waits_for_the_bars_that_settle(offline):
+    service = offline(FIXED.replace(horizon="5min"), settle="1min")
+    service.send("bars/A", [bar(0), bar(1, 110)])
+    service.send("clock", {"time": minute(5)})
+    service.restart()
+    assert not service.send("bars/A", bar(1, 100.5), pause=55) and not service.labels
+    service.wait(1)
+    assert [(label.outcome, label.exit) for label in service.labels] == [("timeout", 100.5)]
+
+
+def test_a_backlog_is_read_before_a_wait_runs_out(offline):
+    service = offline(SLOW, settle="1min")
+    service.send("bars/A", [bar(0), bar(1, 90)])
+    service.now += 3600 * 10**9
+    service.restart()
+    service.send("bars/A", [bar(2, 110), bar(1, 110)])
+    assert [label.outcome for label in service.labels] == ["profit"]
+
+
+def test_a_publisher_is_told_what_the_wall_clock_let_count_and_can_end_the_wait(offline):
+    service = offline(SLOW, settle="1min")
+
+    def send(number, body, pause):
+        topic = topics.numbered("", "bars", topics.Numbering("me", number, 1))
+        service.send(topic, body, pause=pause)
+        service.restart()
+        progress = service.journal.intake.progress("me")
+        return progress.counted, progress.skipped, progress.held
+
+    assert send(1, [bar(n, symbol="A") for n in (0, 1, 1)], 30) == (0, 1, 2)
+    assert send(2, [bar(2, symbol="A")], 30) == (2, 1, 1)
+    assert send(3, CONFIRM, 0) == (3, 1, 0)
+
+
+@pytest.mark.parametrize(("limit", "held"), [("MAX_SETTLING", 10), ("MAX_SETTLING_IN_ALL", 7)])
+def test_waiting_bars_are_bounded_and_the_oldest_count(offline, monkeypatch, limit, held):
+    monkeypatch.setattr(gate, limit, 5)
+    service = offline(settle="1h")
+    for number in range(20):
+        service.send("bars", [bar(number, symbol=symbol) for symbol in "AB"])
+        assert service.table.held_count <= held
+    service.wait(3600)
+    assert len(service.labels) == 2 * 18
+
+
+@pytest.mark.parametrize("settle", [None, "1s"])
+def test_bars_that_wait_are_still_labelled_as_columns(offline, monkeypatch, settle):
+    symbols = [f"S{n}" for n in range(70)]
+    service = offline(settle=settle)
+    service.send("bars", [bar(0, symbol=symbol) for symbol in symbols])
+    monkeypatch.setattr(Engine, "update_bar", None)
+    for numbers in ([1], [2], [4], [5, 9, 11, 12, 20, 30]):
+        service.send("bars", [bar(n, symbol=symbol) for n in numbers for symbol in symbols])
+    assert len(service.labels) == 70 * 8
+
+
+def test_an_unfit_bar_among_many_does_not_wait(offline):
+    service = offline(SLOW)
+    symbols = [f"S{n}" for n in range(70)]
+    service.send("bars", [bar(0, symbol=symbol) for symbol in symbols])
+    sent = [bar(1, n, symbol=symbol) for n, symbol in enumerate(symbols)]
+    (refused,) = service.send("bars", sent, pause=0)
+    assert "'S0'" in refused and service.table.held_count == 69
+
+
+@pytest.mark.parametrize("fault", [{"close": "x"}, {"close": -1}, {"time": "soon"}, {"time": None}])
+def test_a_refusal_in_a_whole_market_message_names_its_symbol(offline, fault):
+    bad = [f"S{n}" for n in range(20)]
+    service = offline(symbols=["A", *bad])
+    sent = [bar(0, symbol="A"), *(bar(0, symbol=symbol) | fault for symbol in [*bad, "other's"])]
+    assert "'S0'" in service.send("bars", sent)[0]
+    refused = service.journal.intake.activity.refused
+    assert list(refused) == bad
+    assert all(repr(symbol) in refused[symbol].reason for symbol in bad)
