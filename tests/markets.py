@@ -146,7 +146,8 @@ def _add_far_prices(rng, config, bars):
     scale = np.where(has_crashed, 0.1, 1) * rarely(0.008, [30, 1 / 30])
     for name in ("open", "high", "low", "close"):
         bars[name] *= scale
-    bars["high"] *= rarely(0.003, [10])
+    is_early = bars.groupby("symbol").cumcount() < 2
+    bars["high"] *= rarely(0.003, [10]) * rarely(0.2, [10]).where(is_early, 1)
     bars["low"] *= rarely(0.003, [0.1])
     if "roll" in bars:
         bars[["roll", "dividend"]] /= 10  # so that they stay below any close

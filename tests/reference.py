@@ -301,11 +301,10 @@ def believed(bars, config):
     for bar, after in pairwise([*rows, None]):
         before = kept[-1] if kept else None
         is_idle = before and config.max_idle and bar["time"] - before["time"] > config.max_idle
-        far = set()
-        if factor and before and not (is_idle or before["final"] == 1 or bar["final"] == 1):
-            split, cash = actions(bar)
-            close = true_close / split - cash
-            far = far_prices(bar, close, factor)
+        split, cash = actions(bar)
+        is_first = not before or is_idle or before["final"] == 1
+        close = bar["open"] if is_first else true_close / split - cash
+        far = far_prices(bar, close, factor) if factor and bar["final"] != 1 else set()
         if far and (not after or (after["time"] == bar["time"] and not after["seq"] > bar["seq"])):
             continue
         if far:

@@ -137,6 +137,9 @@ def spells(bars, config):
         elif clock.is_inside(bar["stamp"]) or (last and bar["final"] == 1):
             shares_stamps |= bool(last) and bar["stamp"] == last["stamp"]
             spell.append(counted(clock, bar, last, shares_stamps) | {"outside": []})
+            if before and before["is_misprint"] and not last:
+                is_idle = clock.max_idle and bar["stamp"] - before["stamp"] > clock.max_idle
+                spell[-1]["has_break"] |= not is_idle
         elif last:
             last["outside"].append(bar)
     return [finished(clock, own) for own in [*found, spell] if own]

@@ -54,7 +54,7 @@ def report_unwatched(reasons: Mapping[str, int]) -> None:
 def why_no_labels(config: Config, bars: int, counted: int, empty: int, gaps: int = 0) -> str | None:
     """If the settings are at fault for there being no label: `counted` of the `bars` counted, and
     so many windows were `empty` or met `gaps`."""
-    if bars and not counted:
+    if bars and not counted and config.session:
         return (
             f"none of the {bars:,} bars lies inside the session {config.session!r}. Check the zone "
             "of their stamps (one without a zone is UTC) and the setting stamped; "

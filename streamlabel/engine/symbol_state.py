@@ -71,7 +71,7 @@ class SymbolState:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.words[_SEEN] or self.words[_WAITING])
+        return not (self.next_ordinal or self.words[_WAITING])
 
     @property
     def most_rows(self) -> int:

@@ -95,7 +95,7 @@ class Symbols:
         """Where the symbol's stream stands, or None if it has no bar."""
         with self._lock:
             state = self._states.get(symbol)
-            if state is None or not state.seen:
+            if state is None or not state.next_ordinal:
                 return None
             time, seq, close, volatility, bars, live = _POSITION(state.record.item())
             if state.has_suspect:

@@ -150,6 +150,9 @@ def _finish_period_if_over(work: Work, state: State) -> None:
 def _meet_fate(work: Work, state: State) -> bool:
     """Step 1 for a suspect. Returns whether it counts."""
     if work.fate == REPLACED:
+        if not state.seen:  # the next bar must still start afresh, as it does after a last one
+            state.time = MISSING
+            state.final = 1.0
         _leave_out(state)
         return False
     is_inside = interruptions.apply(work, state)

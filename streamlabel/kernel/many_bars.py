@@ -194,6 +194,9 @@ def _has_suspect(work: Work, last: State, count: int) -> bool:
     """Whether one waits, or may be among the bars of a plain tile."""
     if last.suspect.length or misprints.is_suspect(work, last, 0):
         return True
+    may_start_afresh = work.rules.idle_from or work.job.has_more
+    if may_start_afresh and misprints.any_far_from_open(work.rules, work.bars, count):
+        return True
     return misprints.bars_until_suspect(work.rules, work.bars, count) < count
 
 
@@ -210,6 +213,7 @@ def screen(
     last = work.spare
     for symbol in range(symbols):
         last.seen = 0
+        last.close = 0.0
         last.has_clock = 0
         last.suspect.length = 0
         if states and ints_at(states, symbols)[symbol]:

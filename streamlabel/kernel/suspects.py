@@ -99,10 +99,11 @@ def follow(work: Work, last: State, i: int) -> None:
         close = misprints.close_before(work.rules, last, bars, i)
         if not misprints.replaces_suspect(last, bars, i):
             move_bytes(address_in(last), address_in(suspect_of(last)), BAR_BYTES)
+            last.seen = 1
         last.close = close
         queues.drop(last.suspect, 1)
     if misprints.is_suspect(work, last, i):
         _copy_out(bars, i, queues.push(last.suspect, BAR_BYTES))
     else:
         remember(work, last, i)
-    last.seen = 1
+        last.seen = 1

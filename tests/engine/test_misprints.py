@@ -55,6 +55,9 @@ def start(window):
         ((100, 1000, 1, 100), {}, ["misprint", "open"]),
         ((100, 1, 1, 100, 100), {}, ["stop", "profit", "profit", "open", "open"]),
         ((1, 100, 100), {}, ["profit", "open", "open"]),
+        ((1, 100, 100), {"open": [100] * 3}, ["open", "open"]),
+        ((1, 1, 1), {"open": [100, 1, 1]}, ["open"] * 3),
+        ((100, 1, 100), {"open": [100] * 3, "final": [1, 0, 0]}, ["open"]),
         ((100, 10), {}, ["open"]),
         ((100, 10), {"final": [False, True]}, ["stop"]),
         ((100, 10, 0), {"final": [False, False, True]}, ["stop", "stop"]),
@@ -155,6 +158,20 @@ def test_another_version_takes_the_place_of_a_waiting_bar(how):
         found = pd.concat([labeler.update_many(sent[:cut]), labeler.update_many(sent[cut:])])
         assert_identical(as_frame(expected), found[["start", "end", "ret", "volatility"]])
         assert found["features"].tolist() == [label.features for label in expected]
+
+
+@pytest.mark.parametrize("versions", [(100,), (1, 100), (1, 2, 100)])
+def test_a_first_bar_waits_and_is_replaced_like_any_other(versions):
+    bars = closes(100, 103, 100, open=100.0)
+    sent = pd.concat([*(bars[:1].assign(close=close) for close in versions), bars[1:]])
+    assert endings(sent) == ["profit", "stop", "open"]
+    labeler = sl.Labeler(**FIXED)
+    found = []
+    for row in range(len(sent)):
+        found += labeler.update_many(sent[row : row + 1])["ret"].tolist()
+        labeler = sl.Labeler.restore(labeler.snapshot())
+        assert labeler.position("asset").close == sent["close"].iloc[row]
+    assert found == sl.label(bars, **FIXED)["ret"].tolist()
 
 
 def test_a_repeat_of_a_waiting_bar_does_not_bear_it_out():

@@ -185,12 +185,12 @@ def verdict(work: Work, state: State, i: int, may_share_stamp: bool) -> int:
         fault = _last_bar_fault(rules, bars, i, fault)
     if fault == ACCEPTED and work.job.has_more:
         fault = _action_fault(bars, i) or terms_fault(rules, bars, i)
-    if fault != ACCEPTED or state.seen == 0:
+    has_suspect = state.suspect.length != 0
+    if fault != ACCEPTED or not (state.seen or has_suspect):
         return fault
 
     time = bars.time[i]
     seq = bars.seq[i]
-    has_suspect = state.suspect.length != 0
     last = misprints.suspect_of(state) if has_suspect else record_at(address_in(state), Bar)
     numbered = seq != MISSING and last.seq != MISSING
     if time < last.time or (time == last.time and numbered and seq < last.seq):

@@ -2,7 +2,8 @@
 
 A bar is a *suspect* if one of its prices is more than the factor `misprint` away from the close
 before it. It is a *misprint* if that price is as far, in the same direction, from the close after
-it too. Both closes are first put in the suspect's terms, so a split is no move.
+it too. Both closes are first put in the suspect's terms, so a split is no move. On a bar that
+starts a symbol afresh, its own open stands in for the close before.
 """
 
 from streamlabel.kernel.layout import Bar, Bars, Rules, State, Work
@@ -32,27 +33,24 @@ def _is_far(factor: float, bars: Bars, i: int, close: float) -> bool:
 
 @inlined
 def is_suspect(work: Work, state: State, i: int) -> bool:
-    """Whether the tile's bar `i` is one, as it follows the symbol's latest.
-
-    A bar on which the symbol starts afresh has no close before it, and a `final` one none after.
-    """
+    """Whether the tile's bar `i` is one, as it follows the symbol's latest."""
     rules = work.rules
     bars = work.bars
-    has_more = work.job.has_more
     before = state.close
-    if has_more:
+    if work.job.has_more:
+        if bars.final[i] > 0:  # no close will come after it
+            return False
         before = restated(before, bars.split[i], bars.dividend[i], bars.roll[i])
-    if not rules.misprint or not _is_far(rules.misprint, bars, i, before):
-        return False
-    is_final = has_more and bars.final[i] > 0
-    return not (is_final or clock.starts_afresh(rules, state, bars.time[i]))
+    if clock.starts_afresh(rules, state, bars.time[i]):
+        before = bars.open[i]
+    return rules.misprint != 0 and _is_far(rules.misprint, bars, i, before)
 
 
 @routine
 def bars_until_suspect(rules: Rules, bars: Bars, count: int) -> int:
     """How many of the first `count` bars come before the next that may be a suspect.
 
-    None but the first may have a split, a dividend or a roll.
+    None but the first may have a split, a dividend or a roll, or start the symbol afresh.
     """
     factor = rules.misprint
     far = 0
@@ -64,6 +62,15 @@ def bars_until_suspect(rules: Rules, bars: Bars, count: int) -> int:
     return count
 
 
+@routine
+def any_far_from_open(rules: Rules, bars: Bars, count: int) -> bool:
+    """Whether one of the bars would be a suspect if it started the symbol afresh."""
+    far = 0
+    for i in range(count if rules.misprint else 0):
+        far += _is_far(rules.misprint, bars, i, bars.open[i])
+    return far != 0
+
+
 @inlined
 def replaces_suspect(state: State, bars: Bars, i: int) -> bool:
     """Whether the bar is another version of the suspect: it has its stamp, and no higher `seq`."""
@@ -72,8 +79,10 @@ def replaces_suspect(state: State, bars: Bars, i: int) -> bool:
 
 
 @inlined
-def _close_before_suspect(state: State) -> float:
+def _close_before_suspect(rules: Rules, state: State) -> float:
     suspect = suspect_of(state)
+    if clock.starts_afresh(rules, state, suspect.time):
+        return suspect.open
     return restated(state.close, suspect.split, suspect.dividend, suspect.roll)
 
 
@@ -83,7 +92,7 @@ def shows_misprint(rules: Rules, state: State, bars: Bars, i: int) -> bool:
     suspect = suspect_of(state)
     top = larger(suspect.high, larger(suspect.low, larger(suspect.open, suspect.close)))
     bottom = smaller(suspect.low, smaller(suspect.high, smaller(suspect.open, suspect.close)))
-    before = _close_before_suspect(state)
+    before = _close_before_suspect(rules, state)
     after = before_actions(bars.close[i], bars, i)
     factor = rules.misprint
     return top > max(before, after) * factor or bottom * factor < min(before, after)
@@ -95,5 +104,5 @@ def close_before(rules: Rules, state: State, bars: Bars, i: int) -> float:
     if not state.suspect.length or replaces_suspect(state, bars, i):
         return state.close
     if shows_misprint(rules, state, bars, i):
-        return _close_before_suspect(state)
+        return _close_before_suspect(rules, state)
     return suspect_of(state).close
