@@ -14,6 +14,7 @@ from streamlabel.wire.items import KINDS
 _SYMBOL = "{symbol}"
 _LEVEL = re.compile(r"[^+#{}\0]+|\+|\{symbol\}")
 _ABSENT = object()
+_Value = bool | int | str
 
 
 class Source(Settings):
@@ -24,8 +25,8 @@ class Source(Settings):
     items: str | None = Field(
         default=None, description="the path of the item or array, in a message that has it"
     )
-    where: dict[str, bool | int | str] = Field(
-        default={}, description="take only the items with these values at these paths"
+    where: dict[str, _Value | tuple[_Value, ...]] = Field(
+        default={}, description="take only the items with this value, or one of these, at each path"
     )
     fields: dict[str, str] = Field(
         default={}, description="the path of each field; without any, keys match by name"
@@ -73,7 +74,7 @@ class Source(Settings):
             value = _at(item, path)
             if value is _ABSENT:
                 raise InputError(f"it has no `{path}`")
-            if value != wanted:
+            if value not in (wanted if isinstance(wanted, tuple) else (wanted,)):
                 return False
         return True
 

@@ -85,7 +85,7 @@ def test_refused_bars_are_set_against_those_that_count(offline, share, named):
     assert watched.send(200, lambda _: {"A": {"close": -1 if rng.random() < share else 1}}) == named
 
 
-@pytest.mark.parametrize("fault", [{"close": -1}, {"time": "soon\n"}])
+@pytest.mark.parametrize("fault", [{"close": -1}, {"close": "n/a"}, {"time": "soon\n"}])
 def test_a_new_symbol_that_is_refused_inside_an_array_has_a_row(offline, fault):
     watched = Watched(offline())
     watched.send(losses.OCCASIONS, lambda _: {"NEW": fault})

@@ -1,10 +1,12 @@
 """Other programs' messages: keys match as a file's columns do, or as `[[inputs]]` says."""
 
 import json
+import re
 import tomllib
 import tracemalloc
 from argparse import Namespace
 
+import pandas as pd
 import pytest
 from msgspec.structs import asdict
 
@@ -116,7 +118,7 @@ def letters(bar):
 
 def alpaca(bar):
     item = {"T": "b", "S": bar.symbol, "t": bar.time.isoformat(), "n": 2, **letters(bar)}
-    return [[{"T": "success", "msg": "connected"}, item, item | {"T": "u", "c": bar.open}]]
+    return [[{"T": "success", "msg": "connected"}, item, item | {"T": "d", "c": bar.open}]]
 
 
 def polygon(bar):
@@ -146,6 +148,46 @@ async def test_the_examples_give_the_labels_of_the_bars(tuned, tmp_path, vendor)
         await eventually(lambda: running.status().counts.bars == len(bars))
         assert running.status().counts.refused == 0
         assert_right(await whole_log(tuned.url), expected_labels(bars, config))
+
+
+@pytest.mark.parametrize("vendor", [alpaca, polygon])
+@pytest.mark.parametrize("settles", [False, True])
+def test_the_examples_use_the_vendors_corrections(offline, tmp_path, vendor, settles):
+    """Alpaca's come after half a minute, and Polygon's up to 15 minutes later."""
+    text = (ROOT / f"configs/inputs/{vendor.__name__}.toml").read_text()
+    path = tmp_path / "settings.toml"
+    path.write_text(re.sub(r"# (\[service|settle =)", r"\1", text) if settles else text)
+    settings = broker.load_service(Namespace(config=path))
+    config = sl.Config(horizon=60, profit=8, stop=8)
+    running = offline(config, inputs=settings.inputs, settle=settings.settle)
+
+    right = random_bars(5, 500, ["A"])[["symbol", *RANGE]]
+    right["time"] = pd.date_range("2024-01-02", periods=len(right), freq="min", tz="UTC")
+    right["ms"] = right["time"].dt.as_unit("ms").astype("int64")
+    is_corrected = right.index % 50 == 25
+    first = right.assign(close=right["close"].mask(is_corrected, right["close"] * 0.9995))
+    due = {}
+    for bar, corrected in zip(first.itertuples(), right.itertuples(), strict=True):
+        if bar != corrected:
+            item = vendor(corrected)[0][1]
+            if vendor is alpaca:
+                due[bar.Index] = item | {"T": "u"}
+            else:
+                due[bar.Index + bar.Index // 50 + 5] = item
+        refusals = running.send(f"{vendor.__name__}/stream", vendor(bar)[0], pause=30)
+        refusals += running.send(f"{vendor.__name__}/stream", [due[bar.Index]] if bar.Index in due else [], pause=30)
+        assert not refusals
+    running.wait(3600)
+
+    assert running.journal.intake.counts.revisions == is_corrected.sum()
+    if settles:
+        assert_right(running.labels, expected_labels(right.drop(columns="ms"), config))
+        return
+    as_first_sent = expected_labels(first.drop(columns="ms"), config)
+    censored = pd.to_datetime([window.start for window in running.censored], utc=True)
+    assert {window.reason for window in running.censored} == {"revised"}
+    assert set(censored) <= set(right["time"][is_corrected])
+    assert_right(running.labels, as_first_sent[~as_first_sent["start"].isin(censored)])
 
 
 def test_the_manuals_example_and_a_wrong_path():
