@@ -175,7 +175,9 @@ def test_the_examples_use_the_vendors_corrections(offline, tmp_path, vendor, set
             else:
                 due[bar.Index + bar.Index // 50 + 5] = item
         refusals = running.send(f"{vendor.__name__}/stream", vendor(bar)[0], pause=30)
-        refusals += running.send(f"{vendor.__name__}/stream", [due[bar.Index]] if bar.Index in due else [], pause=30)
+        refusals += running.send(
+            f"{vendor.__name__}/stream", [due[bar.Index]] if bar.Index in due else [], pause=30
+        )
         assert not refusals
     running.wait(3600)
 

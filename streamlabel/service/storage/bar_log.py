@@ -34,13 +34,12 @@ def keep_journal(store: Store, log: Log) -> None:
     counted = []
     found: list[tuple[int, Break]] = []
     offset = log.end
-    for commit in store.journal(Commit):
-        for change in commit.changes:
-            if isinstance(change, BarsCounted):
-                counted.append(change)
-                offset += change.count
-            elif isinstance(change, Break) and (offset, change) not in found[-1:]:
-                found.append((offset, change))
+    for change in _in_journal(store):
+        if isinstance(change, BarsCounted):
+            counted.append(change)
+            offset += change.count
+        elif (offset, change) not in found[-1:]:
+            found.append((offset, change))
     chunks = in_chunks(iter(counted), _ROW_BARS)
     log.write([Row(sum(run.count for run in runs), _sealed(runs)) for runs in chunks])
     store.write("DELETE FROM breaks WHERE last <= ?", log.first)
@@ -56,10 +55,13 @@ def breaks(store: Store) -> Iterator[tuple[int, Break]]:
 
 def history(store: Store) -> Iterator[BarsCounted | Break]:
     """The bars that are kept, and the breaks among them, in the order in which they came."""
+    if store.format == 1:
+        return
     # A break goes before a run of the same offset, as `merge` prefers its first input.
     merged: Iterable[tuple[int, BarsCounted | Break]]
-    merged = heapq.merge(breaks(store), _numbered(store, 0), key=itemgetter(0))
-    return (change for _, change in merged)
+    merged = heapq.merge(breaks(store), _in_table(store, 0), key=itemgetter(0))
+    yield from (change for _, change in merged)
+    yield from _in_journal(store)
 
 
 def retained(store: Store, since: int = 0) -> Iterator[BarsCounted]:
@@ -131,18 +133,25 @@ def _numbered(store: Store, since: int) -> Iterator[tuple[int, BarsCounted]]:
     """Runs with the offset of their first bar, from the row that has this offset."""
     if store.format == 1:
         return
+    end = 0
+    for offset, run in _in_table(store, since):
+        yield offset, run
+        end = offset + run.count
+    for change in _in_journal(store):
+        if isinstance(change, BarsCounted):
+            yield end, change
+            end += change.count
+
+
+def _in_table(store: Store, since: int) -> Iterator[tuple[int, BarsCounted]]:
     query = (
         "SELECT first, value FROM bars WHERE first >= "
         "coalesce((SELECT max(first) FROM bars WHERE first <= ?), 0) ORDER BY first"
     )
-    offset = 0
     for offset, value in store.rows(query, since):
         for run in store.unpack(value, list[BarsCounted]):
             yield offset, run
             offset += run.count
-    for run in _in_journal(store):
-        yield offset, run
-        offset += run.count
 
 
 def in_chunks(runs: Iterator[BarsCounted], bars: int) -> Iterator[list[BarsCounted]]:
@@ -160,7 +169,6 @@ def in_chunks(runs: Iterator[BarsCounted], bars: int) -> Iterator[list[BarsCount
         yield chunk
 
 
-def _in_journal(store: Store) -> Iterator[BarsCounted]:
-    if store.format > 1:
-        for commit in store.journal(Commit):
-            yield from (change for change in commit.changes if isinstance(change, BarsCounted))
+def _in_journal(store: Store) -> Iterator[BarsCounted | Break]:
+    for commit in store.journal(Commit):
+        yield from (change for change in commit.changes if isinstance(change, BarsCounted | Break))

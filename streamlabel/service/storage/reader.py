@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from streamlabel.errors import ConfigError, StateError
 from streamlabel.schema import (
@@ -14,15 +16,19 @@ from streamlabel.schema import (
     EXTRA_COLUMNS,
     LABEL,
     LABEL_COLUMNS,
+    MISSING,
     WEIGHT_COLUMNS,
     Bar,
     Window,
 )
+from streamlabel.service.processing.changes import BarsCounted
 from streamlabel.service.storage import bar_log
 from streamlabel.service.storage.checkpoint import load_checkpoint
 from streamlabel.service.storage.log import Log
+from streamlabel.service.storage.marks import Marks
 from streamlabel.service.storage.recovery import Recovered, recover
 from streamlabel.service.storage.store import APPLICATION_ID, Store
+from streamlabel.times import MAX_STAMP
 from streamlabel.wire import entries
 from streamlabel.wire.entries import LoggedLabel, LoggedWindow
 from streamlabel.wire.offsets import check_offset
@@ -113,20 +119,31 @@ class StateReader:
     def bar_frames(self, name: str | None = None) -> Iterator["pd.DataFrame"]:
         """The same as one or more DataFrames, with a column for each field that any bar has.
 
-        A bar without a side gets the one that it had under the rules of this name, or under all.
+        They are marked with what the service censored, under the rules of this name or under any.
+        A bar without a side gets the one that it had under those rules.
         """
         self._check_name(name)
+        marks = Marks(name, self._censored_since())
         present = {"symbol", "time", "close"}
         lacks_side = False
-        for run in bar_log.retained(self._store):
-            present.update(run.columns)
-            lacks_side = lacks_side or None in run.column("side")
+        for change in bar_log.history(self._store):
+            marks.note(change)
+            if isinstance(change, BarsCounted):
+                present.update(change.columns)
+                lacks_side = lacks_side or None in change.column("side")
+        if marks.has_revisions:
+            revised = self._censored(name, containing=b'"revised"')
+            marks.note_revised((one.name, one) for one in revised if one.reason == "revised")
+        present |= marks.fields
         usual_side = self._usual_side(name) if lacks_side and "side" in present else None
         columns = [name for name in BAR if name in present]
         is_empty = True
         for runs in bar_log.in_chunks(bar_log.retained(self._store), _CHUNK_BARS):
             is_empty = False
-            values = {name: [x for run in runs for x in run.column(name)] for name in columns}
+            values: dict[str, list[Any]] = {column: [] for column in columns}
+            for run in runs:
+                for column, own in marks.apply(run, columns).items():
+                    values[column] += own
             if usual_side is not None:
                 values["side"] = [usual_side if x is None else x for x in values["side"]]
             yield _as_frame(values, _BAR_KINDS, _BAR_TYPES)
@@ -140,13 +157,21 @@ class StateReader:
 
     def censored(self, name: str | None = None) -> list[LoggedWindow]:
         self._check_name(name)
+        return list(self._censored(name))
+
+    def _censored(self, name: str | None, containing: bytes = b"") -> Iterator[LoggedWindow]:
         log = Log(self._store, "censored", "")
-        return [
-            window
-            for lines in log.chunks(log.first)
-            for window in entries.read_mixed(entries.as_array(lines))
-            if isinstance(window, LoggedWindow) and name in (None, window.name)
-        ]
+        for lines in log.chunks(log.first):
+            chosen = [line for line in lines if containing in line]
+            for window in entries.read_mixed(entries.as_array(chosen)):
+                if isinstance(window, LoggedWindow) and name in (None, window.name):
+                    yield window
+
+    def _censored_since(self) -> int | None:
+        """The start of the oldest censored window that is kept, if older ones have expired."""
+        if not Log(self._store, "censored", "").first:
+            return None
+        return next((window.start for window in self._censored(None)), MAX_STAMP)
 
     @cached_property
     def _recovered(self) -> Recovered:
@@ -178,12 +203,20 @@ def _as_frame(
     for name, column in values.items():
         kind = kinds.get(name, "other")
         if kind == "time":
-            columns[name] = pd.Series(column, dtype="datetime64[ns]").dt.tz_localize("UTC")
+            columns[name] = pd.Series(_as_stamps(column)).dt.tz_localize("UTC")
         elif kind in types:
             columns[name] = pd.Series(column, dtype=types[kind])
+        elif name == "symbol":
+            columns[name] = pd.Series(column, dtype="string")
         else:
             columns[name] = pd.Series([_as_text(value) for value in column], dtype="string")
     return pd.DataFrame(columns)
+
+
+def _as_stamps(column: list[int | None]) -> NDArray[np.datetime64]:
+    if None in column:
+        column = [MISSING if stamp is None else stamp for stamp in column]
+    return np.array(column, np.int64).view("datetime64[ns]")
 
 
 def _as_text(value: object) -> str | None:
