@@ -126,6 +126,14 @@ def test_it_says_when_it_has_lost_the_service(served, open_live):
     assert (live.text("#health"), live.page.is_visible("#alert")) == ("healthy", False)
 
 
+def test_it_names_a_new_symbol_that_is_refused_inside_an_array(served, open_live):
+    served.start()
+    live = open_live()
+    served.send("bars", [bar(0, symbol="A"), *(bar(n, "n/a", symbol="<NEW>") for n in range(5))])
+    live.until(lambda: "Without labels: <NEW>." in live.text("#alert"))
+    assert "most of its bars are refused" in live.text("#symbols")
+
+
 def test_users_text_stays_text(served, open_live):
     names = ["</script><b id=x>a", "<img src=x onerror=console.log(1)>", "__proto__", "a&sort=b#c"]
     served.start()

@@ -319,6 +319,9 @@ class Lifecycle:
             counted = self._table.counted.version_of(item)
             if counted and are_alike(item, counted):
                 return
+        time = int(item.time)
+        if counted is None and state.phase is Phase.CLOSED and self._table.hours.is_open(time):
+            self._table.miss(item.symbol, time)
         if counted is None or not state.bars or not self._notes_holes:
             raise _stale(item, "refused", cause)
         self._check_values(item)

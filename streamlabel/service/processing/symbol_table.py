@@ -157,10 +157,10 @@ class SymbolTable:
 
     def miss(self, symbol: str, time: int) -> None:
         """A bar was refused. While a sound one can still take its place, it censors nothing."""
-        state = self.states[symbol]
-        state.note_missing(time)
-        if time <= max(state.time, state.complete):
-            self.labelers.censor(symbol, time, state)
+        if state := self.states.get(symbol):  # of a closed one, only the kept bars need know
+            state.note_missing(time)
+            if time <= max(state.time, state.complete):
+                self.labelers.censor(symbol, time, state)
         self._record(changes.Missed(symbol, time))
 
     def end_trades(self, symbol: str, time: int) -> BuiltBar | None:
