@@ -7,7 +7,7 @@ them, and `choose` settles between rivals, such as a raw close and an adjusted o
 
 import functools
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from streamlabel.errors import InputError
@@ -27,6 +27,8 @@ ACTIONS = ("split", "dividend")
 CLOSES = ("close", "adj_close", "price")
 #: A table with more columns than this is more likely a panel of tickers than a bar.
 NARROW = 12
+#: The symbol of bars that name none.
+DEFAULT_SYMBOL = "asset"
 
 
 def _words(*texts: str) -> tuple[str, ...]:
@@ -38,17 +40,18 @@ _MORE_NAMES = {
     "symbol": "tckrsymb sccode 股票代码 证券代码 代码 銘柄コード コード 종목코드 티커 тикер secid "
     "stkcd 股票代號 證券代號 股票名称 证券简称 名称 銘柄名 종목명",
     "time": "traddt date1 dlycaldt datadate 日期 交易日期 时间 日付 日時 年月日 날짜 일자 дата "
-    "trddt",
+    "trddt dtyyyymmdd yyyymmdd",
     "open": "openprc dlyopen prcod opnpric abertura apertura 开盘 开盘价 開盤 開盤價 始値 시가 "
     "открытие ценаоткрытия opnprc",
-    "high": "highest highestprice maxprice askhi dlyhigh prchd hghpric máximo máxima maximo "
+    "high": "highestprice maxprice askhi dlyhigh prchd hghpric máximo máxima maximo "
     "最高 最高价 最高價 高値 고가 максимум максимальнаяцена hiprc",
-    "low": "lowest lowestprice minprice bidlo dlylow prcld lwpric mínimo mínima minimo "
+    "low": "lowestprice minprice bidlo dlylow prcld lwpric mínimo mínima minimo "
     "最低 最低价 最低價 安値 저가 минимум минимальнаяцена loprc",
     "close": "prc dlyprc dlyclose prccd clspric 收盘 收盘价 收盤 收盤價 終値 종가 "
     "закрытие ценазакрытия clsprc 현재가",
     "volume": "totaltradedquantity tottrdqty ttltrdqnty ttltradgvol noofshrs noofshares "
-    "turnovervol tradingvolume dlyvol cshtrd 成交量 成交股數 出来高 거래량 объем объём dnshrtrd",
+    "turnovervol tradingvolume tradevolume tradedvolume dlyvol cshtrd "
+    "成交量 成交股數 出来高 거래량 объем объём dnshrtrd",
 }
 
 #: The names of each field as `plain` spells them. Where a table has several, the first wins.
@@ -79,6 +82,8 @@ ALIASES = {
     ),
     # What a raw price is divided by to adjust it.
     "adj_divisor": _words("adjdivisor cfacpr dlycumfacpr ajexdi"),
+    # Yahoo's. Its prices should have these splits in them already.
+    "listed_split": _words("listedsplit stocksplits"),
 }
 CLOSE_NAMES = frozenset(alias for field in CLOSES for alias in ALIASES[field])
 #: Not "amount", which is also a day's turnover.
@@ -95,6 +100,8 @@ _LETTERS = {
     "S": "symbol",
     "T": "symbol",
 }
+#: Binance's keys of a trade, which count only as a set too.
+_TRADE_LETTERS = {"p": "price", "q": "qty", "T": "time", "m": "buyermaker", "s": "symbol"}
 #: Tickers are capitals, so small letters count in a wider table too.
 _NARROW_IN_SMALL_LETTERS = 20
 
@@ -111,6 +118,9 @@ _TRANSLATIONS = [
         "откр макс мин цена объём",
         "开盘 高 低 收盘 交易量",
         "open max min close",
+        "open highest lowest close",
+        "first high low close",
+        "first high low last",
     )
 ]
 
@@ -144,7 +154,7 @@ def mapping_advice(words: Collection[str]) -> str:
     fields = ",".join(f"{field}=COLUMN" for field in ("time", *OHLCV, "symbol"))
     return (
         f"Say which is which, by name or number, for each that it has: --map {fields} "
-        "(fields={...} in Python)"
+        "(fields={...} in Python). If each column holds a symbol's closes, give --map close="
     )
 
 
@@ -167,24 +177,17 @@ def listed(names: Sequence[Any]) -> str:
     return ", ".join(shown) or "none"
 
 
-def spell_out(
-    names: Sequence[str], form_a_bar: Callable[[list[int]], bool] | None = None
-) -> list[str]:
-    """Each name as a plain word, with sets of single letters and translations in English.
-
-    O, H, L and C are tickers too. `form_a_bar` says whether the columns at four places hold an
-    open, a high, a low and a close; without it they are taken to.
-    """
+def spell_out(names: Sequence[str]) -> list[str]:
+    """Each name as a plain word, with sets of single letters and translations in English."""
     words = list(map(plain, names))
     if len(names) < _NARROW_IN_SMALL_LETTERS and set("ohlc") <= set(names):
         return _spell_letters(names)
     if len(names) > NARROW:
         return words
-    lowered = [name.lower() for name in names]
-    if set("ohlc") <= set(lowered):
-        if form_a_bar is None or form_a_bar([lowered.index(letter) for letter in "ohlc"]):
-            return _spell_letters(names)
-        return words
+    if set("ohlc") <= {name.lower() for name in names}:
+        return _spell_letters(names)
+    if set("pqT") <= set(names):
+        return [_TRADE_LETTERS.get(name, word) for name, word in zip(names, words, strict=True)]
     for language in _TRANSLATIONS:
         if all(word in words for word in language[:4]):
             english = dict(zip(language, OHLCV, strict=False))
@@ -254,13 +257,14 @@ def match(
 def _one_of(field: str, alike: list[int], names: Sequence[str], word: str) -> int:
     """Of columns such as "close" and "close(-1)", the one without decoration."""
     bare = [place for place in alike if names[place].strip().casefold() == word]
-    rivals = bare or alike
+    # MetaStock's "first" is the open, and the "open" beside it may be the close before.
+    rivals = alike if "first" in (plain(names[place]) for place in alike) else bare or alike
     # Charts export an indicator's "High" after the bar's, and volumes in two currencies.
     repeated = len({names[place] for place in rivals}) == 1 and field != "close"
     if len(rivals) > 1 and not repeated and field not in ("volume", "size"):
         raise InputError(
-            f"several columns are named {word}: keep one of them, or say which is the {field} by "
-            f"--map {field}=COLUMN (fields={{...}} in Python)"
+            f"several columns could be the {field}: {listed([names[place] for place in rivals])}. "
+            f"Keep one, or say which by --map {field}=COLUMN (fields={{...}} in Python)"
         )
     return rivals[0]
 
@@ -296,6 +300,8 @@ def choose(found: Places, adjust: bool, chosen: Collection[str] = ()) -> Places:
         unwanted = ACTIONS
     for field in unwanted:
         fields.pop(field, None)
+    if "split" in fields or "split" in chosen:
+        fields.pop("listed_split", None)
     return fields
 
 

@@ -245,6 +245,8 @@ HOLE_FLAGS: dict[str, CensorReason] = {
 #: What a bar or a signal can say about the window that it opens.
 BARRIER_PRICES = ("profit_price", "stop_price")
 TERMS = ("side", "profit", "stop", "horizon", *BARRIER_PRICES)
+#: Everyday words, which in a table of bars are a window's own terms only on request.
+OWN_TERMS = tuple(name for name in ("profit", "stop", "horizon", "cost") if name in BAR)
 #: The columns that a table of labels has by default, in order.
 LABEL_COLUMNS = tuple(n for n, field in LABEL.items() if not field.on_request and n != "features")
 #: The columns that a table of labels has on request.

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 import streamlabel as sl
-from streamlabel.schema import EXTRA_COLUMNS, LABEL_COLUMNS
+from streamlabel.schema import EXTRA_COLUMNS, LABEL_COLUMNS, OWN_TERMS
 
 ALL_COLUMNS = [name for name in (*LABEL_COLUMNS, *EXTRA_COLUMNS) if name != "signal_time"]
 FIXED = {"volatility": 0.01}
@@ -15,6 +15,19 @@ def closes(*prices, **columns):
     """A frame of one bar a day."""
     time = pd.date_range("2024-01-01", periods=len(prices), tz="UTC")
     return pd.DataFrame({"time": time, "close": np.array(prices, float), **columns})
+
+
+def as_given(bars):
+    """The `fields` under which made-up terms count, and splits that the prices do not show."""
+    names = ("split", "dividend", *OWN_TERMS)
+    return {name: name for name in names if name in bars.columns}
+
+
+def confirmed(bars):
+    """The frame with `as_given` noted on it, as `read_bars` notes its `fields`."""
+    bars = bars.copy()
+    bars.attrs["fields"] = as_given(bars)
+    return bars
 
 
 def random_bars(seed, size=300, symbols=("A", "B")):
@@ -130,7 +143,7 @@ def untidy_case(seed, size=260, symbols=("A", "B")):
         bars["stop_price"] = bars["close"] - away * rarely([0.02, 0.05, -0.01], 0.1)
     for name in ("high", "low") if config.entry == "next_open" else ("open", "high", "low"):
         bars[name] = bars[name].mask(rng.random(len(bars)) < pick(0, 0, 0.1, 1))
-    return config, bars.sort_values("time", kind="stable", ignore_index=True)
+    return config, confirmed(bars.sort_values("time", kind="stable", ignore_index=True))
 
 
 def _add_far_prices(rng, config, bars):

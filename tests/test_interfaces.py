@@ -19,7 +19,15 @@ from streamlabel.schema import HOLE_FLAGS
 from streamlabel.service.embedded import embedded_broker
 from tests.brokers import Mosquitto
 from tests.files.files import in_chunks
-from tests.markets import ALL_COLUMNS, as_frame, assert_identical, by_start, feed, random_bars
+from tests.markets import (
+    ALL_COLUMNS,
+    as_frame,
+    as_given,
+    assert_identical,
+    by_start,
+    feed,
+    random_bars,
+)
 from tests.service.helpers import service, whole_log
 
 SETTINGS = [
@@ -93,7 +101,8 @@ BARS = untidy_bars()
 #: A table may also have rows that are no bars, and any order.
 NO_BARS = BARS[["symbol", "time"]][::40].assign(time=lambda rows: rows["time"] + pd.Timedelta("1s"))
 TABLE = pd.concat([BARS, NO_BARS]).sample(frac=1, random_state=0, ignore_index=True)
-WANTED = {"columns": ALL_COLUMNS, "features": ["rsi"]}
+FIELDS = as_given(BARS)
+WANTED = {"columns": ALL_COLUMNS, "features": ["rsi"], "fields": FIELDS}
 LIBRARIES = [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas, duckdb.from_df]
 
 
@@ -136,6 +145,7 @@ def from_the_command(config, folder):
     TABLE.to_csv(folder / "bars.csv", index=False)
     given = config.model_dump(mode="json", exclude_defaults=True, exclude={"weights", "excursions"})
     flags = [f"--columns={','.join(ALL_COLUMNS)}", "--features=rsi"]
+    flags += [f"--map={name}={name}" for name in FIELDS]
     for name, value in given.items():
         flag = f"--{name.replace('_', '-')}"
         if isinstance(value, list):
@@ -148,13 +158,16 @@ def from_the_command(config, folder):
 
 def from_a_file_in_chunks(config, folder):
     TABLE.to_parquet(folder / "bars.parquet")
-    with History(folder / "bars.parquet", chunk_rows=150, features=["rsi"]) as history:
+    with History(
+        folder / "bars.parquet", chunk_rows=150, features=["rsi"], fields=FIELDS
+    ) as history:
         return in_chunks(history, config, ALL_COLUMNS)
 
 
 def from_read_bars(config, folder):
     TABLE.to_csv(folder / "bars.csv", index=False)
-    return sl.label(sl.read_bars(folder / "bars.csv", features=["rsi"]), config, **WANTED)
+    bars = sl.read_bars(folder / "bars.csv", features=["rsi"], fields=FIELDS)
+    return sl.label(bars, config, columns=ALL_COLUMNS, features=["rsi"])
 
 
 INTERFACES = {
@@ -172,7 +185,7 @@ INTERFACES = {
 
 async def through(url, config, folder):
     async with service(url, folder, config):
-        await replay(BARS, url, features=["rsi"])
+        await replay(BARS, url, features=["rsi"], fields=FIELDS)
         return with_rsi(await whole_log(url))
 
 

@@ -47,7 +47,7 @@ def test_a_choice_stands():
 
 
 def test_rival_spellings_are_refused():
-    with pytest.raises(sl.InputError, match="several columns are named high"):
+    with pytest.raises(sl.InputError, match="several columns could be the high: 'high', 'High'"):
         resolved("time close high High")
 
 

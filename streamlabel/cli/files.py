@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from streamlabel.cli.options import add_flags, load_configs
 from streamlabel.errors import ConfigError
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from streamlabel.files.bars import History
+    from streamlabel.tables.table import Table
+
+T = TypeVar("T")
 
 _FILES_HELP = "CSV, Parquet, Arrow, JSON or xlsx, compressed or not; a folder; - for standard input"
 
@@ -96,13 +99,18 @@ def progress_bar(title: str, shown: bool = True) -> Iterator[Callable[[float], N
 
 def load_bars(args: argparse.Namespace) -> "pd.DataFrame":
     with open_history(args) as history:
-        return read_whole(history)
+        return _read(history, history.frame)
 
 
-def read_whole(history: "History") -> "pd.DataFrame":
-    """All the bars. Says on standard error what was read."""
+def read_whole(history: "History") -> "Table":
+    """All the bars, named and cleaned."""
+    return _read(history, history.table)
+
+
+def _read(history: "History", read: Callable[[], T]) -> T:
+    """Says on standard error what was read."""
     with progress_bar("reading") as history.on_progress:
-        bars = history.frame()
+        bars = read()
     print(history.summary(), file=sys.stderr)
     return bars
 
@@ -116,7 +124,7 @@ def load_signals(args: argparse.Namespace, history: "History") -> Any:
     return read_signal_file(args.signals, history.options, args.signals_timezone).rows
 
 
-def bar_chunks(args: argparse.Namespace) -> Iterator["pd.DataFrame"]:
+def bar_chunks(args: argparse.Namespace) -> Iterator["Table"]:
     """The same bars, in time order and bounded memory. The summary follows the last chunk."""
     with open_history(args) as history:
         chunks = history.in_time_order()

@@ -11,7 +11,7 @@ from streamlabel.cli.files import (
     add_signals,
     load_signals,
     open_history,
-    progress_bar,
+    read_whole,
     split_names,
 )
 from streamlabel.cli.options import add_rules, load_config, overrides
@@ -76,17 +76,17 @@ def run(args: argparse.Namespace) -> int:
 
 def _from_files(args: argparse.Namespace) -> "LabelledPrices":
     from streamlabel.report.calls import Source
-    from streamlabel.report.labelled_prices import label_prices, only_symbols
+    from streamlabel.report.labelled_prices import label_prices
 
     config = load_config(args)
     with open_history(args) as history:
-        with progress_bar("reading") as history.on_progress:
-            bars = history.frame()
-        summary = history.summary()
-    print(summary, file=sys.stderr)
+        bars = read_whole(history)
+    summary = history.summary()
     signals = load_signals(args, history)
     only = split_names(args.only)
-    labelled = label_prices(only_symbols(bars, only), config, signals=signals)
+    if absent := set(only).difference(bars.symbols):
+        raise InputError(f"there is no symbol {min(absent)!r:.80} to report on")
+    labelled = label_prices(bars.only(only) if only else bars, config, signals=signals)
 
     # The page is made to be passed on, so it does not name the user's folders.
     for path in history.inputs:

@@ -1,6 +1,6 @@
 """Turns tables of bars into the records that a publisher sends, in time order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,22 +14,38 @@ from streamlabel.errors import BarError
 from streamlabel.schema import BAR, MISSING, Bar
 from streamlabel.tables.features import ChunkFeatures
 from streamlabel.tables.shapes import read_table
+from streamlabel.tables.table import Table
+from streamlabel.wire.protocol import Status
 
 _ROWS_AT_ONCE = 10_000
 #: These take any price, and read every field. What counts is for the service's rules to say.
 _ANY_PRICES = Config(returns="difference", volatility="given")
 
-History = pd.DataFrame | Iterable[pd.DataFrame]
+History = pd.DataFrame | Iterable[pd.DataFrame | Table]
 
 
-def as_bars(history: History, features: Sequence[str]) -> Iterator[list[Bar]]:
-    """The bars that `label` would count, and those that it would refuse, a few at a time."""
+def as_bars(
+    history: History,
+    features: Sequence[str] = (),
+    fields: Mapping[str, Any] | None = None,
+    services: Sequence[Status] = (),
+) -> Iterator[list[Bar]]:
+    """The bars that `label` would count, and those that it would refuse, a few at a time.
+
+    They are cleaned as for the rules of these `services`. With none, every price is kept.
+    """
     chunks = [history] if isinstance(history, pd.DataFrame) else history
+    has_differences = not services or any("difference" in own.returns for own in services)
+    has_signals = any("signal" in own.events for own in services)
+    rules = _ANY_PRICES.replace(
+        returns="difference" if has_differences else "simple",
+        **({"events": "signal"} if has_signals else {}),
+    )
     latest: dict[str, Bar] = {}
     for chunk in chunks:
-        table = read_table(chunk, features)
-        table.mark_possible_splits(latest.get)
-        columns = in_nanoseconds(table.bar_columns(_ANY_PRICES))
+        table = read_table(chunk, features, None, fields, whole=chunk is history, last=latest.get)
+        table.mend(rules)
+        columns = in_nanoseconds(table.bar_columns(rules))
         if given := ChunkFeatures(table):
             columns.features = given
         # The service hears of these too: it reports them, and they may leave a hole.

@@ -150,6 +150,11 @@ class Publisher:
             await self._until(lambda: not self._unconfirmed)
         return Progress.total(list(self._services.progress.values()), self._items)
 
+    async def statuses(self) -> list[Status]:
+        """The last status of each service. It waits until one is known."""
+        await self._until(lambda: bool(self._services.statuses))
+        return list(self._services.statuses.values())
+
     async def positions(self, symbols: Iterable[str]) -> dict[str, Reached]:
         """Each symbol's last bar in the service, if it has one; of several, the earliest."""
         await self.flush()

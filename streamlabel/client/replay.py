@@ -1,8 +1,9 @@
 """Publishes a history's bars in time order, flat out or at a multiple of real time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 from streamlabel.client.history import History, as_bars
 from streamlabel.client.pacing import when_due
@@ -19,6 +20,7 @@ async def replay(
     broker: str | BrokerSettings = DEFAULT_BROKER,
     *,
     features: Sequence[str] = (),
+    fields: Mapping[str, Any] | None = None,
     speed: float | None = None,
     patience: float | None = 60,
 ) -> Progress:
@@ -30,12 +32,14 @@ async def replay(
         bars: A frame that `label` takes, or several that follow one another in time.
         broker: A URL, or `BrokerSettings`.
         features: Columns that come back with the labels.
+        fields: The column that holds a field, as for `label`.
         speed: A multiple of real time; by default, flat out. At a speed, a silent symbol's
             clock is sent too, so that its labels come when their deadlines pass.
         patience: Raise ServiceError after so many seconds without progress.
     """
     async with Publisher(broker, patience=patience) as publisher:
-        async for some, clocks in when_due(as_bars(bars, features), speed):
+        records = as_bars(bars, features, fields, await publisher.statuses())
+        async for some, clocks in when_due(records, speed):
             if some:
                 await publisher.send(some)
             for symbol, stamp in clocks.items():
@@ -55,12 +59,14 @@ async def replay_unpaced(
     unconfirmed: set[int] = set()
     settings = as_broker(broker)
     prefix = ""
+    services = []
     async with mqtt.connect(settings) as link:
         if name := settings.instance:
             known = await presence.discover(link, name)
             if name not in known:
                 raise ServiceError(f"no service has run as {name!r}, so its topics are unknown")
             prefix = known[name].prefix
+            services = [known[name]]
 
         async def settle(allowed: int) -> None:
             while len(unconfirmed) > allowed:
@@ -71,7 +77,7 @@ async def replay_unpaced(
                         raise DeniedError(f"the broker refused our publish: {refusal}")
                     unconfirmed.discard(packet)
 
-        async for some, _ in when_due(as_bars(bars, features), speed):
+        async for some, _ in when_due(as_bars(bars, features, None, services), speed):
             for symbol, run in groupby(some, attrgetter("symbol")):
                 for payload, _ in pack(run, link.packet_bytes):
                     unconfirmed.add(link.publish(f"{prefix}bars/{topics.escape(symbol)}", payload))

@@ -1,23 +1,27 @@
 """Decides the order of a table's rows, and which of them count. Nothing else does."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from streamlabel.config import Config
 from streamlabel.engine import checks
 from streamlabel.engine.chunk import Chunk, screen
 from streamlabel.engine.columns import BarColumns, Column, bar_dtype, nanoseconds
+from streamlabel.engine.workspace import encode_rules
 from streamlabel.errors import BarError, ConfigError, InputError
 from streamlabel.kernel import many_bars
 from streamlabel.kernel.rules import admission
 from streamlabel.kernel.runtime.memory import address_of
+from streamlabel.names import OHLCV, PRICES
 from streamlabel.schema import HOLE_FLAGS, MISSING
 from streamlabel.times import DAY, HOUR, MAX_STAMP, SECOND, format_stamp
 
 #: Where rows that differ, share a stamp and have no `seq` count as consecutive bars.
 Sharing = Literal["within", "across", "never"]
 _SHARING = {"within": many_bars.WITHIN, "across": many_bars.WITHIN | many_bars.ACROSS, "never": 0}
+_ANY_RULES = Config(returns="difference")
 
 
 def in_nanoseconds(bars: BarColumns) -> BarColumns:
@@ -173,6 +177,97 @@ def admit(
         refused.append(error)
     counts = verdicts < admission.REPEAT
     return chunk if counts.all() else chunk.keep(counts)
+
+
+class Repeats(NamedTuple):
+    """What becomes of the rows that have the symbol and stamp of another."""
+
+    #: The rows that equal the one before, and those that a later version of their bar replaces.
+    repeated: Column
+    revised: Column
+    #: How many rows are bars of their own, though they have the stamp of the one before.
+    sharing: int = 0
+    #: The first two rows that can be neither one bar nor two, and the error for that.
+    rivals: tuple[int, int] | None = None
+    error: InputError | None = None
+
+
+def find_repeats(bars: BarColumns, sharing: Sharing = "within") -> Repeats:
+    """Whatever the rules make of the prices. A chunk's rows are held only against each other."""
+    chunk = tidy(group(bars))
+    nothing = np.empty(0, np.int64)
+    if not _have_the_stamp_before(chunk).any():
+        return Repeats(nothing, nothing)
+    # Whether a price is fit depends on the rules, so a number for each distinct row stands in.
+    stand_in = {name: own for name, own in chunk.columns.items() if name in ("time", "seq")}
+    numbers = _number_alike(chunk)
+    rules = encode_rules(_ANY_RULES, bars.tick)
+    judged = replace(chunk, columns={**stand_in, "close": numbers})
+    verdicts = screen(rules, judged, None, np.full(chunk.symbols, many_bars.WITHIN, np.int8))
+    repeated = chunk.rows(np.flatnonzero(verdicts == admission.REPEAT))
+    judged = judged.keep(verdicts != admission.REPEAT)
+
+    error = None
+    try:
+        verdicts = judge(rules, judged, None, sharing, bars.tick)
+        later = np.flatnonzero(verdicts == admission.CONFLICT)
+    except InputError as crowded:
+        error = crowded
+        later = np.flatnonzero(_have_the_stamp_before(judged))
+    old, new = judged.rows(later - 1), judged.rows(later)
+    replaces = _revises(chunk.columns, old, new)
+    if sharing == "never":  # the rows may have no order, so only a bar's growth shows the later
+        sizes = [own for name, own in chunk.columns.items() if name in ("high", "low", "volume")]
+        replaces &= ~np.all([_equal(own[old], own[new]) for own in sizes], axis=0)
+    revised = np.flatnonzero(np.isin(numbers, numbers[old[replaces]]))
+    if replaces.all():
+        shared = _have_the_stamp_before(judged).sum() - len(later)
+        return Repeats(np.setdiff1d(repeated, revised), revised, int(shared))
+    first = int(replaces.argmin())
+    if error is None:
+        error = _refusal(bars, judged, later[first], admission.CONFLICT)
+    else:  # trades may look like each other's revisions
+        revised = nothing
+    return Repeats(repeated, revised, 0, (int(old[first]), int(new[first])), error)
+
+
+def _have_the_stamp_before(chunk: Chunk) -> Column:
+    """By position. A higher `seq` makes a bar another one."""
+    time = chunk.in_order("time")
+    tied = time[1:] == time[:-1]
+    if "seq" in chunk.columns:
+        seq = chunk.in_order("seq")
+        tied &= (seq[1:] == seq[:-1]) | (seq[1:] == MISSING) | (seq[:-1] == MISSING)
+    return np.append(False, chunk.within_symbols(tied))[: chunk.size]
+
+
+def _number_alike(chunk: Chunk) -> Column:
+    """By row, a number from 1 that is the same only for neighbours that agree in every field."""
+    tied = np.flatnonzero(_have_the_stamp_before(chunk))
+    earlier, later = chunk.rows(tied - 1), chunk.rows(tied)
+    differs = np.ones(chunk.size, bool)
+    compared = (values for name, values in chunk.columns.items() if name != "seq")
+    differs[tied] = ~np.all([_equal(own[earlier], own[later]) for own in compared], axis=0)
+    numbers = np.zeros(len(chunk.columns["time"]))
+    numbers[chunk.rows(np.arange(chunk.size))] = differs.cumsum()
+    return numbers
+
+
+def _equal(one: Column, other: Column) -> Column:
+    return np.asarray((one == other) | ((one != one) & (other != other)))
+
+
+def _revises(columns: dict[str, Column], earlier: Column, later: Column) -> Column:
+    """Whether each later row is the earlier one's bar, as it went on to be or with new volume."""
+    absent = np.full(len(later), np.nan)
+    old, new = (
+        {name: columns[name][rows] if name in columns else absent for name in OHLCV}
+        for rows in (earlier, later)
+    )
+    same_prices = np.all([_equal(old[name], new[name]) for name in PRICES], axis=0)
+    grown = (new["open"] == old["open"]) & (new["high"] >= old["high"]) & (new["low"] <= old["low"])
+    grown &= ~(new["volume"] < old["volume"])
+    return np.where(same_prices, ~_equal(old["volume"], new["volume"]), grown)
 
 
 def _refusal(bars: BarColumns, chunk: Chunk, position: Column, verdict: int) -> BarError:

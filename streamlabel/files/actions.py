@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +21,7 @@ from streamlabel.files.side_tables import read_side_tables
 from streamlabel.files.sources import find_files
 from streamlabel.files.stamps import TimeColumn
 from streamlabel.names import ALIASES, Places, listed
-from streamlabel.splits import LIKELY_SPLIT, NIGHT, moved_overnight
-from streamlabel.tables.overnight import Previous
+from streamlabel.tables.steps import Previous
 from streamlabel.tables.text import as_trimmed_text
 from streamlabel.tables.values import as_floats
 from streamlabel.tables.zones import day_starts
@@ -151,7 +150,6 @@ class Actions:
         symbols: Sequence[str],
         before: Previous,
         zone: str,
-        place: Callable[[int], str],
     ) -> pa.Table:
         """Each goes to its symbol's first bar on or after its day, as that is in `zone`."""
         if None in self._listed and len(symbols) > 1:
@@ -177,27 +175,8 @@ class Actions:
                 # A bar's dividend is per share after its split.
                 splits[row] *= split
                 dividends[row] = dividends[row] / split + dividend
-        _refuse_absent_splits(table, splits, before.close, place)
         for name, values, none in (("split", splits, 1), ("dividend", dividends, 0)):
             if name in table.column_names:
                 values = np.where(values == none, as_floats(table[name]), values)
             table = with_column(table, name, pa.array(values, from_pandas=True))
         return table
-
-
-def _refuse_absent_splits(
-    table: pa.Table, splits: Column, before: Column, place: Callable[[int], str]
-) -> None:
-    """Upside down, or on prices that have it in them already, a split makes a jump of its own."""
-    prices = as_floats(table["open"]), as_floats(table["close"])
-    stayed = ~moved_overnight(LIKELY_SPLIT**0.5, NIGHT, before, *prices)
-    is_inverse = ~moved_overnight(LIKELY_SPLIT**0.5, NIGHT, before * splits, *prices)
-    jumps = moved_overnight(LIKELY_SPLIT, NIGHT, before / splits, *prices)
-    for row in np.flatnonzero(jumps & (stayed | is_inverse)):
-        cause = "moves the other way. A split is new shares per old"
-        if stayed[row]:
-            cause = "does not move. It is adjusted already, or its days need a --timezone"
-        raise InputError(
-            f"{place(int(row))}: the actions have a split of {splits[row]:g} here, but the "
-            f"price {cause}"
-        )

@@ -4,7 +4,6 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
@@ -16,21 +15,26 @@ from numpy.typing import NDArray
 
 from streamlabel.bars.days import days_of
 from streamlabel.bars.spec import BarSpec, check_trade_features
+from streamlabel.engine.columns import BarColumns
 from streamlabel.errors import BarError, InputError
 from streamlabel.files import ordering
 from streamlabel.files.actions import Actions
-from streamlabel.files.instruments import telling_column
+from streamlabel.files.instruments import find_telling_column
 from streamlabel.files.options import ReadKeywords, ReadOptions
-from streamlabel.files.ordering import LINES_PER_FILE, ORIGIN, RAW, with_column
+from streamlabel.files.ordering import FEATURE, LINES_PER_FILE, ORIGIN, RAW, with_column
+from streamlabel.files.prices import fields_of, with_fields
 from streamlabel.files.reader import ReadSummary, read_file
 from streamlabel.files.repeats import drop_repeats
 from streamlabel.files.sources import Paths, find_files, name_symbols, open_sources
 from streamlabel.files.spill import sort_on_disk
 from streamlabel.files.threads import map_columns
-from streamlabel.names import OHLCV, refuse_two_spellings
-from streamlabel.schema import BAR_COLUMNS
-from streamlabel.tables.overnight import LastBars, look_like_splits
-from streamlabel.tables.shapes import CLOSES_ONLY
+from streamlabel.names import ALIASES, OHLCV, PRICES, listed, plain, refuse_two_spellings
+from streamlabel.schema import BAR_COLUMNS, OWN_TERMS
+from streamlabel.tables.cleaning import EVENTS
+from streamlabel.tables.clock import Clock
+from streamlabel.tables.shapes import CLOSES_ONLY, SETTLED
+from streamlabel.tables.steps import STEP_FIELDS, LastBars, clean_steps
+from streamlabel.tables.table import Table
 from streamlabel.times import format_stamp, parse_zone
 
 CHUNK_ROWS = 1 << 18
@@ -101,12 +105,11 @@ class History:
 
     def frame(self) -> pd.DataFrame:
         """All the bars, by time then symbol."""
-        frame = self.to_frame(until_settled(self._whole))
-        # Such a file has no opens, and `label` must know that these are none.
-        if self._summary.closes_only == {True}:
-            frame["open"] = frame["close"].copy()
-            frame.attrs[CLOSES_ONLY] = True
-        return frame
+        return self._to_frame(until_settled(self._whole))
+
+    def table(self) -> Table:
+        """The same bars for `label` and its like, which need not name their columns again."""
+        return self.to_table(until_settled(self._whole))
 
     def _whole(self) -> pa.Table:
         tables: Iterable[pa.Table] = self._read()
@@ -116,14 +119,14 @@ class History:
         (table,) = self._counted(map(self._sorted, whole))
         return table
 
-    def in_time_order(self) -> Iterator[pd.DataFrame]:
-        """The rows of `frame` in chunks. Every file is read and checked before the first."""
+    def in_time_order(self) -> Iterator[Table]:
+        """The rows of `table` in chunks. Every file is read and checked before the first."""
 
         def checked() -> Iterator[pa.Table]:
             tables = self._sort(self._bars_by(self._keys))
             return itertools.chain([next(tables)], tables)
 
-        return map(self.to_frame, until_settled(checked))
+        return map(self.to_table, until_settled(checked))
 
     def by_symbol(self, folder: Path | None = None) -> Iterator[pa.Table]:
         """Chunks by symbol then time, which wait on disk in `folder`. May raise StartAgain."""
@@ -133,12 +136,55 @@ class History:
         tables = sort_on_disk(self._read(), keys, self.chunk_rows, folder)
         return self._counted(self._built(tables) if self.options.bars else tables)
 
-    def to_frame(self, table: pa.Table) -> pd.DataFrame:
-        names = [name for name in _ORDER if name in table.column_names]
-        names += sorted(set(table.column_names) - {*names, *self.options.features, ORIGIN})
-        names += [name for name in self.options.features if name not in names]
-        columns = dict(zip(names, map_columns(_to_pandas, table.select(names)), strict=True))
-        arrays = [name for name in names if isinstance(columns[name], np.ndarray)]
+    def to_table(self, bars: pa.Table) -> Table:
+        """Raises InputError."""
+        symbols = self.symbols.names(bars["symbol"].to_numpy())
+        table = Table(
+            symbols.categories.tolist(),
+            symbols.codes,
+            bars["time"].to_numpy(),
+            Clock("ns", "UTC"),
+            len(bars),
+            features=self._features(bars),
+            library="arrow",
+            naming=self._summary.naming,
+            is_adjusted=self._summary.naming.is_adjusted,
+            file_zone=None if self.file_zone == "UTC" else self.file_zone,
+            lacks_zone=self._summary.lacks_zone,
+            skipped=self._summary.skipped,
+        )
+        table.read_fields(
+            {name: bars[name] for name in BAR_COLUMNS[1:] if name in bars.column_names}
+        )
+        return table
+
+    def _features(self, bars: pa.Table) -> dict[str, pa.ChunkedArray]:
+        """A price, a volume or a built bar's `vwap` is a feature as it stands."""
+        present = set(bars.column_names)
+        bars = _with_all_prices(bars)
+        return {
+            n: bars[FEATURE + n if FEATURE + n in present else n] for n in self.options.features
+        }
+
+    def _to_frame(self, bars: pa.Table) -> pd.DataFrame:
+        features = self._features(bars)
+        closes_only = set(PRICES[:3]).isdisjoint(bars.column_names)
+        bars = _with_all_prices(bars)
+        names = [name for name in _ORDER if name in bars.column_names]
+        # So that `label` reads these columns as the options have said.
+        settled: dict[str, str | None] = {
+            name: name for name in (*OWN_TERMS, *EVENTS, "high") if self.options.fields.get(name)
+        }
+        for name in ALIASES.keys() - {*names, "clock", "price", "size"}:
+            if any(plain(feature) in ALIASES[name] for feature in features):
+                settled[name] = None
+        names += sorted({n for n in bars.column_names if n[0] != "\0"} - {*names, *features})
+        own = {name: bars[name] for name in names}
+        table = pa.table(
+            own | {name: values for name, values in features.items() if name not in own}
+        )
+        columns = dict(zip(table.column_names, map_columns(_to_pandas, table), strict=True))
+        arrays = [name for name in columns if isinstance(columns[name], np.ndarray)]
         for one, other in itertools.combinations(arrays, 2):
             if np.may_share_memory(columns[one], columns[other]):  # as in a file of closes
                 columns[other] = columns[other].copy()
@@ -148,6 +194,10 @@ class History:
         # Plots then show the market's own dates, and signals are held to the same zone.
         if self.file_zone != "UTC":
             frame.attrs["timezone"] = self.file_zone
+        if closes_only:
+            frame.attrs[CLOSES_ONLY] = True
+        if settled:
+            frame.attrs[SETTLED] = settled
         return frame
 
     @property
@@ -159,14 +209,6 @@ class History:
     def file_zone(self) -> str:
         """The same, but "" for stamps that count as UTC only because they have no zone."""
         return self._summary.zone or ""
-
-    @property
-    def lacks_zone(self) -> bool:
-        return self._summary.lacks_zone
-
-    @property
-    def is_adjusted(self) -> bool:
-        return "prices adjusted" in self._summary.notes
 
     @property
     def share_done(self) -> float:
@@ -190,6 +232,8 @@ class History:
             f"from {self._name}, {' to '.join(span)}",
             *self._summary.notes,
         ]
+        if left := self._summary.naming.left:
+            parts.append(f"left the {_plural(len(left), 'columns').split()[1]} {listed(left)}")
         if self.symbols.qualifiers:
             parts.append(f"instruments told apart by {', '.join(self.symbols.qualifiers)}")
         if self._shared:
@@ -277,7 +321,7 @@ class History:
         """Without repeats, and entered in the summary."""
         for table in tables:
             table = table if self.options.bars else self._without_repeats(table)
-            if self._actions or RAW in table.column_names:
+            if self._actions or not {RAW, *STEP_FIELDS}.isdisjoint(table.column_names):
                 table = self._with_actions(table)
             times = table["time"].to_numpy()
             codes = table["symbol"].to_numpy()
@@ -291,21 +335,17 @@ class History:
             raise InputError(f"{self._name}: {cause}; {self._skipped}")
 
     def _without_repeats(self, table: pa.Table) -> pa.Table:
-        symbols = self.symbols.by_code()
-        kept = drop_repeats(
-            table, symbols, partial(self.place, table), partial(self._tell_apart, table)
-        )
-        self._summary.skipped["repeated rows"] += len(table) - len(kept.table) - kept.revised
-        self._summary.skipped["rows since revised"] += kept.revised
-        self._shared += kept.sharing
-        return kept.table
+        symbols, skipped = self.symbols.by_code(), self._summary.skipped
+        table, sharing = drop_repeats(table, symbols, skipped, self.place, self._tell_apart)
+        self._shared += sharing
+        return table
 
     def _tell_apart(self, table: pa.Table, *rows: int) -> None:
         """Raises StartAgain if a column shows that these rows are of two instruments."""
         numbers, lines = np.divmod(table[ORIGIN].take(list(rows)).to_numpy(), LINES_PER_FILE)
         if numbers[0] == numbers[1]:
             known = self.symbols.qualifiers
-            if name := telling_column(
+            if name := find_telling_column(
                 self._sources[numbers[0]], self.options, lines.tolist(), known
             ):
                 known.append(name)
@@ -314,24 +354,37 @@ class History:
     def _with_actions(self, table: pa.Table) -> pa.Table:
         """With the splits and dividends that were given, or else marked where one may hide."""
         codes, time, close = (table[name].to_numpy() for name in ("symbol", "time", "close"))
-        before = self._last_bars.previous(codes, time, close)
+        symbols = self.symbols.by_code()
         if self._actions:
             zone = self.options.timezone or self._summary.market_zone or self.zone
-            place = partial(self.place, table)
-            table = self._actions.apply(table, self.symbols.by_code(), before, zone, place)
-        else:
-            steps = look_like_splits(time, table["open"].to_numpy(), close, before)
-            steps &= table[RAW].fill_null(False).to_numpy()
-            self._possible_splits += int(steps.sum())
-            if steps.any():
-                table = with_column(table, "after_gap", pa.array(steps.astype(float)))
-        return table.drop_columns([RAW] * (RAW in table.column_names))
+            before = self._last_bars.previous(codes, time, close)
+            table = self._actions.apply(table, symbols, before, zone)
+        fields = {"time": time, "close": close, **fields_of(table, ("open", *STEP_FIELDS))}
+        raw = table[RAW].fill_null(False).to_numpy() if RAW in table.column_names else None
+        bars = BarColumns(symbols, codes, fields)
+        try:
+            found = clean_steps(bars, self._last_bars, raw, self.options.fields)
+        except BarError as error:
+            raise BarError(f"{self.place(table, error.row)}: {error}") from None
+        self._last_bars.remember(codes, time, close)
+        self._possible_splits += int(np.sum(found.get("possible_split", 0)))
+        done = [name for name in (RAW, "listed_split") if name in table.column_names]
+        return with_fields(table.drop_columns(done), found)
 
 
 def until_settled(read: Callable[[], T]) -> T:
     while True:
         with suppress(StartAgain):
             return read()
+
+
+def _with_all_prices(bars: pa.Table) -> pa.Table:
+    """Closes alone serve as the other prices too. Anything else that is lacking is absent."""
+    absent = pa.nulls(len(bars), pa.float64())
+    closes_only = set(PRICES[:3]).isdisjoint(bars.column_names)
+    for name in set(OHLCV).difference(bars.column_names):
+        bars = bars.append_column(name, bars["close"] if closes_only and name in PRICES else absent)
+    return bars
 
 
 def _to_pandas(column: pa.ChunkedArray) -> Any:

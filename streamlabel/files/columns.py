@@ -12,8 +12,9 @@ from streamlabel.files import cells
 from streamlabel.files.formats.grid import Batch
 from streamlabel.files.header import Layout
 from streamlabel.files.numbers import find_decimal_mark, parse_numbers
+from streamlabel.names import OHLCV
 from streamlabel.schema import BAR
-from streamlabel.tables.plausible import CHECKED, advice
+from streamlabel.tables.resolver import advice
 from streamlabel.tables.text import as_trimmed_text, refuse_nested
 from streamlabel.tables.values import as_sides
 from streamlabel.trade_sides import SIDE_FIELDS
@@ -117,7 +118,7 @@ class Columns(NamedTuple):
     ) -> pa.ChunkedArray:
         if bad is not None:
             cause = f"is not a number with {self.decimal!r} as its decimal mark"
-            if field in CHECKED:
+            if field in BAR and field not in OHLCV:
                 cause += f". {advice(field)}"
             self.refuse_any(batch, place, bad, cause)
         if math.isfinite(pc.sum(values, min_count=0).as_py()):

@@ -8,17 +8,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamlabel.errors import InputError
 from streamlabel.files import cells
-from streamlabel.files.formats.grid import HEAD_ROWS, Batch, Grid, Request, as_text, check_size
+from streamlabel.files.formats.grid import Batch, Grid, Request, check_size
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.sources import LineError
 from streamlabel.names import ALIASES, Places, listed, mapping_advice, plain, spell_out
 from streamlabel.tables.dates import is_stamp, match_date
-from streamlabel.tables.resolver import Groups, form_a_bar
+from streamlabel.tables.resolver import Groups
 from streamlabel.vendors import HEADERLESS, HEADERLESS_BARS, Conventions
 
 Row = list[str]
@@ -49,6 +48,8 @@ class Layout:
     qualifiers: list[int] = field(default_factory=list)
     #: The columns of each symbol that the header names or, under None, of the whole table.
     groups: Groups = field(default_factory=dict)
+    #: It has a column of closes for each symbol.
+    is_wide: bool = False
     features: Places = field(default_factory=dict)
     #: What the user said of each field.
     chosen: dict[str, int | None] = field(default_factory=dict)
@@ -84,21 +85,6 @@ class Layout:
         """Sampled numbers, good enough to compare with each other."""
         rows = [[_rough_number(row, place) for place in places] for row in self.sample]
         return np.array(rows).reshape(-1, len(places))
-
-    def later_rows(self, places: Sequence[int], symbol: int | None) -> NDArray[np.float64]:
-        """The last rows that the first symbol has in the first batch."""
-        batch = None
-        # Rows may lack cells that are not read. Other faults are found with the bars.
-        with contextlib.suppress(LineError):
-            batch = next(self.scan([*places, *([] if symbol is None else [symbol])]), None)
-        if batch is None:
-            return self.rows(places)
-        rows = np.arange(len(batch.lines))
-        if symbol is not None:
-            symbols = batch.columns[symbol].cast(pa.string()).fill_null("")
-            rows = rows[np.asarray(pc.equal(symbols, symbols[0]))]
-        columns = [batch.columns[place].take(rows[-HEAD_ROWS:]).to_pylist() for place in places]
-        return np.array([[_rough_number([as_text(cell)], 0) for cell in c] for c in columns]).T
 
     def scan(self, places: list[int]) -> Iterator[Batch]:
         """Some columns from top to bottom, for what the sample leaves open."""
@@ -161,7 +147,7 @@ def _find_rows(grid: Grid, more_names: Iterable[str]) -> Layout | None:
     sample = padded if grid.named else list(filter(cells.is_data, padded))
     layout = Layout(names, skip, sample or padded, grid)
     if header is not None:
-        layout.words = spell_out(names, lambda places: form_a_bar(layout.rows(places)))
+        layout.words = spell_out(names)
     layout.symbols = None if symbols is None else rows[symbols]
     return layout
 
@@ -222,7 +208,7 @@ def _guess_names(layout: Layout, options: ReadOptions) -> Row:
     names = [*["symbol", *[""] * start][:start], "date"]
     following = layout.values(start + 1) if start + 1 < len(row) else []
     # 093000 is a time of day only if the four prices follow it.
-    compact = form_a_bar(layout.rows(range(start + 2, start + 6)))
+    compact = _form_a_bar(layout.rows(range(start + 2, start + 6)))
     clock = r"\d\d?:\d\d.*" + (r"|[0-2]\d[0-5]\d([0-5]\d)?" if compact else "")
     if following and all(re.fullmatch(clock, cell) for cell in following):
         names.append("time")
@@ -234,14 +220,21 @@ def _guess_names(layout: Layout, options: ReadOptions) -> Row:
     if re.fullmatch(r"\d{8} \d{6} \d{7}", row[start]):
         kinds = f"f{kinds}"
     rest = HEADERLESS.get(kinds, HEADERLESS_BARS).split()
-    if "open" in rest and not form_a_bar(layout.rows(range(len(names), len(names) + 4))):
+    if "open" in rest and not _form_a_bar(layout.rows(range(len(names), len(names) + 4))):
         raise layout.refusal("it has no header, and its numbers are not open, high, low and close")
     if "open" in rest and len(kinds) > 5:
         # Kraken's replies have a mean price between the close and the volume.
         with_fifth = layout.rows([len(names) + n for n in (0, 1, 2, 4)])
-        if form_a_bar(with_fifth):
+        if _form_a_bar(with_fifth):
             rest.insert(4, "vwap")
     return ((rest if "time" in rest else names + rest) + [""] * len(row))[: len(row)]
+
+
+def _form_a_bar(rows: NDArray[np.float64]) -> bool:
+    """Whether rows of four numbers are mostly an open, a high, a low and a close."""
+    first, high, low, last = rows[np.isfinite(rows).all(axis=1)].T
+    fitting = (low <= np.minimum(first, last)) & (np.maximum(first, last) <= high)
+    return bool(fitting.sum() >= 0.8 * len(fitting) > 0)
 
 
 def _rough_number(row: Row, place: int) -> float:

@@ -1,24 +1,18 @@
 """Finds the column that tells two instruments apart, where they share a symbol and a stamp."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from streamlabel.files import cells
 from streamlabel.files.formats import open_grid
 from streamlabel.files.layout import find_layout
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.reader import naming_faults
 from streamlabel.files.sources import Source
-from streamlabel.tables.dates import is_stamp
-
-#: These say which version of a bar a row is, not which instrument.
-_VERSIONS = re.compile(r"(?i)status|state|note|comment|remark|revis|version|updat|flag|download")
-_EXPIRY = re.compile(r"(?i)exp|xpry|maturity|delivery|contract")
+from streamlabel.tables.instruments import telling_column
 
 
-def telling_column(
+def find_telling_column(
     source: Source, options: ReadOptions, lines: Sequence[int], known: Sequence[str]
 ) -> str | None:
     """The name of a column of text, not among `known`, in which these two lines differ."""
@@ -26,11 +20,7 @@ def telling_column(
         grid = open_grid(source, options)
         layout = find_layout(grid, options, source.name)
         assert layout
-        places = [
-            place
-            for place in layout.unused()
-            if layout.names[place] not in known and not _VERSIONS.search(layout.names[place])
-        ]
+        places = [place for place in layout.unused() if layout.names[place] not in known]
         found: dict[int, list[str]] = {place: [] for place in places}
         for batch in layout.scan(places) if places else ():
             for row in np.flatnonzero(np.isin(batch.lines, lines)).tolist():
@@ -38,9 +28,4 @@ def telling_column(
                     found[place].append(str(batch.columns[place][row].as_py() or "").strip())
             if batch.lines[-1] >= max(lines):
                 break
-    for place, pair in found.items():
-        name = layout.names[place]
-        is_text = not any(cells.is_number(cell) or is_stamp(cell) for cell in pair)
-        if len(set(pair)) == 2 and all(pair) and (is_text or _EXPIRY.search(name)):
-            return name
-    return None
+    return telling_column({layout.names[place]: pair for place, pair in found.items()})

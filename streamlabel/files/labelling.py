@@ -24,16 +24,13 @@ from streamlabel.files.ordering import concatenate, with_column
 from streamlabel.files.signals import SignalFile
 from streamlabel.files.spill import sort_on_disk
 from streamlabel.files.tally import Tally
-from streamlabel.names import OHLCV
-from streamlabel.schema import BAR, BAR_COLUMNS, OUTCOMES
+from streamlabel.schema import OUTCOMES
 from streamlabel.tables import hours, results
 from streamlabel.tables.batch import label_table
 from streamlabel.tables.features import ChunkFeatures, at_entry, of_signals
-from streamlabel.tables.shapes import read_table
 from streamlabel.tables.signals import signal_columns
 from streamlabel.tables.table import Table
 
-_TIME = pa.timestamp("ns", "UTC")
 #: A symbol with more chunks of bars than this is not held whole.
 _MOST_CHUNKS = 3
 #: What is kept of each row beside its columns, until it has been counted.
@@ -58,16 +55,13 @@ class Labelling:
         self._signals = signals
         self._unresolved = unresolved
         self._complete = complete
-        #: The fields that no column holds, whatever its name.
-        self._absent = {field for field, name in history.options.fields.items() if name is None}
         self._has_deadlines = bool(signals and signals.table.has_deadlines)
         self._has_checked_hours = False
         self._choose_columns()
         self._start()
 
     def _start(self) -> None:
-        #: The fields that have counted so far.
-        self._counted: set[str] = set()
+        self._has_begun = False
         self._bets: BarColumns | None = None
         self._is_cancelled = False
         self.tally = Tally()
@@ -161,7 +155,7 @@ class Labelling:
             return self._as_table(labels, table, ChunkFeatures(table).columns(labels), rows)
 
         def resolved() -> Iterator[pa.Table]:
-            for bars in _ending_with_a_price(itertools.chain([first], pieces)):
+            for bars in itertools.chain([first], pieces):
                 if self._is_cancelled:
                     raise CancelledError
                 with self._placing_faults(bars):
@@ -206,38 +200,17 @@ class Labelling:
             raise type(error)(f"{place}: {error}") from None
 
     def _read(self, bars: pa.Table) -> Table:
-        """The reader has settled every field but those that a feature is named after."""
         self._no_bars: pa.Table = bars.schema.empty_table()
-        chosen = self._history.options.fields
-        fields: dict[str, str | None] = dict.fromkeys(self._absent.intersection(BAR_COLUMNS))
-        for name in ("symbol", *BAR_COLUMNS):
-            is_plain = name not in self._features and not BAR[name].needs
-            if name in bars.column_names and (is_plain or name in OHLCV or chosen.get(name)):
-                fields[name] = name
-        codes = bars["symbol"].to_numpy()
-        starts = np.flatnonzero(np.diff(codes, prepend=-1))
-        names = pa.array(self._history.symbols.names_of(codes[starts]), pa.string())
-        numbers = np.repeat(
-            np.arange(len(starts), dtype=np.int32), np.diff(starts, append=len(codes))
-        )
-        bars = with_column(
-            bars, "symbol", pa.DictionaryArray.from_arrays(numbers, names, safe=False)
-        )
-        bars = with_column(bars, "time", bars["time"].cast(_TIME))
-        table = read_table(bars, self._features, fields=fields, adjust=False)
-
-        self._absent |= table.not_fields
-        if self._counted & table.not_fields:
-            raise StartAgain
+        table = self._history.to_table(bars)
         if table.has_deadlines and not self._has_deadlines:
             self._has_deadlines = True
-            if self._counted and self._columns is None:  # the rows so far lack `known`
+            if self._has_begun and self._columns is None:  # the rows so far lack `known`
                 raise StartAgain
             self._choose_columns()
         if not self._has_checked_hours:
-            hours.check_bars(table, self._config, self._history.lacks_zone)
+            hours.check_bars(table, self._config)
             self._has_checked_hours = True
-        self._counted.update(table.fields)
+        self._has_begun = True
         if self._signals and self._bets is None:
             self._bets = self._all_bets(self._signals, table)
         return table
@@ -245,7 +218,7 @@ class Labelling:
     def _all_bets(self, signals: SignalFile, first: Table) -> BarColumns:
         history = self._history
         whole = Table(history.symbols.by_code(), None, first.time, first.clock, first.height)
-        whole.is_adjusted = history.is_adjusted
+        whole.is_adjusted = first.is_adjusted
         whole.fields = first.fields
         whole.file_zone = history.file_zone
         bets = signal_columns(signals.table, whole, self._config)
@@ -291,14 +264,3 @@ class Labelling:
         self.tally.add(outcome, reason, complete, kept)
         shown = [name for name in windows.column_names if name not in _OWN.values()]
         return windows.select(shown).filter(kept)
-
-
-def _ending_with_a_price(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """Only a later price shows that a close of 0 is a halt."""
-    rest: list[pa.Table] = []
-    for piece in pieces:
-        piece = concatenate([*rest, piece])
-        end = len(piece) - int(np.argmax(piece["close"].to_numpy()[::-1] != 0))
-        rest = [piece.slice(end)] * (end < len(piece))
-        yield piece.slice(0, end)
-    yield from rest

@@ -11,7 +11,7 @@ from streamlabel.files import cells
 from streamlabel.files.formats.grid import Grid
 from streamlabel.files.header import Layout, find_table
 from streamlabel.files.options import ReadOptions
-from streamlabel.names import OHLCV, Places, candidates, choose
+from streamlabel.names import OHLCV, Places, candidates
 from streamlabel.tables import resolver
 from streamlabel.tables.dates import is_stamp, match_date
 from streamlabel.tables.text import as_trimmed_text
@@ -36,12 +36,6 @@ def find_layout(grid: Grid, options: ReadOptions, file_name: str) -> Layout | No
     _find_prices(layout)
     _drop_blank_columns(layout)
     fields = layout.groups.get(None, {})
-    if fields and not options.bars:
-        taken = {*range(len(layout.names))}.difference(layout.unused()) | {
-            *layout.features.values()
-        }
-        read = choose(fields, options.adjust, options.fields)
-        resolver.refuse_unused_prices(layout, read, layout.chosen, taken)
     if vendor.series and "symbol" in fields and "symbol" not in layout.chosen:
         layout.qualifiers.append(layout.words.index(vendor.series[0]))
     mark = vendor.trade_mark
@@ -115,6 +109,7 @@ def _find_prices(layout: Layout) -> None:
     layout.groups = shape.groups
     if shape.closes:
         _check_wide(layout, times, shape.closes)
+        layout.is_wide = True
         layout.groups = {layout.names[place]: {"close": place} for place in shape.closes}
     fields = layout.groups.get(None)
     if fields is not None and "volume" not in fields and "volume" not in layout.chosen:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import tzinfo
 from typing import Any, Literal, TypedDict
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from streamlabel.bars.spec import BarSpec
 from streamlabel.config import Settings
@@ -20,8 +20,6 @@ class ReadKeywords(TypedDict, total=False):
 
     symbol: str | None
     fields: Mapping[str, str | int | None] | None
-    #: Another name for `fields`.
-    columns: Mapping[str, str | int | None] | None
     timezone: str | tzinfo | None
     dayfirst: bool | None
     date_format: str | None
@@ -77,16 +75,6 @@ class ReadOptions(Settings):
     features: tuple[str, ...] = Field(
         default=(), description="other columns to carry along, separated by commas"
     )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _take_columns_as_fields(cls, options: dict[str, Any]) -> dict[str, Any]:
-        options = dict(options)
-        if options.get("columns") and options.get("fields"):
-            raise ValueError("columns is another name for fields: give only one of them")
-        columns = options.pop("columns", None)
-        options["fields"] = options.get("fields") or columns
-        return options
 
     @field_validator("fields", mode="before")
     @classmethod

@@ -17,6 +17,8 @@ from streamlabel.files.threads import map_columns
 ORIGIN = "\0origin"
 #: A column that is true where a bar's prices are those of a stock, and not adjusted for splits.
 RAW = "\0raw"
+#: A feature's column has this before its name, which may be that of a field too.
+FEATURE = "\0feature "
 LINES_PER_FILE = 1 << 40
 MAX_SYMBOL_LENGTH = 256
 
@@ -59,10 +61,6 @@ class Symbols:
 
     def by_code(self) -> list[str]:
         return list(self._codes)
-
-    def names_of(self, codes: NDArray[Any]) -> list[str]:
-        ranks = self.ranks(codes)
-        return [self._sorted[rank] for rank in ranks.tolist()]
 
     def ranks(self, codes: Any) -> NDArray[np.int32]:
         """Each code's place in alphabetical order. A later symbol may shift all of them."""

@@ -3,7 +3,7 @@
 import csv
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamlabel.bars.direction import runs_backward
+from streamlabel.engine.columns import BarColumns
 from streamlabel.errors import InputError
 from streamlabel.files import prices
 from streamlabel.files.columns import Columns
@@ -21,13 +22,15 @@ from streamlabel.files.header import Layout
 from streamlabel.files.layout import find_layout
 from streamlabel.files.numbers import parse_numbers
 from streamlabel.files.options import ReadOptions
-from streamlabel.files.ordering import ORIGIN, RAW, Symbols, concatenate
+from streamlabel.files.ordering import FEATURE, ORIGIN, RAW, Symbols, concatenate
 from streamlabel.files.sources import DAMAGE, LineError, Source
 from streamlabel.files.stamps import TimeColumn
-from streamlabel.names import PRICES
-from streamlabel.tables.overnight import are_stocks
+from streamlabel.tables import resolver
+from streamlabel.tables.cleaning import EVENTS, refuse_trades
 from streamlabel.tables.stamps import without_live_stamp
+from streamlabel.tables.steps import are_stocks
 from streamlabel.tables.text import as_trimmed_text
+from streamlabel.tables.values import as_floats
 from streamlabel.vendors import instrument
 
 _FEW_VALUES = pa.dictionary(pa.int32(), pa.string())
@@ -47,8 +50,18 @@ class ReadSummary:
     lacks_zone: bool = False
     #: The zone of the vendor's market.
     market_zone: str | None = None
-    #: Whether each file has closes only.
-    closes_only: set[bool] = field(default_factory=set)
+    #: What the columns of all the files together turned out to be.
+    naming: resolver.Naming = field(default_factory=resolver.Naming)
+
+    def add(self, naming: resolver.Naming) -> None:
+        self.notes |= dict.fromkeys(naming._replace(left=()).notes())
+        known = self.naming
+        self.naming = naming._replace(
+            columns={**naming.columns, **known.columns},
+            left=tuple(dict.fromkeys(known.left + naming.left)),
+            unasked_terms=known.unasked_terms or naming.unasked_terms,
+            raw_stocks=known.raw_stocks or naming.raw_stocks,
+        )
 
 
 def _stacked(columns: list[pa.ChunkedArray]) -> Any:
@@ -115,6 +128,14 @@ class _Reader:
             self._groups = {None: next(iter(self._groups.values()))}
         if options.symbol and any(n or "symbol" in f for n, f in self._groups.items()):
             summary.notes["symbols are the file's own"] = None
+        self._left = resolver.unused(layout, self._used())
+        self._naming = resolver.describe(
+            layout, next(iter(self._groups.values())), layout.chosen, self._left
+        )._replace(is_wide=layout.is_wide)
+        if not options.bars:
+            summary.add(self._naming)
+        if self._naming.is_adjusted and options.actions:
+            raise InputError("its prices are adjusted already: give --no-adjust with --actions")
         alike = defaultdict(list)
         for name, fields in self._groups.items():
             alike[frozenset(fields)].append((name, fields))
@@ -139,6 +160,12 @@ class _Reader:
         self._has_begun = False
         #: By the code of each symbol.
         self._stocks = np.empty(0, bool)
+
+    def _used(self) -> set[int]:
+        layout = self._layout
+        return set(range(len(layout.names))).difference(layout.unused()) | {
+            *layout.features.values()
+        }
 
     def tables(self) -> Iterator[pa.Table]:
         layout = self._layout
@@ -165,6 +192,15 @@ class _Reader:
                 yield table
         if held is not None:
             yield held
+        if None in self._groups and not self._options.bars:
+            fields = self._groups[None]
+            resolver.refuse_unnamed_range(layout, fields, layout.chosen, self._left, self._scan)
+
+    def _scan(self, places: list[int]) -> Iterator[list[np.ndarray]]:
+        with suppress(LineError):  # a row may lack cells that are not read
+            for batch in self._layout.scan(places):
+                columns = (parse_numbers(batch.columns[p], self._columns.decimal) for p in places)
+                yield [as_floats(values) for values, _ in columns]
 
     def _convert(self, batch: Batch) -> pa.Table | None:
         layout = self._layout
@@ -186,7 +222,8 @@ class _Reader:
         codes = self._codes(batch, *first)
         if self._backward is None:
             self._backward = runs_backward(codes, written.values)
-            prices.check_kind(layout, first[1], codes, written.values, self._options)
+            if not self._options.bars:
+                refuse_trades(BarColumns([], codes, {"time": written.values}), self._naming)
         ties = self._options.bars is not None
         stamps = self._times.to_utc(batch, written, codes, self._backward, ties)
         self._summary.lacks_zone |= not self._times.zone
@@ -197,7 +234,8 @@ class _Reader:
             stamps = without_live_stamp(stamps, codes, 1)
         shared = {"time": pa.array(stamps), ORIGIN: pa.array(batch.lines)}
         shared |= {
-            name: self._columns.feature(batch, place) for name, place in layout.features.items()
+            FEATURE + name: self._columns.feature(batch, place)
+            for name, place in layout.features.items()
         }
         rows = pa.table(shared)
         tables = []
@@ -220,36 +258,23 @@ class _Reader:
         return table if len(table) else None
 
     def _finish(self, table: pa.Table) -> pa.Table:
+        table = prices.unfixed(table, self._layout)
         if not self._options.bars:
-            table = prices.without_flags(table, self._layout)
-            if not self._has_begun:
-                prices.refuse_contradiction(table, self._layout)
+            table = prices.cleaned(table, self._naming, is_first=not self._has_begun)
             self._has_begun = True
-        if table["close"].null_count:
-            prices.refuse_lost_actions(table.filter(table["close"].is_null()))
-            self._summary.skipped["rows without a price"] += table["close"].null_count
-            table = table.filter(table["close"].is_valid())
+        rows = len(table)
+        table = prices.priced_rows(table)
+        self._summary.skipped["rows without a price"] += rows - len(table)
         if len(table) and pc.min(table["symbol"]).as_py() < 0:
             line = table[ORIGIN][pc.index(table["symbol"], -1).as_py()].as_py()
             raise LineError(line, "it has a price but no symbol")
-        present = set(table.column_names)
-        if present & {"adj_close", "adj_divisor"}:
-            self._summary.notes["prices adjusted"] = None
-            if self._options.actions:
-                raise InputError("its prices are adjusted already: give --no-adjust with --actions")
         if self._options.bars:
-            return prices.finish_trades(table, self._layout, self._options)
-        if "high" not in table.column_names:
-            self._summary.notes["bars without highs or lows"] = None
-        self._summary.closes_only.add(present.isdisjoint(PRICES[:3]))
-        pattern = self._layout.conventions.raw_stocks
-        said = {"split", "after_gap", "adj_close", "adj_divisor"} & present
-        is_adjusted = "close" not in next(iter(self._layout.groups.values()))
-        if pattern and not (said or is_adjusted or "after_gap" in self._options.fields):
+            return prices.finish_trades(table, self._options)
+        if self._naming.raw_stocks and not self._options.actions:
             new = self._symbols.by_code()[len(self._stocks) :]
-            self._stocks = np.append(self._stocks, are_stocks(new, pattern))
+            self._stocks = np.append(self._stocks, are_stocks(new, self._naming.raw_stocks))
             table = table.append_column(RAW, pa.array(self._stocks[table["symbol"].to_numpy()]))
-        return prices.finish_bars(table, self._layout)
+        return table
 
     def _checked_numbers(self, batch: Batch) -> dict[int, pa.ChunkedArray]:
         columns = self._columns
@@ -261,7 +286,7 @@ class _Reader:
             close = fields["close"]
             for name in filter(prices.NUMBERS.__contains__, fields):
                 values, bad = numbers[place := fields[name]]
-                if bad is not None and name not in ("close", *prices.EVENTS):
+                if bad is not None and name not in ("close", *EVENTS):
                     # A row without a close, such as "0.24 Dividend", is no bar.
                     bad = pc.and_(bad, numbers[close][0].is_valid())
                 checked[place] = self._columns.checked(batch, place, values, bad, name)

@@ -78,9 +78,9 @@ class Segments:
         return lengths
 
     def _count_bars(self, bars: Any) -> Column:
-        table = read_table(bars)
+        table = read_table(bars).without_terms()
         config = Config(returns="difference")  # which admits any price
-        order, bounds = admitted(table.bar_columns(config), config)
+        order, bounds = table.run(config, lambda own: admitted(own, config))
         times = table.clock.to_nanoseconds(table.time[order])
         codes = {str(symbol): code for code, symbol in enumerate(table.symbols)}
         if len(codes) == len(self._symbols) == 1:

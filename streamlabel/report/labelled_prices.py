@@ -91,7 +91,7 @@ def label_prices(
     )
     columns = in_nanoseconds(table.bar_columns(config))
     prices = trace_paths(columns, config)
-    clock = MarketClock(table.clock, prices, config, getattr(bars, "attrs", {}).get("timezone"))
+    clock = MarketClock(table.clock, prices, config, table.file_zone)
     labels, windows = _placed(found, prices)
     if not any("horizon" in own.fields for own in (columns, given) if own is not None):
         labels["deadline"] = deadlines(labels["deadline"], labels["first"], config)

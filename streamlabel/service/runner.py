@@ -110,6 +110,8 @@ class Service:
             unlabelled=self._input.unlabelled(packet_bytes // 4),
             unlabelled_symbols=len(self._input.unlabelled_symbols),
             names=list(table.labelers.engines),
+            returns=[engine.config.returns for engine in table.labelers.engines.values()],
+            events=[engine.config.events for engine in table.labelers.engines.values()],
             prefix=self.settings.prefix,
             owns=self._owns,
             labels_topic=self.settings.labels_topic,

@@ -1,6 +1,6 @@
 """On a worker: an Arrow table as the engine's columns, with its bad rows set aside."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,13 @@ from streamlabel.engine import checks
 from streamlabel.engine.arrange import counting_order
 from streamlabel.engine.columns import BarColumns, Column, to_word
 from streamlabel.engine.streaming import Engine
-from streamlabel.errors import BarError, InputError
+from streamlabel.errors import BarError
 from streamlabel.kernel.rules import admission
-from streamlabel.names import ADJUSTED
-from streamlabel.schema import BAR, BAR_COLUMNS, MISSING, TERMS, Position
-from streamlabel.tables import adjust, overnight, plausible
+from streamlabel.schema import BAR, MISSING, TERMS, Position
+from streamlabel.tables import cleaning
+from streamlabel.tables.clock import Clock
+from streamlabel.tables.resolver import Naming
+from streamlabel.tables.table import Table
 from streamlabel.tables.values import as_counts, as_field, as_floats, factorize
 from streamlabel.times import MAX_STAMP, format_stamp
 
@@ -40,66 +42,46 @@ class Arrivals:
     """A table's bars. Spark keeps no order, so they get one that follows from their values."""
 
     def __init__(self, bars: pa.Table, config: Config, tick: int, latest: int) -> None:
-        self._bars = _with_adjusted_close(bars)
+        self._bars = bars
+        self._config = config
         self._tick = tick
         self._time = time_counts(bars)
-        self._codes, symbols = factorize(bars["symbol"])
+        self._codes, self._symbols = factorize(bars["symbol"])
         self._digest = np.asarray(bars["digest"])
         self._seq = as_counts(bars["seq"]) if "seq" in bars.column_names else None
         self.refusals = self._without_a_place(config, latest)
         #: For each row of `columns`, the table's.
-        self.rows = self._order(len(symbols))
-        #: The positions of the bars whose own horizon cannot be read, and why.
+        self.rows = self._order(len(self._symbols))
+        #: Why the horizon of some of the table's rows cannot be read.
         self._unreadable: dict[int, str] = {}
-        self.columns = BarColumns(symbols, self._codes[self.rows], self._fields())
 
-    def check_fields(self, chosen: Collection[str], doubtful: Collection[str]) -> set[str]:
-        """Drops and returns the `doubtful` fields that are none. Raises InputError for others."""
-        fields = self.columns.fields
-        dropped = set()
-        if self._unreadable and "horizon" in doubtful:
-            self._unreadable.clear()
-            dropped.add("horizon")
-        for name, values in fields.items():
-            if name in chosen or name not in plausible.CHECKED:
-                continue
-            bars = (name, values, self.columns.codes, fields["time"], 1)
-            if name in doubtful and plausible.objection(*bars, strict=True):
-                dropped.add(name)
-            elif cause := plausible.crowding(*bars):
-                raise InputError(
-                    f"a column cannot be the {name}: it {cause}. {plausible.advice(name)}"
-                )
-        for name in dropped:
-            del fields[name]
-        for name, values in fields.items():
-            fields[name] = plausible.with_one_neutral(name, values)
-        return dropped
-
-    def mark_possible_splits(self, stocks: str, last: Callable[[str], Position | None]) -> None:
-        """As `label` does in raw prices. `last` gives a symbol's bar before this table."""
-        bars = self.columns
+    def clean(
+        self, naming: Naming, last: Callable[[str], Position | None], first: bool, strict: bool
+    ) -> None:
+        """Make `columns`. The arguments are those of `Table.clean`."""
+        time = self._time[self.rows] * self._tick
+        clock = Clock(None, None) if self._tick == 1 else Clock()
         codes = self._codes[self.rows]
-        time = bars.fields["time"]
-        close = bars.fields["close"]
-        known = {code: bar for code, symbol in enumerate(bars.symbols) if (bar := last(symbol))}
-        before = overnight.LastBars().previous(
-            np.append(codes, np.array([*known], np.int64)),
-            np.append(time, np.array([bar.time for bar in known.values()], np.int64)),
-            np.append(close, [bar.close for bar in known.values()]),
-        )
-        # A repeat must stay one, so it takes the step of the row that it repeats.
-        is_repeat = np.append(False, _same_as_next(self.rows, self._digest))[: len(time)]
-        firsts = np.maximum.accumulate(np.where(is_repeat, 0, np.arange(len(time))))
-        before = overnight.Previous(before.time[firsts], before.close[firsts])
-        steps = overnight.look_like_splits(time, bars.fields.get("open", np.nan), close, before)
-        steps &= overnight.are_stocks(bars.symbols, stocks)[codes]
-        bars.fields["after_gap"] = steps.astype(float)
+        table = Table(self._symbols, codes, time, clock, len(time), self._fields(), naming=naming)
+        if first:
+            table.refuse_trades()
+        table.clean(last, first=first, strict=strict)
+        table.drop_zeros(self._config)
+        if self._shares_stamps:
+            table.drop_revised("never")
+        # A row with an event but no close stays, for the engine to refuse.
+        kept = ~np.isnan(table.fields["close"])
+        for name in table.fields.keys() & cleaning.EVENTS:
+            kept |= cleaning.happened(name, table.fields[name])
+        rows = slice(None) if kept.all() else kept
+        self.rows = self.rows[rows]
+        fields = {name: values[rows] for name, values in {"time": time, **table.fields}.items()}
+        self.columns = BarColumns(self._symbols, codes[rows], fields)
 
     def cancel_bad_signals(self, engine: Engine) -> None:
         """A bar whose own terms are impossible opens nothing, and counts for the other windows."""
         fields = self.columns.fields
-        causes = dict(self._unreadable)
+        causes = self._unreadable_positions()
         if fields.keys() & set(TERMS) - {"side"}:
             verdicts = engine.check(self.columns)
             for position in np.flatnonzero(np.isin(verdicts, admission.TERM_FAULTS)).tolist():
@@ -112,8 +94,12 @@ class Arrivals:
                     side[position] = 0
 
     def refuse_unreadable(self) -> None:
-        for position, cause in self._unreadable.items():
+        for position, cause in self._unreadable_positions().items():
             self.refusals.append(self._refusal(int(self.rows[position]), cause))
+
+    def _unreadable_positions(self) -> dict[int, str]:
+        positions = np.flatnonzero(np.isin(self.rows, list(self._unreadable))).tolist()
+        return {position: self._unreadable[self.rows[position]] for position in positions}
 
     def refuse_rival_features(self, refused: list[int]) -> None:
         """The engine takes for a repeat a row that differs only in its features."""
@@ -136,8 +122,9 @@ class Arrivals:
             "its time is outside the years 1678 to 2262": (time < -limit) | (time > limit),
             "its time is further ahead of the clock than max_ahead": time > latest // self._tick,
         }
-        if "adj_close" in self._bars.column_names:
-            faults["it has no adjusted close"] = np.isnan(as_floats(self._bars["adj_close"]))
+        if adjusting := {"adj_close", "adj_divisor"}.intersection(self._bars.column_names):
+            prices = {name: as_floats(self._bars[name]) for name in ("close", *adjusting)}
+            faults["it has no adjusted close, or a negative one"] = cleaning.unadjustable(prices)
         found: dict[int, Refusal] = {}
         for cause, faulty in faults.items():
             for row in np.flatnonzero(faulty).tolist():
@@ -151,30 +138,32 @@ class Arrivals:
         return list(found.values())
 
     def _order(self, symbols: int) -> Column:
-        """By symbol, time and seq. The digest decides which of two rivals comes first."""
+        """By symbol, time and seq. Then a bar comes before its revision, or the digest decides."""
         rows = np.delete(np.arange(len(self._bars)), [refusal.row for refusal in self.refusals])
         rows = rows[np.argsort(self._time[rows], kind="stable")]
         rows = rows[counting_order(self._codes[rows], symbols)]
         self._shares_stamps = _same_as_next(rows, self._codes, self._time).any()
         if self._shares_stamps:
-            keys = (self._digest, self._seq, self._time, self._codes)
+            present = self._bars.column_names
+            growth = [
+                sign * as_floats(self._bars[name])
+                for name, sign in (("low", -1), ("high", 1), ("volume", 1))
+                if name in present
+            ]
+            keys = (self._digest, *growth, self._seq, self._time, self._codes)
             rows = rows[np.lexsort([key[rows] for key in keys if key is not None])]
         return rows
 
     def _fields(self) -> dict[str, Column]:
-        fields = {"time": self._time[self.rows] * self._tick}
-        for name in self._bars.column_names:
-            if name in ADJUSTED:
-                fields[name] = as_floats(self._bars[name])[self.rows]
-            elif name in BAR_COLUMNS and BAR[name].kind == "horizon":
-                fields[name] = self._horizons(name)
-            elif name in BAR_COLUMNS and name != "time":
-                fields[name] = as_field(name, self._bars[name])[self.rows]
-        return adjust.adjusted(fields) if "adj_close" in fields else fields
+        fields = {}
+        for name in set(self._bars.column_names) - {"symbol", "time", "digest", "features"}:
+            is_horizon = name in BAR and BAR[name].kind == "horizon"
+            values = self._horizons(name) if is_horizon else as_field(name, self._bars[name])
+            fields[name] = values[self.rows]
+        return fields
 
     def _horizons(self, name: str) -> Column:
         codes, distinct = factorize(self._bars[name])
-        codes = codes[self.rows]
         words = np.full(len(distinct) + 1, MISSING)
         causes = {}
         for code, horizon in enumerate(distinct):
@@ -183,8 +172,8 @@ class Arrivals:
                     words[code] = to_word(name, horizon)
             except BarError as error:
                 causes[code] = str(error)
-        for position in np.flatnonzero(np.isin(codes, list(causes))).tolist():
-            self._unreadable[position] = causes[codes[position]]
+        for row in np.flatnonzero(np.isin(codes, list(causes))).tolist():
+            self._unreadable[row] = causes[codes[row]]
         return words[codes]
 
     def _refusal(self, row: int, cause: str, kind: str = "invalid") -> Refusal:
@@ -193,14 +182,6 @@ class Arrivals:
         symbol = self._bars["symbol"][row].as_py()
         whose = "" if symbol is None else f" of {symbol!r:.80}"
         return Refusal(row, kind, f"the bar{whose}{when} is refused: {cause}")
-
-
-def _with_adjusted_close(bars: pa.Table) -> pa.Table:
-    if "adj_divisor" not in bars.column_names:
-        return bars
-    given = {name: as_floats(bars[name]) for name in ("close", "adj_divisor")}
-    close = pa.array(adjust.with_adjusted_close(given)["adj_close"])
-    return bars.drop_columns("adj_divisor").append_column("adj_close", close)
 
 
 def _same_as_next(rows: Column, *keys: Column) -> Column:

@@ -31,7 +31,7 @@ def label_partition(
     censored: Counter[str] = Counter()
     has_labels = False
     for bars in _chunks(batches):
-        labeler = labeler or TableLabeler(job, bars.schema)
+        labeler = labeler or TableLabeler(job, bars.schema, strict=not audit)
         rows, refusals = labeler.feed(bars)
         if refusals and not audit:
             raise BarError(f"{min(refusals).reason}. Pass audit=True to list such bars and go on")

@@ -1,5 +1,6 @@
 """On the driver: what the workers are to do with a frame, and the labels' way back."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,8 +19,8 @@ from streamlabel.schema import BARRIER_PRICES
 from streamlabel.spark.rows import row_schema
 from streamlabel.spark.source import Source
 from streamlabel.spark.tables import Job
-from streamlabel.tables import choices, resolver, results, shapes
-from streamlabel.tables.frames import ArrowFrame
+from streamlabel.tables import choices, resolver, results
+from streamlabel.tables.cleaning import EVENTS
 from streamlabel.tables.signals import locate_signal_fields
 
 _TIMES: dict[type, pa.DataType] = {
@@ -104,15 +105,10 @@ def prepare(
     source = Source(frame)
     chosen = choices.locate_fields(source.header, fields)
     carried = choices.locate_features(source.header, features)
-    places = _find_fields(source.header, chosen, carried, adjust)
+    places, naming = _find_fields(source, chosen, carried, adjust)
     dicts = places.pop("features", None)
     if not config.takes_volatility:
         places.pop("volatility", None)
-    doubtful = {name for name, place in places.items() if place in carried.values()}
-    doubtful -= {"symbol", "time", "close", *chosen}
-    for name in doubtful:
-        if not source.can_be(name, places[name]):
-            del places[name]
     if config.takes_signals and "side" not in places and signals is None:
         raise InputError(f"there is no side column among {listed(source.names)}")
     if config.takes_volatility and "volatility" not in places:
@@ -124,6 +120,7 @@ def prepare(
     bets = None if signals is None else _find_signals(Source(signals), bars, symbol)
     if bets:
         config = config.replace(events="signal")
+    naming.require_terms(config)
     names = {"features": list(carried), "signal_features": list(bets.carried if bets else ())}
     shown = results.choose_columns(
         config,
@@ -140,26 +137,36 @@ def prepare(
         shown,
         [f"{name} {source.types[place].simpleString()}" for name, place in carried.items()],
         source.tick(places["time"]),
-        bars.is_adjusted,
-        frozenset(chosen),
-        frozenset(doubtful),
-        shapes.raw_stocks(source.header, places, chosen),
+        naming.is_adjusted,
+        naming,
     )
     symbol_type = bars.type_of("symbol")
     if not isinstance(symbol_type, kinds.IntegralType):
         symbol_type = kinds.StringType()
-    rows = bars.select(symbol).where(~sql.isnan("close"))
+    rows = bars.select(symbol)
+    if places.keys().isdisjoint(EVENTS):  # then no row without a close matters
+        rows = rows.where(~sql.isnan("close"))
     return Plan(rows, bets.select(symbol) if bets else None, job, symbol_type, names)
 
 
-def _find_fields(header: ArrowFrame, chosen: Chosen, features: Places, adjust: bool) -> Places:
+def _find_fields(
+    source: Source, chosen: Chosen, features: Places, adjust: bool
+) -> tuple[Places, resolver.Naming]:
+    header = source.header
     time = choices.choose_times(header, None, chosen, features.values()).place
     if time is None:
         raise header.refusal("it has no time column")
     groups = resolver.find_shape(header, [time], chosen, features.values()).groups
     if None not in groups:
         raise header.refusal("it has no close column")
-    return {"time": time, **choices.choose_fields(header, groups[None], adjust, chosen)}
+    places = resolver.choose_fields(header, groups[None], adjust, chosen, features.values())
+    left = resolver.unused(header, {time, *features.values(), *groups[None].values()})
+    naming = resolver.describe(header, places, chosen, left)
+    if not naming.has_lone_price:  # trades have quotes beside them, and a better message
+        resolver.refuse_unnamed_range(header, places, chosen, left, source.scan)
+    if notes := naming.notes():
+        logging.getLogger("streamlabel").info("bars: %s", "; ".join(notes))
+    return {"time": time, **places}, naming
 
 
 def _find_signals(source: Source, bars: _Found, symbol: str | None) -> _Found:

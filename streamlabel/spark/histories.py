@@ -42,9 +42,7 @@ def label_symbol(job: Job, wanted: Wanted, bars: pa.Table, signals: pa.Table | N
     """Either table may be empty. Raises BarError or SignalError."""
     bars = bars.combine_chunks()
     arrivals = Arrivals(bars, job.config, job.tick, MAX_STAMP)
-    arrivals.check_fields(job.chosen, job.doubtful)
-    if job.raw_stocks:
-        arrivals.mark_possible_splits(job.raw_stocks, lambda _: None)
+    arrivals.clean(job.naming, lambda _: None, first=True, strict=True)
     arrivals.refuse_unreadable()
     arrivals.refuse_rival_features([])
     if arrivals.refusals:

@@ -1,17 +1,19 @@
 """On the driver: a user's frame, and its columns as the workers take them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import islice
 from math import nan
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql import types as kinds
 
 from streamlabel.errors import InputError
-from streamlabel.names import Places
+from streamlabel.names import DEFAULT_SYMBOL, Places
 from streamlabel.schema import BAR
-from streamlabel.tables import shapes
 from streamlabel.tables.frames import ArrowFrame
 from streamlabel.times import DAY
 
@@ -58,8 +60,16 @@ class Source:
         """Nanoseconds in one count of a time column."""
         return _TICKS.get(type(self.types[place]), 1)
 
-    def can_be(self, field: str, place: int) -> bool:
-        return isinstance(self.types[place], _allowed(field)[0])
+    def scan(self, places: list[int]) -> Iterator[Any]:
+        """Columns of numbers from top to bottom, in batches. A stream has no rows yet."""
+        if self._frame.isStreaming:
+            return
+        numbers = self._frame.select(*(self._frame[place].cast("double") for place in places))
+        # The first rows mostly settle the question, and are far quicker to get.
+        yield np.array(numbers.take(100), float).reshape(-1, len(places)).T
+        rows = numbers.toLocalIterator()
+        while batch := list(islice(rows, 10_000)):
+            yield np.array(batch, float).T
 
     def may_hold_durations(self, place: int) -> bool:
         return not isinstance(self.types[place], _NUMBERS)
@@ -74,7 +84,7 @@ class Source:
         hashed = [part for column in selected.values() for part in (column, column.isNull())]
         for place in features:
             hashed += [_hashable(frame[place], self.types[place]), frame[place].isNull()]
-        selected.setdefault("symbol", sql.lit(symbol or shapes.DEFAULT_SYMBOL))
+        selected.setdefault("symbol", sql.lit(symbol or DEFAULT_SYMBOL))
         # Rows that share a stamp have no order of their own. This tells repeats from rivals, and
         # puts rivals in the same order on every run.
         selected["digest"] = sql.xxhash64(*hashed)
@@ -92,12 +102,8 @@ def _kind(field: str) -> str:
     return BAR[field].kind if field in BAR else "number"
 
 
-def _allowed(field: str) -> tuple[tuple[type, ...], str]:
-    return _ALLOWED[_kind(field)]
-
-
 def _convert(field: str, name: str, column: Column, kind: kinds.DataType) -> Column:
-    allowed, in_words = _allowed(field)
+    allowed, in_words = _ALLOWED[_kind(field)]
     if not isinstance(kind, allowed):
         raise InputError(
             f"the {field} column {name!r:.80} is {kind.simpleString():.80}: cast it to {in_words}, "

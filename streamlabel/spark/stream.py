@@ -86,7 +86,7 @@ def _label_group(
     tables = [ipc.unpack(parcel) for frame in frames for parcel in frame["parcel"].dropna()]
     if tables:
         bars = pa.concat_tables(tables)
-        labeler = TableLabeler(job, bars.schema)
+        labeler = TableLabeler(job, bars.schema, is_new=not group.snapshots)
         group.restore(labeler, bars["symbol"].unique().to_pylist())
         # The micro-batch's own time, which Spark logs and uses again on a retry.
         now = state.getCurrentProcessingTimeMs() * 10**6

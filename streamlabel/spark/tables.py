@@ -13,6 +13,7 @@ from streamlabel.schema import Window
 from streamlabel.spark.bars import Arrivals, Refusal
 from streamlabel.spark.features import ROW, HeldFeatures
 from streamlabel.spark.rows import as_times, label_values, row_schema, row_table
+from streamlabel.tables.resolver import Naming
 from streamlabel.times import MAX_STAMP
 
 
@@ -29,22 +30,24 @@ class Job:
     tick: int
     #: The prices are the frame's adjusted ones.
     adjusted: bool = False
-    #: The fields whose column the caller named outright.
-    chosen: frozenset[str] = field(default_factory=frozenset)
-    #: The fields whose column is a feature too, and so counts only if it can be that field.
-    doubtful: frozenset[str] = field(default_factory=frozenset)
-    #: The symbols whose prices may hide a split, as a pattern.
-    raw_stocks: str = ""
+    naming: Naming = field(default_factory=Naming)
 
 
 class TableLabeler:
     """An engine whose results depend on which rows a table has, and not on their order."""
 
-    def __init__(self, job: Job, bars: pa.Schema) -> None:
+    def __init__(
+        self, job: Job, bars: pa.Schema, strict: bool = False, is_new: bool = True
+    ) -> None:
+        """With `strict`, the prices must show each split and dividend, as in `label`.
+
+        If it `is_new`, its first rows must bear out the columns' names.
+        """
+        self._strict = strict
+        self._is_first = is_new
         self._job = job
         self._schema = row_schema(job.shown, bars)
         self._censored: list[Window] = []
-        self._not_fields: set[str] = set()
         self.engine = Engine(job.config)
         self.engine.on_censored = self._censored.extend
         self.features = HeldFeatures()
@@ -52,14 +55,13 @@ class TableLabeler:
     def feed(self, bars: pa.Table, latest: int = MAX_STAMP) -> tuple[pa.Table, list[Refusal]]:
         """The labels and censored windows that these bars end, and the bars that do not count.
 
-        No single bar makes this raise. One stamped after `latest` is refused.
+        Unless it is strict, no single bar makes this raise. One stamped after `latest` is refused.
         """
         job = self._job
-        bars = bars.drop_columns(list(self._not_fields)).combine_chunks()
+        bars = bars.combine_chunks()
         arrivals = Arrivals(bars, job.config, job.tick, latest)
-        self._not_fields |= arrivals.check_fields(job.chosen, job.doubtful)
-        if job.raw_stocks:
-            arrivals.mark_possible_splits(job.raw_stocks, self.engine.position)
+        arrivals.clean(job.naming, self.engine.position, self._is_first, self._strict)
+        self._is_first = False
         arrivals.cancel_bad_signals(self.engine)
         wanted = job.shown
         if job.features:

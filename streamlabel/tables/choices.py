@@ -1,25 +1,14 @@
-"""Where a frame has the columns that the caller named, and which of the others are read."""
+"""Where a frame has the columns that the caller named."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from streamlabel import names
 from streamlabel.errors import ConfigError, InputError
-from streamlabel.names import (
-    ADJUSTED,
-    Chosen,
-    Places,
-    listed,
-)
-from streamlabel.schema import BAR_COLUMNS
+from streamlabel.names import Chosen, listed
 from streamlabel.tables import resolver
 from streamlabel.tables.frames import Frame
-from streamlabel.tables.stamps import (
-    Times,
-    find_times,
-)
-
-_READ = frozenset((*BAR_COLUMNS, *ADJUSTED, "symbol", "features"))
+from streamlabel.tables.stamps import Times, find_times
 
 
 def read_choices(fields: Mapping[str, Any] | None) -> dict[str, str | None]:
@@ -29,8 +18,14 @@ def read_choices(fields: Mapping[str, Any] | None) -> dict[str, str | None]:
         raise ConfigError(f"fields: {error}") from None
 
 
-def locate_fields(frame: Frame, fields: Mapping[str, Any] | None) -> Chosen:
-    return {} if fields is None else resolver.locate_choices(frame, read_choices(fields))
+def locate_fields(
+    frame: Frame, fields: Mapping[str, Any] | None, settled: Mapping[str, str | None] | None = None
+) -> Chosen:
+    """`settled` are the choices with which `read_bars` made the frame. `fields` override them."""
+    if not (fields or settled):
+        return {}
+    kept = {key: name for key, name in (settled or {}).items() if name in (None, *frame.names)}
+    return resolver.locate_choices(frame, kept | read_choices(fields))
 
 
 def locate_features(frame: Frame, features: Collection[Any]) -> dict[Any, int]:
@@ -46,14 +41,5 @@ def choose_times(frame: Frame, index: Any, chosen: Chosen, features: Collection[
         raise InputError("join the date and the time of day into one time column")
     place = chosen.get("time")
     if place is None:
-        return find_times(frame, index, features)
+        return find_times(frame, index, features, may_be_untimed="time" in chosen)
     return Times(frame.column(place), place)
-
-
-def choose_fields(frame: Frame, found: Places, adjust: bool, chosen: Chosen) -> Places:
-    """The columns to read, as `names.choose` has them."""
-    found = dict(found)
-    if "size" in found and "size" not in chosen and not frame.of_numbers([found["size"]]):
-        del found["size"]
-    places = names.choose(found, adjust, chosen)
-    return {name: place for name, place in places.items() if name in _READ}

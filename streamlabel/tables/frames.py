@@ -15,8 +15,7 @@ import pyarrow as pa
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
 from streamlabel.names import listed, spell_out
-from streamlabel.tables.resolver import form_a_bar
-from streamlabel.tables.values import arrow_kind, as_floats, factorize
+from streamlabel.tables.values import arrow_kind, as_floats
 from streamlabel.vendors import recognise
 
 #: Whose table the caller gave, and so gets back.
@@ -32,8 +31,6 @@ class ArrowLike(Protocol):
 
 
 _SAMPLE_ROWS = 100
-#: Among so many rows, one symbol of a large panel has enough.
-_LATER_ROWS = 50_000
 _ARROW_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
@@ -42,15 +39,13 @@ class Frame:
 
     library: Library = "pandas"
     index: Any = None
-    #: Each row's symbol, if the index has them.
-    index_symbols: Any = None
 
     def __init__(self, labels: list[Any], height: int = 0) -> None:
         #: The names as the caller has them, which need not be text.
         self.labels = labels
         self.height = height
         self.names = list(map(str, labels))
-        self.words = spell_out(self.names, lambda places: form_a_bar(self.rows(places)))
+        self.words = spell_out(self.names)
         self.conventions = recognise(self.words)
         if ignored := self.conventions.ignored:
             self.words = ["" if word in ignored else word for word in self.words]
@@ -85,19 +80,9 @@ class Frame:
                 rows[:, number] = as_floats(self._first(place))
         return rows
 
-    def later_rows(self, places: Sequence[int], symbol: int | None) -> Column:
-        start = max(self.height - _LATER_ROWS, 0)
-        own = np.arange(self.height - start)
-        symbols = self.index_symbols if symbol is None else self.column(symbol)
-        if symbols is not None and self.height:
-            codes, _ = factorize(_from(symbols, start))
-            own = own[codes == np.bincount(codes + 1).argmax() - 1]
-        own = own[-_SAMPLE_ROWS:]
-        rows = np.full((len(own), len(places)), np.nan)
-        for number, place in enumerate(places if len(own) else ()):
-            with contextlib.suppress(ValueError):
-                rows[:, number] = as_floats(_from(self.column(place), start + own[0]))[own - own[0]]
-        return rows
+    def scan(self, places: Sequence[int]) -> list[list[Column]]:
+        """Columns of numbers from top to bottom, as one batch."""
+        return [[as_floats(self.column(place)) for place in places]]
 
     def _first(self, place: int) -> Any:
         return self.column(place)[:_SAMPLE_ROWS]
@@ -106,13 +91,9 @@ class Frame:
         return InputError(
             f"{cause.replace('it has', 'there is')} among {listed(self.labels)}. "
             "Say which is which by fields={'time': ..., 'close': ...}, "
-            "and likewise the open, high, low, volume and symbol"
+            "and likewise the open, high, low, volume and symbol. If each column holds a symbol's "
+            "closes, give fields={'close': None}"
         )
-
-
-def _from(column: Any, start: int) -> Any:
-    """By position, whatever the index."""
-    return getattr(column, "iloc", column)[start:]
 
 
 class PandasFrame(Frame):
@@ -168,8 +149,10 @@ class ArrowFrame(Frame):
 def without_views(column: Any) -> Any:
     """Polars hands its text over as views, for which Arrow has few functions."""
     kind = column.type
-    if pa.types.is_dictionary(kind) and kind.value_type in _ARROW_VIEWS:
-        return column.cast(pa.dictionary(kind.index_type, _ARROW_VIEWS[kind.value_type]))
+    if pa.types.is_dictionary(kind):
+        # Its categories have unsigned codes too, which older pyarrow cannot hand to pandas.
+        codes = kind.index_type if pa.types.is_signed_integer(kind.index_type) else pa.int32()
+        return column.cast(pa.dictionary(codes, _ARROW_VIEWS.get(kind.value_type, kind.value_type)))
     return column.cast(_ARROW_VIEWS[kind]) if kind in _ARROW_VIEWS else column
 
 

@@ -19,14 +19,14 @@ _GOLDEN = (5**0.5 - 1) / 2
 log = logging.getLogger("streamlabel")
 
 
-def check_bars(bars: Table, config: Config, lacks_zone: bool = False) -> None:
+def check_bars(bars: Table, config: Config) -> None:
     """Warn of a wrong zone or a wrong `stamped`. Raises InputError if the stamps name no zone."""
     if config.session is None or bars.clock.unit is None:
         return
     stamps, weights = _sample(bars)
     is_utc = str(bars.clock.zone or "UTC").upper() == "UTC"
     if is_utc and (doubt := _doubt_of_zone(stamps, weights, config.session, config.stamped)):
-        if bars.clock.zone is None or lacks_zone:
+        if bars.clock.zone is None or bars.lacks_zone:
             raise InputError(f"the bars' stamps have no zone, and {doubt}")
         log.warning("the bars' stamps %s", doubt)
         return

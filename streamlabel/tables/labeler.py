@@ -1,13 +1,14 @@
 """`Labeler`: the streaming engine, with tables in and out."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pandas as pd
 
 from streamlabel.engine.arrange import Sharing
-from streamlabel.engine.columns import LABEL_FIELDS, LabelColumns
+from streamlabel.engine.columns import LABEL_FIELDS, BarColumns, LabelColumns
 from streamlabel.engine.streaming import Engine
 from streamlabel.errors import BarError
 from streamlabel.schema import LABEL, Window
@@ -96,8 +97,7 @@ class Labeler(Engine):
         features = results.as_names(features)
         if columns is not None:
             columns = results.as_names(columns)
-        table = read_table(bars, features, symbol, fields, adjust)
-        table.mark_possible_splits(self.position)
+        table = read_table(bars, features, symbol, fields, adjust, last=self.position)
         # A chunk without a horizon of its own may yet end a window that had one.
         self._has_deadlines |= table.has_deadlines
         shown = results.choose_columns(
@@ -105,23 +105,26 @@ class Labeler(Engine):
         )
         with_dicts = results.wants_feature_dicts(table.feature_dicts, columns)
         given = ChunkFeatures(table)
-        chunk = table.bar_columns(self._config)
-        chunk.features = given or None
 
-        def convert(labels: LabelColumns) -> Any:
+        def convert(chunk: BarColumns, labels: LabelColumns) -> Any:
             self._clock = table.clock
             carried = given.columns(labels)
             if with_dicts:
                 carried["features"] = given.dict_column(labels.features(chunk))
             return results.to_table(table, labels, shown, carried)
 
-        wanted = [*shown, "row"] if features or with_dicts else shown
+        def update(chunk: BarColumns) -> Any:
+            chunk.features = given or None
+            wanted = [*shown, "row"] if features or with_dicts else shown
+            return self.update_columns(
+                chunk, wanted, repeated_stamps, refused, convert=partial(convert, chunk)
+            )
+
+        if refused is not None:  # no error will then say that there is something to mend
+            table.mend(self._config, repeated_stamps)
         errors_before = len(refused or ())
         try:
-            return self.update_columns(chunk, wanted, repeated_stamps, refused, convert=convert)
-        except BarError as error:
-            table.locate(error)
-            raise
+            return table.run(self._config, update)
         finally:
             for refusal in (refused or [])[errors_before:]:
                 table.locate(refusal)

@@ -10,27 +10,14 @@ import pandas as pd
 
 from streamlabel import names
 from streamlabel.errors import InputError
-from streamlabel.names import (
-    CLOSE_NAMES,
-    Chosen,
-    Places,
-    listed,
-)
+from streamlabel.names import CLOSE_NAMES, Chosen, Places, listed
 from streamlabel.tables import resolver
-from streamlabel.tables.choices import (
-    choose_fields,
-    choose_times,
-    locate_features,
-)
+from streamlabel.tables.choices import choose_times, locate_features
 from streamlabel.tables.clock import read_times
 from streamlabel.tables.frames import Frame, PandasFrame
-from streamlabel.tables.stamps import (
-    Times,
-)
-from streamlabel.tables.table import FieldSource, Table, with_fields
+from streamlabel.tables.stamps import Times
+from streamlabel.tables.table import Table
 
-#: From so many columns on, their names alone tell a table's shape.
-_LARGE = 100
 _DECIMAL = re.compile(r"\d+\.\d+")
 
 
@@ -42,11 +29,11 @@ def rank_symbols(symbols: list[Any]) -> list[int]:
         raise InputError("symbols must be all text or all numbers") from None
 
 
-def _by_turns(times: Times, symbols: list[Any]) -> Table:
+def _by_turns(times: Times, symbols: list[Any], naming: resolver.Naming = resolver.WIDE) -> Table:
     """A table that has every time for the first symbol, then for the next, and so on."""
     time, clock = read_times(times.column)
     tiled = np.tile(time, len(symbols))
-    return Table(symbols, None, tiled, clock, len(time), untimed=times.untimed)
+    return Table(symbols, None, tiled, clock, len(time), untimed=times.untimed, naming=naming)
 
 
 def read_wide(frame: Frame, times: Times, closes: Sequence[int]) -> Table:
@@ -67,7 +54,11 @@ def read_wide(frame: Frame, times: Times, closes: Sequence[int]) -> Table:
 
 def read_large_panel(bars: Any) -> Table | None:
     """Reading thousands of names takes longer than labelling a few bars of each, so it is kept."""
-    if not isinstance(bars, pd.DataFrame) or bars.shape[1] < _LARGE or bars.index.dtype.kind != "M":
+    if (
+        not isinstance(bars, pd.DataFrame)
+        or bars.shape[1] < resolver.LARGE
+        or bars.index.dtype.kind != "M"
+    ):
         return None
     if bars.dtypes.to_numpy().tolist().count(np.dtype(float)) < bars.shape[1]:
         return None
@@ -91,18 +82,17 @@ def _symbols_of_panel(labels: tuple[Any, ...], _dtype: Any) -> tuple[list[Any], 
 def read_flattened(frame: Frame, times: Times, groups: resolver.Groups, adjust: bool) -> Table:
     """Columns such as "Close_AAPL" and "High_AAPL"."""
     symbols = sorted(groups, key=str)
-    columns = [choose_fields(frame, groups[symbol], adjust, {}) for symbol in symbols]
-    table = _by_turns(times, symbols)
+    columns = [resolver.choose_fields(frame, groups[symbol], adjust, {}) for symbol in symbols]
+    table = _by_turns(times, symbols, resolver.describe(frame, columns[0], {}))
     table.library = frame.library
-    sources = {}
     for name in set().union(*columns):
         if not all(name in own for own in columns):
             raise InputError(f"only some symbols have a {name} among {listed(frame.labels)}")
         try:
-            sources[name] = FieldSource(name, frame.stacked([own[name] for own in columns]))
+            table.fields[name] = frame.stacked([own[name] for own in columns])
         except ValueError as error:
             raise InputError(f"a {name} column {error}") from None
-    return with_fields(table, sources)
+    return table
 
 
 def read_two_levels(
@@ -110,7 +100,10 @@ def read_two_levels(
 ) -> Table:
     """yfinance's columns: (field, ticker) or (ticker, field)."""
     level, header, found, chosen = _find_level(bars, features, choices)
-    places = choose_fields(header, found, adjust, chosen)
+    carried = locate_features(header, features).values()
+    places = resolver.choose_fields(header, found, adjust, chosen, carried)
+    places.pop("symbol", None)
+    left = resolver.unused(header, {*found.values(), *carried})
 
     @functools.cache
     def section(name: Any) -> Any:
@@ -132,16 +125,15 @@ def read_two_levels(
     # reset_index leaves the dates in a column whose second level is empty.
     singles = {pair[0]: bars[pair] for pair in bars.columns.tolist() if pair[1] == ""}
     beside = PandasFrame(pd.DataFrame(singles)) if singles else Frame([], len(bars))
-    chosen_time = resolver.locate_choices(beside, {"time": choices.get("time")})
+    chosen_time = resolver.locate_choices(
+        beside, {"time": choices["time"]} if "time" in choices else {}
+    )
     times = choose_times(beside, bars.index, chosen_time, ())
-    table = _by_turns(times, [symbols[code] for code in ranking])
+    naming = resolver.describe(header, places, chosen, left)
+    table = _by_turns(times, [symbols[code] for code in ranking], naming)
     table.features = {name: stacked(name) for name in features}
-    sources = {}
-    for name, place in places.items():
-        label = header.labels[place]
-        if name != "symbol":
-            sources[name] = FieldSource(label, stacked(label), label in features, name in chosen)
-    return with_fields(table, sources)
+    table.read_fields({name: stacked(header.labels[place]) for name, place in places.items()})
+    return table
 
 
 def _find_level(

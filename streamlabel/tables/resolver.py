@@ -1,21 +1,23 @@
-"""Which columns of a table, in a frame or in a file, hold the bars of which symbol.
+"""Which columns of a table, in a frame, in a file or on Spark, hold the bars of which symbol.
 
-`names` reads the names. Here the table's shape is told: long, two-level, flattened or wide.
+Columns go by their names, which `names` reads. Here the table's shape is told: long, two-level,
+flattened or wide. One test looks at values, `refuse_unnamed_range`, and it only ever refuses.
 """
 
 import functools
-import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamlabel import names
+from streamlabel.config import Config
 from streamlabel.errors import InputError
-from streamlabel.names import ALIASES, CLOSES, NARROW, OHLCV, PRICES, Chosen, Places, plain
-from streamlabel.tables import ranges
+from streamlabel.names import ADJUSTED, ALIASES, CLOSES, NARROW, OHLCV, Chosen, Places, plain
+from streamlabel.schema import BAR, BAR_COLUMNS, LABEL, OWN_TERMS
+from streamlabel.vendors import Conventions
 
 #: The columns of each symbol that the header names or, under None, of the whole table.
 Groups = dict[str | None, Places]
@@ -27,6 +29,58 @@ class Shape(NamedTuple):
     closes: Sequence[int] = ()
 
 
+class Naming(NamedTuple):
+    """What a table's columns turned out to be. It goes along with the table's bars."""
+
+    #: The name of the column that holds each field.
+    columns: Mapping[str, str] = {}
+    #: The fields of which the user said which column holds them, or that none does.
+    chosen: frozenset[str] = frozenset()
+    #: The columns that nothing is read from.
+    left: tuple[str, ...] = ()
+    conventions: Conventions = Conventions()
+    #: Those of a window's own terms that only a column's name speaks for.
+    unasked_terms: tuple[str, ...] = ()
+    #: The symbols whose prices may hide a split, as a pattern; empty if a column tells.
+    raw_stocks: str = ""
+    #: Its only price is called so, as a trade's is, and perhaps a trade's size stands beside it.
+    has_lone_price: bool = False
+    has_sizes: bool = False
+    #: It has a column of closes for each symbol.
+    is_wide: bool = False
+
+    @property
+    def is_adjusted(self) -> bool:
+        return "adj_close" in self.columns or "adj_divisor" in self.columns
+
+    def require_terms(self, config: Config) -> None:
+        """Raises InputError for a column that would override the rules without being asked to."""
+        if self.unasked_terms and not config.takes_signals:
+            field = self.unasked_terms[0]
+            name = self.columns[field]
+            raise InputError(
+                f"the column {name!r:.60} may be each window's own {field}, or something else. For "
+                f"the {field}, say so by --map {field}={name:.60} (fields={{{field!r}: "
+                f"{name!r:.60}}} in Python). {advice(field)}"
+            )
+
+    def notes(self) -> list[str]:
+        """What the user should know of how it was read."""
+        notes = ["read as a column of closes for each symbol"] * self.is_wide
+        if self.is_adjusted:
+            notes.append("prices adjusted")
+        if self.columns.keys().isdisjoint(("high", "low")):
+            notes.append("no highs or lows" if "open" in self.columns else "only closes were used")
+        if self.left:
+            notes.append(f"left the column{'s' * (len(self.left) > 1)} {names.listed(self.left)}")
+        return notes
+
+
+#: A table with so many columns is a panel, even if one has the name of a price.
+LARGE = 100
+#: A column of closes for each symbol.
+WIDE = Naming(is_wide=True)
+_READ = frozenset((*BAR_COLUMNS, *ADJUSTED, "listed_split", "symbol", "features"))
 _BAR_WORD = r"adj[ _.]?close|adjusted|open|high|low|close|volume"
 _FLATTENED = [
     re.compile(pattern, re.IGNORECASE)
@@ -40,26 +94,22 @@ _FLATTENED = [
 #: What pandas calls an index that it has saved or read back.
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__\w+__")
 _TICKER = re.compile(r"[A-Z\d]{1,5}")
-#: Names that are no symbol, so that a table with one of them is not a wide table of closes.
+#: Names that are no symbol, so that a narrow table with one of them is not a wide one.
 _NOT_SYMBOLS = re.compile(
-    r"(?i)volum|umsatz|%|\b(change|returns?|market.?cap)\b|^(bid|ask)(?-i:[A-Z_ ]\w{3,}|)$"
+    r"(?i)volum|umsatz|%|\b(change|returns?|market.?cap)\b|^(?-i:(?!BID$|ASK$))(bid|ask)"
+    r"(?-i:[A-Z_ ]\w{3,}|)$"
 )
-#: Capitals that stand beside a close more often as its indicators than as tickers.
-_INDICATORS = re.compile(
-    r"([SEW]MA|MA\d|RSI|ATR|ADX|CCI|MACD|VWAP|OBV|OI|RET|CHG|PE|PB|EPS|NAV|DIV)\d*"
-    r"|VALUE|YIELD|COUNT"
-)
-#: A bar's high and low in one table, and a channel's in another.
-_EXTREMES = ("highest", "lowest", "max", "min")
-_ANY_TICKER = re.compile(r"\^?[A-Z\d]{1,5}([-.=/][A-Z]{1,4}|USDT?)?|[A-Z\d&]+\.[A-Z]{1,2}")
+#: A quote encloses the last price too.
+_QUOTE = re.compile(r"(?i)^(?!.*(hi|lo|max|min)).*(bid|ask|offer)")
 
 
 class Header(Protocol):
-    """A table's names, and a look at its values where the names leave a doubt."""
+    """A table's names, the types of its columns, and its first rows."""
 
     names: list[str]
     #: As `names.spell_out` gives them.
     words: list[str]
+    conventions: Conventions
 
     def of_numbers(self, places: Sequence[int]) -> list[int]:
         """Those of these columns that hold numbers."""
@@ -70,21 +120,15 @@ class Header(Protocol):
     def rows(self, places: Sequence[int]) -> NDArray[np.float64]:
         """The first rows of these columns, with NaN for anything but a number."""
 
-    def later_rows(self, places: Sequence[int], symbol: int | None) -> NDArray[np.float64]:
-        """Likewise some later rows, all of one symbol. `symbol` is the place of its column."""
-
     def refusal(self, cause: str) -> InputError: ...
 
 
-def form_a_bar(rows: NDArray[np.float64]) -> bool:
-    """Whether rows of four numbers are mostly an open, a high, a low and a close."""
-    first, high, low, last = _complete(rows).T
-    fitting = (low <= np.minimum(first, last)) & (np.maximum(first, last) <= high)
-    return bool(fitting.sum() >= 0.8 * len(fitting) > 0)
-
-
-def _complete(rows: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(rows[np.isfinite(rows).all(axis=1)])
+def advice(field: str) -> str:
+    """For a column that may not be the field that it is named after."""
+    remedy = f"leave it out by --map {field}= (fields={{{field!r}: None}} in Python)"
+    if field in OWN_TERMS and field not in LABEL:
+        remedy = f"name it in --features (features=[...]), or {remedy}"
+    return f"If it is something else, {remedy}"
 
 
 def locate(header: Header, name: str) -> int:
@@ -129,107 +173,131 @@ def find_shape(
         place = fields["adj_close"]
         if header.words[place] == "adjusted" and header.holds_flags(place):
             del fields["adj_close"]
-    _drop_channel(header, fields, chosen)
-    time_name = header.names[times[0]] if times else ""
     if not fields.keys().isdisjoint(CLOSES):
         is_settled = features or not chosen.keys().isdisjoint(CLOSES)
-        if not is_settled and (closes := _panel_around_a_close(header, free, fields, time_name)):
-            return Shape({}, closes)
-        return Shape({None: fields})
+        if is_settled or not _price_is_a_ticker(header, free, fields):
+            return Shape({None: fields})
 
     flattened = fields.keys().isdisjoint((*OHLCV, "symbol"))
     if flattened and (groups := _by_symbol(header, _split_flattened(header, free))):
         return Shape(groups)
-    return _wide_closes(header, free, fields, time_name)
+    return _wide_closes(header, free, fields, header.names[times[0]] if times else "", chosen)
 
 
-def _drop_channel(header: Header, fields: Places, chosen: Chosen) -> None:
-    """Takes from `fields` a high or low that is the highest or lowest of several bars."""
-    close = fields.get("close", fields.get("price"))
-    doubtful = [
-        field
-        for field in ("high", "low")
-        if field in fields.keys() - chosen and plain(header.names[fields[field]]) in _EXTREMES
+def choose_fields(
+    header: Header, found: Places, adjust: bool, chosen: Chosen, features: Collection[int] = ()
+) -> Places:
+    """The columns to read, of those that `find_shape` found."""
+    wanted = {}
+    for field, place in found.items():
+        if field not in chosen:
+            if field in OWN_TERMS and place in features:
+                continue
+            # Few tables mean these by their names, so a column of words is none of our business.
+            is_optional = field in ("size", "listed_split") or (field in BAR and BAR[field].needs)
+            if is_optional and not header.of_numbers([place]):
+                continue
+        wanted[field] = place
+    places = names.choose(wanted, adjust, chosen)
+    return {field: place for field, place in places.items() if field in _READ}
+
+
+def unused(header: Header, used: Collection[int | None]) -> list[int]:
+    """The other columns, but for row numbers."""
+    return [
+        place
+        for place, name in enumerate(header.names)
+        if place not in used and not _ROW_NUMBERS.fullmatch(name)
     ]
-    if doubtful and close is not None:
-        places = [close, *(fields[field] for field in doubtful)]
-        closes, *columns = header.later_rows(places, fields.get("symbol")).T
-        if all(ranges.is_running_extreme(column, closes) for column in columns):
-            for field in doubtful:
-                del fields[field]
 
 
-def refuse_unused_prices(
-    header: Header, fields: Places, chosen: Chosen, taken: Collection[int]
+def describe(header: Header, places: Places, chosen: Chosen, left: Sequence[int] = ()) -> Naming:
+    """Of a table whose fields are read from these `places`."""
+    close = header.words[places["close"]]
+    tells_splits = places.keys() & {"split", "possible_split", "adj_close", "adj_divisor"}
+    is_denied = not chosen.keys().isdisjoint(("possible_split", "after_gap"))
+    is_raw = not (tells_splits or is_denied or close in ALIASES["adj_close"])
+    is_bar = "close" in chosen or not places.keys().isdisjoint(("high", "seq"))
+    return Naming(
+        {field: header.names[place] for field, place in places.items()},
+        frozenset(chosen),
+        tuple(header.names[place] for place in left),
+        header.conventions,
+        tuple(field for field in OWN_TERMS if field in places and field not in chosen),
+        header.conventions.raw_stocks if is_raw else "",
+        has_lone_price=close in ALIASES["price"] and not is_bar,
+        has_sizes="volume" in places and header.words[places["volume"]] in names.TRADE_SIZES,
+    )
+
+
+def refuse_unnamed_range(
+    header: Header,
+    places: Places,
+    chosen: Chosen,
+    left: Sequence[int],
+    scan: Callable[[list[int]], Iterable[Sequence[NDArray[Any]]]],
 ) -> None:
-    """Raises InputError if a column that is not `taken` behaves like a price that `fields` lack."""
-    known = {name: fields[name] for name in PRICES if name in fields}
-    if "close" not in known or not set(PRICES).difference(known, chosen):
-        return
-    used = {*taken, *fields.values()}
-    unused = [place for place in range(len(header.names)) if place not in used]
-    places = unused and header.of_numbers(unused)
-    if not places:
-        return
+    """Raises InputError if the bars lack a high and a low, but two columns that were `left` fit.
 
-    def split(rows: NDArray[np.float64]) -> tuple[dict[str, Any], dict[str, Any]]:
-        others = zip(places, rows.T[len(known) :], strict=True)
-        return dict(zip(known, rows.T, strict=False)), {header.names[p]: c for p, c in others}
-
-    # Old rows may lack a range, and a panel's first rows do not show how a column moves.
-    first = split(header.rows([*known.values(), *places]))
-    later = split(header.later_rows([*known.values(), *places], fields.get("symbol")))
-    found = ranges.lookalikes(*first, later) or ranges.lookalikes(*later, later)
-    if found := {field: name for field, name in found.items() if field not in chosen}:
-        pairs = ",".join(f"{field}={name:.40}" for field, name in found.items())
+    `scan` gives the numbers in some columns from top to bottom, in batches.
+    """
+    if len(left) < 2 or not {"high", "low"}.isdisjoint((*places, *chosen)):
+        return
+    close = places["close"]
+    others = [place for place in header.of_numbers(left) if not _QUOTE.search(header.names[place])]
+    # The first rows rule out most columns, which then need not be read.
+    above, below, _ = _sides([header.rows([close, *others]).T], len(others))
+    others = [place for place, fits in zip(others, above | below, strict=True) if fits]
+    if len(others) < 2 or not (above.any() and below.any()):
+        return
+    above, below, meets = _sides(scan([close, *others]), len(others))
+    highs, lows = above & ~below & meets, below & ~above & meets
+    if highs.any() and lows.any():
+        high, low = (header.names[others[fits.argmax()]] for fits in (highs, lows))
         raise InputError(
-            f"there is no column named {' or '.join(found)}, but {names.listed([*found.values()])} "
-            f"behave{'s' * (len(found) == 1)} so. Say so by --map {pairs!r}, or deny it by "
-            f"--map {'=,'.join(found)}= (fields={{{next(iter(found))!r}: None, ...}} in Python)"
+            f"there is no high or low, but {high!r:.40} and {low!r:.40} enclose the close as they "
+            f"would. Say so by --map {f'high={high:.40},low={low:.40}'!r}, or deny it by "
+            "--map high=,low= (fields={'high': None, 'low': None} in Python)"
         )
 
 
-def _panel_around_a_close(
-    header: Header, free: list[int], fields: Places, time_name: str
-) -> Sequence[int]:
-    """The columns of closes, if the one named LAST, PRICE or CLOSE is a ticker among others."""
-    if len(free) < 2 or not all(_TICKER.fullmatch(header.names[p]) for p in fields.values()):
-        return ()
-    others = [
-        place
-        for place in free
-        if place not in fields.values() and not _ROW_NUMBERS.fullmatch(header.names[place])
-    ]
-    tickers = [header.names[place] for place in others]
-    is_wide = len(others) >= 2 * NARROW
-    if not others or not all(name.isupper() for name in tickers):
-        return ()
-    if "symbol" in fields and not header.of_numbers([fields["symbol"]]):
-        return ()
-    if {"high", "low"} <= fields.keys():
-        return ()
-    indicators = sum(
-        bool(_INDICATORS.fullmatch(name) or _NOT_SYMBOLS.search(name)) for name in tickers
-    )
-    short = sum(bool(_ANY_TICKER.fullmatch(name)) for name in tickers)
-    if 5 * indicators > len(others) * is_wide or short < 0.8 * len(others):
-        return ()
-    if header.of_numbers(others) != others or (not is_wide and (header.rows(others) <= 0).any()):
-        return ()
-    places = sorted([*others, *fields.values()])
-    if not is_wide and _hide_a_bar(header, places):
-        return ()
-    field = next(field for field in CLOSES if field in fields)
-    close, *columns = header.rows([fields[field], *others[: 2 * NARROW]]).T
-    if all(map(ranges.is_indicator, tickers, columns, itertools.repeat(close))):
-        return ()
-    if is_wide or (len(others) > 1 and not time_name.isupper()):
-        return places
-    name = header.names[fields[field]]
-    raise InputError(
-        f"{name!r} may be the close, or a ticker like {names.listed(tickers)}: say which by "
-        f"--map close={name} or --map {field}= (fields={{...}} in Python)"
-    )
+def _sides(batches: Iterable[Any], count: int) -> NDArray[np.bool_]:
+    """Whether each column after the close is never below it, is never above it, and meets it."""
+    above, below, meets = sides = np.array([[True], [True], [False]]).repeat(count, axis=1)
+    for close, *columns in batches:
+        for number in np.flatnonzero(above | below).tolist():
+            # A halted day's 0 is no price.
+            gap = (columns[number] - close)[(columns[number] != 0) & (close > 0)]
+            above[number] &= not (gap < 0).any()
+            below[number] &= not (gap > 0).any()
+            meets[number] |= (gap == 0).any()
+        if not (above.any() and below.any()):
+            break
+    return sides
+
+
+def _price_is_a_ticker(header: Header, free: list[int], fields: Places) -> bool:
+    """LAST or PRICE, among nothing but numbers named in capitals, may be one ticker of several.
+
+    In a large table it is one. Raises InputError for a smaller.
+    """
+    if not fields.keys().isdisjoint(("close", "adj_close")) or {"high", "low"} <= fields.keys():
+        return False
+    places = [place for place in free if not _ROW_NUMBERS.fullmatch(header.names[place])]
+    if (
+        len(places) >= len(fields) + 2
+        and all(header.names[place].isupper() for place in places)
+        and all(_TICKER.fullmatch(header.names[place]) for place in fields.values())
+        and header.of_numbers(places) == places
+    ):
+        if len(places) >= LARGE:
+            return True
+        name = header.names[fields["price"]]
+        raise InputError(
+            f"{name!r} may be the close, or a ticker among others: say which by "
+            f"--map close={name} or --map price= (fields={{...}} in Python)"
+        )
+    return False
 
 
 @functools.lru_cache(maxsize=8)
@@ -271,18 +339,21 @@ def _split_flattened(header: Header, places: list[int]) -> dict[int, tuple[str, 
     return parts
 
 
-def _wide_closes(header: Header, free: list[int], fields: Places, time_name: str) -> Shape:
+def _wide_closes(
+    header: Header, free: list[int], fields: Places, time_name: str, chosen: Chosen
+) -> Shape:
     """A column of closes for each symbol, unless they could be the parts of one bar or quote."""
     unnamed = set(filter(_ROW_NUMBERS.fullmatch, header.names))
     places = [place for place in header.of_numbers(free) if header.names[place] not in unnamed]
     tickers = [header.names[place] for place in places]
-    narrow = len(places) <= NARROW
-    if (
-        not places
-        or not _are_tickers(header, fields, places, time_name)
-        or (narrow and any(map(_NOT_SYMBOLS.search, tickers)))
-        or (narrow and _hide_a_bar(header, places))
-    ):
+    is_quote = {"BID", "ASK"} <= set(tickers)
+    has_other_numbers = is_quote or any(map(_NOT_SYMBOLS.search, tickers[:NARROW]))
+    # To say that no column is the close is to say that all are.
+    is_doubtful = "close" not in chosen and (
+        not _are_tickers(header, fields, places, time_name)
+        or (len(places) <= NARROW and (has_other_numbers or _hide_a_bar(header, places)))
+    )
+    if not places or is_doubtful:
         raise header.refusal("it has no close column")
     if len(set(tickers)) < len(tickers):
         raise header.refusal("it has no close column, and several columns of one name")
@@ -306,40 +377,13 @@ def _are_tickers(header: Header, fields: Places, places: list[int], time_name: s
 
 
 def _hide_a_bar(header: Header, places: list[int]) -> bool:
-    """Whether four of the first columns are a bar's prices under names that we do not know."""
+    """Whether, in the first rows, two of these columns enclose a third as a bar's range would."""
     if len(places) < 4:
         return False
-    places = places[:8]
     rows = header.rows(places)
-    # Real files have the odd bar whose close lies outside its range.
-    under = (rows[:, :, None] < rows[:, None, :]).sum(axis=0) > 0.05 * len(rows)
-    stays_above = (~under).tolist()
-    for high, low in itertools.permutations(range(len(places)), 2):
-        if not stays_above[high][low]:
-            continue
-        others = set(range(len(places))) - {high, low}
-        between = [n for n in others if stays_above[high][n] and stays_above[n][low]]
-        for middle in itertools.combinations(between, 2):
-            four = [high, low, *middle]
-            tickers = all(_TICKER.fullmatch(header.names[places[n]]) for n in four)
-            if _move_as_a_bar(_complete(rows[:, four]), tickers):
-                return True
-    return False
-
-
-def _move_as_a_bar(rows: NDArray[np.float64], named_as_tickers: bool) -> bool:
-    """Of a column on top, one below and two between. Stocks may keep such ranks by chance."""
-    high, low, one, other = rows.T
-    turns = np.count_nonzero(np.diff(one > other))
-    if not turns or 2 * np.count_nonzero(high - low <= np.abs(high) / 3) <= len(rows):
-        return False
-    tied = (np.diff(np.sort(rows)) == 0).any(axis=1)
-    if named_as_tickers and 20 * tied.sum() <= len(rows):
-        return False
-    # A bar often opens at the last close. Its range is about as wide as a step, and its open and
-    # close keep changing places. Any of these will do.
-    follows = (one[1:] == other[:-1]) | (other[1:] == one[:-1])
-    if follows.sum() >= max(2, len(rows) / 5):
-        return True
-    as_wide_as_steps = (high - low).mean() <= 6 * np.abs(np.diff(one)).mean()
-    return bool(as_wide_as_steps or turns >= max(5, len(rows) / 3))
+    rows = rows[(rows != rows[:, :1]).any(axis=1)]  # series that were rebased all meet at 100
+    exceeds = (rows[:, :, None] > rows[:, None, :]).any(axis=0)
+    above = exceeds & ~exceeds.T
+    meets = (rows[:, :, None] == rows[:, None, :]).any(axis=0)
+    is_enclosed = above.any(axis=0) & above.any(axis=1)
+    return bool((is_enclosed & (meets & (above | above.T)).any(axis=0)).any())

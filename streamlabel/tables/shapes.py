@@ -1,6 +1,7 @@
 """Turns a frame of any of the shapes that we take into one row a bar."""
 
-from collections.abc import Collection, Mapping
+import logging
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,31 +9,11 @@ import pandas as pd
 
 from streamlabel import names
 from streamlabel.errors import InputError
-from streamlabel.names import (
-    ALIASES,
-    CLOSE_NAMES,
-    TRADE_SIZES,
-    Chosen,
-    Places,
-    plain,
-)
-from streamlabel.tables import resolver
-from streamlabel.tables.choices import (
-    choose_fields,
-    choose_times,
-    locate_features,
-    locate_fields,
-    read_choices,
-)
+from streamlabel.names import CLOSE_NAMES, DEFAULT_SYMBOL, Chosen, Places, plain
+from streamlabel.tables import instruments, panels, resolver
+from streamlabel.tables.choices import choose_times, locate_features, locate_fields, read_choices
 from streamlabel.tables.clock import read_times
 from streamlabel.tables.frames import Frame, as_frame
-from streamlabel.tables.panels import (
-    rank_symbols,
-    read_flattened,
-    read_large_panel,
-    read_two_levels,
-    read_wide,
-)
 from streamlabel.tables.stamps import (
     Times,
     find_times,
@@ -40,15 +21,15 @@ from streamlabel.tables.stamps import (
     split_levels,
     without_live_stamp,
 )
-from streamlabel.tables.table import FieldSource, Table, with_fields
+from streamlabel.tables.table import Table
 from streamlabel.tables.values import factorize
-from streamlabel.times import SECOND
-from streamlabel.vendors import instrument
 
-#: The symbol of bars that name none.
-DEFAULT_SYMBOL = "asset"
 #: In a frame's `attrs`, this says that its opens are only copies of its closes.
 CLOSES_ONLY = "closes_only"
+#: And this holds the `fields` under which its columns mean what they did in their file.
+SETTLED = "fields"
+
+log = logging.getLogger("streamlabel")
 
 
 def read_table(
@@ -60,111 +41,107 @@ def read_table(
     *,
     trades: bool = False,
     whole: bool = False,
+    last: Callable[[str], Any] = lambda symbol: None,
 ) -> Table:
-    """The bars in any frame that `label` takes. The arguments are `label`'s.
+    """The bars in any frame that `label` takes, named and cleaned. A `Table` is so already.
 
-    Of `trades` only the price, the size and the side are read: see `names.choose_for_trades`.
-    A `whole` table is no chunk of a stream, so its values can show that a column is misnamed.
+    Args:
+        bars, features, symbol, fields, adjust: as for `label`.
+        trades: read only the price, the size and the side; see `names.choose_for_trades`.
+        whole: it is no chunk of a stream, so its values can show that a column is misnamed.
+        last: for a chunk, a symbol's bar before it, as in `Table.clean`.
     """
+    if isinstance(bars, Table):
+        return bars
     if isinstance(bars, pd.Series):
         if isinstance(bars.name, str) and plain(bars.name) not in CLOSE_NAMES:
             symbol = symbol or bars.name
         return _series(bars, features, symbol)
+    attrs = bars.attrs if isinstance(bars, pd.DataFrame) else {}
     if isinstance(bars, pd.DataFrame) and isinstance(bars.columns, pd.MultiIndex):
-        return read_two_levels(bars, features, read_choices(fields), adjust)
+        table = panels.read_two_levels(bars, features, read_choices(fields), adjust)
+        table.clean(None if whole else last, first=whole, strict=whole)
+    elif not (features or fields or trades) and (panel := panels.read_large_panel(bars)):
+        table = panel
+    else:
+        frame = as_frame(bars)
+        chosen = locate_fields(frame, fields, attrs.get(SETTLED))
+        table = _read_frame(
+            frame, chosen, features, symbol, adjust, trades, None if whole else last
+        )
+    # Real opens may since have taken the place of the copies.
+    may_be_copies = attrs.get(CLOSES_ONLY) and "open" in table.fields.keys() - table.naming.chosen
+    if may_be_copies and np.array_equal(table.fields["open"], table.fields["close"], True):
+        del table.fields["open"]
+    table.file_zone = attrs.get("timezone")
+    if whole and log.isEnabledFor(logging.INFO) and (notes := table.naming.notes()):
+        log.info("bars: %s", "; ".join(notes))
+    return table
 
-    if not (features or fields or trades) and (panel := read_large_panel(bars)):
-        return panel
 
-    frame = as_frame(bars)
-    chosen = locate_fields(frame, fields)
+def _read_frame(
+    frame: Frame,
+    chosen: Chosen,
+    features: Collection[Any],
+    symbol: str | None,
+    adjust: bool,
+    trades: bool,
+    last: Callable[[str], Any] | None,
+) -> Table:
+    """A frame with one level of names. It is whole if there is no `last`."""
+    whole = last is None
     carried = locate_features(frame, features)
     index, symbols = split_index(frame.index)
-    frame.index_symbols = symbols
     times = choose_times(frame, index, chosen, carried.values())
     taken = [] if times.place is None else [times.place]
     if trades:
-        places = _trade_fields(frame, taken, chosen)
+        places = found = _trade_fields(frame, taken, chosen)
     else:
         groups, closes = resolver.find_shape(frame, taken, chosen, carried.values())
         if None not in groups:
             if symbols is not None or features:
                 raise frame.refusal("it has no close column")
             if closes:
-                return read_wide(frame, times, closes)
-            return read_flattened(frame, times, groups, adjust)
-        places = choose_fields(frame, groups[None], adjust, chosen)
-        if whole:
-            used = [*taken, *carried.values(), *groups[None].values()]
-            resolver.refuse_unused_prices(frame, places, chosen, used)
+                return panels.read_wide(frame, times, closes)
+            table = panels.read_flattened(frame, times, groups, adjust)
+            table.clean(last, first=whole, strict=whole)
+            return table
+        found = groups[None]
+        places = resolver.choose_fields(frame, found, adjust, chosen, carried.values())
+    left = resolver.unused(frame, {*taken, *carried.values(), *found.values()})
+    naming = resolver.describe(frame, places, chosen, left)
+
     if "symbol" in places:
         symbols = frame.column(places.pop("symbol"))
     table = long_table(times, symbols, symbol)
-    if symbols is not None and frame.conventions.series and "symbol" not in chosen:
-        table = long_table(times, _instruments(frame, table), None)
-    if whole and len(table.symbols) > 1:
-        names.refuse_two_spellings(dict.fromkeys(table.symbols))
-    if whole and "open" in places and "seq" not in places:
-        table.time = without_live_stamp(table.time, table.codes, table.clock.tick)
+    vendor = frame.conventions
+    if symbols is not None and vendor.series and "symbol" not in chosen:
+        series = factorize(frame.column(frame.words.index(vendor.series[0])))
+        table.symbols, table.codes = instruments.with_suffixes(table, *series, vendor)
     table.library = frame.library
-    table.conventions = frame.conventions
-    table.doubts_range = whole and "high" not in chosen
+    table.naming = naming
     for name, place in carried.items():
         column = frame.column(place)
         table.features[name] = getattr(column, "array", column)
-    sources = {
-        name: FieldSource(
-            frame.labels[place], frame.column(place), place in carried.values(), name in chosen
-        )
-        for name, place in places.items()
-    }
-    lone_price = frame.words[places["close"]] in ALIASES["price"] and "high" not in places
-    if lone_price and not trades and "close" not in chosen and "seq" not in places:
-        sized = "volume" in places and frame.words[places["volume"]] in TRADE_SIZES
-        _refuse_trades(table, sized)
-    with_fields(table, sources)
-    if isinstance(bars, pd.DataFrame) and bars.attrs.get(CLOSES_ONLY) and "open" not in chosen:
-        table.drop_copied_opens()
-    if isinstance(bars, pd.DataFrame):
-        table.file_zone = bars.attrs.get("timezone")
-    table.is_raw = bool(raw_stocks(frame, places, chosen))
+    if not trades:
+        table.refuse_trades()
+    table.read_fields({name: frame.column(place) for name, place in places.items()})
+    if trades:
+        return table
+
     if whole:
-        table.mark_possible_splits()
+        if "open" in places and "seq" not in places:
+            table.time = without_live_stamp(table.time, table.codes, table.clock.tick)
+        table.other_columns = lambda: {
+            frame.names[place]: frame.column(place)
+            for place in (*left, *carried.values())
+            if instruments.may_tell(frame.names[place], frame.kinds[place] == "O")
+        }
+    table.clean(last, first=whole, strict=whole)
+    if whole:
+        resolver.refuse_unnamed_range(frame, places, chosen, left, frame.scan)
+        names.refuse_two_spellings(dict.fromkeys(table.symbols))
     return table
-
-
-def raw_stocks(frame: Frame, places: Places, chosen: Chosen) -> str:
-    """The symbols whose prices may hide a split, as a pattern; empty if a column tells."""
-    said = {"split", "after_gap", "adj_close", "adj_divisor"} & places.keys()
-    return "" if said or "after_gap" in chosen else frame.conventions.raw_stocks
-
-
-def _instruments(frame: Frame, table: Table) -> Any:
-    """Each row's symbol, with its series unless that is one of shares."""
-    vendor = frame.conventions
-    codes, series = factorize(frame.column(frame.words.index(vendor.series[0])))
-    series.append(None)
-    pairs, distinct = factorize(
-        table.symbol_codes().astype(int) * len(series) + codes % len(series)
-    )
-    found = [
-        instrument(table.symbols[pair // len(series)], series[pair % len(series)], vendor)
-        for pair in distinct
-    ]
-    return np.array(found, object)[pairs]
-
-
-def _refuse_trades(table: Table, sized: bool) -> None:
-    """A price with a size, or one that shares an odd second with the next, is a trade's."""
-    shared = table.time[1:] == table.time[:-1]
-    if table.codes is not None:
-        shared &= table.codes[1:] == table.codes[:-1]
-    off_the_minute = table.time[1:][shared] % (60 * SECOND // table.clock.tick)
-    if sized or (table.clock.unit and off_the_minute.any()):
-        raise InputError(
-            "these are trades, not bars: build bars from them by build_bars. If each row is a bar "
-            "after all, say so by fields={'close': ...}"
-        )
 
 
 def _trade_fields(frame: Frame, taken: list[int], chosen: Chosen) -> Places:
@@ -189,7 +166,8 @@ def _series(closes: "pd.Series[Any]", features: Collection[Any], symbol: str | N
     locate_features(frame, features)
     index, symbols = split_index(closes.index)
     table = long_table(find_times(frame, index), symbols, symbol)
-    return with_fields(table, {"close": FieldSource("close", closes)})
+    table.read_fields({"close": closes})
+    return table
 
 
 def long_table(times: Times, symbols: Any, symbol: str | None) -> Table:
@@ -199,7 +177,7 @@ def long_table(times: Times, symbols: Any, symbol: str | None) -> Table:
         codes, distinct = factorize(symbols)
         if len(codes) and codes.min() < 0:
             raise InputError(f"row {codes.argmin()} has no symbol")
-        ranking = rank_symbols(distinct)
+        ranking = panels.rank_symbols(distinct)
         table.symbols = [distinct[code] for code in ranking]
         table.codes = codes
         if table.symbols != distinct:

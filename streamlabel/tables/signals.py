@@ -17,7 +17,7 @@ from streamlabel.schema import BARRIER_PRICES, MISSING, TERMS
 from streamlabel.tables import hours, shapes
 from streamlabel.tables.frames import Frame, as_frame
 from streamlabel.tables.stamps import find_times
-from streamlabel.tables.table import FieldSource, Table, with_fields
+from streamlabel.tables.table import Table
 from streamlabel.tables.text import refuse_nested
 
 #: Other backtesters' names. Some mean prices by them and some fractions, so they are not read.
@@ -66,11 +66,8 @@ def _read(signals: Any) -> Table:
     for place in features:
         column = frame.column(place)
         table.features[frame.labels[place]] = getattr(column, "array", column)
-    sources = {
-        field: FieldSource(frame.labels[place], frame.column(place), is_chosen=True)
-        for field, place in places.items()
-    }
-    return with_fields(table, sources)
+    table.read_fields({field: frame.column(place) for field, place in places.items()})
+    return table
 
 
 def locate_signal_fields(frame: Frame, time: int | None) -> tuple[dict[str, int], list[int]]:
@@ -100,11 +97,11 @@ def find_signal_fields(
 
 def signal_columns(signals: Table, bars: Table, config: Config) -> BarColumns:
     """For the engine. Raises SignalError where it is in doubt which bars they mean."""
-    symbols = signals.symbols or bars.symbols[:1] or [shapes.DEFAULT_SYMBOL]
+    symbols = signals.symbols or bars.symbols[:1] or [names.DEFAULT_SYMBOL]
     if len(signals.time) and len(bars.time):
         if not signals.symbols and len(bars.symbols) > 1:
             raise SignalError("signals: they need a symbol column, as the bars have several")
-        if bars.symbols == [shapes.DEFAULT_SYMBOL] and len(symbols) == 1:
+        if bars.symbols == [names.DEFAULT_SYMBOL] and len(symbols) == 1:
             bars.symbols = symbols
         _refuse_other_terms(signals, bars)
         hours.check_signals(signals, config)

@@ -10,12 +10,13 @@ import pandas as pd
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
 from streamlabel.names import ALIASES, candidates, listed, plain
+from streamlabel.tables.dates import match_date
 from streamlabel.tables.frames import Frame
 from streamlabel.tables.values import as_floats, first_text, kind_of
 from streamlabel.times import DAY, HOUR
 
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
-_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}")
+_NAMES = frozenset(name for names in ALIASES.values() for name in names)
 #: Datetimes before text before numbers, which may be the prices of the tickers TS or DAY.
 _PREFERENCE = {"M": 0, "O": 1, "U": 1, "i": 2, "u": 2, "f": 3}
 
@@ -65,7 +66,9 @@ def split_levels(index: pd.MultiIndex) -> tuple[Any, Any]:
     return index.get_level_values(level), symbols
 
 
-def find_times(frame: Frame, index: Any, features: Collection[int] = ()) -> Times:
+def find_times(
+    frame: Frame, index: Any, features: Collection[int] = (), may_be_untimed: bool = False
+) -> Times:
     """From the index, which is None where the frame has none, or else from a column."""
     if index is not None and index.dtype.kind == "M":
         return Times(index)
@@ -85,7 +88,26 @@ def find_times(frame: Frame, index: Any, features: Collection[int] = ()) -> Time
         raise InputError(f"say which of {rivals} is the time, by fields={{'time': ...}}")
     if dated:
         return Times(frame.column(dated[0]), dated[0])
+    for place, kind in enumerate(frame.kinds):
+        is_free = not (may_be_untimed or place in features or frame.words[place] in _NAMES)
+        if is_free and _may_be_times(frame.column(place), kind):
+            raise InputError(
+                f"there is no time column, but {frame.labels[place]!r:.60} looks like one. Say so "
+                "by fields={'time': ...}, or take the rows in their order by fields={'time': None}"
+            )
     return Times(index, untimed=True)
+
+
+def _may_be_times(column: Any, kind: str) -> bool:
+    """Dates in eight digits, or large whole numbers that fall as stamps may."""
+    if kind not in "iu":
+        return match_date(first_text(column)) is not None
+    numbers = as_floats(column)
+    if len(numbers) < 2 or not numbers.min() >= 10**4:
+        return False
+    year, month, day = numbers // 10**4, numbers // 100 % 100, numbers % 100
+    are_dates = (year >= 1800) & (year < 2200) & (month >= 1) & (month <= 12) & (day <= 31)
+    return bool(are_dates.all() or (numbers[1:] < numbers[:-1]).all())
 
 
 def _rank(times: Times) -> int:
@@ -93,7 +115,8 @@ def _rank(times: Times) -> int:
 
 
 def _holds_dates(column: Any) -> bool:
-    return kind_of(column) == "M" or _DATE.match(first_text(column)) is not None
+    text = first_text(column)
+    return kind_of(column) == "M" or bool(match_date(text) and not text.isdigit())
 
 
 def _named_times(frame: Frame, features: Collection[int]) -> list[Times]:

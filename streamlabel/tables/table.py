@@ -1,31 +1,32 @@
 """Bars of one row each, whatever shape they came in, with their fields as the engine takes them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns, Column
-from streamlabel.errors import BarError, InputError
-from streamlabel.names import ADJUSTED
-from streamlabel.schema import BAR, MISSING
-from streamlabel.tables import adjust as adjusting
-from streamlabel.tables import overnight, plausible, ranges, zeros
+from streamlabel.errors import BarError, InputError, StaleBarError
+from streamlabel.schema import BAR, MISSING, OWN_TERMS
+from streamlabel.tables import cleaning, instruments, steps
 from streamlabel.tables.clock import Clock
 from streamlabel.tables.frames import Library
-from streamlabel.tables.values import as_field, as_floats, as_sides
-from streamlabel.times import DAY, epoch_unit
-from streamlabel.trade_sides import SIDE_FIELDS
-from streamlabel.vendors import Conventions
+from streamlabel.tables.resolver import Naming, advice
+from streamlabel.tables.values import as_field
+from streamlabel.times import DAY
+
+if TYPE_CHECKING:
+    from streamlabel.engine.arrange import Sharing
 
 T = TypeVar("T")
 
 
 @dataclass
 class Table:
-    """Bars as one row each, in the order in which they were given."""
+    """Bars as one row each, in the order in which they were given. Its columns have their names."""
 
     symbols: list[Any]
     #: Each row's index into `symbols`; None if the symbols come in turn, with as many rows each.
@@ -43,17 +44,17 @@ class Table:
     #: The times are only an index of row numbers.
     untimed: bool = False
     library: Library = "pandas"
-    #: The fields that a feature is named after, but cannot be.
-    not_fields: set[str] = field(default_factory=set)
-    conventions: Conventions = field(default_factory=Conventions)
-    #: Its high and low are to be checked against its other prices.
-    doubts_range: bool = False
-    #: Its vendor's stocks are not adjusted, and it has no column of splits.
-    is_raw: bool = False
+    naming: Naming = field(default_factory=Naming)
+    #: Gives the columns that were left, by name, in case one tells two instruments apart.
+    other_columns: Callable[[], dict[str, Any]] = dict
     #: Adjusted prices have taken the place of raw ones that differ.
     is_adjusted: bool = False
     #: The zone of the file from which `read_bars` turned its times into UTC.
     file_zone: str | None = None
+    #: Its file named no zone, so its times count as UTC only because nothing says otherwise.
+    lacks_zone: bool = False
+    #: The rows that `mend` has taken out, by the reason.
+    skipped: Counter[str] = field(default_factory=Counter)
 
     @property
     def has_deadlines(self) -> bool:
@@ -61,70 +62,174 @@ class Table:
         horizons = self.fields.get("horizon")
         return horizons is not None and bool(((horizons < 0) & (horizons != MISSING)).any())
 
+    @property
+    def possible_splits(self) -> list[tuple[Any, int]]:
+        """The symbol and the stamp, in nanoseconds, of each bar that follows one."""
+        rows = np.flatnonzero(self.fields.get("possible_split", 0) > 0)
+        symbols = [self.symbols[code] for code in self.symbol_codes()[rows]]
+        return list(zip(symbols, self.clock.to_nanoseconds(self.time[rows]).tolist(), strict=True))
+
+    def refuse_trades(self) -> None:
+        if self.naming.has_lone_price:
+            cleaning.refuse_trades(self._as_columns(self.codes), self.naming)
+
+    def read_fields(self, columns: Mapping[str, Any]) -> None:
+        """Take each of these columns as the field under which it stands. Raises InputError."""
+        for name, column in columns.items():
+            if name == "features":
+                self.feature_dicts = column
+                continue
+            try:
+                self.fields[name] = as_field(name, column)
+            except ValueError as error:
+                called = self.naming.columns.get(name)
+                if name == "close" or name in self.naming.chosen or called is None:
+                    raise InputError(f"the {name} column {error}") from None
+                raise InputError(
+                    f"the column {called!r:.60} cannot be a bar's {name}: it {error}. "
+                    + advice(name)
+                ) from None
+
+    def clean(self, last: Callable[[str], Any] | None = None, *, first: bool, strict: bool) -> None:
+        """The steps of `cleaning` that hold under any rules. Raises InputError.
+
+        Args:
+            last: for a chunk, the `time` and `close` of a symbol's bar before it, or None.
+            first: these are the first rows, which must bear out the columns' names.
+            strict: the prices must show each split and dividend. A stream takes them as given.
+        """
+        naming = self.naming
+        if first:
+            cleaning.refuse_misnamed(self._as_columns(self.codes), naming)
+        raw = self.fields["close"]
+        try:
+            self.fields = cleaning.clean_rows(self.fields, naming)
+        except BarError as error:
+            self.locate(error)
+            error.args = (f"row {error.row}: {error}",)
+            raise
+        self.is_adjusted = naming.is_adjusted and not np.array_equal(
+            raw, self.fields["close"], True
+        )
+        if not naming.raw_stocks and self.fields.keys().isdisjoint(steps.STEP_FIELDS):
+            return
+        if self.other_columns():  # a step must not lead from one instrument to another
+            self.drop_revised("within")
+        codes = self.symbol_codes()
+        earlier = [last(str(symbol)) for symbol in self.symbols] if last else []
+        stocks = steps.are_stocks(self.symbols, naming.raw_stocks) if naming.raw_stocks else None
+        try:
+            self.fields |= steps.clean_steps(
+                self._as_columns(codes),
+                steps.LastBars(earlier, self.clock.tick),
+                None if stocks is None else stocks[codes],
+                naming.chosen if strict else steps.STEP_FIELDS,
+            )
+        except BarError as error:
+            self.locate(error)
+            raise
+        self.fields.pop("listed_split", None)
+
+    def _as_columns(self, codes: Column | None) -> BarColumns:
+        """For `cleaning`, which has to tell a night from a minute even in whole numbers."""
+        tick = self.clock.tick
+        if self.clock.unit is None:  # epochs by their size, and anything smaller as days
+            digits = len(str(self.time[:1000].max(initial=0)))
+            tick = DAY if digits <= 8 else 1000 ** ((19 - digits) // 3)
+        return BarColumns(self.symbols, codes, {"time": self.time, **self.fields}, tick)
+
+    def mend(self, config: Config, sharing: "Sharing" = "within") -> bool:
+        """Take out the zeros that are no prices, and revised rows. Says whether there were any."""
+        had_zeros = self.drop_zeros(config)
+        return self.drop_revised(sharing) or had_zeros
+
+    def drop_zeros(self, config: Config) -> bool:
+        given = self.fields
+        self.fields = cleaning.without_zeros(given, config.returns == "difference")
+        if self.fields["close"] is not given["close"]:
+            blanked = np.isnan(self.fields["close"]) & ~np.isnan(given["close"])
+            self.skipped["rows without a price"] += int(blanked.sum())
+        return self.fields is not given
+
+    def drop_revised(self, sharing: "Sharing") -> bool:
+        """Rival rows that a column tells apart become two symbols first."""
+        # It loads the compiled code, which reading a file does not need.
+        from streamlabel.engine.arrange import find_repeats
+
+        fields = {"time": self.time} | {n: own for n, own in self.fields.items() if n in BAR}
+        bars = BarColumns(self.symbols, self.codes, fields, self.clock.tick)
+        repeats = find_repeats(bars, sharing)
+        if repeats.rivals and (told := instruments.told_apart(self, repeats.rivals)):
+            self.symbols, self.codes = told
+            self.drop_revised(sharing)
+            return True
+        if not len(repeats.revised):
+            return False
+        self.skipped["rows since revised"] += len(repeats.revised)
+        # Rows keep their places, which labels and errors refer to.
+        for name in self.fields.keys() & {"close", *cleaning.EVENTS}:
+            self.fields[name] = self.fields[name].copy()
+            self.fields[name][repeats.revised] = np.nan
+        return True
+
     def bar_columns(self, config: Config) -> BarColumns:
-        """For the engine. Raises InputError if the rules need times that the table lacks."""
+        """For the engine. Raises InputError if the table does not suit these rules."""
         if self.clock.unit is None and len(self.time):
             self._check_numeric_times(config)
-        if config.returns == "difference":  # under which the engine would take a 0 for a price
-            self.fields = zeros.without_plain_zeros(self.fields) or self.fields
+        self.naming.require_terms(config)
+        if config.returns == "difference":  # under which the engine would refuse no 0
+            self.drop_zeros(config)
         fields = {"time": self.time, **self.fields}
         if not config.takes_volatility:
             fields.pop("volatility", None)
         return BarColumns(self.symbols, self.codes, fields, self.clock.tick)
 
-    def drop_copied_opens(self) -> None:
-        """Unless real opens have since taken their place."""
-        if np.array_equal(self.fields.get("open", ()), self.fields["close"], equal_nan=True):
-            del self.fields["open"]
-
-    def mark_possible_splits(self, latest: Callable[[str], Any] = lambda symbol: None) -> None:
-        """In raw prices of stocks, an overnight step of split size is no return.
-
-        `latest` gives the `time` and `close` of a symbol's bar before these, if it has one.
-        """
-        if not self.is_raw:
-            return
-        last_bars = overnight.LastBars([latest(str(symbol)) for symbol in self.symbols])
-        codes = self.symbol_codes()
-        time = self.clock.to_nanoseconds(self.time)
-        if self.clock.unit is None:
-            time = _numbers_as_times(time)
-        fields = zeros.without_plain_zeros(self.fields) or self.fields
-        before = last_bars.previous(codes, time, fields["close"])
-        steps = overnight.look_like_splits(
-            time, fields.get("open", np.nan), fields["close"], before
-        )
-        steps &= overnight.are_stocks(self.symbols, self.conventions.raw_stocks)[codes]
-        if steps.any():
-            self.fields["after_gap"] = steps.astype(float)
-
     def run(self, config: Config, job: Callable[[BarColumns], T]) -> T:
-        """An engine's job on these bars, in which a price of 0 may stand for none."""
-        while True:
+        """An engine's job on these bars. It must change nothing if it raises InputError."""
+        bars = self.bar_columns(config)
+        try:
             try:
-                return job(self.bar_columns(config))
-            except BarError as error:
-                # Looking for zeros only now costs other tables nothing.
-                if not self.drop_zeros(config):
-                    self._explain_a_last_zero(error, config)
-                    self.locate(error)
+                return job(bars)
+            except InputError:
+                # Mending only now costs tidy tables nothing.
+                if not self.mend(config):
                     raise
+            return job(self.bar_columns(config))
+        except BarError as error:
+            self._advise(error)
+            self.locate(error)
+            raise
 
-    def _explain_a_last_zero(self, error: BarError, config: Config) -> None:
-        is_zero = error.row is not None and self.fields["close"][error.row] == 0
-        if is_zero and config.returns != "difference":
-            error.args = (
-                f"{error}. But a last close of 0 is more often a halt (remove the row) "
-                "or a total loss (mark it in a column final)",
-            )
+    def _advise(self, error: BarError) -> None:
+        """A value that its field cannot have may mean that the column is something else."""
+        if error.row is None or isinstance(error, StaleBarError):
+            return
+        for name in (self.fields.keys() & self.naming.columns.keys()) - self.naming.chosen:
+            value, values = self.fields[name][error.row], BAR[name].values
+            if value < values.least or (values.only and value not in values.only):
+                called = self.naming.columns[name]
+                error.args = (
+                    f"{error}. The column {called!r:.60} holds {value:g}. {advice(name)}",
+                )
 
-    def drop_zeros(self, config: Config) -> bool:
-        """Take each 0 that cannot be a price as absent. False if there is none."""
-        if config.returns == "difference":
-            return False
-        mended = zeros.without_zeros(self.fields, self.symbol_codes(), self.time)
-        self.fields = mended or self.fields
-        return mended is not None
+    def without_terms(self) -> "Table":
+        """For a job that opens no window on the bars' own terms."""
+        fields = {name: own for name, own in self.fields.items() if name not in OWN_TERMS}
+        return replace(self, fields=fields, naming=self.naming._replace(unasked_terms=()))
+
+    def only(self, symbols: Iterable[Any]) -> "Table":
+        """The fields of these symbols, which it has, alone."""
+        kept = sorted(map(self.symbols.index, set(symbols)))
+        rows = np.flatnonzero(np.isin(self.symbol_codes(), kept))
+        return replace(
+            self,
+            symbols=[self.symbols[code] for code in kept],
+            codes=np.searchsorted(kept, self.symbol_codes()[rows]),
+            time=self.time[rows],
+            height=len(rows),
+            fields={name: values[rows] for name, values in self.fields.items()},
+            features={},
+        )
 
     def _check_numeric_times(self, config: Config) -> None:
         # It loads the compiled code, which reading a file does not need.
@@ -149,76 +254,3 @@ class Table:
         if self.height == len(self.time):
             return rows
         return np.where(rows < 0, rows, rows % self.height)
-
-
-def _numbers_as_times(numbers: Column) -> Column:
-    """Near enough to tell a night: epochs by their size, and anything smaller as days."""
-    largest = int(numbers.max(initial=0))
-    if largest < 10**8:
-        return np.asarray(np.unique(numbers, return_inverse=True)[1] * DAY)
-    return numbers * epoch_unit(largest)
-
-
-@dataclass
-class FieldSource:
-    """A column on its way to being a field."""
-
-    name: Any
-    column: Any
-    #: The caller named it as a feature, so it is the field only if it can be.
-    is_feature: bool = False
-    #: The caller said that it is the field.
-    is_chosen: bool = False
-
-
-def with_fields(table: Table, sources: dict[str, FieldSource]) -> Table:
-    """The table with its fields, converted, checked and adjusted."""
-    if "features" in sources:
-        table.feature_dicts = sources.pop("features").column
-    for name, source in sources.items():
-        try:
-            table.fields[name] = _convert(table, name, source)
-        except ValueError as error:
-            if name == "close" or source.is_chosen:
-                raise InputError(f"the {name} column {error}") from None
-            if not source.is_feature and not BAR[name].needs:
-                raise InputError(
-                    f"the column {source.name!r:.60} cannot be a bar's {name}: it {error}. "
-                    + plausible.advice(name)
-                ) from None
-            table.not_fields.add(name)
-    if table.conventions.signs_are_flags:
-        table.fields = zeros.without_signs(table.fields)
-    if table.doubts_range:
-        ranges.refuse_contradiction(table.fields)
-    table.fields = adjusting.with_adjusted_close(table.fields)
-    if "adj_close" in table.fields:
-        table.fields = zeros.without_plain_zeros(table.fields) or table.fields
-        row = adjusting.first_unadjusted(table.fields)
-        if row is not None:
-            raise InputError(
-                f"row {row % table.height} has a close but no adjusted close; "
-                "adjust=False takes the raw prices"
-            )
-        table.is_adjusted = bool((table.fields["adj_close"] != table.fields["close"]).any())
-        table.fields = adjusting.adjusted(table.fields)
-    return table
-
-
-def _convert(table: Table, name: str, source: FieldSource) -> Column:
-    """Raises ValueError, which says why the column is not this field."""
-    if name in ADJUSTED:
-        return as_floats(source.column)
-    if name in SIDE_FIELDS:
-        return as_sides(name, source.column)
-    column = as_field(name, source.column)
-    if name not in plausible.CHECKED:
-        return column
-    if not source.is_chosen:
-        codes = table.symbol_codes() if len(table.symbols) > 1 else None
-        objection = plausible.objection(
-            name, column, codes, table.time, table.clock.tick, strict=source.is_feature
-        )
-        if objection:
-            raise ValueError(objection)
-    return plausible.with_one_neutral(name, column)

@@ -66,7 +66,7 @@ def label_trends(
     config = _entry_rules(longest, settings)
     features = results.as_names(features)
     results.refuse_twins(features, ["symbol", *_COLUMNS])
-    table = read_table(bars, features, symbol, fields, adjust, whole=True)
+    table = read_table(bars, features, symbol, fields, adjust, whole=True).without_terms()
     check_bars(table, config)
     labels = table.run(config, lambda own: _find_trends(own, config, shortest, longest))
     carried = at_entry(table, labels.fields["row"], False) if features else {}

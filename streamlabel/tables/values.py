@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from streamlabel.config import parse_horizon
 from streamlabel.engine.columns import Column, horizon_word
+from streamlabel.errors import InputError
 from streamlabel.schema import BAR, MISSING, Values
-from streamlabel.trade_sides import ABSENT, read_side
+from streamlabel.trade_sides import ABSENT, SIDE_FIELDS, read_side
 
 #: The letter that NumPy gives each kind of Arrow type. Any other is "O".
 _ARROW_KINDS = (
@@ -49,7 +50,16 @@ def first_text(column: Any) -> str:
 
 def factorize(column: Any) -> tuple[Column, list[Any]]:
     """Each row's index among the distinct values, -1 where it is missing, and those values."""
+    try:
+        return _factorize(column)
+    except (TypeError, pa.ArrowNotImplementedError):
+        raise InputError("a column holds lists or objects, not single values") from None
+
+
+def _factorize(column: Any) -> tuple[Column, list[Any]]:
     if isinstance(column, pa.ChunkedArray):
+        if not len(column):  # older pyarrow cannot join no chunks of large text
+            return np.empty(0, np.int32), []
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
         encoded = column.combine_chunks()
@@ -99,19 +109,29 @@ def as_counts(column: Any) -> Column:
 
 def as_field(field: str, column: Any) -> Column:
     """A column as this field of `BarColumns`. Raises ValueError, whose text follows "it"."""
-    described = BAR[field]
+    if field in SIDE_FIELDS:
+        return as_sides(field, column)
+    described = BAR.get("split" if field == "listed_split" else field)
+    if described is None:  # an adjusted price
+        return as_floats(column)
     if described.kind == "count":
         return as_counts(column)
     if described.kind == "horizon":
         return _as_horizons(column)
-    if not (described.values.words or described.values.neutral):
+    values = described.values
+    if not (values.words or values.neutral):
         return as_floats(column)
     kind = kind_of(column)
-    if kind in "OU" and described.values.words:
-        return _from_words(column, described.values)
-    if kind == "b" and described.values.neutral and described.kind != "flag":
+    if kind == "b" and values.neutral and described.kind != "flag":
         raise ValueError("must hold numbers, not true and false")
-    return as_floats(column)
+    numbers = _from_words(column, values) if kind in "OU" and values.words else as_floats(column)
+    # An empty side is no bet, and vendors write no split as 0 or as 1.
+    if values.blank is not None and np.isnan(numbers).any():
+        numbers = np.where(np.isnan(numbers), values.blank, numbers)
+    for other in values.neutral[1:]:
+        if (is_other := numbers == other).any():
+            numbers = np.where(is_other, values.neutral[0], numbers)
+    return numbers
 
 
 def as_sides(field: str, column: Any) -> Column:

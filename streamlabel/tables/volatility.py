@@ -36,7 +36,7 @@ def volatility(
         [nan, nan, 0.0418, 0.0245]
     """
     config = resolve(config, settings)
-    table = read_table(bars, fields=fields, adjust=adjust, whole=True)
+    table = read_table(bars, fields=fields, adjust=adjust, whole=True).without_terms()
     check_bars(table, config)
     found = table.run(config, lambda own: bar_values(own, config, prices=False))
     values = np.full(len(table.time), np.nan)

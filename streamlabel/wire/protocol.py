@@ -97,6 +97,9 @@ class Status(Struct, kw_only=True):
     unlabelled: list[Unlabelled] = []
     unlabelled_symbols: int = 0
     names: list[str]
+    #: These settings of each of the rules in `names`. A replay cleans its bars to suit them.
+    returns: list[str] = []
+    events: list[str] = []
     prefix: str
     #: The symbols that it takes. None for all, or for more than fit a status.
     owns: frozenset[str] | None = None

@@ -7,7 +7,16 @@ import pytest
 from pytest import approx
 
 import streamlabel as sl
-from tests.markets import FIXED, as_frame, assert_identical, by_start, closes, feed, untidy_case
+from tests.markets import (
+    FIXED,
+    as_frame,
+    assert_identical,
+    by_start,
+    closes,
+    confirmed,
+    feed,
+    untidy_case,
+)
 
 DAYS = closes(*[100] * 6)["time"]
 
@@ -45,14 +54,14 @@ def test_a_column_named_volatility_is_left_alone_under_other_settings():
 @pytest.mark.parametrize("events", ["every_bar", "cusum", "signal"])
 def test_no_side_is_no_bet_and_own_terms_count_under_any_events(events):
     bars = closes(100, 110, 120, 130, 140, 141, side=[0, 0, np.nan, -1, 1, 0], horizon=1, stop=30)
-    labels = sl.label(bars, **FIXED, events=events, stop=1, horizon=50)
+    labels = sl.label(confirmed(bars), **FIXED, events=events, stop=1, horizon=50)
     assert labels[["side", "outcome"]].to_numpy().tolist() == [[-1, "timeout"], [1, "timeout"]]
 
 
 @pytest.mark.parametrize("term", [{"stop": 4500}, {"profit": 0.02}])
 def test_a_price_or_a_fraction_is_no_width(term, caplog):
     with pytest.raises(sl.BarError, match=r"stop_price.*volatility"):
-        sl.label(closes(4600, 4610, **term))
+        sl.label(confirmed(closes(4600, 4610, **term)))
     sl.Config(**term)
     assert "stop_price" in caplog.text or "volatility = 1" in caplog.text
 

@@ -24,6 +24,18 @@ def in_chunks(history, config, columns=None, **more):
     return table.to_pandas().astype({"symbol": str})
 
 
+def as_frame(tables):
+    """The chunks of `History.in_time_order` as one frame."""
+    frames = [
+        pd.DataFrame(
+            {"symbol": np.array(own.symbols)[own.codes], "time": own.clock.times(own.time)}
+            | own.fields
+        )
+        for own in tables
+    ]
+    return pd.concat(frames)
+
+
 def comparable(labels):
     return labels.astype({"outcome": str})
 

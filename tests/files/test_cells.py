@@ -261,7 +261,7 @@ def test_mixed_symbols_are_not_one_series(tmp_path):
     with pytest.raises(sl.InputError, match=r"most stamps repeat.*--map symbol"):
         read(tmp_path, "date,firm,close\n" + rows.replace("A", "7").replace("B", "8"))
     assert set(read(tmp_path, "date,firm,close\n" + rows).symbol) == {"A", "B"}
-    assert len(read(tmp_path, "date,firm,close\n" + rows, columns={"symbol": "firm"})) == 16
+    assert len(read(tmp_path, "date,firm,close\n" + rows, fields={"symbol": "firm"})) == 16
 
 
 def test_the_frame_can_be_written_to(tmp_path):

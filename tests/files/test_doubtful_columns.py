@@ -1,4 +1,4 @@
-"""Columns and cells that only their values explain."""
+"""Columns and cells that could be taken for something else."""
 
 import json
 
@@ -32,9 +32,9 @@ PIVOT = (BARS.high + BARS.low + CLOSE) / 3
 ADDED = {
     "bollinger": {"upper": MEAN + WIDTH, "lower": MEAN - WIDTH},
     "unnamed bands": {"a": MEAN * 1.1, "b": MEAN * 0.9},
-    "unnamed channel": {"a": CLOSE.rolling(5).max(), "b": CLOSE.rolling(5).min()},
-    "donchian": {"highest": BARS.high.rolling(20).max(), "lowest": BARS.low.rolling(20).min()},
-    "extremes": {"max": CLOSE.rolling(20).max(), "min": CLOSE.rolling(20).min()},
+    "a future and a strike": {"future": CLOSE * 1.003 + 0.01, "strike": CLOSE // 5 * 5 - 5},
+    "quantiles": {"q95": CLOSE + WIDTH / 3, "q05": CLOSE - WIDTH / 3, "fair": CLOSE * 1.001},
+    "a lone peak": {"hi": BARS.high},
     "year": {"52w high": BARS.high.cummax(), "52w low": BARS.low.cummin()},
     "targets": {"target": CLOSE * 1.02, "stop_loss": CLOSE * 0.98},
     "limits": {"up_limit": CLOSE.shift() * 1.1, "down_limit": CLOSE.shift() * 0.9},
@@ -60,7 +60,7 @@ def test_a_bars_own_extremes_count_though_they_rest_on_few_ticks(names):
         assert returns(renamed) == returns(bars)
 
 
-@pytest.mark.parametrize("added", ["unnamed bands", "unnamed channel", "donchian", "others"])
+@pytest.mark.parametrize("added", ["unnamed bands", "quantiles", "others"])
 def test_nor_do_they_in_a_panel_in_time_order(tmp_path, added):
     one = BARS[["close"]].assign(**ADDED[added]).dropna()
     panel = pd.concat({f"S{n}": one * (1 + n) for n in range(30)}, names=["symbol"])
@@ -82,10 +82,23 @@ def test_highs_that_begin_late_are_not_dropped(tmp_path, factor, order):
             load()
 
 
-@pytest.mark.parametrize("ticker", ["MA", "DC", "KO"])
-def test_a_ticker_named_like_an_indicator_hides_no_panel(ticker):
-    panel = pd.DataFrame({"AAPL": CLOSE, "LAST": daily(seed=1).close, ticker: daily(seed=2).close})
-    assert set(sl.label(panel).symbol) == set(panel)
+def test_a_channel_that_meets_the_close_is_named_until_it_is_a_feature_or_denied(tmp_path):
+    bars = BARS[["close"]].assign(highest=CLOSE.rolling(5).max(), lowest=CLOSE.rolling(5).min())
+    for load in (lambda: sl.label(bars), lambda: read(tmp_path, bars.to_csv())):
+        with pytest.raises(sl.InputError, match="high=highest,low=lowest"):
+            load()
+    assert returns(bars, features=["highest", "lowest"]) == returns(CLOSE)
+    assert returns(bars, fields={"high": None, "low": None}) == returns(CLOSE)
+    bars.iloc[140, 1] = 1  # one row that it does not enclose
+    assert returns(bars) == returns(read(tmp_path, bars.to_csv())) == returns(CLOSE)
+
+
+def test_renko_bricks_may_leave_the_range_of_their_bar(tmp_path):
+    steps = np.where(np.arange(150) % 7 < 5, 1.0, -1.0)
+    close = 100 + steps.cumsum()
+    opening = close - steps
+    bars = BARS.assign(open=opening, high=opening + 0.3, low=opening - 0.3, close=close)
+    assert returns(bars) == returns(read(tmp_path, bars.to_csv())) != []
 
 
 @pytest.mark.parametrize("name", ["終値調整値", "修正後終値", "AdjustmentClose", "前复权收盘价"])
@@ -105,10 +118,11 @@ def test_a_minus_that_marks_a_fall(tmp_path):
 
 
 def test_garbled_names_bring_advice_that_works(tmp_path):
-    data = BARS.to_csv(header=["開盤價", "最高價", "最低價", "收盤價", "成交股數"]).encode("big5")
+    bars = daily().round()  # so that some closes meet their high
+    data = bars.to_csv(header=["開盤價", "最高價", "最低價", "收盤價", "成交股數"]).encode("big5")
     with pytest.raises(sl.InputError, match="--encoding"):
         read(tmp_path, data)
-    assert read(tmp_path, data, encoding="big5")[FIELDS].values.tolist() == BARS.values.tolist()
+    assert read(tmp_path, data, encoding="big5")[FIELDS].values.tolist() == bars.values.tolist()
 
 
 @pytest.mark.parametrize(("price", "volume"), [(-1, 0), (-99.99, 0), (-999, -999)])
@@ -141,7 +155,7 @@ def test_actions_find_a_symbol_in_small_letters_and_are_not_upside_down(tmp_path
         bars = read(tmp_path, raw.to_csv(), name, actions=actions)
         assert returns(bars) == pytest.approx(returns(BARS))
     actions.write_text(f"date,split\n{BARS.index[60].date()},1:4\n")
-    with pytest.raises(sl.InputError, match=r"split of 0\.25.*the other way"):
+    with pytest.raises(sl.InputError, match=r"split of 0\.25.*new shares per old"):
         read(tmp_path, raw.to_csv(), actions=actions)
 
 

@@ -18,7 +18,7 @@ import streamlabel as sl
 from streamlabel.files import sources, spill
 from streamlabel.files.bars import History
 from streamlabel.files.formats.workbook import Workbook
-from tests.files.files import assert_same, random_bars, read
+from tests.files.files import as_frame, assert_same, random_bars, read
 
 BARS = random_bars(300, ("B", "A", "C"))
 CSV = BARS.to_csv(index=False).encode()
@@ -147,8 +147,9 @@ def test_chunks_in_time_order(tmp_path, monkeypatch, rows):
         own[:: -1 if symbol == "B" else 1].to_csv(tmp_path / f"{symbol}.csv", index=False)
     with History(tmp_path, chunk_rows=rows) as history:
         chunks = list(history.in_time_order())
-    assert_same(pd.concat(chunks), bars.sort_values(["time", "symbol"], kind="stable"))
-    assert max(map(len, chunks)) <= 3 * max(rows, 16)
+    found = as_frame(chunks)[bars.columns]
+    assert_same(found, bars.sort_values(["time", "symbol"], kind="stable"))
+    assert max(chunk.height for chunk in chunks) <= 3 * max(rows, 16)
 
 
 @pytest.mark.parametrize("packing", ["gz", "zip"])

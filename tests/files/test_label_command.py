@@ -53,10 +53,10 @@ def test_chunks_give_the_labels_of_the_whole(tmp_path, order, rows, rules):
 
 
 @pytest.mark.parametrize("rows", [101, 10_000])
-def test_a_fold_number_that_begins_at_a_chunks_end_is_no_split(tmp_path, rows):
+def test_a_fold_number_is_only_a_feature_once_it_is_denied(tmp_path, rows):
     bars = random_bars(300)
     bars.assign(split=np.arange(300) // 100 + 1).to_csv(path := tmp_path / "A.csv", index=False)
-    with History(path, chunk_rows=rows, features="split") as history:
+    with History(path, chunk_rows=rows, features="split", fields={"split": None}) as history:
         labels = in_chunks(history, sl.Config())
     assert set(labels.pop("split")) == {1, 2, 3}
     assert_same(comparable(labels), comparable(sl.label(bars)))

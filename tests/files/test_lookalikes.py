@@ -82,7 +82,9 @@ def test_an_index_in_whole_points_from_investing_com(tmp_path, header):
     assert bars[FIELDS[:4]].values.tolist() == [[990, 1017, 985, 1002]]
 
 
-@pytest.mark.parametrize("header", ["LOW,OPEN,T,DAY,NA,KO", "C,H,L,O,T,V", "A,B,SIZE,SIDE,VOL,KO"])
+@pytest.mark.parametrize(
+    "header", ["LOW,OPEN,T,DAY,NA,KO", "BID,PX,TS,C,H,V", "A,B,SIZE,SIDE,VOL,KO"]
+)
 def test_a_few_tickers_that_all_look_like_fields(tmp_path, header):
     closes = [50, 120, 70, 55, 17, 260]
     bars = read(tmp_path, f"Date,{header}\n2024-03-05,{','.join(map(str, closes))}\n")
@@ -97,11 +99,13 @@ def test_a_row_of_such_tickers_is_not_the_header(tmp_path):
     assert_same(read(tmp_path, bars.pivot(index="time", columns="symbol").to_csv()), bars)
 
 
-def test_a_bar_under_unknown_names_is_no_panel_for_one_odd_row(tmp_path):
+def test_a_bar_under_unknown_names_is_no_panel_unless_the_user_says_so(tmp_path):
     bars = random_bars(100).drop(columns=["symbol", "volume"])
-    bars.loc[7, "close"] *= 1.1
-    with pytest.raises(sl.InputError, match="no close column"):
-        read(tmp_path, bars.to_csv(index=False, header=["Tid", "Start", "Topp", "Bunn", "Slutt"]))
+    bars.loc[7, "close"] = bars.high[7]
+    text = bars.to_csv(index=False, header=["Tid", "Start", "Topp", "Bunn", "Slutt"])
+    with pytest.raises(sl.InputError, match=r"no close column.*--map close=$"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, fields={"close": None}).symbol.nunique() == 4
 
 
 def test_pasted_files_must_agree_on_their_columns(tmp_path):

@@ -1,12 +1,22 @@
 """Splits in the files of vendors whose prices are raw."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import streamlabel as sl
 from streamlabel.files.bars import History
-from tests.files.files import FIELDS, assert_same, comparable, in_chunks, random_bars, read
+from tests.files.files import (
+    FIELDS,
+    as_frame,
+    assert_same,
+    comparable,
+    in_chunks,
+    random_bars,
+    read,
+)
 
 # Hourly, through an evening that reaches past midnight UTC.
 DAYS = pd.bdate_range("2024-01-02", periods=12, tz="America/New_York")
@@ -22,11 +32,12 @@ def polygon(bars, ticker="NVDA"):
     return flat.assign(transactions=5).to_csv(index=False)
 
 
-def test_an_unexplained_overnight_step_is_censored_and_kept_out_of_volatility(tmp_path):
+def test_an_unexplained_overnight_step_is_censored_and_kept_out_of_volatility(tmp_path, caplog):
     labels = sl.label(read(tmp_path, polygon(RAW)), unresolved=True)
+    assert re.search(r"'NVDA' at 2024-01-10T14:00.*may be a split.*--actions", caplog.text)
     assert labels.ret.min() > -0.1
     assert labels.volatility.max() < 0.02
-    assert set(labels.reason.dropna()) == {"gap", "open"}
+    assert set(labels.reason.dropna()) == {"split", "open"}
     framed = sl.label(pd.read_csv(tmp_path / "X.csv"), unresolved=True)
     np.testing.assert_allclose(framed.ret, labels.ret, atol=1e-12)
 
@@ -37,7 +48,7 @@ def test_chunks_do_not_hide_it(tmp_path, rows):
     with History(tmp_path / "X.csv", chunk_rows=rows) as history:
         assert_same(comparable(in_chunks(history, sl.Config())), comparable(known))
         assert "1 step of split size" in history.summary()
-        assert pd.concat(history.in_time_order()).after_gap.sum() == 1
+        assert as_frame(history.in_time_order()).possible_split.sum() == 1
 
 
 def test_a_labeler_sees_the_step_between_two_frames(tmp_path):
@@ -61,6 +72,7 @@ def test_elsewhere_a_crash_is_a_label(tmp_path):
         read(tmp_path, polygon(RAW, "O:NVDA240119C00500000")),
         read(tmp_path, polygon(RAW), actions=tmp_path / "none.csv"),
         read(tmp_path, polygon(RAW), fields={"after_gap": None}),
+        read(tmp_path, polygon(RAW), fields={"possible_split": None}),
     ):
         assert sl.label(bars).ret.min() < -0.8
 

@@ -27,7 +27,7 @@ def test_foreign_names_are_listed_until_mapped(market_data):
     path = market_data / "formats/infomoney_ptbr.csv"
     with pytest.raises(sl.InputError, match=r"'FECHAMENTO', 'VARIAÇÃO'.*--map"):
         sl.read_bars(path)
-    bars = sl.read_bars(path, columns={"time": "DATA", "close": "FECHAMENTO", "low": "MÍNIMO"})
+    bars = sl.read_bars(path, fields={"time": "DATA", "close": "FECHAMENTO", "low": "MÍNIMO"})
     assert len(bars) == 450
     assert list(bars.iloc[-1][["close", "low", "volume"]]) == [26.58, 26.47, 262_260_000]
     assert bars.time.iloc[0] == pd.Timestamp("2019-01-02", tz="UTC")

@@ -14,7 +14,7 @@ import streamlabel as sl
 from streamlabel.bars.builder import BarBuilder
 from streamlabel.cli.main import main
 from streamlabel.files.bars import History
-from tests.files.files import FIELDS, assert_same
+from tests.files.files import FIELDS, as_frame, assert_same
 
 SPECS = ["time:30s", "tick:7", "volume:200", "dollar:2e4"]
 SPECS += ["tick_imbalance:3", "volume_imbalance:150", "dollar_imbalance:1e4"]
@@ -172,7 +172,8 @@ def test_files_in_any_chunks_and_either_direction(tmp_path, trades, spec, rows, 
     assert_same(by_symbol(sl.build_bars(trades[::step], spec)), known)
     with History(tmp_path / "t.csv", chunk_rows=rows, bars=spec) as history:
         assert_same(by_symbol(history.frame()), known)
-        assert_same(pd.concat(history.in_time_order()), history.frame())
+        fields = ["symbol", "time", *FIELDS, "seq"]
+        assert_same(as_frame(history.in_time_order())[fields], history.frame()[fields])
 
 
 def test_bars_that_share_a_stamp_are_accepted_by_a_stream():

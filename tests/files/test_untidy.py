@@ -25,6 +25,13 @@ def assert_reference(bars, fields=FIELDS):
     assert bars[fields].values.tolist() == REF[fields].values.tolist()
 
 
+def meeting(bars):
+    """With one close at its high, and one at its low."""
+    bars = bars.copy()
+    bars.loc[1, "close"], bars.loc[3, "close"] = bars.high[1], bars.low[3]
+    return bars
+
+
 def exits(bars, **rules):
     return sl.label(bars, **RULES, **rules).exit.tolist()
 
@@ -107,8 +114,7 @@ def test_the_last_day_again_at_a_later_hour_is_no_bar(tmp_path, order):
     live = REF[4:].assign(date=REF.date[4] + pd.Timedelta("16h"))
     bars = pd.concat([REF[:4], forming, live])[::order]
     assert_reference(read(tmp_path, bars.to_csv()))
-    with pytest.raises(sl.StaleBarError):
-        exits(bars)
+    assert exits(bars) == EXITS
 
 
 @pytest.mark.parametrize("flag", [0, -1])
@@ -138,8 +144,10 @@ def test_prices_that_really_reach_zero_stay(tmp_path):
     spread = REF.assign(**(REF[FIELDS[:4]] - 50))
     bars = read(tmp_path, spread.to_csv())
     assert bars[FIELDS].values.tolist() == spread[FIELDS].values.tolist()
-    with pytest.raises(sl.BarError, match=r"last close of 0.*halt.*final"):
-        exits(REF[["date", "close"]].assign(close=[5, 4, 3, 2, 0]))
+    flat = REF.assign(**dict.fromkeys(FIELDS[:4], (1, 0, -1, 0, 1)), volume=0)
+    for bars in (flat, read(tmp_path, flat.to_csv())):
+        labels = sl.label(bars, returns="difference", volatility=5, horizon=1)
+        assert labels.exit.tolist() == [0, -1, 0, 1]
 
 
 def test_crsp(tmp_path):
@@ -157,6 +165,7 @@ def test_prices_taken_once_a_day_are_no_trades():
 
 @pytest.mark.parametrize("bars", [REF, random_bars(200, ("A", "B"))], ids=["five", "many"])
 def test_a_high_and_low_under_other_names_are_not_dropped(tmp_path, bars):
+    bars = meeting(bars)
     renamed = bars.rename(columns={"high": "Topp", "low": "Bunn"})
     for load in (lambda: read(tmp_path, renamed.to_csv()), lambda: sl.label(renamed)):
         with pytest.raises(sl.InputError, match="high=Topp,low=Bunn"):
@@ -171,12 +180,12 @@ def test_a_high_and_low_under_other_names_are_not_dropped(tmp_path, bars):
     [
         ("date,open,BidHigh,BidLow,close", "high=BidHigh,low=BidLow"),
         ("DATE,OPEN,HI,LO,CLOSE", "high=HI,low=LO"),
-        ("date,first,peak,trough,close", "high=peak,low=trough,open=first"),
+        ("date,first,peak,trough,close", "high=peak,low=trough"),
     ],
 )
-def test_the_advice_names_every_price(tmp_path, header, advice):
+def test_the_advice_names_both_columns(tmp_path, header, advice):
     with pytest.raises(sl.InputError, match=advice):
-        read(tmp_path, REF.iloc[:, :5].to_csv(index=False, header=header.split(",")))
+        read(tmp_path, meeting(REF).iloc[:, :5].to_csv(index=False, header=header.split(",")))
 
 
 def test_dates_in_chinese_characters(tmp_path):
@@ -295,15 +304,16 @@ def test_a_files_name_gives_its_symbol_with_composed_accents(tmp_path):
     assert set(read(tmp_path, REF.to_csv(), "Nestle\u0301.csv").symbol) == {"Nestl\u00e9"}
 
 
-@pytest.mark.parametrize("ticker", ["LAST", "PRICE", "CLOSE"])
+@pytest.mark.parametrize("ticker", ["LAST", "PRICE"])
 def test_a_ticker_named_like_a_close_hides_no_other(tmp_path, ticker):
     panel = pd.DataFrame({"Date": REF.date, "AAPL": REF.close, ticker: 7.0, "KO": REF.close + 9})
-    for bars in (panel, read(tmp_path, panel.to_csv(index=False))):
-        assert set(sl.label(bars, **RULES).symbol) == {"AAPL", ticker, "KO"}
-    with pytest.raises(sl.InputError, match="may be the close, or a ticker"):
-        read(tmp_path, panel.rename(columns=str.upper).to_csv(index=False))
+    text = panel.to_csv(index=False)
+    for load in (lambda: sl.label(panel), lambda: read(tmp_path, text)):
+        with pytest.raises(sl.InputError, match="may be the close, or a ticker"):
+            load()
+    assert set(read(tmp_path, text, fields={"price": None}).symbol) == {"AAPL", ticker, "KO"}
+    assert set(read(tmp_path, text, fields={"close": ticker}).close) == {7}
     assert set(read(tmp_path, f"Date,{ticker},SHARES\n2024-03-05,1,2\n").symbol) == {"X"}
-    assert set(read(tmp_path, f"Date,{ticker},RSI,SMA20\n2024-03-05,1,2,3\n").symbol) == {"X"}
 
 
 @pytest.mark.parametrize(

@@ -210,7 +210,7 @@ def test_wide_closes_may_have_tickers_that_look_like_fields(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "Date,Ouverture,Haut,Bas,Dernier\n2024-03-05,100,103,99,102\n2024-03-06,102,104,100,101",
+        "Date,Ouverture,Haut,Bas,Dernier\n2024-03-05,100,103,99,103\n2024-03-06,102,104,100,101",
         "Date,Open,High,Low,Volume\n2024-03-05,10,13,9,700",
         "Date,Bid,Ask\n2024-03-05,10,11",
         "Datum,Schluss,Volumen\n2024-03-05,10,700",
@@ -225,9 +225,9 @@ def test_parts_of_a_bar_are_not_guessed(tmp_path, text):
 
 def test_columns_are_mapped_by_number_or_either_way_round(tmp_path):
     columns = {"low": 2, "high": 3, "open": 4, "close": 5, "volume": 6}
-    bars = read(tmp_path, "1709649000,9,13,10,12,700", columns=columns)
+    bars = read(tmp_path, "1709649000,9,13,10,12,700", fields=columns)
     assert bars[FIELDS].values.tolist() == [[10, 13, 9, 12, 700]]
-    assert read(tmp_path, "Tag,Kurs\n2024-03-05,4", columns={"Kurs": "close"}).close[0] == 4
+    assert read(tmp_path, "Tag,Kurs\n2024-03-05,4", fields={"Kurs": "close"}).close[0] == 4
 
 
 def test_the_symbol_option_names_a_file_without_one(tmp_path):
@@ -279,9 +279,14 @@ def test_adjusted_and_raw_closes_are_not_mixed(tmp_path):
 def test_a_feature_cannot_bring_back_a_split_that_is_adjusted_for(tmp_path):
     bars = read(tmp_path, SPLIT, features=["Split Ratio"])
     assert bars["Split Ratio"].max() > 1
-    assert set(bars["split"]) == {1}
-    with pytest.raises(sl.InputError, match="would count as a split again"):
-        read(tmp_path, SPLIT.replace("Split Ratio", "split"), features=["split"])
+    adjusted = sl.label(read(tmp_path, SPLIT), volatility=0.01, horizon=1)
+    named = read(tmp_path, SPLIT.replace("Split Ratio", "split"), features=["split"])
+    for carrying in (bars, named):
+        assert (
+            sl.label(carrying, volatility=0.01, horizon=1).ret.tolist()
+            == adjusted.ret.tolist()
+            != []
+        )
 
 
 def test_signals_and_features_are_carried(tmp_path):

@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import streamlabel as sl
 from tests.brokers import PATIENCE, eventually, free_port
-from tests.markets import assert_identical, by_start, random_bars
+from tests.markets import assert_identical, by_start, confirmed, random_bars
 from tests.service.helpers import (
     COMMAND,
     FIXED,
@@ -163,6 +163,7 @@ async def test_replay_sends_features_and_the_service_outlives_a_hangup(mosquitto
 async def test_replay_takes_order_and_repeats_as_label_does(mosquitto, tmp_path):
     bars = random_bars(6, 80, ["A", "B"]).drop(columns="side")
     bars["horizon"] = ["3min", 4, None, None] * 40
+    bars = confirmed(bars)
     untidy = pd.concat([bars, bars[::7]]).sample(frac=1, random_state=0)
     async with service(mosquitto.url, tmp_path):
         done = await sl.replay(untidy, mosquitto.url)

@@ -13,6 +13,7 @@ from pyspark.sql import functions as sql
 import streamlabel as sl
 from streamlabel.spark import label
 from tests.spark.markets import assert_same, market, shuffled, to_arrow, with_every_field
+from tests.untidy_tables import untidy_table
 
 pytestmark = pytest.mark.slow
 
@@ -72,6 +73,7 @@ def test_deadlines_on_dates_and_of_a_bars_own(spark):
     bars["time"] = bars["time"].dt.tz_localize(None)
     bars["horizon"] = np.resize(["36h", "5D", "3"], len(bars))
     options = {"volatility": "given", "indicators": ["ret:2"], "excursions": True}
+    options["fields"] = {"horizon": "horizon"}
     found = label(frame_of(spark, bars.assign(time=bars["time"].dt.date)), **options).toArrow()
     expected = sl.label(bars, **options)
     assert (expected["known"].dt.hour == 12).any()
@@ -218,3 +220,19 @@ def test_a_vendors_raw_prices_and_divisors(spark):
 def test_a_pandas_frame_is_pointed_elsewhere():
     with pytest.raises(sl.InputError, match=r"see streamlabel\.label"):
         label(market())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_an_untidy_table_gives_the_labels_of_its_tidy_bars(spark, seed):
+    case = untidy_table(seed, two_exchanges=False)
+    found = label(frame_of(spark, case.table), **case.options, **case.rules)
+    assert_same(found.drop(*case.features).toArrow(), case.expected)
+
+
+def test_columns_that_would_be_misread_are_refused_before_any_job(spark):
+    bars = market(symbols=1)
+    with pytest.raises(sl.InputError, match="--map stop=stop"):
+        label(frame_of(spark, bars.assign(stop=0)))
+    bars.loc[150, "close"], bars.loc[160, "close"] = bars["high"][150], bars["low"][160]
+    with pytest.raises(sl.InputError, match="high=haut,low=bas"):
+        label(frame_of(spark, bars.rename(columns={"high": "haut", "low": "bas"})))

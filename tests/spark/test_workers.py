@@ -14,8 +14,9 @@ import streamlabel as sl
 from streamlabel.spark import batch, histories, label, state
 from streamlabel.spark.stream import group_of
 from streamlabel.spark.tables import Job, TableLabeler
+from streamlabel.tables.resolver import Naming
 from streamlabel.tables.results import choose_columns
-from tests.markets import random_config, untidy_case
+from tests.markets import confirmed, random_config, untidy_case
 from tests.spark.markets import assert_same, market, shuffled, to_arrow, with_every_field
 
 HOURS = "03:30-16:00 America/New_York"
@@ -56,7 +57,7 @@ def uneven_market(seed):
     bars["side"] = random.choice([-1.0, 0, 1], len(bars))
     bars["stop"] = random.choice([np.nan, 1, 4], len(bars))
     bars["split"] = np.where(random.random(len(bars)) < 0.01, 1.01, np.nan)
-    bars = with_every_field(bars, seed)
+    bars = confirmed(with_every_field(bars, seed))
     return bars.loc[np.repeat(bars.index, random.choice([0, 1, 1, 1, 1, 2], len(bars)))]
 
 
@@ -101,7 +102,13 @@ def test_any_settings_on_untidy_bars(seed):
     if "horizon" in bars:
         bars["horizon"] = bars["horizon"].astype("string")
     columns = ["nth", "end", "known", "outcome", "ret", "net", "upper", "mae", "uniqueness"]
-    job = Job(config, choose_columns(config, columns, []), ["rsi"], 1000)
+    job = Job(
+        config,
+        choose_columns(config, columns, []),
+        ["rsi"],
+        1000,
+        naming=Naming(chosen=frozenset(bars)),
+    )
     options = {"columns": columns, "features": ["rsi"]}
 
     streamed = through_saved_state(bars, job, [0, *range(100, 130, 3), 300, len(bars)])
@@ -225,10 +232,8 @@ def test_adjusted_prices_and_a_fold_number():
 
     raw = bars.drop(columns="adj_close")
     sent = as_sent(raw.assign(split=3.0))
-    with pytest.raises(sl.InputError, match="split on bar after bar"):
+    with pytest.raises(sl.InputError, match="split on most bars"):
         TableLabeler(job_for(), sent.schema).feed(sent)
-    rows, _ = TableLabeler(replace(job_for(), doubtful={"split"}), sent.schema).feed(sent)
-    assert_same(labels_of(rows), sl.label(raw))
 
 
 def test_a_split_in_raw_prices_of_stocks_is_no_return():
@@ -239,7 +244,7 @@ def test_a_split_in_raw_prices_of_stocks_is_no_return():
     bars = bars.drop(columns=["trade_count", "vwap"])
     assert len(expected) < len(sl.label(bars))
     bars = pd.concat([bars[:122], bars[120:]])
-    job = replace(job_for(), raw_stocks="[A-Z]+")
+    job = replace(job_for(), naming=Naming(raw_stocks="[A-Z]+"))
     for cut in (50, 120):
         assert_same(through_saved_state(bars, job, [0, cut, len(bars)]), expected)
 

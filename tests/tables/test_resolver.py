@@ -25,8 +25,9 @@ def through_arrow(bars, folder, **options):
 
 def through_a_file(bars, folder, **options):
     bars.to_csv(folder / "asset.csv", index=False)
-    features = options.get("features")
-    return sl.label(sl.read_bars(folder / "asset.csv", **options), features=features)
+    reading = {name: options.pop(name) for name in ("fields", "adjust") if name in options}
+    bars = sl.read_bars(folder / "asset.csv", features=options.get("features"), **reading)
+    return sl.label(bars, **options)
 
 
 @pytest.fixture(params=[through_a_frame, through_arrow, through_a_file])
@@ -82,9 +83,9 @@ def test_one_bar_under_other_names(label, header):
     "bars",
     [
         ONE[["time", "low", "high"]].set_axis(["time", "bid", "ask"], axis=1),
-        ONE.set_axis(["Tid", "Start", "Topp", "Bunn", "Slutt"], axis=1),
-        closes(50, 50.2, 50.1, 50.3, top=52, bottom=48, start=[50, 50, 50.2, 50.1]).rename(
-            columns={"close": "finish"}
+        ONE[["time", "low", "high"]].set_axis(["time", "BID", "ASK"], axis=1),
+        ONE.assign(close=ONE["close"].mask(ROWS == 7, ONE["high"])).set_axis(
+            ["Tid", "Start", "Topp", "Bunn", "Slutt"], axis=1
         ),
     ],
 )
@@ -96,10 +97,15 @@ def test_the_parts_of_a_quote_or_bar_are_not_symbols(label, bars):
 @pytest.mark.parametrize("rows", [3, 30, 300])
 def test_stocks_that_keep_their_ranks_are_no_bar(label, rows):
     walks = np.random.default_rng(1).normal(0, 0.003, (rows, 4)).cumsum(axis=0)
-    prices = np.exp(walks - walks[1]) * [110, 100, 100, 90]
+    prices = np.exp(walks - walks[1]) * [110, 101, 100, 90]
     bars = pd.DataFrame(prices, columns=["ALV.DE", "BAS.DE", "BMW.DE", "SAP.DE"])
-    labels = label(bars.assign(time=ONE["time"][:rows]))
-    assert rows < 300 or labels["symbol"].nunique() == 4
+    bars = bars.assign(time=ONE["time"][:rows])
+    assert label(bars, volatility=0.001, horizon=1)["symbol"].nunique() == 4
+
+
+def test_tickers_may_have_the_names_of_a_quote_a_price_and_a_time(label):
+    panel = {name: ONE["close"] * n for n, name in enumerate(["BID", "PX", "TIME"], 1)}
+    assert set(label(pd.DataFrame({"Date": ONE["time"], **panel}))["symbol"]) == set(panel)
 
 
 def test_trades_are_not_bars(label):
@@ -156,18 +162,33 @@ def test_adjusted_prices_count_unless_raw_ones_are_asked_for(label):
 )
 def test_a_column_that_is_plainly_not_its_namesake(label, field, values):
     bars = ONE.assign(**{field: values})
-    with pytest.raises(sl.InputError, match=f"'{field}'.*--map {field}="):
+    with pytest.raises(sl.InputError, match=f"--map {field}= "):
         label(bars)
     assert_identical(label(bars, fields={field: None}), EXPECTED)
-    carried = label(bars.rename(columns={field: field.title()}), features=[field.title()])
+    renamed = bars.rename(columns={field: field.title()})
+    carried = label(renamed, features=[field.title()], fields={field: None})
     assert_identical(carried, EXPECTED)
     assert carried[field.title()].tolist() == values[sl.label(ONE, columns="row")["row"]].tolist()
 
 
-def test_a_feature_that_can_be_its_namesake_is_both(label):
-    bars = ONE.assign(split=np.where(ROWS == 150, 2.0, 1.0))
-    assert_identical(label(bars, features=["split"]), sl.label(bars))
-    assert not sl.label(bars)["ret"].equals(EXPECTED["ret"])
+def test_a_feature_named_split_is_the_split_too(label):
+    halved = ONE[["time", "close"]].assign(close=ONE["close"] / np.where(ROWS < 150, 1, 2))
+    labels = label(halved.assign(split=np.where(ROWS == 150, 2.0, 1.0)), features=["split"])
+    assert labels["ret"].tolist() == pytest.approx(sl.label(ONE[["time", "close"]])["ret"].tolist())
+
+
+@pytest.mark.parametrize(("term", "own"), [("profit", 1), ("stop", 0), ("horizon", 2)])
+def test_a_windows_own_terms_count_only_on_request(label, term, own):
+    bars = ONE.assign(**{term: own})
+    with pytest.raises(sl.InputError, match=f"--map {term}={term}.*--features"):
+        label(bars)
+    overridden = sl.label(ONE, **{term: own})
+    assert not overridden["ret"].equals(EXPECTED["ret"])
+    assert_identical(label(bars, fields={term: term}), overridden)
+    assert_identical(label(bars.assign(side=1), events="signal"), overridden)
+    assert_identical(label(bars, features=[term]), EXPECTED)
+    assert_identical(label(bars.assign(side=1), events="signal", features=[term]), EXPECTED)
+    assert_identical(label(bars, fields={term: None}), EXPECTED)
 
 
 def test_frequent_dividends_are_real(label):

@@ -139,7 +139,7 @@ def test_too_few_bars_give_an_empty_table(bars):
         (ONE.rename(columns={"close": "Adj Close"}), "basis"),
         (ONE.assign(Close=1.0), "several columns"),
         (ONE.assign(close="n/a"), "close column must hold numbers"),
-        (closes(1, 2, 0), "2024-01-03.*difference"),
+        (closes(1, 2, -1), "2024-01-03.*difference"),
         (closes(1, np.inf), "infinite"),
         (closes(1, 2, high=[1, 1], low=[1, 2]), "high is below"),
         (closes(1, 2, symbol=["A", None]), "row 1 has no symbol"),
