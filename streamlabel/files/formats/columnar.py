@@ -110,6 +110,7 @@ class Arrow(_Columnar):
             for batch in batches:
                 # Arrow trusts the offsets in a file, and would crash on damaged ones.
                 batch.validate(full=True)
-                check_expansion(batch.nbytes, self._source.size)
+                # Not `nbytes`, which older pyarrow cannot count for the views that Polars writes.
+                check_expansion(batch.get_total_buffer_size(), self._source.size)
                 for start in range(0, len(batch), rows):
                     yield batch.slice(start, rows), done()
