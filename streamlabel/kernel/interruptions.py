@@ -124,6 +124,8 @@ def _bars_until_edge(work: Work, state: State, count: int) -> int:
         last = clock.last_stamp(rules, part.close if is_inside else part.open)
     if rules.every and is_inside:
         last = min(last, clock.period_last(rules, part, time[0]))
+        if state.period_bars and time[0] <= state.period_last:  # a stored week may end earlier
+            last = min(last, state.period_last)
     entry = waiting.next_time(state) if is_inside and not rules.every else NEVER
     if rules.every:  # a bar that ends its period does so even if the next shares its stamp
         entry = last - max(rules.interval - 1, 0)

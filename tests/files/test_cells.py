@@ -1,6 +1,7 @@
 """Dates, numbers and rows as people save them."""
 
 from datetime import date, datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -283,3 +284,11 @@ def test_the_frame_can_be_written_to(tmp_path):
 )
 def test_a_frames_column_of_objects(times):
     assert frame_stamps(times, object) == [pd.Timestamp(time).value for time in times]
+
+
+def test_files_with_a_korean_symbol_and_with_a_skipped_midnight():
+    dirty = Path(__file__).parent / "dirty"
+    assert set(sl.read_bars(dirty / "korean_symbol_cp949.csv").symbol) == {"삼성전자"}
+    bars = sl.read_bars(dirty / "midnight_dst.csv", timezone="America/Sao_Paulo")
+    days = bars.time.dt.tz_convert("America/Sao_Paulo").dt.strftime("%Y-%m-%d")
+    assert list(days) == list(pd.read_csv(dirty / "midnight_dst.csv").date)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -226,3 +227,12 @@ def test_impossible_specs(spec):
 def test_the_builder_needs_no_pandas():
     code = "import sys, streamlabel.bars.builder; sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_lower_misprint_leaves_out_the_bar_of_an_off_market_print():
+    bars = sl.read_bars(Path(__file__).parent / "dirty" / "offmarket_print.csv", bars="time:20s")
+    rules = {"volatility": 0.001, "horizon": 1, "unresolved": True}
+    assert 84.6 in set(sl.label(bars, **rules).entry)
+    labels = sl.label(bars, misprint=1.05, **rules)
+    assert 84.6 not in set(labels.entry)
+    assert "misprint" in set(labels.reason)

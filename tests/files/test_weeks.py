@@ -1,6 +1,7 @@
 """Periods of whole weeks start on Monday."""
 
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 
 import streamlabel as sl
 from streamlabel.bars.builder import BarBuilder
+from streamlabel.bars.days import DayBuilder, LocalDays
 from streamlabel.bars.spec import BarSpec
 from tests.files.files import FIELDS, random_bars
 
@@ -53,3 +55,23 @@ def test_a_stored_week_that_began_on_thursday_goes_on(monkeypatch, last, stamps)
         assert builder.update("A", march(day), day, 1) is None
     assert [bar.time for bar in bars] == list(map(march, stamps))
     assert np.sum([bar.trades for bar in bars]) == len(range(7, 25))
+
+
+@pytest.mark.parametrize("step", [1, 2, 99])
+def test_a_labelers_stored_week_ends_on_its_wednesday(step):
+    """Release 0.2.0 made the snapshot, of the days up to Saturday, 20 January."""
+    labeler = sl.Labeler.restore(Path(__file__).with_name("thursday_week.snapshot").read_bytes())
+    bars = pd.DataFrame({"time": pd.date_range("2024-01-21", "2024-02-05"), "close": 100.2})
+    labels = pd.concat(labeler.update_many(bars[n : n + step]) for n in range(0, len(bars), step))
+    assert list(labels.end.dt.strftime("%a %d")) == ["Wed 24", "Sun 28", "Sun 04"]
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/New_York"])
+def test_single_trades_make_the_same_weeks(zone):
+    known = sl.read_bars(TRADES, bars="time:1W", timezone=zone)
+    builder = DayBuilder("time:1W", LocalDays(ZoneInfo(zone)))
+    trades = pd.read_csv(TRADES).itertuples(index=False)
+    made = [builder.update("A", pd.Timestamp(t, tz=zone).value, *rest) for t, *rest in trades]
+    assert [(bar.time, bar.close) for bar in made if bar] == [
+        (bar.time.value, bar.close) for bar in known.itertuples()
+    ]
