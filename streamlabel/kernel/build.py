@@ -12,7 +12,7 @@ from typing import Any
 
 from numba import types
 
-from streamlabel.kernel import many_bars, one_bar, packing, text
+from streamlabel.kernel import many_bars, one_bar, packing
 from streamlabel.kernel.runtime import cache
 from streamlabel.kernel.runtime.jit import without_dispatch
 
@@ -26,7 +26,6 @@ ENTRY_POINTS: tuple[Any, ...] = (
     packing.unpack,
     packing.count_states,
     packing.copy_newest_windows,
-    text.join_rows,
 )
 
 

@@ -1,8 +1,8 @@
 """What the logs hold and the wire carries: a line of JSON for each label, window or mark."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Container, Iterable, Iterator
-from itertools import accumulate, count
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from itertools import accumulate, count, repeat
 from math import nan
 from operator import attrgetter
 from typing import Any, get_type_hints
@@ -98,7 +98,8 @@ _decode_labels = msgspec.json.Decoder(list[_WireLabel]).decode  # type: ignore[v
 _decode_mixed = msgspec.json.Decoder(list[_MixedLabel | _WireWindow | _WireMark]).decode  # type: ignore[valid-type]
 read_address = msgspec.json.Decoder(Address).decode
 _stamp = Memo[str, int](read_time, 2**13).__getitem__
-_text = Memo[int, str](stamp_text, 2**12).__getitem__
+_text = Memo[Any, Any](lambda x: None if x is None else stamp_text(x), 2**12).__getitem__
+_LEFT_OUT = {field.name: repeat(field.default) for field in fields(_WireLabel)}
 
 
 def _writer(entry: type[Struct]) -> Callable[[Any], bytes]:
@@ -138,6 +139,15 @@ def label_lines(
         _write_label(kind(*astuple(label), label_id(name, label), place, name, log))
         for label, name, place in zip(labels, names, count(offset))
     ]
+
+
+def column_lines(columns: Mapping[str, Iterable[Any]]) -> list[bytes]:
+    """`label_lines` from the fields of `LoggedLabel` as columns, with None for what is left out."""
+    values = [
+        map(_text, columns[name]) if name in _TIMES and name in columns else columns.get(name, rest)
+        for name, rest in _LEFT_OUT.items()
+    ]
+    return list(map(_encode, map(_WireLabel, *values)))
 
 
 def window_line(window: Window, name: str, offset: int, log: str) -> bytes:

@@ -28,15 +28,15 @@ class Memo(dict[K, V]):
         return value
 
 
-DATE_TEXTS = Memo[int, str](lambda days: format_stamp(days * DAY + DAY - 1)[:10], 2**12)
-CLOCK_TEXTS = Memo[int, str](lambda rest: format_stamp(rest)[10:], 2**15)
+_DATE_TEXTS = Memo[int, str](lambda days: format_stamp(days * DAY + DAY - 1)[:10], 2**12)
+_CLOCK_TEXTS = Memo[int, str](lambda rest: format_stamp(rest)[10:], 2**15)
 _DATES = Memo[str, int](to_nanoseconds, 2**12)
 _CLOCKS = Memo[str, int](lambda text: to_nanoseconds("1970-01-01" + text), 2**15)
 
 
 def stamp_text(stamp: int) -> str:
     """What `format_stamp` gives."""
-    return DATE_TEXTS[stamp // DAY] + CLOCK_TEXTS[stamp % DAY]
+    return _DATE_TEXTS[stamp // DAY] + _CLOCK_TEXTS[stamp % DAY]
 
 
 def read_time(time: int | float | str) -> int:

@@ -201,14 +201,21 @@ def test_after_a_quiet_minute_a_symbol_waits_two_seconds(offline):
     assert len(service.labels) == 31 and not service.censored
 
 
-def test_a_clock_waits_for_the_bars_that_settle(offline):
+@pytest.mark.parametrize("count", [1, 70])
+def test_a_clock_waits_for_the_bars_that_settle(offline, count):
+    def send(number, close, pause):
+        sent = [bar(number, close, symbol=f"S{n}") for n in range(count)]
+        assert not service.send("bars", sent, pause=pause)
+
     service = offline(FIXED.replace(horizon="5min"), settle="1min")
-    service.send("bars/A", [bar(0), bar(1, 110)])
+    send(0, 100, 60)
+    send(1, 110, 2)
     service.send("clock", {"time": minute(5)})
     service.restart()
-    assert not service.send("bars/A", bar(1, 100.5), pause=55) and not service.labels
+    send(1, 100.5, 55)
+    assert not service.labels
     service.wait(1)
-    assert [(label.outcome, label.exit) for label in service.labels] == [("timeout", 100.5)]
+    assert [(x.outcome, x.exit) for x in service.labels] == [("timeout", 100.5)] * count
 
 
 def test_a_backlog_is_read_before_a_wait_runs_out(offline):

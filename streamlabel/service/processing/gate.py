@@ -82,21 +82,24 @@ class Gate:
         head = queue[0]
         if self.settle and self._is_settling(head, queue):
             return True
+        time = head.time
         newest = queue[-1].bar
-        if head.time <= state.promised or (newest is not None and newest.final):
+        if time <= state.promised or (newest is not None and newest.final):
             return False
-        leaps = self.leaps(head, state)
+        may_leap = time > head.came or time - state.time > self.max_jump
+        leaps = may_leap and self.leaps(head, state)
+        needs_later = leaps or (state.forming and self.is_forming(head, state))
         # One that was overtaken may be a stray itself, and bears nothing out.
-        if (leaps or self.is_forming(head, state)) and all(later.passed for later in queue[1:]):
+        if needs_later and all(later.passed for later in queue[1:]):
             return True
         if len(queue) > self._reorder:
             return False
         if head.bar is None:
-            is_longer = state.has_past and head.time - state.latest > _TRADE_PAUSE
+            is_longer = state.has_past and time - state.latest > _TRADE_PAUSE
         elif (is_missing := self.shows_hole(head.bar, state)) is not None:
             return is_missing
         else:
-            is_longer = head.time - state.time > state.shortest
+            is_longer = time - state.time > state.shortest
         return is_longer and not leaps and (self.now < head.came + PATIENCE or not head.came)
 
     def pass_time(self, now: int) -> list[str]:
@@ -121,7 +124,7 @@ class Gate:
     def shows_hole(self, bar: Bar, state: SymbolState) -> bool | None:
         """Whether a bar before this one is still to come, or None if nothing tells."""
         last = state.last
-        if last is None or not state.bars or last.final or any(_hole_flags(bar)):
+        if last is None or not state.bars or last.final or True in _hole_flags(bar):
             return False
         if bar.seq is not None and last.seq is not None:
             return bar.seq > last.seq + 1

@@ -12,7 +12,7 @@ from streamlabel.service.inputs import Inputs, RefusedBar
 from streamlabel.service.processing.lifecycle import Lifecycle
 from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.symbol_table import SymbolTable
-from streamlabel.service.processing.verdicts import Tally
+from streamlabel.service.processing.tally import Tally
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import duration_nanoseconds, format_stamp
 from streamlabel.wire import topics

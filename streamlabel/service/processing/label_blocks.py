@@ -4,20 +4,20 @@ A block takes no more room than its lines do compressed, and costs next to nothi
 """
 
 from collections.abc import Mapping
+from itertools import repeat
+from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.schema import LABEL, MISSING, OUTCOMES
-from streamlabel.service.processing.json_lines import JsonLines
-from streamlabel.times import DAY
-from streamlabel.wire.stamps import CLOCK_TEXTS, DATE_TEXTS
+from streamlabel.wire import entries
 
 #: What a block begins with. A line begins with a brace.
 MARK = b"\0"
-_encode = msgspec.json.Encoder().encode
+_OUTCOMES = np.array(OUTCOMES, object)
 Addressed = tuple[list[bytes], list[tuple[str, str]]]
 
 
@@ -94,56 +94,23 @@ def _present(name: str, fields: Mapping[str, Column]) -> Column:
 
 
 def _lines(block: _Block, part: _Part, fields: dict[str, Column]) -> list[bytes]:
-    """The very bytes that `entries.label_lines` gives."""
-    codes = fields["code"]
-    lines = JsonLines(len(codes))
-    lines.key("symbol")
-    lines.values(part.symbols, codes)
-    for name, field in LABEL.items():
-        if name not in fields:
-            continue
-        rows = _present(name, fields)
-        present = None if rows.all() else rows
-        lines.key(name, present)
-        if field.kind == "time":
-            _add_stamps(lines, fields[name], present)
-        elif field.kind == "outcome":
-            lines.values(OUTCOMES, fields[name], present)
-        elif field.kind == "flag":
-            lines.values((False, True), fields[name], present)
-        elif field.kind == "number":
-            lines.values(fields[name].tolist(), None, present)
-        else:
-            lines.values(*_distinct(fields[name]), present)
-
-    lines.key("id")  # as `label_id`
-    lines.values([Raw(_encode(f"{part.name}:{own}:")[:-1]) for own in part.symbols], codes)
-    lines.values(*_distinct(fields["start"]))
-    lines.text(b":")
-    lines.values(*_distinct(fields.get("nth", codes[:1] * 0)))
-    lines.text(b'"')
-    lines.key("offset")
-    lines.values((fields["place"].astype(np.int64) + block.offset).tolist())
-    for key, value in (("name", part.name), ("log", block.log)):
-        lines.key(key)
-        lines.values([value])
-    return lines.lines()
-
-
-def _distinct(column: Column) -> tuple[list[int], Column]:
-    """Values among which are all of these integers, and the index of each."""
-    least = int(column.min())
-    span = int(column.max()) - least + 1
-    if span <= len(column):
-        return list(range(least, least + span)), column.astype(np.int64) - least
-    values, index = np.unique(column, return_inverse=True)
-    return values.tolist(), index
-
-
-def _add_stamps(lines: JsonLines, stamps: Column, present: Column | None) -> None:
-    """As `stamp_text`. Dates and times of day recur, so each of those is encoded once."""
-    known = stamps.astype(np.int64) if present is None else np.where(present, stamps, np.int64(0))
-    days, index = _distinct(known // DAY)
-    lines.values([Raw(f'"{DATE_TEXTS[day]}') for day in days], index, present)
-    clocks, index = _distinct(known % DAY)
-    lines.values([Raw(f'{CLOCK_TEXTS[clock]}"') for clock in clocks], index, present)
+    columns: dict[str, Any] = {"name": repeat(part.name), "log": repeat(block.log)}
+    for name in fields.keys() & LABEL.keys():
+        column = fields[name]
+        if LABEL[name].kind == "outcome":
+            column = _OUTCOMES[column]
+        elif LABEL[name].kind == "flag":
+            column = column.astype(bool)
+        elif name != "nth" and not (rows := _present(name, fields)).all():
+            column = np.where(rows, column.astype(object), np.array(None))
+        columns[name] = column.tolist()
+    columns["symbol"] = np.array(part.symbols, object)[fields["code"]].tolist()
+    # As `label_id`. Symbols and stamps recur, so each is written once.
+    heads = np.array([f"{part.name}:{symbol}:" for symbol in part.symbols], object)
+    starts, index = np.unique(fields["start"], return_inverse=True)
+    tails = np.array([f"{start}:0" for start in starts.tolist()], object)[index]
+    for row in np.flatnonzero(fields.get("nth", 0)):
+        tails[row] = f"{fields['start'][row]}:{fields['nth'][row]}"
+    columns["id"] = (heads[fields["code"]] + tails).tolist()
+    columns["offset"] = (fields["place"].astype(np.int64) + block.offset).tolist()
+    return entries.column_lines(columns)

@@ -24,7 +24,7 @@ from streamlabel.service.processing.symbol_state import (
     are_alike,
 )
 from streamlabel.service.processing.symbol_table import SymbolTable
-from streamlabel.service.processing.verdicts import Tally, Verdict
+from streamlabel.service.processing.tally import Tally
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.wire.items import Clock, Close, Item, Signal, Trade
 from streamlabel.wire.stamps import stamp_text
@@ -62,7 +62,7 @@ class Lifecycle:
         return bool(self._run.parts)
 
     def apply(self, item: Item, sender: str) -> None:
-        """Judge one item, act on the verdict, and note it in the tally."""
+        """Judge one item, act on that, and note it in the tally."""
         if isinstance(item, Clock):
             self._clock(item)
             return
@@ -70,15 +70,13 @@ class Lifecycle:
             if item.symbol not in self._table.states:
                 check_symbol(item.symbol)
             if isinstance(item, Close):
-                verdict = self._close(item)
+                self.tally.note(item, self._close(item))
             elif isinstance(item, Signal):
-                verdict = self._signal(item)
+                self.tally.note(item, self._signal(item))
             else:
-                verdict = self._bar_or_trade(item, sender)
+                self._bar_or_trade(item, sender)
         except InputError as error:
             self._refuse(item, error)
-        else:
-            self._note(item, verdict)
 
     def apply_bars(self, bars: Iterable[Bar], sender: str) -> None:
         """As `apply` on each in turn, but plain bars join a run, and are in the tally at `flush`.
@@ -168,7 +166,7 @@ class Lifecycle:
             table.hold(symbol, state.held)
         return True
 
-    def _bar_or_trade(self, item: Bar | Trade, sender: str) -> Verdict:
+    def _bar_or_trade(self, item: Bar | Trade, sender: str) -> None:
         table = self._table
         symbol = item.symbol
         _check_size(item)
@@ -177,7 +175,8 @@ class Lifecycle:
         state = table.find(symbol)
         if not state.precedes(item):
             if not (self._notes_holes and self._replaces_first(item, state)):
-                return self._count(item, state, sender)
+                self.tally.note(item, self._count(item, state, sender))
+                return
             state = self._take_back_first(item, state)
         if symbol not in table.states:
             self._check_room(symbol)
@@ -185,11 +184,11 @@ class Lifecycle:
                 self._check_values(item)
                 state = table.wake(symbol)
         new = Held.of(item, sender, self.now)
-        if not (state.held or self.gate.waits([new], state)):
-            return self._count(item, state, sender)
-        self._check_values(item)
-        self._work_through(symbol, self._joined(new, state))
-        return Verdict.HELD
+        if state.held or self.gate.waits([new], state):
+            self._check_values(item)
+            self._work_through(symbol, self._joined(new, state))
+        else:
+            self.tally.note(item, self._count(item, state, sender))
 
     def _joined(self, new: Held, state: SymbolState) -> list[Held]:
         """The symbol's queue with the new item in its place, or in that of an earlier version."""
@@ -230,7 +229,7 @@ class Lifecycle:
         self._check_values(item)
         assert state.last is not None
         queue = [Held(state.last, None, state.sender, self.now), *state.held]
-        self.tally.accept(state.last, -1)
+        self.tally.accepted -= 1  # for its sender. The service's own counts never fall
         self._table.close(Closed(item.symbol, "revised", forget=True))
         self._table.hold(item.symbol, queue)
         return self._table.states[item.symbol]
@@ -243,8 +242,9 @@ class Lifecycle:
         return queue[-1].time if queue else state.time
 
     def _release(self, symbol: str, until: int = EARLIEST) -> None:
-        if symbol in self._table.holding:
-            self._work_through(symbol, self._table.states[symbol].held.copy(), until)
+        state = self._table.states.get(symbol)
+        if state and (state.held or state.promised != EARLIEST):
+            self._work_through(symbol, state.held.copy(), until)
 
     def _work_through(self, symbol: str, queue: list[Held], until: int = EARLIEST) -> None:
         """Count those stamped up to `until`, and then those that the gate lets. Hold the rest."""
@@ -256,7 +256,7 @@ class Lifecycle:
                 break
             del queue[0]
             try:
-                self._note(head.item, self._count(head.item, state, head.sender))
+                self.tally.note(head.item, self._count(head.item, state, head.sender))
             except InputError as error:
                 self._refuse(head.item, error)
         table.hold(symbol, queue)
@@ -265,12 +265,6 @@ class Lifecycle:
             time = state.promised
             table.promise(symbol, EARLIEST)
             self._advance(symbol, time)
-
-    def _note(self, item: Item, verdict: Verdict) -> None:
-        if verdict is Verdict.ACCEPTED:
-            self.tally.accept(item)
-        elif verdict is Verdict.DUPLICATE:
-            self.tally.skipped += 1
 
     def _refuse(self, item: Item, error: InputError) -> None:
         self.tally.refuse(error, item.symbol)
@@ -281,17 +275,18 @@ class Lifecycle:
         for held in queue:
             self.tally.refuse(_stale(held.item, "dropped", cause), held.item.symbol)
 
-    def _count(self, item: Bar | Trade, state: SymbolState, sender: str) -> Verdict:
+    def _count(self, item: Bar | Trade, state: SymbolState, sender: str) -> bool:
+        """Whether it is new. Raises InputError."""
         if state.restored:
             state = self._after_restore(item, state)
         if not state.precedes(item):
             self._take_stale(item, state, sender)
-            return Verdict.DUPLICATE
+            return False
         if isinstance(item, Bar):
             self._count_bar(item, state, sender)
         elif built := self._table.count_trade(item, state, sender):
             self._count_built(built, state, sender)
-        return Verdict.ACCEPTED
+        return True
 
     def _take_stale(self, item: Bar | Trade, state: SymbolState, sender: str) -> None:
         """Skip a repeat, and apply a revision. Raises StaleBarError for what is late."""
@@ -367,7 +362,7 @@ class Lifecycle:
         if bar.final and not self._table.labelers.has_waiting(bar.symbol):
             self._table.close(Closed(bar.symbol, "closed"))
 
-    def _signal(self, signal: Signal) -> Verdict:
+    def _signal(self, signal: Signal) -> bool:
         table = self._table
         symbol = signal.symbol
         _check_size(signal)
@@ -383,7 +378,7 @@ class Lifecycle:
         if state.held:
             self._signal_among_held(signal, state, takers)
         full = table.labelers.with_windows(self._max_open)
-        verdict = Verdict.DUPLICATE
+        is_new = False
         fault: InputError | None = None
         for name in takers:
             try:
@@ -394,13 +389,12 @@ class Lifecycle:
                         f"the signal for {symbol!r} is refused: {name!r} has reached "
                         f"max_waiting_signals ({self._max_waiting:,})"
                     )
-                if table.count_signal(signal, name):
-                    verdict = Verdict.ACCEPTED
+                is_new |= table.count_signal(signal, name)
             except InputError as error:
                 fault = error
         if fault:
             raise fault
-        return verdict
+        return is_new
 
     def _signal_among_held(self, signal: Signal, state: SymbolState, takers: list[str]) -> None:
         """Its sender may have seen the bars that are held, though they have not counted."""
@@ -443,18 +437,18 @@ class Lifecycle:
         if time > state.complete:
             table.advance(symbol, time)
 
-    def _close(self, order: Close) -> Verdict:
+    def _close(self, order: Close) -> bool:
         symbol = order.symbol
         state = self._table.find(symbol)
         until = cast(int | None, order.time)
         if state.phase is Phase.NEW or (until is not None and state.latest > until):
-            return Verdict.DUPLICATE
+            return False
         if symbol in self._table.holding and not order.forget:
             self._release(symbol, _ALL if until is None else until)
             state = self._table.find(symbol)
         self._drop(state.held, "the symbol was closed")
         self._table.close(Closed(symbol, order.reason, order.forget))
-        return Verdict.ACCEPTED
+        return True
 
     def _check_values(self, item: Bar | Trade) -> None:
         """Raise InputError if the item is unfit in itself, so that it has no say about others."""

@@ -1,6 +1,7 @@
 """Takes plain bars through the gate ahead of the fact, so that they can be labelled as columns."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -8,7 +9,7 @@ from streamlabel.schema import Bar
 from streamlabel.service.processing.gate import Gate
 from streamlabel.service.processing.symbol_state import EARLIEST, Held, SymbolState
 from streamlabel.service.processing.symbol_table import SymbolTable
-from streamlabel.service.processing.verdicts import Tally
+from streamlabel.service.processing.tally import Tally
 
 
 class Run:
@@ -58,9 +59,9 @@ class Run:
                 state.time = time
                 state.last = bar
                 passed.append(bar)
-            elif 0 < time - (state.held[-1].time if state.held else state.time) <= max_jump:
-                state.held.append(Held.of(bar, self.sender, now))
-                self.release(bar.symbol)
+            elif 0 < time - (queue[-1].time if (queue := state.held) else state.time) <= max_jump:
+                queue.append(Held(bar, None, self.sender, now, bar.closed is True))
+                self._pass(bar.symbol, state)
             else:
                 other = bar
                 break
@@ -72,18 +73,8 @@ class Run:
 
     def release(self, symbol: str) -> None:
         """Pass the bars of a plain symbol that need not wait."""
-        state = self.reached.get(symbol) or self._reach(symbol)
-        if state is None:
-            return
-        self.queued[symbol] = state
-        queue = state.held
-        while queue and not self._gate.waits(queue, state):
-            head = queue.pop(0)
-            assert head.bar is not None
-            state.note_step(head.time - state.time)
-            state.time = head.time
-            state.last = head.bar
-            self.bars.append(head.bar)
+        if state := self._reach(symbol):
+            self._pass(symbol, state)
 
     def newly_held(self) -> list[Bar]:
         """The run's own bars that are left waiting."""
@@ -100,6 +91,16 @@ class Run:
         self.size = 0
         self.reached.clear()
         self.queued.clear()
+
+    def _pass(self, symbol: str, state: SymbolState) -> None:
+        self.queued[symbol] = state
+        queue = state.held
+        while queue and not self._gate.waits(queue, state):
+            bar: Any = queue.pop(0).bar
+            state.note_step(bar.time - state.time)
+            state.time = bar.time
+            state.last = bar
+            self.bars.append(bar)
 
     def _reach(self, symbol: str) -> SymbolState | None:
         state = self._table.states.get(symbol)

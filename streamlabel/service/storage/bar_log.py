@@ -8,14 +8,14 @@ table of their own, each with the offset of the bar that came next.
 import heapq
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from operator import itemgetter
+from typing import Any
 
 import msgspec
-import numpy as np
 
 from streamlabel.engine.columns import BAR_DEFAULTS
 from streamlabel.service.processing.changes import BarsCounted, Break
-from streamlabel.service.processing.json_lines import JsonLines
 from streamlabel.service.processing.output import Row
 from streamlabel.service.storage.log import Log
 from streamlabel.service.storage.recovery import Commit
@@ -25,8 +25,6 @@ from streamlabel.service.storage.store import Store
 _ROW_BARS = 2000
 #: So many of the latest stay at hand, packed, since they are the next to be published.
 _RECENT_BARS = 500_000
-#: Fewer are encoded faster one by one.
-_MIN_COLUMN_BARS = 100
 
 
 def keep_journal(store: Store, log: Log) -> None:
@@ -115,18 +113,16 @@ def _sealed(value: object) -> bytes:
 
 
 def _lines(run: BarsCounted) -> list[bytes]:
-    if run.count < _MIN_COLUMN_BARS:
-        return list(map(msgspec.json.encode, run.bars()))
-    lines = JsonLines(run.count)
-    for name in run.columns:
-        values = run.column(name)
-        default = BAR_DEFAULTS.get(name)
-        present = None
-        if default is not msgspec.NODEFAULT and default in values:
-            present = np.array([value != default for value in values])
-        lines.key(name, present)
-        lines.values(values, None, present)
-    return lines.lines()
+    names = tuple(run.columns)
+    return list(map(msgspec.json.encode, map(_record(names), *map(run.column, names))))
+
+
+@lru_cache
+def _record(names: tuple[str, ...]) -> Any:
+    """A bar with just these fields, which is made faster than a `Bar` is from keywords."""
+    defaults = {name: x for name, x in BAR_DEFAULTS.items() if x is not msgspec.NODEFAULT}
+    fields = [(name, Any, defaults.get(name)) for name in names]
+    return msgspec.defstruct("Record", fields, omit_defaults=True, gc=False)
 
 
 def _numbered(store: Store, since: int) -> Iterator[tuple[int, BarsCounted]]:

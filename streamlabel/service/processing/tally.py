@@ -1,6 +1,4 @@
-"""What can become of an item of input, and the count of that for one message."""
-
-from enum import Enum
+"""What has become of the items of one message."""
 
 from msgspec import Struct
 
@@ -11,22 +9,15 @@ from streamlabel.wire.protocol import Refused
 MAX_REASONS = 5
 
 
-class Verdict(Enum):
-    ACCEPTED = "accepted"
-    #: It adds no bar and is no fault: a repeat, a revision, or an order that is out of date.
-    DUPLICATE = "duplicate"
-    #: It waits at the gate, and then gets one of the other verdicts.
-    HELD = "held"
-
-
 class Tally(Struct):
-    """The verdicts that one message has led to, those on input that was held before included."""
+    """Items that wait at the gate are in the tally of the message that ends their wait."""
 
     accepted: int = 0
     #: Those of them that were bars, trades and signals.
     bars: int = 0
     trades: int = 0
     signals: int = 0
+    #: No fault, and no new bar: repeats, revisions, and orders that are out of date.
     skipped: int = 0
     #: Those of them that were another version of a bar.
     revisions: int = 0
@@ -37,6 +28,12 @@ class Tally(Struct):
     reasons: list[str] = []
     #: By symbol, which is empty if none is known, and by the type of the error.
     faults: dict[tuple[str, type], Refused] | None = None
+
+    def note(self, item: object, is_new: bool) -> None:
+        if is_new:
+            self.accept(item)
+        else:
+            self.skipped += 1
 
     def accept(self, item: object, count: int = 1) -> None:
         """Note this many of the item's kind."""
