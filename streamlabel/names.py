@@ -9,6 +9,7 @@ import functools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
+from unicodedata import normalize
 
 from streamlabel.errors import InputError
 from streamlabel.schema import BAR
@@ -167,6 +168,9 @@ def refuse_two_spellings(symbols: Collection[Any]) -> None:
                 f"the symbols {symbol!r:.40} and {symbol.upper()!r:.40} differ only in case: "
                 "spell them alike, or rename one if they are two"
             )
+        composed = normalize("NFC", symbol) if isinstance(symbol, str) else symbol
+        if composed != symbol and composed in symbols:
+            raise InputError(f"the symbol {composed!r:.40} is encoded in two ways: spell it alike")
 
 
 def listed(names: Sequence[Any]) -> str:

@@ -135,10 +135,10 @@ def _find_rows(grid: Grid, more_names: Iterable[str]) -> Layout | None:
     if (skip := next(starts, None)) is None:
         if header is None and any(map(any, rows)):
             first = " ".join(next(filter(any, rows)))[:60]
-            cause = f"it holds no table of times and prices; it begins {first!r}"
-            if all(re.search(r"\d{15}", "".join(row)) for row in rows[:2]) and len(rows[0]) < 4:
-                cause += ". Columns of fixed width are not read, so save it as CSV"
-            raise InputError(cause)
+            raise InputError(
+                f"it holds no table of times and prices; it begins {first!r}. "
+                "If its columns are of fixed width, save it as CSV"
+            )
         return None
     names = [str(n + 1) for n in range(len(rows[skip]))] if header is None else rows[header]
     if not names:
@@ -231,10 +231,10 @@ def _guess_names(layout: Layout, options: ReadOptions) -> Row:
 
 
 def _form_a_bar(rows: NDArray[np.float64]) -> bool:
-    """Whether rows of four numbers are mostly an open, a high, a low and a close."""
+    """Whether most of these rows of four numbers are an open, a high, a low and a close."""
     first, high, low, last = rows[np.isfinite(rows).all(axis=1)].T
     fitting = (low <= np.minimum(first, last)) & (np.maximum(first, last) <= high)
-    return bool(fitting.sum() >= 0.8 * len(fitting) > 0)
+    return bool(2 * fitting.sum() > len(fitting))
 
 
 def _rough_number(row: Row, place: int) -> float:

@@ -150,7 +150,9 @@ def _refuse_other_terms(signals: Table, bars: Table) -> None:
 def _refuse_lone_zone(signals: Table, bars: Table) -> None:
     """Signals that are read some hours too early would know the bars that they enter on."""
     own = signals.clock.zone
-    zone = bars.clock.zone if bars.file_zone is None else bars.file_zone
+    zone = bars.clock.zone
+    if bars.file_zone is not None and str(zone).upper() in ("UTC", "NONE"):
+        zone = bars.file_zone  # unless the caller has since given them another
     if zone and not own:
         raise SignalError(
             f"signals: their times have no zone, but the bars' are in {zone}. Give the signals' "

@@ -139,3 +139,13 @@ def test_actions_may_have_titles_and_totals(tmp_path):
     text = "Actions\n\nEx Date;Ratio;Dividend\n15.04.2024;4:1;\n16.04.2024;;0,5\nTotal;;0,5\n"
     bars = sl.read_bars(SPLIT_BARS, actions=saved(tmp_path, text))
     assert (bars.split.max(), bars.dividend.sum()) == (4, 0.5)
+
+
+def test_a_zone_that_bars_were_given_after_reading_counts():
+    bars = sl.read_bars(DIRTY / "signals_bars.csv")
+    bars["time"] = bars.time.dt.tz_localize(None).dt.tz_localize("America/New_York")
+    signals = sl.read_signals(DIRTY / "signals_total_row.csv")
+    with pytest.raises(sl.SignalError, match="the bars' are in America/New_York"):
+        sl.label(bars, signals=signals)
+    signals["time"] = signals.time.dt.tz_localize("America/New_York")
+    assert list(sl.label(bars, signals=signals, unresolved=True).start) == list(signals.time)

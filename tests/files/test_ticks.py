@@ -229,10 +229,9 @@ def test_the_builder_needs_no_pandas():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_a_lower_misprint_leaves_out_the_bar_of_an_off_market_print():
-    bars = sl.read_bars(Path(__file__).parent / "dirty" / "offmarket_print.csv", bars="time:20s")
+@pytest.mark.parametrize("spec", ["time:20s", "time:1min"])
+def test_a_lower_misprint_leaves_out_the_bar_of_an_off_market_print(spec):
+    bars = sl.read_bars(Path(__file__).parent / "dirty" / "offmarket_print.csv", bars=spec)
     rules = {"volatility": 0.001, "horizon": 1, "unresolved": True}
     assert 84.6 in set(sl.label(bars, **rules).entry)
-    labels = sl.label(bars, misprint=1.05, **rules)
-    assert 84.6 not in set(labels.entry)
-    assert "misprint" in set(labels.reason)
+    assert max(sl.label(bars, misprint=1.05, **rules).entry) < 81

@@ -302,6 +302,8 @@ def test_a_thousands_comma_that_fills_a_short_row_is_a_misprint(tmp_path):
 
 def test_a_files_name_gives_its_symbol_with_composed_accents(tmp_path):
     assert set(read(tmp_path, REF.to_csv(), "Nestle\u0301.csv").symbol) == {"Nestl\u00e9"}
+    with pytest.raises(sl.InputError, match="encoded in two ways"):
+        read(tmp_path, REF.assign(symbol=["Nestle\u0301", *["Nestl\u00e9"] * 4]).to_csv())
 
 
 @pytest.mark.parametrize("ticker", ["LAST", "PRICE"])
