@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,7 @@ def label_columns(
     signals: BarColumns | None = None,
     with_unresolved: bool = False,
     only_complete: bool = False,
+    warns: bool = True,
     on_no_labels: Callable[[str], None] = _warn_of_no_labels,
 ) -> LabelColumns:
     """The labels, by symbol then start. Rows are sorted, and exact repeats dropped.
@@ -49,6 +50,7 @@ def label_columns(
             `deadline_row`: the row of its vertical barrier, or -1 if it is not complete.
         signals: with a `time`, a `side` and any of a window's own terms.
         with_unresolved: add a row for each window and signal that has no label, and a `reason`.
+        warns: log why windows have no label, unless they get rows.
         on_no_labels: hears the cause, if the settings leave none.
 
     Raises:
@@ -82,12 +84,15 @@ def label_columns(
         own["signal_row"] = own["signal_row"] - 1
     labels = LabelColumns(bars.symbols, written.codes(), own, bars.tick)
     labels.indicators = [name for name in config.indicator_names if name in own]
+    is_quiet = with_unresolved or not warns
+    if written.left_waiting and not is_quiet:
+        checks.report_far_last_bars(written.left_waiting)
     if len(labels) and not (written.censored or lists_all or written.counted < len(bars)):
-        return labels
+        return replace(labels, has_waited=written.waited > 0)
 
     endings = found.get("outcome", np.zeros(len(labels), np.int8))
     kept = np.full(len(labels), True) if with_unresolved else endings < len(OUTCOMES)
-    _explain(config, job, written, endings, with_unresolved, on_no_labels)
+    _explain(config, job, written, endings, is_quiet, on_no_labels)
     if wants_vertical:
         vertical = job.vertical_barriers(endings)
         own.update({name: vertical[name] for name in _VERTICAL if name in fields})
@@ -98,7 +103,7 @@ def label_columns(
         labels = unresolved.mark(labels, endings[kept])
     if with_unresolved and table and not only_complete:
         labels = unresolved.add_signals(labels, table, found["signal"] - 1)
-    return labels
+    return replace(labels, has_waited=written.waited > 0)
 
 
 def require_columns(config: Config, bars: BarColumns, has_signals: bool = False) -> None:

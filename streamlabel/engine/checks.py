@@ -51,6 +51,14 @@ def report_unwatched(reasons: Mapping[str, int]) -> None:
             )
 
 
+def report_far_last_bars(symbols: int) -> None:
+    logging.getLogger("streamlabel").warning(
+        "%d symbols end on a bar so far from the close before that it may be a misprint, so their "
+        "last windows have no label. If the move is real, mark that bar final",
+        symbols,
+    )
+
+
 def why_no_labels(config: Config, bars: int, counted: int, empty: int, gaps: int = 0) -> str | None:
     """If the settings are at fault for there being no label: `counted` of the `bars` counted, and
     so many windows were `empty` or met `gaps`."""

@@ -74,6 +74,9 @@ class Written:
         self.censored = 0
         #: How many bars were inside the session.
         self.counted = 0
+        #: How many of those had to wait as suspects, and how many symbols end on one that waits.
+        self.waited = 0
+        self.left_waiting = 0
         #: If not empty, the kernel lists here the positions of the windows that it leaves open.
         self.left_open = np.empty(0, np.int64)
         #: Columns of `layout.Bars` for the kernel to fill, by position.
@@ -140,7 +143,7 @@ _FRESH_JOB = dict.fromkeys(
         *("censored", "reserved", "counted", "lists_open", "signals", "opens_nothing"),
         *("shows_open", "keeps_repeats"),
         *("period_estimates", "factors", "has_skipped", "variant_count"),
-        *("suspects", "misprints", "long_pauses"),
+        *("suspects", "misprints", "long_pauses", "waited", "left_waiting"),
     ],
     0,
 )
@@ -151,6 +154,8 @@ class _Done(NamedTuple):
 
     censored: int
     counted: int
+    waited: int
+    left_waiting: int
     #: Volatility's sums where it began, if it had a lead-in, and where it ended.
     assumed: bytes | None
     reached: bytes
@@ -181,7 +186,8 @@ def _run_piece(
         if not many_bars.run(work.address, chunk.symbols, *tables):
             return None
         assumed = work.record("sums_from") if work.get("has_skipped") else None
-        return _Done(work.get("censored"), work.get("counted"), assumed, work.record("sums_until"))
+        totals = map(work.get, ("censored", "counted", "waited", "left_waiting"))
+        return _Done._make((*totals, assumed, work.record("sums_until")))
 
 
 def _variant(
@@ -231,6 +237,8 @@ def run(
             tally += np.sum(tallies[1:])  # type: ignore[arg-type]
     written.censored = sum(result.censored for result in done)
     written.counted = sum(result.counted for result in done)
+    written.waited = sum(result.waited for result in done)
+    written.left_waiting = sum(result.left_waiting for result in done)
     return True
 
 

@@ -116,6 +116,8 @@ class LabelColumns:
     #: If some rows are not labels: for each field, the rows that have no value. `outcome` then
     #: indexes `schema.ALL_OUTCOMES`, and the field `reason` indexes `schema.REASONS`.
     missing: dict[str, Column] | None = None
+    #: A bar had to wait as a possible misprint, so a label's `known` may be later than its `end`.
+    has_waited: bool = False
 
     def __len__(self) -> int:
         return len(self.codes)

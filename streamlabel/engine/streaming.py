@@ -117,6 +117,7 @@ class Engine(BetweenBars):
                 labels, censored = run.labels(fields)
                 if self._kept:
                     labels = with_earlier(self._kept, labels)
+                labels.has_waited = run.written.waited > 0
                 result = convert(labels)
                 censored[:0] = [label for label in self._kept if label.outcome not in OUTCOMES]
                 handed_over = self._kept, self._unfinished

@@ -56,6 +56,7 @@ class Labelling:
         self._unresolved = unresolved
         self._complete = complete
         self._has_deadlines = bool(signals and signals.table.has_deadlines)
+        self._has_waited = False
         self._has_checked_hours = False
         self._choose_columns()
         self._start()
@@ -72,6 +73,7 @@ class Labelling:
             self._columns,
             [*self._features, *(self._signals.table.features if self._signals else ())],
             has_deadlines=self._has_deadlines,
+            has_waited=self._has_waited,
             has_signals=self._signals is not None,
             unresolved=self._unresolved,
         )
@@ -241,6 +243,10 @@ class Labelling:
     def _as_table(
         self, labels: LabelColumns, bars: Table, features: dict[Any, Any], signal_rows: Column
     ) -> pa.Table:
+        if labels.has_waited and self._columns is None and "known" not in self._shown:
+            self._has_waited = True
+            self._choose_columns()
+            raise StartAgain
         own = {_OWN[name]: labels.fields[name] for name in _OWN if name in labels.fields}
         own.setdefault(_OWN["complete"], np.zeros(len(labels), bool))
         if not self._unresolved and labels.missing is not None:

@@ -157,6 +157,7 @@ def _meet_fate(work: Work, state: State) -> bool:
         return False
     is_inside = interruptions.apply(work, state)
     if is_inside and work.fate == BORNE_OUT:
+        work.job.waited += 1
         state.has_waited = 1
         state.borne_out_at = work.deciding.time
         return True

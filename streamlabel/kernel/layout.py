@@ -539,8 +539,10 @@ class Job(Record):
     variant_count: int
     #: It is one of them, and need not work out again what the tile's bars alone decide.
     is_variant: int
-    #: How many bars have counted.
+    #: How many bars have counted, how many of those had to wait, and how many are left waiting.
     counted: int
+    waited: int
+    left_waiting: int
     #: The address of the count of open windows over all symbols.
     tally: int
     #: Python has more to do than pass a bar on: see `one_bar.step`.

@@ -84,6 +84,7 @@ def _begin_symbol(work: Work, state: State, symbol: int, symbols: int, position:
 
 @routine
 def _end_symbol(work: Work, state: State) -> None:
+    work.job.left_waiting += state.suspect_opens  # so only the piece that owns the bar counts it
     if work.job.lists_open:
         if not work.job.shows_open:
             state.restatements.length = 0

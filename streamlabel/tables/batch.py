@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
@@ -109,7 +110,8 @@ def label(
     bets = None if signals is None else read_signals(signals)
     if bets is not None:
         config = config.replace(events="signal")
-    shown = results.choose_columns(
+    choose_columns = partial(
+        results.choose_columns,
         config,
         columns,
         [*features, *(bets.features if bets else ())],
@@ -117,6 +119,7 @@ def label(
         has_signals=bets is not None,
         unresolved=unresolved,
     )
+    shown = choose_columns()
 
     with_dicts = results.wants_feature_dicts(table.feature_dicts, columns)
     wanted = [name for name in shown if name != "reason"]
@@ -125,15 +128,12 @@ def label(
     if bets and bets.features:
         wanted.append("signal_row")
     given = signal_columns(bets, table, config) if bets else None
-    labels = label_table(
-        table,
-        config,
-        wanted,
-        threads,
-        signals=given,
-        with_unresolved=unresolved,
-        only_complete=complete,
-    )
+    options = {"signals": given, "with_unresolved": unresolved, "only_complete": complete}
+    labels = label_table(table, config, wanted, threads, **options)
+    if labels.has_waited and shown != choose_columns(has_waited=True):
+        # Few tables need `known` for this reason, so the others are spared working it out.
+        shown = choose_columns(has_waited=True)
+        labels = label_table(table, config, [*wanted, "known"], threads, warns=False, **options)
 
     _question_volatility(labels, config)
 

@@ -42,6 +42,7 @@ class Labeler(Engine):
 
     _clock = Clock()
     _has_deadlines = False
+    _has_waited = False
 
     @overload
     def update_many(
@@ -100,9 +101,15 @@ class Labeler(Engine):
         table = read_table(bars, features, symbol, fields, adjust, last=self.position)
         # A chunk without a horizon of its own may yet end a window that had one.
         self._has_deadlines |= table.has_deadlines
-        shown = results.choose_columns(
-            self._config, columns, features, has_deadlines=self._has_deadlines
+        choose_columns = partial(
+            results.choose_columns,
+            self._config,
+            columns,
+            features,
+            has_deadlines=self._has_deadlines,
         )
+        usual = choose_columns()
+        computed = usual if columns is not None or "known" in usual else [*usual, "known"]
         with_dicts = results.wants_feature_dicts(table.feature_dicts, columns)
         given = ChunkFeatures(table)
 
@@ -111,11 +118,13 @@ class Labeler(Engine):
             carried = given.columns(labels)
             if with_dicts:
                 carried["features"] = given.dict_column(labels.features(chunk))
+            self._has_waited |= labels.has_waited
+            shown = choose_columns(has_waited=True) if self._has_waited else usual
             return results.to_table(table, labels, shown, carried)
 
         def update(chunk: BarColumns) -> Any:
             chunk.features = given or None
-            wanted = [*shown, "row"] if features or with_dicts else shown
+            wanted = [*computed, "row"] if features or with_dicts else computed
             return self.update_columns(
                 chunk, wanted, repeated_stamps, refused, convert=partial(convert, chunk)
             )

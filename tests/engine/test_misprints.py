@@ -9,6 +9,8 @@ import pytest
 import streamlabel as sl
 from streamlabel.engine.batch import bar_values
 from streamlabel.engine.columns import BarColumns
+from streamlabel.files.bars import History
+from tests.files.files import in_chunks
 from tests.markets import (
     ALL_COLUMNS,
     FIXED,
@@ -17,6 +19,7 @@ from tests.markets import (
     assert_identical,
     by_start,
     closes,
+    confirmed,
     feed,
     random_bars,
 )
@@ -71,7 +74,7 @@ def start(window):
     ],
 )
 def test_the_rule(prices, fields, expected):
-    assert endings(closes(*prices, **fields)) == expected
+    assert endings(confirmed(closes(*prices, **fields))) == expected
 
 
 def test_the_setting():
@@ -125,6 +128,31 @@ def test_a_crash_is_known_when_the_next_bar_bears_it_out():
     [label] = feed(labeler, bars[2:])
     assert (label.exit, label.end, label.known) == (10, *(t.value for t in bars["time"][1:]))
     assert labeler.suspect("asset") is None
+
+
+def test_known_is_a_column_by_default_once_a_bar_has_waited(tmp_path):
+    """Without it, a learner would have the labels of a crash a bar before the service's."""
+    bars = closes(*[100] * 50, 10, 10, 10)
+    labels = sl.label(bars, **FIXED)
+    crashed = labels["outcome"] == "stop"
+    assert crashed.sum() == 10
+    assert (labels["known"] - labels["end"]).tolist() == (crashed.astype(int) * DAY).tolist()
+    assert "known" not in sl.label(bars[:50], **FIXED)
+
+    labeler = sl.Labeler(**FIXED)
+    assert "known" not in labeler.update_many(bars[:51])
+    assert_identical(labeler.update_many(bars[51:]), labels[crashed].reset_index(drop=True))
+
+    bars.to_parquet(tmp_path / "asset.parquet")
+    for chunk_rows in (7, 100):
+        with History(tmp_path / "asset.parquet", chunk_rows=chunk_rows) as history:
+            assert_identical(in_chunks(history, sl.Config(**FIXED), None), labels)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_table_that_ends_on_a_far_bar_says_so(threads, caplog):
+    sl.label(closes(*[100] * 9, 10), **FIXED, threads=threads)
+    assert "1 symbols end on a bar" in caplog.text
 
 
 @pytest.mark.parametrize("horizon", [4, "100min"])
