@@ -158,7 +158,7 @@ class Service:
         if symbols and len(encode(symbols)) <= min(probe.packet_bytes // 2, _MAX_LISTED_BYTES):
             self._owns = frozenset(symbols)
         will = encode(replace(self.status(), problem="the connection to the broker was lost"))
-        client_id = f"streamlabel-{self._instance}"
+        client_id = topics.client_id(self._instance)
         session = Session(client_id, topics.status(self._instance), will, probe.version5)
         resends_first = probe.version5 or await self._broker_has_version5()
         async with self._connect(self.settings, session) as link:
