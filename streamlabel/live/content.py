@@ -10,11 +10,12 @@ from msgspec import Struct
 from streamlabel.charts.paths import LEVELS, PRICES, as_columns, box_columns, place_logged
 from streamlabel.engine.columns import BarColumns
 from streamlabel.engine.streaming import Engine
-from streamlabel.schema import OUTCOMES, Label, Window
+from streamlabel.schema import OUTCOMES, Bar, Label, Window
 from streamlabel.service import queries
 from streamlabel.service.activity import RECENT_BARS, Recent
 from streamlabel.service.processing.symbol_state import EARLIEST
 from streamlabel.service.storage.journal import Journal
+from streamlabel.service.storage.marks import place_of
 from streamlabel.wire import entries
 
 #: Rows in the table of symbols. A search finds the others.
@@ -80,7 +81,11 @@ def _sort_key(journal: Journal, name: str, sort: str) -> Callable[[str], Any]:
 
 def chart(recent: Recent, engine: Engine) -> dict[str, Any] | None:
     """A symbol's candles, and the labels and open windows that began on them. None without bars."""
-    bars = list(recent.bars)
+    bars: list[Bar] = []
+    for bar in recent.bars:
+        while bars and place_of(bars[-1]) >= place_of(bar):  # as a misprint is, they were replaced
+            bars.pop()
+        bars.append(bar)
     if not bars:
         return None
     config = engine.config

@@ -1,5 +1,7 @@
 """Joins a table's features to its labels."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -105,8 +107,16 @@ def _frozen(column: Any, rows: Column) -> Column:
     if column is not None:
         given = np.asarray(column, object)[rows]
         present = ~pd.isna(given) & (rows >= 0)
-        dicts[present] = [freeze(features) for features in given[present]]
+        dicts[present] = [freeze(_decoded(features)) for features in given[present]]
     return dicts
+
+
+def _decoded(features: Any) -> Any:
+    """An export of the service's bars has their features as JSON text."""
+    if isinstance(features, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(features)
+    return features
 
 
 def _doubtful_values(values: Any) -> list[Any]:

@@ -8,6 +8,7 @@ import pytest
 import streamlabel as sl
 from streamlabel.bars.builder import BarBuilder
 from streamlabel.learn import Learner
+from streamlabel.service.storage.reader import StateReader
 from tests.brokers import TUNED, Mosquitto
 from tests.released import archive, carry_on
 from tests.released.test_released import assert_same
@@ -81,6 +82,18 @@ async def test_a_state_file(name, tmp_path):
             elif part == "labels":  # it has come through
                 assert ours[key][-1]["end"] == theirs[key][-1]["end"], key
     assert_same(found, expected)
+
+
+@pytest.mark.parametrize("name", ["killed", "stopped"])
+def test_its_bars_are_exported_with_their_holes(name, tmp_path):
+    following, _ = archive.unpack(f"0.2.0/service-{name}", tmp_path)
+    with StateReader(tmp_path / "state.db") as state:
+        (bars,) = state.bar_frames("even")
+        logged = {(one.symbol, one.start): one.ret for one in next(state.labels(name="even"))}
+    labels = sl.label(bars, **following["rules"]["even"])
+    found = {(one.symbol, one.start.value): one.ret for one in labels.itertuples()}
+    assert {symbol for (symbol, _), _ in found.items() ^ logged.items()} == {"late1", "late2"}
+    assert set(bars["symbol"][bars["after_gap"].fillna(False)]) == {"late1", "late2"}
 
 
 @pytest.mark.slow

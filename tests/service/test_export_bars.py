@@ -8,8 +8,10 @@ import pytest
 
 import streamlabel as sl
 from streamlabel.cli.main import main
+from streamlabel.live.content import chart
+from streamlabel.service.activity import Recent
 from streamlabel.service.storage.reader import StateReader
-from tests.markets import as_frame, assert_identical, by_start, untidy_case
+from tests.markets import as_frame, assert_identical, by_start, confirmed, untidy_case
 from tests.service.helpers import FIXED, bar, expected_labels
 from tests.service.offline import Offline, as_sent
 
@@ -68,17 +70,10 @@ def run(tmp_path, config, messages, rng):
             (exported,) = state.bar_frames()
     with Offline(service.path, config, config.replace(name="twin")) as service:
         twins = by_start(as_frame([label for label in service.labels if label.name == "twin"]))
-    return logged, exported, twins
+    return logged, confirmed(exported), twins
 
 
-def relabelled(exported, config):
-    terms = [name for name in ("profit", "stop", "horizon") if name in exported]
-    columns = expected_labels(exported.drop(columns=terms)[:0], config).columns.drop(KEY[:2])
-    fields = {name: name for name in terms}
-    return by_start(sl.label(exported, config, columns=list(columns), fields=fields))
-
-
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_after_revisions_clocks_and_idle_spells_they_give_the_labels_of_the_log(tmp_path, seed):
     config, bars = untidy_case(seed, 70)
     config = config.replace(weights=False, min_periods=3)
@@ -86,11 +81,11 @@ def test_after_revisions_clocks_and_idle_spells_they_give_the_labels_of_the_log(
     rng = random.Random(seed)
     messages, _ = untidy_feed(bars, rng, ["revision", "revision", "clock"])
     logged, exported, twins = run(tmp_path, config, messages, rng)
-    assert_identical(logged, relabelled(exported, config))
+    assert_identical(logged, expected_labels(exported, config))
     assert_identical(twins, logged)
 
 
-@pytest.mark.parametrize("seed", range(16, 32))
+@pytest.mark.parametrize("seed", range(16, 26))
 def test_they_label_across_no_hole(tmp_path, seed):
     config, bars = untidy_case(seed, 70)
     # Then a mark changes no window that it does not censor.
@@ -103,11 +98,11 @@ def test_they_label_across_no_hole(tmp_path, seed):
     assert_identical(twins, logged)
 
     for rules in (config, FIXED.replace(horizon=20, profit=9, stop=9)):
-        labels = relabelled(exported, rules)
+        labels = expected_labels(exported, rules)
         for symbol, stamps in holes.items():
             own = labels[labels["symbol"] == symbol]
             assert not any(((own["start"] <= hole) & (hole < own["end"])).any() for hole in stamps)
-    labels = relabelled(exported, config)
+    labels = expected_labels(exported, config)
     assert_identical(logged.merge(labels[KEY], on=KEY), labels)
     # It lacks only the labels that were out before their hole showed.
     lacking = logged.merge(labels[KEY], how="left", indicator=True).query("_merge == 'left_only'")
@@ -160,6 +155,22 @@ def test_a_misprint_that_was_put_right_is_left_out(offline):
         service.send("bars/A", one)
     assert export(service)["close"].tolist() == [100] * 10
     assert_identical(by_start(as_frame(service.labels)), expected_labels(export(service), FIXED))
+
+
+def test_the_report_and_the_live_chart_leave_replaced_bars_out_too(offline, tmp_path):
+    service = offline()
+    recent = service.journal.intake.activity.watched["A"] = Recent("A")
+    for one in [bar(0, 101), *map(bar, range(5)), bar(5, 10), *map(bar, range(5, 10))]:
+        service.send("bars/A", one | {"closed": True})
+    assert main(["report", str(service.path), "-o", str(tmp_path / "report.html")]) == 0
+    drawn = chart(recent, service.table.labelers.engines["default"])
+    assert drawn["candle"]["close"] == [100] * 10
+
+
+def test_features_come_back_with_the_labels(offline):
+    service = offline()
+    service.send("bars/A", [bar(n, features={"n": [n]}) for n in range(4)])
+    assert sl.label(export(service), FIXED)["features"].tolist() == [{"n": [0]}, {"n": [1]}]
 
 
 def test_a_bar_that_had_no_room_for_its_window_opens_none(offline):

@@ -18,7 +18,7 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
-from streamlabel.schema import Window
+from streamlabel.schema import Bar, Window
 from streamlabel.service.processing.changes import BarsCounted, Break, Closed, Missed, Revised
 
 #: A bar's stamp, and its order among the bars that share that.
@@ -130,6 +130,15 @@ class Marks:
             return columns
         return {name: [values[index] for index in kept] for name, values in columns.items()}
 
+    def standing(self, run: BarsCounted) -> Iterator[Bar]:
+        """In place of `apply`: the next run's bars as they came, without those replaced since."""
+        first = self._applied
+        self._applied += run.count
+        for row, bar in enumerate(run.bars(), first):
+            marks = self._symbols.get(bar.symbol)
+            if not (marks and marks.is_replaced(row, place_of(bar))):
+                yield bar
+
     def _note_bars(self, run: BarsCounted) -> None:
         places = self._places
         for row, (symbol, place) in enumerate(_places(run), self._noted):
@@ -158,6 +167,10 @@ class Marks:
 
     def _was_full(self, run: BarsCounted) -> bool:
         return self._name in run.full if self._name else bool(run.full)
+
+
+def place_of(bar: Bar) -> Place:
+    return int(bar.time), bar.nth if bar.seq is None else bar.seq
 
 
 def _places(run: BarsCounted) -> Iterator[tuple[str, Place]]:

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
 from streamlabel.errors import ConfigError, StateError
 from streamlabel.schema import (
@@ -16,7 +14,6 @@ from streamlabel.schema import (
     EXTRA_COLUMNS,
     LABEL,
     LABEL_COLUMNS,
-    MISSING,
     WEIGHT_COLUMNS,
     Bar,
     Window,
@@ -112,9 +109,15 @@ class StateReader:
         return Log(self._store, "bars", "").first
 
     def bars(self) -> Iterator[list[Bar]]:
-        """The bars that counted and are still kept, in that order, with times in nanoseconds."""
+        """The bars that counted and are still kept, in that order, with times in nanoseconds.
+
+        Those that later ones have replaced are left out.
+        """
+        marks = Marks(None, None)
+        for run in bar_log.retained(self._store):
+            marks.note(run)
         for runs in bar_log.in_chunks(bar_log.retained(self._store), _CHUNK_BARS):
-            yield [bar for run in runs for bar in run.bars()]
+            yield [bar for run in runs for bar in marks.standing(run)]
 
     def bar_frames(self, name: str | None = None) -> Iterator["pd.DataFrame"]:
         """The same as one or more DataFrames, with a column for each field that any bar has.
@@ -203,7 +206,7 @@ def _as_frame(
     for name, column in values.items():
         kind = kinds.get(name, "other")
         if kind == "time":
-            columns[name] = pd.Series(_as_stamps(column)).dt.tz_localize("UTC")
+            columns[name] = pd.Series(column, dtype="datetime64[ns]").dt.tz_localize("UTC")
         elif kind in types:
             columns[name] = pd.Series(column, dtype=types[kind])
         elif name == "symbol":
@@ -211,12 +214,6 @@ def _as_frame(
         else:
             columns[name] = pd.Series([_as_text(value) for value in column], dtype="string")
     return pd.DataFrame(columns)
-
-
-def _as_stamps(column: list[int | None]) -> NDArray[np.datetime64]:
-    if None in column:
-        column = [MISSING if stamp is None else stamp for stamp in column]
-    return np.array(column, np.int64).view("datetime64[ns]")
 
 
 def _as_text(value: object) -> str | None:
