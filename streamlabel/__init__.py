@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from streamlabel.config import Config
     from streamlabel.files.bars import read_bars
     from streamlabel.files.signals import read_signals
+    from streamlabel.findings.frames import check
     from streamlabel.learn import position_size
     from streamlabel.report import plot
     from streamlabel.report.page import write_report
@@ -64,6 +65,7 @@ _HOMES = {
     "Trade": "wire.items",
     "Window": "schema",
     "build_bars": "bars.frames",
+    "check": "findings.frames",
     "label": "tables.batch",
     "label_trends": "tables.trends",
     "plot": "report",
@@ -109,6 +111,7 @@ __all__ = [
     "Trade",
     "Window",
     "build_bars",
+    "check",
     "label",
     "label_trends",
     "plot",

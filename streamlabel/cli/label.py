@@ -78,7 +78,8 @@ def run(args: argparse.Namespace) -> int:
                         show(history.share_done)
 
         until_settled(write)
-    print(f"{history.summary()}; {labelling.tally.summary()}", file=sys.stderr)
+    summary = f"{history.summary()}; {labelling.tally.summary()}"
+    print(summary, *labelling.checker.texts(), sep="\n", file=sys.stderr)
     return 0
 
 

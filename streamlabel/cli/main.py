@@ -18,6 +18,7 @@ COMMANDS = {
     "demo": "stream real prices through the service and a model, and show labels and predictions",
     "run": "from files or an exchange to labels and predictions, in one process",
     "label": "label the bars in files",
+    "check": "say what looks odd in files of bars, or in the rules for them",
     "sweep": "count the labels of files under many widths and horizons",
     "report": "write a one-page HTML report on the labels of a file",
     "serve": "label bars from MQTT and publish the labels",

@@ -24,6 +24,7 @@ from streamlabel.files.ordering import concatenate, with_column
 from streamlabel.files.signals import SignalFile
 from streamlabel.files.spill import sort_on_disk
 from streamlabel.files.tally import Tally
+from streamlabel.findings.checker import Checker
 from streamlabel.schema import OUTCOMES
 from streamlabel.tables import hours, results
 from streamlabel.tables.batch import label_table
@@ -58,14 +59,15 @@ class Labelling:
         self._has_deadlines = bool(signals and signals.table.has_deadlines)
         self._has_waited = False
         self._has_checked_hours = False
-        self._choose_columns()
         self._start()
+        self._choose_columns()
 
     def _start(self) -> None:
         self._has_begun = False
         self._bets: BarColumns | None = None
         self._is_cancelled = False
         self.tally = Tally()
+        self.checker = Checker(self._rules)
 
     def _choose_columns(self) -> None:
         self._shown = results.choose_columns(
@@ -79,7 +81,7 @@ class Labelling:
         )
         results.refuse_row(self._shown, "files are read in chunks")
         self._config = computing(self._rules, self._shown)
-        wanted = dict.fromkeys([*self._shown, "outcome", "complete"])
+        wanted = dict.fromkeys([*self._shown, *self.checker.fields, "complete"])
         wanted.pop("reason", None)
         self._fields = [*wanted, *["row"] * bool(self._features)]
         self._fields += ["signal_row"] * bool(self._signals)
@@ -131,6 +133,7 @@ class Labelling:
         with self._placing_faults(bars):
             table = self._read(bars)
             rows, bets = self._bets_on(table.symbols)
+            self.checker.add_bars(table, bets)
             labels = label_table(
                 table,
                 self._config,
@@ -162,6 +165,7 @@ class Labelling:
                     raise CancelledError
                 with self._placing_faults(bars):
                     piece = self._read(bars)
+                    self.checker.add_bars(piece, bets, is_piece=True)
                     piece.drop_zeros(self._config)
                     columns = piece.bar_columns(self._config)
                     columns.features = ChunkFeatures(piece) or None
@@ -247,6 +251,7 @@ class Labelling:
             self._has_waited = True
             self._choose_columns()
             raise StartAgain
+        self.checker.add_labels(labels)
         own = {_OWN[name]: labels.fields[name] for name in _OWN if name in labels.fields}
         own.setdefault(_OWN["complete"], np.zeros(len(labels), bool))
         if not self._unresolved and labels.missing is not None:

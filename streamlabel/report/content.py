@@ -61,6 +61,7 @@ def page_content(
         "ownTerms": has_own_terms(labelled),
         "adjusted": prices.adjustment is not None,
         "notes": labelled.notes,
+        "findings": labelled.findings,
         "whyNoLabels": labelled.why_no_labels,
         "settings": _settings(labelled.config),
         "call": calls(labelled.source, labelled.config),

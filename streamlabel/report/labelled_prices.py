@@ -12,6 +12,7 @@ from streamlabel.config import Config
 from streamlabel.engine.arrange import in_nanoseconds
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.errors import InputError
+from streamlabel.findings.checker import Checker
 from streamlabel.report.calls import Source
 from streamlabel.report.market_clock import MarketClock
 from streamlabel.schema import LABEL_COLUMNS, OUTCOMES
@@ -43,6 +44,8 @@ class LabelledPrices:
     signals: BarColumns | None = None
     #: What a reader should know of the source, a sentence each.
     notes: list[str] = field(default_factory=list)
+    #: What `check` says of the bars, a line each.
+    findings: list[str] = field(default_factory=list)
     source: Source = field(default_factory=Source)
     #: If there are none, and the settings are at fault.
     why_no_labels: str | None = None
@@ -84,11 +87,14 @@ def label_prices(
     if signals is not None:
         config = config.replace(events="signal")
         given = signal_columns(read_signals(signals), table, config)
+    checker = Checker(config)
+    checker.add_bars(table, given)
     causes: list[str] = []
     wanted = [*COLUMNS, *_PLACES]
     found = label_table(
         table, config, wanted, signals=given, with_unresolved=True, on_no_labels=causes.append
     )
+    checker.add_labels(found)
     columns = in_nanoseconds(table.bar_columns(config))
     prices = trace_paths(columns, config)
     clock = MarketClock(table.clock, prices, config, table.file_zone)
@@ -97,6 +103,7 @@ def label_prices(
         labels["deadline"] = deadlines(labels["deadline"], labels["first"], config)
 
     labelled = LabelledPrices(config, prices, clock, labels, windows, columns, given)
+    labelled.findings = checker.texts()
     labelled.why_no_labels = next(iter(causes), None)
     if dropped := len(columns) - len(prices.time):
         which = "Rows with no close, or that repeat the row before"

@@ -1,17 +1,14 @@
 """`label`: all of a table's labels at once."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
-import numpy as np
 import pandas as pd
 
 from streamlabel.config import Config, Rules, resolve
 from streamlabel.engine.batch import label_columns
 from streamlabel.engine.columns import LabelColumns
-from streamlabel.schema import OUTCOMES
 from streamlabel.tables import hours, results
 from streamlabel.tables.features import at_entry, of_signals
 from streamlabel.tables.shapes import read_table
@@ -135,8 +132,6 @@ def label(
         shown = choose_columns(has_waited=True)
         labels = label_table(table, config, [*wanted, "known"], threads, warns=False, **options)
 
-    _question_volatility(labels, config)
-
     carried = at_entry(table, labels.fields["row"], with_dicts) if features or with_dicts else {}
     if bets and bets.features:
         carried.update(of_signals(bets, labels.fields["signal_row"], table.library))
@@ -147,15 +142,3 @@ def label_table(
     table: Table, config: Config, fields: list[str], threads: int | None = None, **more: Any
 ) -> LabelColumns:
     return table.run(config, lambda bars: label_columns(bars, config, fields, threads, **more))
-
-
-def _question_volatility(labels: LabelColumns, config: Config) -> None:
-    """One in the wrong unit puts the barriers out of all reach."""
-    outcomes = labels.fields.get("outcome", ())
-    if config.estimates_volatility or not (config.profit and config.stop) or len(outcomes) < 100:
-        return
-    if np.min(outcomes) == OUTCOMES.index("timeout"):  # the touches come before it
-        logging.getLogger("streamlabel").warning(
-            "no window reached a barrier. They stand profit and stop times the volatility away, "
-            "so that must be in the unit of the returns (0.01 for 1%), and not annualised"
-        )

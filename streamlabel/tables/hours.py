@@ -1,7 +1,5 @@
 """Whether a whole table's stamps fit the session as the settings read them."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 
@@ -16,40 +14,28 @@ _SAMPLE = 8192
 _FEWEST = 10
 _GOLDEN = (5**0.5 - 1) / 2
 
-log = logging.getLogger("streamlabel")
-
 
 def check_bars(bars: Table, config: Config) -> None:
-    """Warn of a wrong zone or a wrong `stamped`. Raises InputError if the stamps name no zone."""
-    if config.session is None or bars.clock.unit is None:
-        return
-    stamps, weights = _sample(bars)
-    is_utc = str(bars.clock.zone or "UTC").upper() == "UTC"
-    if is_utc and (doubt := _doubt_of_zone(stamps, weights, config.session, config.stamped)):
-        if bars.clock.zone is None or bars.lacks_zone:
-            raise InputError(f"the bars' stamps have no zone, and {doubt}")
-        log.warning("the bars' stamps %s", doubt)
-        return
-    other = "close" if config.stamped == "open" else "open"
-    left_out = stamps[_outside(stamps, config.session, config.stamped)]
-    if len(np.unique(left_out)) > 1 and not _outside(stamps, config.session, other).any():
-        log.warning(
-            'the bars fit the session only with stamped = "%s". As it is, the bar on each '
-            "session's %s is left out",
-            other,
-            other,
-        )
+    """Raises InputError for stamps with no zone that are plainly the market's own."""
+    if (bars.clock.zone is None or bars.lacks_zone) and (doubt := doubt_of_zone(bars, config)):
+        raise InputError(f"the bars' stamps have no zone, and {doubt}. {_advice(config)}")
 
 
 def check_signals(signals: Table, config: Config) -> None:
     """Raises SignalError for times with no zone that are plainly the market's own."""
-    if config.session is None or signals.clock.unit is None or signals.clock.zone is not None:
-        return
-    if doubt := _doubt_of_zone(*_sample(signals), config.session, config.stamped):
-        raise SignalError(f"signals: their times have no zone, and {doubt}")
+    if signals.clock.zone is None and (doubt := doubt_of_zone(signals, config)):
+        raise SignalError(f"signals: their times have no zone, and {doubt}. {_advice(config)}")
 
 
-def _sample(table: Table) -> tuple[Column, Column]:
+def _advice(config: Config) -> str:
+    zone = sessions.session_zone(str(config.session))
+    return (
+        f"Give their zone, by tz_localize('{zone}') on a frame, or for a file by "
+        f"--timezone {zone} (timezone= in Python)"
+    )
+
+
+def sample(table: Table) -> tuple[Column, Column]:
     """Stamps in nanoseconds, and their volumes: outside its session a market trades little."""
     rows = np.arange(min(len(table.time), _SAMPLE))
     if len(table.time) > _SAMPLE:  # a fixed stride could keep meeting one time of day
@@ -65,7 +51,7 @@ def _sample(table: Table) -> tuple[Column, Column]:
     return table.time[rows] * tick, weights
 
 
-def _outside(stamps: Column, session: str, stamped: str) -> Column:
+def are_outside(stamps: Column, session: str, stamped: str) -> Column:
     parts = sessions.parts(session)
     if stamped == "close":
         stamps = stamps - 1
@@ -73,9 +59,17 @@ def _outside(stamps: Column, session: str, stamped: str) -> Column:
     return np.asarray(stamps < parts[next_to_close, 0])
 
 
-def _doubt_of_zone(stamps: Column, weights: Column, session: str, stamped: str) -> str | None:
+def doubt_of_zone(table: Table, config: Config) -> str | None:
     """If the stamps, which count as UTC, fit the session far better on the market's own clock."""
-    outside = _outside(stamps, session, stamped)
+    session, stamped = config.session, config.stamped
+    if (
+        session is None
+        or table.clock.unit is None
+        or str(table.clock.zone or "UTC").upper() != "UTC"
+    ):
+        return None
+    stamps, weights = sample(table)
+    outside = are_outside(stamps, session, stamped)
     lost = weights[outside].sum()
     if np.count_nonzero(outside) < _FEWEST or lost < 0.05 * weights.sum():
         return None
@@ -83,10 +77,6 @@ def _doubt_of_zone(stamps: Column, weights: Column, session: str, stamped: str) 
     local = pd.DatetimeIndex(stamps.view("M8[ns]")).tz_localize(
         zone, ambiguous=np.full(len(stamps), False), nonexistent="shift_forward"
     )
-    if 3 * weights[_outside(local.to_numpy("M8[ns]").view("i8"), session, stamped)].sum() > lost:
+    if 3 * weights[are_outside(local.to_numpy("M8[ns]").view("i8"), session, stamped)].sum() > lost:
         return None
-    return (
-        f"look like the time in {zone}: as UTC, {outside.mean():.0%} of them lie outside the "
-        f"session. Give their zone, by tz_localize('{zone}') on a frame, or for a file by "
-        f"--timezone {zone} (timezone= in Python)"
-    )
+    return f"look like the time in {zone}: as UTC, {outside.mean():.0%} lie outside the session"

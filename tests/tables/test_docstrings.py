@@ -4,10 +4,11 @@ import doctest
 
 import pytest
 
+from streamlabel.findings import frames
 from streamlabel.tables import batch, labeler
 
 
-@pytest.mark.parametrize("module", [batch, labeler])
+@pytest.mark.parametrize("module", [batch, frames, labeler])
 def test_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted > failed == 0

@@ -63,25 +63,12 @@ def test_files_of_local_stamps(tmp_path, capsys, caplog):
     assert f"--timezone {NEW_YORK}" in capsys.readouterr().err
     assert main([*command, "--timezone", NEW_YORK]) == 0
     assert not caplog.text
-    sl.label(sl.read_bars(bars), **SESSION)
-    assert "look like the time in" in caplog.text
+    assert "look like the time in" in sl.check(sl.read_bars(bars), **SESSION)["found"][0]
 
     naive(minutes(), "UTC").to_csv(bars, index=False)
     naive(signals_on(minutes())).to_csv(signals, index=False)
     assert main([*command, "--signals", signals]) != 0
     assert "signals: their times have no zone" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("hours", "right", "wrong"),
-    [(("09:31", "16:00"), "close", "open"), (("09:30", "15:59"), "open", "close")],
-)
-def test_bars_that_fit_only_the_other_stamping(hours, right, wrong, caplog):
-    sl.label(minutes(*hours), **SESSION, stamped=right)
-    sl.label(minutes("09:30", "16:00"), **SESSION, stamped=wrong)
-    assert not caplog.text
-    sl.label(minutes(*hours), **SESSION, stamped=wrong)
-    assert f'only with stamped = "{right}"' in caplog.text
 
 
 def test_local_signals_without_a_zone_are_refused_under_a_session():
@@ -151,14 +138,6 @@ def test_signals_that_do_not_do_what_they_seem_to(of_bars, of_signals, words, ca
     assert not caplog.text
     sl.label(bars.assign(**of_bars), signals=signals_on(bars, **of_signals))
     assert words in caplog.text
-
-
-def test_volatility_in_the_wrong_unit(caplog):
-    sl.label(minutes().assign(volatility=0.0005), volatility="given")
-    sl.label(minutes(), volatility=1, profit=0, stop=0)
-    assert not caplog.text
-    sl.label(minutes().assign(volatility=0.16), volatility="given")
-    assert "not annualised" in caplog.text
 
 
 @pytest.mark.parametrize(

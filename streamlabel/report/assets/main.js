@@ -35,6 +35,8 @@ byId("waiting").hidden = true;
 document.querySelector("main").hidden = false;
 byId("rules").textContent = scopeSentence(scopes[0]);
 byId("notes").append(...report.notes.map((note) => element("p", "note", note)));
+byId("findings").append(...report.findings.map((finding) => element("p", "", finding)));
+byId("findings-card").hidden = !report.findings.length;
 byId("kind").append(...Object.keys(KINDS).map((name) => new Option(name)));
 byId("symbol").append(...scopes.map((scope) => new Option(scope.name ?? `All ${whole(report.symbolCount)} symbols`)));
 byId("choose").hidden = byId("symbols-card").hidden = !report.all;
