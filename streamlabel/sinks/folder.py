@@ -28,6 +28,8 @@ from streamlabel.sinks.sink import Offsets, OutageError, SinkError, advanced
 #: `merge` makes files of up to this many rows, and bytes before compression.
 FILE_ROWS = 500_000
 FILE_BYTES = 2**27
+#: The memory that a file takes once it is read, however few its rows.
+_LEAST_BYTES = 2**16
 #: Up to this many rows, opening a file costs more than keeping its keys in memory.
 _SMALL_ROWS = 1000
 _FILE_NAME = re.compile(r"labels-(\d{9})\.parquet")
@@ -121,8 +123,7 @@ class Folder:
                 rows = size = 0
             runs[-1].append(file)
             rows += summary.rows
-            # An open file takes memory even for few rows, about as much as its footer.
-            size += max(summary.size, file.size)
+            size += max(summary.size, _LEAST_BYTES)
         return runs
 
     @contextmanager
