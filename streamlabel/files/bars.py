@@ -380,10 +380,10 @@ def until_settled(read: Callable[[], T]) -> T:
 
 def _with_all_prices(bars: pa.Table) -> pa.Table:
     """Closes alone serve as the other prices too. Anything else that is lacking is absent."""
-    absent = pa.nulls(len(bars), pa.float64())
     closes_only = set(PRICES[:3]).isdisjoint(bars.column_names)
     for name in set(OHLCV).difference(bars.column_names):
-        bars = bars.append_column(name, bars["close"] if closes_only and name in PRICES else absent)
+        is_copy = closes_only and name in PRICES
+        bars = bars.append_column(name, bars["close"] if is_copy else pa.nulls(len(bars), "f8"))
     return bars
 
 

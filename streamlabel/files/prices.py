@@ -81,7 +81,9 @@ def cleaned(table: pa.Table, naming: resolver.Naming, is_first: bool) -> pa.Tabl
     except BarError as error:
         raise LineError(_line(table, error.row), str(error)) from None
     fields = cleaning.without_zeros(fields, zero_is_a_price=True)
-    return with_fields(table.drop_columns(list(given.keys() - fields.keys())), fields)
+    # Events were given their neutral value as they were read.
+    changed = {n: own for n, own in fields.items() if own is not given.get(n) or n in EVENTS}
+    return with_fields(table.drop_columns(list(given.keys() - fields.keys())), changed)
 
 
 def priced_rows(table: pa.Table) -> pa.Table:

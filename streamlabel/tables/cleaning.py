@@ -3,7 +3,7 @@
 A table is read, its columns are named (`resolver`), and then it passes these steps, each once:
 
 1. `refuse_trades` and `refuse_misnamed`: its first rows must not contradict its names.
-2. `clean_rows`: each row's signs, volume and adjusted prices.
+2. `clean_rows`: each row's signs and adjusted prices.
 3. `steps.clean_steps`: splits and dividends, against each symbol's bar before.
 4. `Table.mend`: zeros and revised rows. This step alone depends on the labelling rules.
 
@@ -107,8 +107,6 @@ def clean_rows(fields: Fields, naming: Naming) -> Fields:
     if naming.conventions.signs_are_flags:
         for name in fields.keys() & PRICES:
             fields[name] = np.where(fields[name] == 0, np.nan, np.abs(fields[name]))
-    if "volume" in fields and (unknown := fields["volume"] < 0).any():
-        fields["volume"] = np.where(unknown, np.nan, fields["volume"])
     if fields.keys().isdisjoint(("adj_close", "adj_divisor")):
         return fields
     if (lacking := unadjustable(fields)).any():
@@ -145,9 +143,12 @@ def _adjusted(fields: Fields) -> Fields:
 
 
 def without_zeros(fields: Fields, zero_is_a_price: bool) -> Fields:
-    """With NaN for each 0, or lower number, that stands for no price. Unchanged if none does."""
+    """With NaN for each 0, or lower number, that stands for no value. Unchanged if none does."""
+    if "volume" in fields and (unknown := fields["volume"] < 0).any():
+        fields = fields | {"volume": np.where(unknown, np.nan, fields["volume"])}
     prices = {name: fields[name] for name in PRICES if name in fields}
-    if not any((price <= 0).any() for price in prices.values()):
+    telling = prices.keys() & {"open", "high"} if zero_is_a_price else prices
+    if not any((prices[name] <= 0).any() for name in telling):
         return fields
     close = prices["close"]
     high, low = (prices.get(name, close) for name in ("high", "low"))

@@ -62,16 +62,18 @@ class LastBars:
         grouped = None
         if (codes[1:] < codes[:-1]).any():  # NumPy sorts 16-bit keys by radix
             grouped = np.argsort(codes.astype(np.min_scalar_type(len(self._close))), kind="stable")
-        bounds = np.searchsorted(codes, np.arange(len(self._close) + 1), sorter=grouped)
         order = np.argsort(codes[rows], kind="stable")
-        for asked in np.split(order, np.flatnonzero(np.diff(codes[rows[order]])) + 1):
-            code = int(codes[rows[asked[0]]])
-            own = np.arange(*bounds[code : code + 2])
-            own = own if grouped is None else grouped[own]
-            own = own[close[own] > 0]
-            own = own[np.argsort(time[own], kind="stable")]
-            earlier = time[own].searchsorted(time[rows[asked]])
-            found[asked[earlier > 0]] = close[own[earlier[earlier > 0] - 1]]
+        symbols, starts = np.unique(codes[rows[order]], return_index=True)
+        firsts, lasts = (codes.searchsorted(symbols, side, grouped) for side in ("left", "right"))
+        for asked, first, last in zip(np.split(order, starts[1:]), firsts, lasts, strict=True):
+            own = slice(first, last) if grouped is None else grouped[first:last]
+            stamps, closes = time[own], close[own]
+            if not closes.min() > 0 or (stamps[1:] < stamps[:-1]).any():
+                priced = np.flatnonzero(closes > 0)
+                priced = priced[stamps[priced].argsort(kind="stable")]
+                stamps, closes = stamps[priced], closes[priced]
+            earlier = stamps.searchsorted(time[rows[asked]])
+            found[asked[earlier > 0]] = closes[earlier[earlier > 0] - 1]
         return found
 
     def _make_room(self, codes: Column) -> None:

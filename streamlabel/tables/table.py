@@ -177,7 +177,8 @@ class Table:
         if self.clock.unit is None and len(self.time):
             self._check_numeric_times(config)
         self.naming.require_terms(config)
-        if config.returns == "difference":  # under which the engine would refuse no 0
+        # The engine would then refuse no 0, or take a volume of -1 at its word.
+        if config.returns == "difference" or config.indicators:
             self.drop_zeros(config)
         fields = {"time": self.time, **self.fields}
         if not config.takes_volatility:
