@@ -103,8 +103,6 @@ _LETTERS = {
 }
 #: Binance's keys of a trade, which count only as a set too.
 _TRADE_LETTERS = {"p": "price", "q": "qty", "T": "time", "m": "buyermaker", "s": "symbol"}
-#: Tickers are capitals, so small letters count in a wider table too.
-_NARROW_IN_SMALL_LETTERS = 20
 
 #: Open, high, low, close and perhaps volume, which count only as a set. Most are Investing.com's.
 _TRANSLATIONS = [
@@ -184,16 +182,14 @@ def listed(names: Sequence[Any]) -> str:
 def spell_out(names: Sequence[str]) -> list[str]:
     """Each name as a plain word, with sets of single letters and translations in English."""
     words = list(map(plain, names))
-    if len(names) < _NARROW_IN_SMALL_LETTERS and set("ohlc") <= set(names):
-        return _spell_letters(names)
-    if len(names) > NARROW:
-        return words
-    if set("ohlc") <= {name.lower() for name in names}:
+    # In capitals they are four tickers too.
+    if set("ohlc") <= {name.lower() if len(names) <= NARROW else name for name in names}:
         return _spell_letters(names)
     if set("pqT") <= set(names):
         return [_TRADE_LETTERS.get(name, word) for name, word in zip(names, words, strict=True)]
+    present = set(words)
     for language in _TRANSLATIONS:
-        if all(word in words for word in language[:4]):
+        if present.issuperset(language[:4]):
             english = dict(zip(language, OHLCV, strict=False))
             return [english.get(word, word) for word in words]
     return words

@@ -16,7 +16,7 @@ from streamlabel.kernel.rules import admission
 from streamlabel.kernel.runtime.memory import address_of
 from streamlabel.names import OHLCV, PRICES
 from streamlabel.schema import HOLE_FLAGS, MISSING
-from streamlabel.times import DAY, HOUR, MAX_STAMP, SECOND, format_stamp
+from streamlabel.times import DAY, MAX_STAMP, SECOND, format_stamp
 
 #: Where rows that differ, share a stamp and have no `seq` count as consecutive bars.
 Sharing = Literal["within", "across", "never"]
@@ -127,17 +127,11 @@ def judge(
 
 
 def _is_on_grid(time: Column, tick: int) -> bool:
-    """Whether these are the stamps of daily bars, or of others that come at a regular step."""
+    """Whether these are the stamps of time bars: whole minutes apart, or all at one midnight."""
     steps = np.diff(time)
-    steps = steps[steps > 0]
-    if len(steps) == 0:
+    if not steps.any():
         return bool(time[0] != 0 and time[0] % (DAY // tick) == 0)
-    shortest = int(steps.min()) * tick
-    regular = int(np.count_nonzero(steps == steps.min()))
-    in_minutes = shortest % (60 * SECOND) == 0
-    if in_minutes and shortest >= DAY - HOUR:
-        return True
-    return shortest >= SECOND and 2 * regular >= len(steps) and (in_minutes or regular >= 10)
+    return not (steps % (60 * SECOND // tick)).any()
 
 
 def _refuse_if_most_stamps_repeat(chunk: Chunk, verdicts: Column, fewest: int) -> None:

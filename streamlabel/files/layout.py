@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import PurePath
 
@@ -108,24 +107,11 @@ def _find_prices(layout: Layout) -> None:
     shape = resolver.find_shape(layout, times, layout.chosen, features, layout.symbols)
     layout.groups = shape.groups
     if shape.closes:
-        _check_wide(layout, times, shape.closes)
         layout.is_wide = True
         layout.groups = {layout.names[place]: {"close": place} for place in shape.closes}
     fields = layout.groups.get(None)
     if fields is not None and "volume" not in fields and "volume" not in layout.chosen:
         fields |= _volume_in_currency(layout, fields.get("symbol"))
-
-
-def _check_wide(layout: Layout, times: list[int], closes: Sequence[int]) -> None:
-    """A column of closes for each symbol has one row a stamp, and no shares or abbreviations."""
-    stamps = {tuple(row[place] for place in times) for row in layout.sample}
-    first_cells = [cell for place in closes for cell in layout.values(place)[:1]]
-    if (
-        not times
-        or 2 * len(stamps) <= len(layout.sample)
-        or any(cell[-1] in "%KMB" for cell in first_cells)
-    ):
-        raise layout.refusal("it has no close column")
 
 
 def _volume_in_currency(layout: Layout, symbol: int | None) -> Places:

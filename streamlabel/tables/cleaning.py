@@ -26,8 +26,8 @@ Fields = dict[str, Column]
 EVENTS = tuple(name for name, field in BAR.items() if field.values.neutral)
 #: So many rows show whether a table's columns are what their names say.
 _FIRST_ROWS = 10_000
-#: Fewer rows than this show nothing.
-_FEWEST_ROWS = 6
+#: So many prices on one side of their range, and none on the other, are no chance.
+_MANY_OUTSIDE = 10
 
 
 def refuse_trades(bars: BarColumns, naming: Naming) -> None:
@@ -44,8 +44,7 @@ def refuse_misnamed(bars: BarColumns, naming: Naming) -> None:
     """Raises InputError if the first rows show that a column is not what its name says."""
     fields = {name: values[:_FIRST_ROWS] for name, values in bars.fields.items()}
     for name in (fields.keys() & EVENTS).difference(naming.chosen, HOLE_FLAGS):
-        count = np.count_nonzero(happened(name, fields[name]))
-        on_most_rows = count >= _FEWEST_ROWS and 2 * count > len(fields[name])
+        on_most_rows = 2 * np.count_nonzero(happened(name, fields[name])) > len(fields[name])
         if on_most_rows and _shortest_step(bars) < 6 * DAY:
             raise InputError(
                 f"the column {naming.columns.get(name, name)!r:.60} has a {name} on most bars. If "
@@ -69,16 +68,11 @@ def _refuse_other_basis(fields: Fields) -> None:
     high, low = fields["high"], fields["low"]
 
     def is_off(price: Column) -> bool:
-        if not ((price > high) | (price < low)).any():
-            return False
+        # A settlement or a renko brick may leave the range too, but on both sides.
         ranged = (low > 0) & (high > low) & (price > 0)
-        above = np.count_nonzero(ranged & (price > high))
-        below = np.count_nonzero(ranged & (price < low))
-        far = np.count_nonzero(ranged & ((price > 1.1 * high) | (1.1 * price < low)))
-        rows = np.count_nonzero(ranged)
-        # A settlement or a renko brick may leave the range too, but on both sides and not far.
-        is_one_sided = 2 * (above + below) > rows and not (above and below)
-        return bool(above + below >= _FEWEST_ROWS / 2 and (is_one_sided or 20 * far > rows))
+        counts = (np.count_nonzero(ranged & side) for side in (price > high, price < low))
+        fewer, more = sorted(counts)
+        return bool(more >= _MANY_OUTSIDE and not fewer)
 
     for name in ("close", "open"):
         if name not in fields or not is_off(fields[name]):

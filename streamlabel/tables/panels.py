@@ -12,12 +12,14 @@ from streamlabel import names
 from streamlabel.errors import InputError
 from streamlabel.names import CLOSE_NAMES, Chosen, Places, listed
 from streamlabel.tables import resolver
-from streamlabel.tables.choices import choose_times, locate_features
+from streamlabel.tables.choices import choose_times, locate_features, locate_fields
 from streamlabel.tables.clock import read_times
 from streamlabel.tables.frames import Frame, PandasFrame
 from streamlabel.tables.stamps import Times
 from streamlabel.tables.table import Table
 
+#: From so many columns on, what their names mean is kept from one call to the next.
+_LARGE = 100
 _DECIMAL = re.compile(r"\d+\.\d+")
 
 
@@ -54,11 +56,7 @@ def read_wide(frame: Frame, times: Times, closes: Sequence[int]) -> Table:
 
 def read_large_panel(bars: Any) -> Table | None:
     """Reading thousands of names takes longer than labelling a few bars of each, so it is kept."""
-    if (
-        not isinstance(bars, pd.DataFrame)
-        or bars.shape[1] < resolver.LARGE
-        or bars.index.dtype.kind != "M"
-    ):
+    if not isinstance(bars, pd.DataFrame) or bars.shape[1] < _LARGE or bars.index.dtype.kind != "M":
         return None
     if bars.dtypes.to_numpy().tolist().count(np.dtype(float)) < bars.shape[1]:
         return None
@@ -125,9 +123,7 @@ def read_two_levels(
     # reset_index leaves the dates in a column whose second level is empty.
     singles = {pair[0]: bars[pair] for pair in bars.columns.tolist() if pair[1] == ""}
     beside = PandasFrame(pd.DataFrame(singles)) if singles else Frame([], len(bars))
-    chosen_time = resolver.locate_choices(
-        beside, {"time": choices["time"]} if "time" in choices else {}
-    )
+    chosen_time = locate_fields(beside, {key: choices[key] for key in choices.keys() & {"time"}})
     times = choose_times(beside, bars.index, chosen_time, ())
     naming = resolver.describe(header, places, chosen, left)
     table = _by_turns(times, [symbols[code] for code in ranking], naming)

@@ -76,8 +76,6 @@ class Naming(NamedTuple):
         return notes
 
 
-#: A table with so many columns is a panel, even if one has the name of a price.
-LARGE = 100
 #: A column of closes for each symbol.
 WIDE = Naming(is_wide=True)
 _READ = frozenset((*BAR_COLUMNS, *ADJUSTED, "listed_split", "symbol", "features"))
@@ -174,14 +172,14 @@ def find_shape(
         if header.words[place] == "adjusted" and header.holds_flags(place):
             del fields["adj_close"]
     if not fields.keys().isdisjoint(CLOSES):
-        is_settled = features or not chosen.keys().isdisjoint(CLOSES)
-        if is_settled or not _price_is_a_ticker(header, free, fields):
-            return Shape({None: fields})
+        if not features and chosen.keys().isdisjoint(CLOSES):
+            _refuse_ticker_as_price(header, free, fields)
+        return Shape({None: fields})
 
     flattened = fields.keys().isdisjoint((*OHLCV, "symbol"))
     if flattened and (groups := _by_symbol(header, _split_flattened(header, free))):
         return Shape(groups)
-    return _wide_closes(header, free, fields, header.names[times[0]] if times else "", chosen)
+    return _wide_closes(header, free, fields, chosen)
 
 
 def choose_fields(
@@ -276,28 +274,18 @@ def _sides(batches: Iterable[Any], count: int) -> NDArray[np.bool_]:
     return sides
 
 
-def _price_is_a_ticker(header: Header, free: list[int], fields: Places) -> bool:
-    """LAST or PRICE, among nothing but numbers named in capitals, may be one ticker of several.
-
-    In a large table it is one. Raises InputError for a smaller.
-    """
+def _refuse_ticker_as_price(header: Header, free: list[int], fields: Places) -> None:
+    """LAST or PRICE may be one ticker of several, among nothing but numbers named in capitals."""
     if not fields.keys().isdisjoint(("close", "adj_close")) or {"high", "low"} <= fields.keys():
-        return False
+        return
     places = [place for place in free if not _ROW_NUMBERS.fullmatch(header.names[place])]
-    if (
-        len(places) >= len(fields) + 2
-        and all(header.names[place].isupper() for place in places)
-        and all(_TICKER.fullmatch(header.names[place]) for place in fields.values())
-        and header.of_numbers(places) == places
-    ):
-        if len(places) >= LARGE:
-            return True
+    is_panel = len(places) > len(fields) + 1 and all(header.names[p].isupper() for p in places)
+    if is_panel and _are_tickers(header, fields) and header.of_numbers(places) == places:
         name = header.names[fields["price"]]
         raise InputError(
             f"{name!r} may be the close, or a ticker among others: say which by "
             f"--map close={name} or --map price= (fields={{...}} in Python)"
         )
-    return False
 
 
 @functools.lru_cache(maxsize=8)
@@ -339,21 +327,17 @@ def _split_flattened(header: Header, places: list[int]) -> dict[int, tuple[str, 
     return parts
 
 
-def _wide_closes(
-    header: Header, free: list[int], fields: Places, time_name: str, chosen: Chosen
-) -> Shape:
+def _wide_closes(header: Header, free: list[int], fields: Places, chosen: Chosen) -> Shape:
     """A column of closes for each symbol, unless they could be the parts of one bar or quote."""
     unnamed = set(filter(_ROW_NUMBERS.fullmatch, header.names))
     places = [place for place in header.of_numbers(free) if header.names[place] not in unnamed]
     tickers = [header.names[place] for place in places]
-    is_quote = {"BID", "ASK"} <= set(tickers)
-    has_other_numbers = is_quote or any(map(_NOT_SYMBOLS.search, tickers[:NARROW]))
+    is_doubtful = not _are_tickers(header, fields)
+    if len(places) <= NARROW:
+        is_doubtful |= "high" in fields or {"BID", "ASK"} <= set(tickers)
+        is_doubtful |= any(map(_NOT_SYMBOLS.search, tickers)) or _hide_a_bar(header, places)
     # To say that no column is the close is to say that all are.
-    is_doubtful = "close" not in chosen and (
-        not _are_tickers(header, fields, places, time_name)
-        or (len(places) <= NARROW and (has_other_numbers or _hide_a_bar(header, places)))
-    )
-    if not places or is_doubtful:
+    if not places or (is_doubtful and "close" not in chosen):
         raise header.refusal("it has no close column")
     if len(set(tickers)) < len(tickers):
         raise header.refusal("it has no close column, and several columns of one name")
@@ -362,18 +346,11 @@ def _wide_closes(
     return Shape({}, places)
 
 
-def _are_tickers(header: Header, fields: Places, places: list[int], time_name: str) -> bool:
-    """Whether the columns with the names of fields, such as LOW and OPEN, hold stocks' closes."""
-    doubtful = [header.names[place] for place in fields.values()]
-    if not set(fields.values()) <= set(places) or any(len(name) > 5 for name in doubtful):
-        return False
-    # Capitals mark a ticker, but not in a short header that is all in capitals.
-    all_capitals = len(places) < 4 and time_name.isupper()
-    marked = not doubtful or (all(map(str.isupper, doubtful)) and not all_capitals)
-    if "high" in fields:
-        return marked and len(places) >= 2 * NARROW
-    only_fields = 1 < len(doubtful) == len(places)
-    return (marked or len(places) > NARROW) and not only_fields
+def _are_tickers(header: Header, fields: Places) -> bool:
+    """Whether the columns with the names of fields are written as tickers, as LOW and OPEN are."""
+    places = list(fields.values())
+    are_short_capitals = all(_TICKER.fullmatch(header.names[place]) for place in places)
+    return are_short_capitals and (not places or header.of_numbers(places) == places)
 
 
 def _hide_a_bar(header: Header, places: list[int]) -> bool:

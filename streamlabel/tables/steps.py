@@ -155,7 +155,8 @@ def _not_shown(bars: BarColumns, row: int) -> BarError:
     error = BarError(
         f"the prices of {_bar(bars, row)} do not show its {name} of {bars.fields[name][row]:g}. "
         f"They may be adjusted already, or the date be wrong; a {name} is {meaning}. If it is "
-        f"right, confirm it by --map {name}=COLUMN. {advice(name)}"
+        f"right, confirm it by --map {name}=COLUMN, or for --actions by --map {name}=. "
+        + advice(name)
     )
     error.row = row
     return error

@@ -62,13 +62,6 @@ class Table:
         horizons = self.fields.get("horizon")
         return horizons is not None and bool(((horizons < 0) & (horizons != MISSING)).any())
 
-    @property
-    def possible_splits(self) -> list[tuple[Any, int]]:
-        """The symbol and the stamp, in nanoseconds, of each bar that follows one."""
-        rows = np.flatnonzero(self.fields.get("possible_split", 0) > 0)
-        symbols = [self.symbols[code] for code in self.symbol_codes()[rows]]
-        return list(zip(symbols, self.clock.to_nanoseconds(self.time[rows]).tolist(), strict=True))
-
     def refuse_trades(self) -> None:
         if self.naming.has_lone_price:
             cleaning.refuse_trades(self._as_columns(self.codes), self.naming)

@@ -143,6 +143,7 @@ def test_a_close_that_alone_is_adjusted_for_an_early_split(tmp_path):
             load()
     assert len(read(tmp_path, bars.to_csv(), fields={"high": "high"})) == len(bars)
     settled = BARS.assign(close=np.where(np.arange(150) % 5, CLOSE, BARS.high * 1.01))
+    settled.loc[BARS.index[1], "close"] = BARS.low.iloc[1] * 0.99
     assert len(read(tmp_path, settled.to_csv())) == len(bars)
 
 

@@ -96,6 +96,7 @@ def test_labels_join_to_their_frame(zone, unit):
 
 def test_rows_that_share_a_stamp_are_consecutive_bars_in_either_direction():
     bars = ONE.reset_index(drop=True)
+    bars["time"] += pd.to_timedelta(bars.index % 7, "s")  # on whole minutes they would be time bars
     bars.loc[50:200:7, "time"] = bars["time"].shift()
     expected = sl.label(ONE, columns=["bars", "ret"]).drop(columns="start")
     assert_identical(sl.label(bars), expected)
@@ -160,7 +161,7 @@ def test_a_frame_that_cannot_be_labelled(bars, cause):
 
 
 def test_a_large_panel_in_any_order_with_tickers_named_like_fields():
-    tickers = ["OPEN", "LOW", "LAST", *(f"T{number}" for number in range(120))]
+    tickers = ["OPEN", "LOW", "HIGH", *(f"T{number}" for number in range(120))]
     steps = np.random.default_rng(0).normal(0, 0.01, (60, len(tickers)))
     wide = pd.DataFrame(100 + steps.cumsum(0), pd.date_range("2024", periods=60), tickers)
     expected = sl.label(wide.stack())
