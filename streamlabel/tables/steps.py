@@ -126,7 +126,8 @@ def _steps(
     close = bars.fields["close"]
     rows = np.empty(0, np.int64)
     if "split" in actions and "split" not in trusted:
-        rows = np.flatnonzero((actions["split"] > 1) | (actions["split"] < 1))
+        split = actions["split"]
+        rows = np.flatnonzero((split > POSSIBLE_SPLIT) | (split < 1 / POSSIBLE_SPLIT))
     if "dividend" in actions and "dividend" not in trusted:
         paying = np.flatnonzero(actions["dividend"] > 0)
         rows = np.union1d(rows, paying[10 * actions["dividend"][paying] > close[paying]])

@@ -129,6 +129,12 @@ def test_a_split_that_the_prices_do_not_show(label, listed, shown):
         label(bars.assign(split=np.where(bars.index == 30, listed, 1)))
 
 
+def test_a_small_split_on_the_day_of_a_crash_is_no_cause_of_it(label):
+    bars = dirty("dividend_100x").drop(columns="dividend")
+    bars.iloc[30:, 1:5] /= 3
+    assert label(bars.assign(split=np.where(bars.index == 30, 1.01, 1))).ret.min() < -0.6
+
+
 def test_binances_short_names():
     from_file = sl.read_bars(DIRTY / "aggtrades_short_names.csv", bars="time:1min")
     trades = dirty("aggtrades_short_names")
