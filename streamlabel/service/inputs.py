@@ -43,6 +43,8 @@ class RefusedBar(Bar, kw_only=True, gc=False):
     """Stands in the place of a bar that is refused, if its time can be read."""
 
     close: float = math.nan
+    #: It is no plain bar, so it ends a run.
+    final: bool | None = True
 
 
 class Inputs:

@@ -45,90 +45,78 @@ class BarsCounted(Struct, tag="bars", omit_defaults=True):
             yield Bar(**dict(zip(names, values, strict=True)))
 
 
-class TradeCounted(Struct, tag="trade", omit_defaults=True):
+class _OfSymbol(Struct):
+    symbol: str
+
+
+class _AtTime(_OfSymbol):
+    time: int
+
+
+class TradeCounted(_OfSymbol, tag="trade", omit_defaults=True):
     """A bar that it finishes is a change of its own."""
 
-    symbol: str
     trade: Trade
     sender: str = ""
 
 
-class SignalCounted(Struct, tag="signal"):
-    symbol: str
+class SignalCounted(_OfSymbol, tag="signal"):
     signal: Signal
     #: The rules that took it.
     name: str
 
 
-class Advanced(Struct, tag="clock"):
+class Advanced(_AtTime, tag="clock"):
     """No bar stamped at or before `time` is still to come."""
 
-    symbol: str
-    time: int
 
-
-class TradesEnded(Struct, tag="trades_ended"):
+class TradesEnded(_AtTime, tag="trades_ended"):
     """The clock has finished a time bar, which is a change of its own."""
 
-    symbol: str
-    time: int
 
-
-class Missed(Struct, tag="missed"):
+class Missed(_AtTime, tag="missed"):
     """A bar with this stamp was refused."""
 
-    symbol: str
-    time: int
 
-
-class Revised(Struct, tag="revised"):
+class Revised(_OfSymbol, tag="revised"):
     """Another version has come of a bar that counted, and stands."""
 
-    symbol: str
     counted: Bar
     bar: Bar
 
 
-class HeldChanged(Struct, tag="held", omit_defaults=True):
+class HeldChanged(_OfSymbol, tag="held", omit_defaults=True):
     """The symbol's queue is now `keep` of its old items, after the first `skip`, and these."""
 
-    symbol: str
     held: list[Held]
     skip: int = 0
     keep: int = 0
 
 
-class Replaced(Struct, tag="replaced"):
+class Replaced(_OfSymbol, tag="replaced"):
     """The symbol's newest bar has given way to this version. The one before had that stamp."""
 
-    symbol: str
     bar: Bar
     before: int
 
 
-class Promised(Struct, tag="promised"):
+class Promised(_AtTime, tag="promised"):
     """A clock waits for bars to settle."""
 
-    symbol: str
-    time: int
+
+class FellIdle(_OfSymbol, tag="idle"):
+    """It leaves memory."""
 
 
-class FellIdle(Struct, tag="idle"):
-    symbol: str
+class Woke(_OfSymbol, tag="woke"):
+    """An idle symbol comes back into memory."""
 
 
-class Woke(Struct, tag="woke"):
-    symbol: str
-
-
-class Resumed(Struct, tag="resumed"):
+class Resumed(_OfSymbol, tag="resumed"):
     """Since the file was restored, the symbol's feed has shown that it carries on from there."""
 
-    symbol: str
 
-
-class Closed(Struct, tag="closed", omit_defaults=True):
-    symbol: str
+class Closed(_OfSymbol, tag="closed", omit_defaults=True):
     reason: CensorReason
     #: Where it stopped is forgotten too.
     forget: bool = False
@@ -136,21 +124,10 @@ class Closed(Struct, tag="closed", omit_defaults=True):
     back_to: int | None = None
 
 
-SymbolChange = (
-    TradeCounted
-    | SignalCounted
-    | Advanced
-    | TradesEnded
-    | Missed
-    | Revised
-    | HeldChanged
-    | Replaced
-    | Promised
-    | FellIdle
-    | Woke
-    | Resumed
-    | Closed
-)
+_AtTheGate = HeldChanged | Replaced | Promised
+#: What `SymbolTable.make` takes.
+Decided = _AtTheGate | Advanced | Missed | Revised | FellIdle | Woke | Resumed | Closed
+SymbolChange = TradeCounted | SignalCounted | TradesEnded | Decided
 Change = BarsCounted | SymbolChange
 #: What censors windows between two bars, and leaves no trace in either.
 Break = Missed | Closed | Revised

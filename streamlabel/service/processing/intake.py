@@ -1,18 +1,16 @@
 """Turns messages into items for the symbols, so that each counts once however often it arrives."""
 
 from collections import defaultdict
-from itertools import groupby
 from typing import Any
 
 from streamlabel.errors import InputError
-from streamlabel.schema import Bar
 from streamlabel.service.activity import Activity
 from streamlabel.service.delivery import Deliveries, Memory
 from streamlabel.service.inputs import Inputs, RefusedBar
 from streamlabel.service.processing.lifecycle import Lifecycle
 from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.symbol_table import SymbolTable
-from streamlabel.service.processing.tally import Tally
+from streamlabel.service.processing.tally import ItemTally
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import duration_nanoseconds, format_stamp
 from streamlabel.wire import topics
@@ -44,7 +42,7 @@ class Intake:
         self.heard_from: set[str] = set()
         self.deliveries = Deliveries()
         self._symbols = Lifecycle(table, settings, notes_holes)
-        self._unfinished: list[tuple[Tally, str, Progress | None]] = []
+        self._unfinished: list[tuple[ItemTally, str, Progress | None]] = []
         self._memory = memory
         self._output = output
         self._max_bytes = settings.max_message_bytes
@@ -90,7 +88,7 @@ class Intake:
         if confirms or not is_bars:
             self.finish()
         symbols.now = now
-        symbols.tally = tally = Tally()
+        symbols.tally = tally = ItemTally()
         progress = self._memory.senders[sender] if sender else None
         self._unfinished.append((tally, message.topic, progress))
         if confirms:
@@ -113,7 +111,7 @@ class Intake:
         for sender, due in by_sender.items():
             if progress := self._memory.senders.get(sender):
                 self.deliveries.senders[sender] = progress
-            symbols.tally = Tally()
+            symbols.tally = ItemTally()
             self._unfinished.append((symbols.tally, "", progress))
             symbols.release(due, sender)
         self.finish()
@@ -143,25 +141,15 @@ class Intake:
                 else:
                     symbols.tally.refuse(fault, symbol)
             items = self._prepare(decoded, route, now, symbols.tally)
-            if route.kind != "bars":
+            if route.kind == "bars":
+                symbols.apply_bars(items, sender)
+            else:
                 for item in items:
                     symbols.apply(item, sender)
-            elif symbols.tally.refused:
-                self._apply_around_holes(items, sender)
-            else:
-                symbols.apply_bars(items, sender)
 
-    def _apply_around_holes(self, bars: list[Bar], sender: str) -> None:
-        symbols = self._symbols
-        for kind, group in groupby(bars, type):
-            if kind is not RefusedBar:
-                symbols.apply_bars(group, sender)
-                continue
-            symbols.flush()
-            for bar in group:
-                symbols.miss(bar.symbol, int(bar.time))
-
-    def _prepare(self, items: list[Any], route: topics.Route, now: int, tally: Tally) -> list[Any]:
+    def _prepare(
+        self, items: list[Any], route: topics.Route, now: int, tally: ItemTally
+    ) -> list[Any]:
         """Those that are meant for us, each with its symbol, and its time in nanoseconds."""
         own = self._own_symbols
         is_bar = route.kind == "bars"
@@ -179,17 +167,16 @@ class Intake:
                 continue
             # The bars of a whole market share one stamp, so it is read once.
             if item.time != written:
+                stamp = None
                 try:
                     stamp = None if item.time is None else read_time(item.time)
+                    if stamp is not None and stamp > latest and route.kind != "close":
+                        raise InputError(f"{format_stamp(stamp)} is over max_ahead in the future")
                 except InputError as error:
                     if type(item) is not RefusedBar:
                         reason = f"the input for {item.symbol!r:.80} is refused: {error}"
                         tally.refuse(InputError(reason), item.symbol)
-                    continue
-                if stamp is not None and stamp > latest and route.kind != "close":
-                    if type(item) is not RefusedBar:
-                        tally.refuse(_too_far_ahead(item.symbol, stamp), item.symbol)
-                    if is_bar:
+                    if is_bar and stamp is not None:
                         prepared.append(RefusedBar(symbol=item.symbol, time=stamp))
                     continue
                 written = item.time
@@ -200,7 +187,7 @@ class Intake:
             self._last_time = written, time
         return prepared
 
-    def _count(self, tally: Tally, topic: str, progress: Progress | None) -> None:
+    def _count(self, tally: ItemTally, topic: str, progress: Progress | None) -> None:
         counts = self.counts
         counts.bars += tally.bars
         counts.trades += tally.trades
@@ -219,10 +206,3 @@ class Intake:
             progress.refused += tally.refused
             if tally.reasons:
                 progress.reason = tally.reasons[0]
-
-
-def _too_far_ahead(symbol: str, stamp: int) -> InputError:
-    return InputError(
-        f"the input for {symbol!r:.80} at {format_stamp(stamp)} is refused: "
-        "it is stamped more than max_ahead in the future"
-    )

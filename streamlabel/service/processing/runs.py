@@ -9,7 +9,7 @@ from streamlabel.schema import Bar
 from streamlabel.service.processing.gate import Gate
 from streamlabel.service.processing.symbol_state import EARLIEST, Held, SymbolState
 from streamlabel.service.processing.symbol_table import SymbolTable
-from streamlabel.service.processing.tally import Tally
+from streamlabel.service.processing.tally import ItemTally
 
 
 class Run:
@@ -24,7 +24,7 @@ class Run:
         #: Those that have passed the gate.
         self.bars: list[Bar] = []
         #: For each message: its tally, when it came, its bars, and how many passed meanwhile.
-        self.parts: list[tuple[Tally, int, list[Bar], int]] = []
+        self.parts: list[tuple[ItemTally, int, list[Bar], int]] = []
         self.size = 0
         #: Copies of the symbols' states, as far on as the gate needs them.
         self.reached: dict[str, SymbolState] = {}
@@ -33,7 +33,7 @@ class Run:
         self._table = table
         self._gate = gate
 
-    def gather(self, bars: Iterator[Bar], tally: Tally, now: int) -> Bar | None:
+    def gather(self, bars: Iterator[Bar], tally: ItemTally, now: int) -> Bar | None:
         """Take bars up to the first that is not plain, and return that one."""
         passed = self.bars
         reached = self.reached

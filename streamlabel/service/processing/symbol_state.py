@@ -98,7 +98,6 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     #: How many bars have counted since it was new or closed.
     bars: int = 0
     trade_time: int = EARLIEST
-    trade_previous: int = EARLIEST
     trade_seq: int | None = None
     #: No bar stamped at or before this is still to come.
     complete: int = EARLIEST
@@ -210,8 +209,15 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
         if 0 < step < self.shortest or not self.shortest:
             self.shortest = step
 
-    def close(self) -> None:
-        """Keep only where it stopped."""
+    def close(self, back_to: int | None = None) -> None:
+        """Keep only where it stopped, or that it goes on from an earlier time."""
+        if back_to is not None and self.time > back_to:
+            self.last = None
+            self.time = self.previous
+            self.first = min(self.first, self.previous)
+        if back_to is not None and self.trade_time > back_to:
+            self.trade_time = back_to - 1
+            self.trade_seq = None
         self.phase = Phase.CLOSED
         self.bars = 0
         self.widest = 0
@@ -225,17 +231,6 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
         self.reported = False
         self.restored = False
 
-    def step_back(self, time: int) -> None:
-        """Forget the last bar and trade, as far as they are stamped after `time`."""
-        if self.time > time:
-            self.last = None
-            self.time = self.previous
-        if self.time == EARLIEST:
-            self.first = EARLIEST
-        if self.trade_time > time:
-            self.trade_time = self.trade_previous
-            self.trade_seq = None
-
 
 class StoredSymbol(Struct, omit_defaults=True):
     """A symbol as the state file holds it."""
@@ -245,10 +240,6 @@ class StoredSymbol(Struct, omit_defaults=True):
     snapshots: dict[str, bytes] = {}
     #: The bar that its trades have not finished yet.
     trades: bytes | None = None
-
-    @property
-    def is_in_memory(self) -> bool:
-        return self.state.phase is Phase.LIVE
 
 
 def order(bar: Bar, other: Bar) -> int:

@@ -1,14 +1,14 @@
 """Every symbol's state, and each change that can be made to it.
 
-Nothing is judged here. Each method makes one change and records it for the journal, and `replay`
-makes a recorded change again by the same method. None reads a clock or a limit.
+Nothing is judged here. Each change is recorded for the journal as it is made, and `replay` makes
+it again by the same code, which reads no clock or limit.
 """
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 from operator import is_
-from typing import assert_never
+from typing import cast
 from zoneinfo import ZoneInfo
 
 from streamlabel.bars.builder import BarBuilder, BuiltBar
@@ -95,13 +95,11 @@ class SymbolTable:
     ) -> InputError | None:
         """As `Labelers.update`. The symbol must not be IDLE."""
         fault = self.labelers.update(bar, state, full)
-        if bar.symbol not in self.states:
-            self._enter(bar.symbol, state)
         if state.missing:
             state.pass_missing(int(bar.time))
         if state.forming:
             state.forming -= 1
-        self._note_bar(bar, sender, full)
+        self._note_bar(bar, state, sender, full)
         return fault
 
     def count_together(self, bars: list[Bar], sender: str) -> bool:
@@ -126,8 +124,6 @@ class SymbolTable:
             self._enter(symbol, state)
         if state.trade_time != EARLIEST:
             state.widest = max(state.widest, -((state.trade_time - time) // DAY))
-        if time > state.trade_time:
-            state.trade_previous = state.trade_time
         state.trade_time = time
         state.trade_seq = trade.seq
         state.heard = max(state.heard, time, self.clock)
@@ -147,22 +143,6 @@ class SymbolTable:
         self._record(changes.SignalCounted(signal.symbol, signal, name))
         return is_new
 
-    def advance(self, symbol: str, time: int) -> None:
-        state = self.states[symbol]
-        state.complete = time
-        if state.missing and state.missing[0] <= time:
-            self.labelers.censor(symbol, state.missing[0], state)
-        self.labelers.advance(symbol, time, state)
-        self._record(changes.Advanced(symbol, time))
-
-    def miss(self, symbol: str, time: int) -> None:
-        """A bar was refused. While a sound one can still take its place, it censors nothing."""
-        if state := self.states.get(symbol):  # of a closed one, only the kept bars need know
-            state.note_missing(time)
-            if time <= max(state.time, state.complete):
-                self.labelers.censor(symbol, time, state)
-        self._record(changes.Missed(symbol, time))
-
     def end_trades(self, symbol: str, time: int) -> BuiltBar | None:
         """Returns the time bar that the clock has finished, which has yet to count."""
         assert self.builder is not None
@@ -171,58 +151,54 @@ class SymbolTable:
             self._record(changes.TradesEnded(symbol, time))
         return built
 
-    def revise(self, counted: Bar, bar: Bar) -> None:
-        state = self.states[bar.symbol]
-        self.labelers.revise(counted, bar, state)
-        if state.is_in_place_of_last(bar) and not state.held:
-            state.note_revision(bar, state.previous)
-        self._record(changes.Revised(bar.symbol, counted, bar))
-
-    def note_replaced(self, bar: Bar, before: int) -> None:
-        self.states[bar.symbol].note_revision(bar, before)
-        self._record(changes.Replaced(bar.symbol, bar, before))
-
-    def promise(self, symbol: str, time: int) -> None:
-        self.states[symbol].promised = time
-        self._record(changes.Promised(symbol, time))
-
     def hold(self, symbol: str, queue: list[Held]) -> None:
         """Replace the symbol's queue. Only what is new in it is recorded, since it may be long."""
         old = self.states[symbol].held if symbol in self.states else []
         skip = next((n for n, held in enumerate(old) if queue and held is queue[0]), 0)
         keep = sum(takewhile(bool, map(is_, old[skip:], queue)))
         if not keep == len(old) == len(queue):
-            self._change_held(changes.HeldChanged(symbol, queue[keep:], skip, keep))
+            self.make(changes.HeldChanged(symbol, queue[keep:], skip, keep))
 
-    def set_idle(self, symbol: str) -> None:
-        state = self.states[symbol]
-        stored = self._save(symbol)
-        self._free(symbol, "idle", state)
-        state.phase = Phase.IDLE
-        state.reported = True
-        self._evicted[symbol] = stored
-        self._record(changes.FellIdle(symbol))
-
-    def wake(self, symbol: str) -> SymbolState:
-        """Bring an IDLE symbol back into memory."""
-        stored = self._stored(symbol)
-        assert stored is not None
-        self.restore(symbol, stored)
-        self._record(changes.Woke(symbol))
-        return stored.state
-
-    def resume(self, symbol: str) -> None:
-        self.states[symbol].restored = False
-        self._record(changes.Resumed(symbol))
-
-    def close(self, order: changes.Closed) -> None:
-        state = self.find(order.symbol)
-        self._free(order.symbol, order.reason, state)
-        state.close()
-        if order.back_to is not None:
-            state.step_back(order.back_to)
-        self._evicted[order.symbol] = None if order.forget else StoredSymbol(state)
-        self._record(order)
+    def make(self, change: changes.Decided) -> SymbolState:
+        """Make a change that needs no answer from the engines, and return the symbol's state."""
+        symbol = change.symbol
+        state = self.find(symbol)
+        match change:
+            case changes.Advanced(time=time):
+                state.complete = time
+                if state.missing and state.missing[0] <= time:
+                    self.labelers.censor(symbol, state.missing[0], state)
+                self.labelers.advance(symbol, time, state)
+            case changes.Missed(time=time) if symbol in self.states:
+                state.note_missing(time)  # which censors nothing while a sound bar can still come
+                if time <= max(state.time, state.complete):
+                    self.labelers.censor(symbol, time, state)
+            case changes.Revised(counted=counted, bar=bar):
+                self.labelers.revise(counted, bar, state)
+                if state.is_in_place_of_last(bar) and not state.held:
+                    state.note_revision(bar, state.previous)
+            case changes.Replaced():
+                state.note_revision(change.bar, change.before)
+            case changes.Promised():
+                state.promised = change.time
+            case changes.HeldChanged():
+                self._change_held(change, state)
+            case changes.FellIdle():
+                self._evicted[symbol] = self._save(symbol)
+                self._free(symbol, "idle", state)
+                state.phase = Phase.IDLE
+                state.reported = True
+            case changes.Woke():
+                self.restore(symbol, cast(StoredSymbol, self._stored(symbol)))
+                state = self.states[symbol]
+            case changes.Resumed():
+                state.restored = False
+            case changes.Closed():
+                self._free(symbol, change.reason, state)
+                state.close(change.back_to)
+                self._evicted[symbol] = None if change.forget else StoredSymbol(state)
+        self._record(change)
+        return state
 
     def replay(self, change: changes.Change) -> set[str]:
         """Make a recorded change again. Returns the symbols for which that has failed."""
@@ -234,30 +210,10 @@ class SymbolTable:
                     self.count_trade(change.trade, self.find(change.symbol), change.sender)
                 case changes.SignalCounted():
                     self.count_signal(change.signal, change.name)
-                case changes.Advanced():
-                    self.advance(change.symbol, change.time)
                 case changes.TradesEnded():
                     self.end_trades(change.symbol, change.time)
-                case changes.Missed():
-                    self.miss(change.symbol, change.time)
-                case changes.Revised():
-                    self.revise(change.counted, change.bar)
-                case changes.HeldChanged():
-                    self._change_held(change)
-                case changes.Replaced():
-                    self.note_replaced(change.bar, change.before)
-                case changes.Promised():
-                    self.promise(change.symbol, change.time)
-                case changes.FellIdle():
-                    self.set_idle(change.symbol)
-                case changes.Woke():
-                    self.wake(change.symbol)
-                case changes.Resumed():
-                    self.resume(change.symbol)
-                case changes.Closed():
-                    self.close(change)
                 case _:
-                    assert_never(change)
+                    self.make(change)
         except Exception:  # whatever the cause, one symbol must not strand the file
             return {change.symbol}
         return set()
@@ -324,7 +280,9 @@ class SymbolTable:
         self._evicted.clear()
         self._changed.clear()
 
-    def _note_bar(self, bar: Bar, sender: str, full: tuple[str, ...]) -> None:
+    def _note_bar(self, bar: Bar, state: SymbolState, sender: str, full: tuple[str, ...]) -> None:
+        if bar.symbol not in self.states:
+            self._enter(bar.symbol, state)
         self._note_bars((bar,), sender)
         self._changed.add(bar.symbol)
         self.recorder.add_bar(bar, sender, full)
@@ -369,9 +327,7 @@ class SymbolTable:
             self.count_bar(bar, state, change.sender, change.full)
         except Exception:  # as in `replay`
             # It did count, so it must never count again.
-            if bar.symbol not in self.states:
-                self._enter(bar.symbol, state)
-            self._note_bar(bar, change.sender, change.full)
+            self._note_bar(bar, state, change.sender, change.full)
             return False
         return True
 
@@ -386,9 +342,8 @@ class SymbolTable:
         if self.max_idle is not None:
             self.idle_watch.add(symbol)
 
-    def _change_held(self, change: changes.HeldChanged) -> None:
+    def _change_held(self, change: changes.HeldChanged, state: SymbolState) -> None:
         symbol = change.symbol
-        state = self.find(symbol)
         if symbol not in self.states:
             state.heard = max(change.held[0].time, self.clock)
             self._enter(symbol, state)
@@ -397,7 +352,6 @@ class SymbolTable:
         state.held = old[change.skip : stop] + change.held
         self._count_held(symbol, old[: change.skip] + old[stop:], -1)
         self._count_held(symbol, change.held, 1)
-        self._record(change)
 
     def _count_held(self, symbol: str, items: list[Held], sign: int) -> None:
         self.held_count += sign * len(items)

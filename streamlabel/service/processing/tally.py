@@ -9,7 +9,7 @@ from streamlabel.wire.protocol import Refused
 MAX_REASONS = 5
 
 
-class Tally(Struct):
+class ItemTally(Struct):
     """Items that wait at the gate are in the tally of the message that ends their wait."""
 
     accepted: int = 0

@@ -65,18 +65,12 @@ class WarmStart:
             self._label_one(bar)
 
     def _suit_columns(self, bars: list[Bar]) -> bool:
-        if len(bars) < MIN_COLUMN_BARS:
-            return False
-        reached: dict[str, int] = {}
+        """The engines refuse columns that are out of order, but might skip a shared stamp."""
         for bar in bars:
             state = self._states[bar.symbol]
-            time = int(bar.time)
-            if state.featured or bar.features is not None:
+            if state.featured or bar.features is not None or bar.time == state.time:
                 return False
-            if time <= reached.get(bar.symbol, state.time):
-                return False
-            reached[bar.symbol] = time
-        return True
+        return len({(bar.symbol, bar.time) for bar in bars}) == len(bars) >= MIN_COLUMN_BARS
 
     def _label_one(self, bar: Bar) -> None:
         state = self._states[bar.symbol]

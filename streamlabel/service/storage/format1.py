@@ -55,7 +55,6 @@ class Symbol(Struct):
     def upgraded(self, symbol: str) -> StoredSymbol:
         old = self.track
         state = SymbolState(**{name: old[name] for name in _KEPT})
-        state.trade_previous = state.trade_time
         if state.time != EARLIEST:
             place = {name: old[name] for name in ("time", "close", "seq", "nth")}
             state.last = Bar(symbol=symbol, **place)

@@ -199,7 +199,7 @@ class Journal:
         for name in leaving:
             table.retire(name)
         for symbol in [symbol for symbol in table.states if not self.intake.owns(symbol)]:
-            table.close(Closed(symbol, "closed"))
+            table.make(Closed(symbol, "closed"))
         warm = {config.name for config in stored.configs}.difference(stored.cold)
         self._header = replace(
             stored,

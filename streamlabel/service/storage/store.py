@@ -16,7 +16,7 @@ import msgspec
 
 from streamlabel.errors import StateError
 from streamlabel.service.processing.output import STREAMS
-from streamlabel.service.processing.symbol_state import StoredSymbol
+from streamlabel.service.processing.symbol_state import Phase, StoredSymbol
 from streamlabel.service.storage import format1
 from streamlabel.service.storage.sealing import seal, unseal
 from streamlabel.wire.errors import StorageError
@@ -169,7 +169,7 @@ class Store:
     def save_symbols(self, symbols: Mapping[str, StoredSymbol | None]) -> int:
         """Write them, or forget those that are None. Returns how many bytes they took."""
         kept = [
-            (name, stored.is_in_memory, seal(_pack(stored)))
+            (name, stored.state.phase is Phase.LIVE, seal(_pack(stored)))
             for name, stored in symbols.items()
             if stored is not None
         ]

@@ -1,0 +1,181 @@
+"""What follows when a bar or trade has passed the gate, or is behind its symbol's watermark.
+
+A bar that is refused leaves a hole that we know of, and no window is labelled across it.
+"""
+
+from streamlabel.bars.builder import BuiltBar
+from streamlabel.errors import BarError, InputError, StaleBarError
+from streamlabel.schema import Bar
+from streamlabel.service.inputs import check_features
+from streamlabel.service.processing import changes
+from streamlabel.service.processing.gate import Gate
+from streamlabel.service.processing.symbol_state import (
+    OWN_VALUES,
+    Held,
+    Phase,
+    SymbolState,
+    are_alike,
+)
+from streamlabel.service.processing.symbol_table import SymbolTable
+from streamlabel.service.processing.tally import ItemTally
+from streamlabel.service.settings import IntakeSettings
+from streamlabel.wire.items import Item, Signal, Trade
+from streamlabel.wire.stamps import stamp_text
+
+
+class Counting:
+    """Items come with their symbol filled in, and their time in nanoseconds.
+
+    `sender` is the numbering sender of the item, or empty.
+    """
+
+    def __init__(self, table: SymbolTable, settings: IntakeSettings, notes_holes: bool) -> None:
+        #: For the caller to replace: the message's tally, and when it came by the wall clock.
+        self.tally = ItemTally()
+        self.now = 0
+        self.gate = Gate(settings, table)
+        self._table = table
+        self._settings = settings
+        self._notes_holes = notes_holes
+
+    def _count(self, item: Bar | Trade, state: SymbolState, sender: str) -> bool:
+        """Whether it is new. Raises InputError."""
+        if state.restored:
+            state = self._after_restore(item, state)
+        if not state.precedes(item):
+            self._take_stale(item, state, sender)
+            return False
+        if isinstance(item, Bar):
+            self._count_bar(item, state, sender)
+        elif built := self._table.count_trade(item, state, sender):
+            self._count_built(built, state, sender)
+        return True
+
+    def _take_stale(self, item: Bar | Trade, state: SymbolState, sender: str) -> None:
+        """Skip a repeat, and apply a revision. Raises StaleBarError for what is late."""
+        resumes = sender not in ("", state.sender)  # a new sender goes over old ground
+        cause = "it is older than the symbol's last"
+        if state.phase is Phase.CLOSED:
+            cause = "it is older than the last before the symbol was closed"
+        if isinstance(item, Trade):
+            if resumes or state.has_had(item) or item.time == state.trade_time:
+                return
+            if int(item.time) > state.trade_time:
+                cause = "the clock had already said that no trade with this stamp was still to come"
+            raise _stale(item, "refused", cause)
+        counted = None
+        if state.is_in_place_of_last(item):
+            if _repeats_last(item, state):
+                return
+            if resumes and not self._table.labelers.has_suspect(item.symbol):
+                cause = "it has the stamp of the symbol's last bar but differs from it"
+                raise _stale(item, "refused", cause)  # as in a file that was adjusted since
+            counted = state.last
+        elif state.may_have_had(item):
+            if resumes:
+                return
+            counted = self._table.counted.version_of(item)
+            if counted and are_alike(item, counted):
+                return
+        time = int(item.time)
+        if counted is None and state.phase is Phase.CLOSED and self._table.hours.is_open(time):
+            self._table.make(changes.Missed(item.symbol, time))
+        if counted is None or not state.bars or not self._notes_holes:
+            raise _stale(item, "refused", cause)
+        self._check_values(item)
+        state = self._wake(item.symbol, state)
+        self.tally.revisions += 1
+        if state.is_in_place_of_last(item) and self._table.labelers.has_suspect(item.symbol):
+            self._table.make(changes.Replaced(item.symbol, item, state.previous))
+            self._count_bar(item, state, sender)
+        else:
+            self._table.make(changes.Revised(item.symbol, counted, item))
+
+    def _count_built(self, built: BuiltBar, state: SymbolState, sender: str) -> None:
+        bar = built.as_bar(self._settings.trade_features)
+        try:
+            self._count(bar, state, sender)
+        except InputError as error:
+            self._refuse(bar, error)
+
+    def _after_restore(self, item: Bar | Trade, state: SymbolState) -> SymbolState:
+        """New input follows a hole, unless its `seq` follows on or the last has come again."""
+        symbol = item.symbol
+        if symbol not in self._table.states:
+            return state
+        is_new = state.precedes(item)
+        if is_new and not state.is_next_in_seq(item):
+            self._check_values(item)
+            self._table.make(changes.Closed(symbol, "gap"))
+        elif is_new or item.time == state.latest:
+            self._table.make(changes.Resumed(symbol))
+        return self._table.find(symbol)
+
+    def _count_bar(self, bar: Bar, state: SymbolState, sender: str) -> None:
+        if state.has_lost_bars_before(bar):
+            bar.after_gap = True  # which the log of bars keeps, so that it gives the same labels
+        full = self._table.labelers.with_windows(self._settings.max_open_windows)
+        if fault := self._table.count_bar(bar, state, sender, full):
+            self.tally.refuse(fault, bar.symbol)
+        elif full:
+            self.tally.refuse(
+                f"the bar of {bar.symbol!r} opens no window: {self._full(full[0])}", bar.symbol
+            )
+        if bar.final and not self._table.labelers.has_waiting(bar.symbol):
+            self._table.make(changes.Closed(bar.symbol, "closed"))
+
+    def _refuse(self, item: Item, error: InputError) -> None:
+        self.tally.refuse(error, item.symbol)
+        if isinstance(item, Bar):
+            self._miss(item.symbol, int(item.time))
+
+    def _drop(self, queue: list[Held], cause: str) -> None:
+        for held in queue:
+            self.tally.refuse(_stale(held.item, "dropped", cause), held.item.symbol)
+
+    def _miss(self, symbol: str, time: int) -> None:
+        """Note the hole that a refused bar leaves."""
+        table = self._table
+        state = table.find(symbol)
+        if not (self._notes_holes and state.bars and table.hours.is_open(time)):
+            return
+        self._wake(symbol, state)
+        table.make(changes.Missed(symbol, time))
+
+    def _wake(self, symbol: str, state: SymbolState) -> SymbolState:
+        return self._table.make(changes.Woke(symbol)) if state.phase is Phase.IDLE else state
+
+    def _check_values(self, item: Bar | Trade) -> None:
+        """Raise InputError if the item is unfit in itself, so that it has no say about others."""
+        if isinstance(item, Bar):
+            self._table.labelers.check(item)
+        elif builder := self._table.builder:
+            builder.check(item.symbol, item.price, item.size, item.aggressor())
+
+    def _check_size(self, item: Bar | Trade | Signal) -> None:
+        if not isinstance(item, Trade) and item.features is not None:
+            check_features(item.features)
+        if not changes.is_storable(item):
+            raise InputError(
+                f"the input for {item.symbol!r} is refused: "
+                "its values must be numbers within 64 bits, and have no broken text"
+            )
+
+    def _check_room(self, symbol: str) -> None:
+        if len(self._table.states) >= (limit := self._settings.max_symbols):
+            raise BarError(f"{symbol!r} is refused: max_symbols ({limit:,}) is reached")
+
+    def _full(self, name: str) -> str:
+        return f"{name!r} has reached max_open_windows ({self._settings.max_open_windows:,})"
+
+
+def _repeats_last(bar: Bar, state: SymbolState) -> bool:
+    """Whether it says the same as the symbol's last bar, or as the latest revision of that."""
+    names = ("close",) if state.time == state.close_only else OWN_VALUES
+    versions = [one for one in (state.last, state.revision) if one and one.time == bar.time]
+    return state.is_in_place_of_last(bar) and any(are_alike(bar, one, names) for one in versions)
+
+
+def _stale(item: Bar | Trade, fate: str, cause: str) -> StaleBarError:
+    stamp = stamp_text(int(item.time))
+    return StaleBarError(f"the input for {item.symbol!r} at {stamp} is {fate}: {cause}")
