@@ -177,3 +177,13 @@ def test_a_long_history_shows_its_extremes(open_report):
     report.until(lambda: np.diff(report.span()) < 100)
     start = pd.Timestamp(report.picked()["start"])
     assert_shows(report, sl.label(bars).set_index("start").loc[start], time.get_loc(start))
+
+
+def test_findings_are_shown_as_text(open_report):
+    bars = random_bars(0, symbols=["<i>A</i>"]).drop(columns="side")
+    bars["time"] = pd.bdate_range("2020-01-01", periods=len(bars))
+    assert open_report(bars).page.is_hidden("#findings-card")
+    bars.loc[100, "high"] *= 100
+    shown = open_report(bars).text("#findings")
+    assert shown.startswith("misprint: ")
+    assert "'<i>A</i>' at 2020-05-20" in shown
