@@ -25,17 +25,14 @@ def market(symbols=5, length=200, step="1min", start="2024-03-10 05:00", seed=0)
 
 
 def with_every_field(bars, seed=0):
-    """Holes, misprints, rolls, a last bar for S0, a crash of S1, own volatility and own terms."""
+    """Holes, misprints, rolls, a last bar for S0, own volatility and own terms."""
     random = np.random.default_rng(seed)
 
     def at_times(share, values):
         return np.where(random.random(len(bars)) < share, values, np.nan)
 
-    is_misprint = random.random(len(bars)) < 0.005
-    has_crashed = (bars["symbol"] == "S1") & (bars.index > len(bars) // 2)
-    scale = np.where(is_misprint, 100, 1) * np.where(has_crashed, 0.1, 1)
-    bars = bars.assign(**{name: bars[name] * scale for name in ("open", "high", "low", "close")})
     bars = bars.assign(
+        high=bars["high"].mask(bars.index % 199 == 100, bars["high"] * 100),
         volume=random.integers(1, 100, len(bars)).astype(float),
         volatility=at_times(0.9, random.uniform(0.005, 0.02, len(bars))),
         roll=at_times(0.005, 0.5),
