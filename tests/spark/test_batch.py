@@ -195,7 +195,7 @@ def test_a_frame_that_cannot_be_labelled_is_refused_at_once(spark, schema, optio
 
 def test_a_column_that_stands_twice_is_refused(spark):
     frame = spark.createDataFrame([], "time date, close double")
-    with pytest.raises(sl.InputError, match="several columns are named close"):
+    with pytest.raises(sl.InputError, match="several columns could be the close"):
         label(frame.select("*", sql.lit(1.0).alias("close")))
 
 
