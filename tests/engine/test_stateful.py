@@ -17,7 +17,15 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 import streamlabel as sl
 from tests import reference
-from tests.markets import ALL_COLUMNS, as_frame, assert_close, by_start, feed, untidy_case
+from tests.markets import (
+    ALL_COLUMNS,
+    as_frame,
+    assert_close,
+    by_start,
+    confirmed,
+    feed,
+    untidy_case,
+)
 
 SYMBOLS = ["A", "B", "C", "D"]
 
@@ -46,7 +54,7 @@ class Calls(RuleBasedStateMachine):
         bars = self.next_bars(count)
         if padded:  # rows without a price, as a symbol that has no bar gives them
             blank = pd.DataFrame({"symbol": [*SYMBOLS, "AA"], "time": self.bars["time"].max()})
-            bars = pd.concat([bars, blank], ignore_index=True)
+            bars = confirmed(pd.concat([bars, blank], ignore_index=True))
         self.labels.append(self.labeler.update_many(bars, columns=ALL_COLUMNS))
 
     @rule()

@@ -20,7 +20,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 import streamlabel as sl
 from streamlabel.service.storage.reader import StateReader
 from tests import reference
-from tests.markets import as_frame, assert_close, assert_identical, by_start, untidy_case
+from tests.markets import as_frame, assert_close, assert_identical, by_start, confirmed, untidy_case
 from tests.service.helpers import expected_labels
 from tests.service.offline import NOW, Offline, as_sent, message
 
@@ -124,7 +124,7 @@ class Machine(RuleBasedStateMachine):
             found = by_start(as_frame(own))
             for name in config.indicator_names:
                 found[name] = pd.Series([row[name] for row in found["features"]], dtype=float)
-            assert_identical(found, expected_labels(exported, config))
+            assert_identical(found, expected_labels(confirmed(exported), config))
             expected = reference.label(sent, config)
             assert len(found) == len(expected)
             if own:
