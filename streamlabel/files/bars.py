@@ -32,7 +32,7 @@ from streamlabel.names import ALIASES, OHLCV, PRICES, listed, plain, refuse_two_
 from streamlabel.schema import BAR_COLUMNS, OWN_TERMS
 from streamlabel.tables.cleaning import EVENTS
 from streamlabel.tables.clock import Clock
-from streamlabel.tables.shapes import CLOSES_ONLY, SETTLED
+from streamlabel.tables.shapes import CLOSES_ONLY, RAW_STOCKS, SETTLED
 from streamlabel.tables.steps import STEP_FIELDS, LastBars, clean_steps
 from streamlabel.tables.table import Table
 from streamlabel.times import format_stamp, parse_zone
@@ -198,6 +198,8 @@ class History:
             frame.attrs[CLOSES_ONLY] = True
         if settled:
             frame.attrs[SETTLED] = settled
+        if self._summary.naming.raw_stocks:
+            frame.attrs[RAW_STOCKS] = self._summary.naming.raw_stocks
         return frame
 
     @property

@@ -14,7 +14,8 @@ from streamlabel.engine.arrange import admit, group, in_nanoseconds
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.engine.workspace import encode_rules
 from streamlabel.findings.kinds import KINDS, Finding
-from streamlabel.findings.prices import REACH, odd_bars
+from streamlabel.findings.prices import NO_WINDOWS, REACH, odd_bars
+from streamlabel.kernel.rules.clock import LONG_PAUSE_DAYS
 from streamlabel.schema import OUTCOMES
 from streamlabel.splits import NIGHT
 from streamlabel.tables import hours
@@ -23,6 +24,7 @@ from streamlabel.tables.table import Table
 from streamlabel.times import DAY, HOUR, SECOND, duration_nanoseconds, format_duration
 
 MOST_CASES = 1000
+_BLOCK = 2**16
 #: Fewer labels than this say nothing of the settings.
 _FEWEST_LABELS = 100
 _PROFIT, _TIMEOUT = map(OUTCOMES.index, ("profit", "timeout"))
@@ -33,6 +35,7 @@ class Checker:
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._verdict_rules = config.replace(**NO_WINDOWS)
         self._counts: Counter[str] = Counter()
         self._cases: dict[str, list[tuple[Any, int, float]]] = defaultdict(list)
         #: The kinds that hold for the table as a whole, and the figures that their words need.
@@ -115,13 +118,28 @@ class Checker:
         rows = rows[bars.codes[rows] == bars.codes[rows + 1]]
         if raw[bars.codes[rows]].any():
             self._figures["raw_prices"] = {}
-        nights = ("no_session", rows[steps[rows] < DAY - HOUR] + 1, bars.fields["close"])
-        with np.errstate(all="ignore"):
-            for kind, rows, prices in (nights, *odd_bars(bars, self._config, raw)):
-                self._note(kind, bars, rows[(first <= rows) & (rows < last)], prices)
+        nights = rows[steps[rows] < DAY - HOUR] + 1
+        self._note(
+            "no_session", bars, nights[(first <= nights) & (nights < last)], bars.fields["close"]
+        )
+        # Blocks stay in the cache, but only a symbol's whole past tells whether a pause is long.
+        size = len(bars) if steps[rows].max(initial=0) > LONG_PAUSE_DAYS * DAY else _BLOCK
+        for start in range(first, last, size):
+            end = min(start + size, last)
+            own = slice(max(start - REACH, 0), end + REACH)
+            codes = bars.codes[own]
+            symbols = slice(codes[0], codes[-1] + 1)
+            fields = {name: values[own] for name, values in bars.fields.items()}
+            block = BarColumns(bars.symbols[symbols], codes - codes[0], fields)
+            with np.errstate(all="ignore"):
+                for kind, rows, prices in odd_bars(block, self._verdict_rules, raw[symbols]):
+                    is_own = (start <= rows + own.start) & (rows + own.start < end)
+                    self._note(kind, block, rows[is_own], prices)
 
     def _note(self, kind: str, bars: BarColumns, rows: Column, prices: Column) -> None:
         assert bars.codes is not None
+        if not len(rows):
+            return
         self._counts[kind] += len(rows)
         rows = rows[: MOST_CASES - len(self._cases[kind])]
         symbols = [bars.symbols[code] for code in bars.codes[rows]]

@@ -25,21 +25,24 @@ _FLAT_BARS = 10
 #: Vendors round, and a settlement may lie just outside what was traded.
 _RANGE_SLACK = 1.01
 #: The engine's verdicts on bars do not depend on these settings.
-_NO_WINDOWS: dict[str, Any] = {"volatility": 0.01, "min_volatility": 0, "events": "every_bar"}
-_NO_WINDOWS |= {"every": None, "indicators": (), "weights": False}
+NO_WINDOWS: dict[str, Any] = {"volatility": 0.01, "min_volatility": 0, "events": "every_bar"}
+NO_WINDOWS |= {"every": None, "indicators": (), "weights": False}
 
 #: A kind, the rows of its cases, and a column with the price to show for each row.
 Cases = tuple[str, Column, Column]
 
 
 def odd_bars(bars: BarColumns, config: Config, raw: Column) -> Iterator[Cases]:
-    """For bars that count, by symbol then time. `raw` says which symbols have raw prices."""
+    """For bars that count, by symbol then time. `raw` says which symbols have raw prices.
+
+    The rules must have the settings of `NO_WINDOWS`.
+    """
     assert bars.codes is not None
     fields = bars.fields
     # The bars have been admitted once. Numbered, none can be taken for a repeat.
     kept = {name: own for name, own in fields.items() if name not in TERMS}
     numbered = replace(bars, fields=kept | {"seq": np.arange(len(bars))})
-    judged = bar_values(numbered, config.replace(**_NO_WINDOWS))
+    judged = bar_values(numbered, config)
     verdicts = judged.fields
     close = fields["close"]
     ends = np.unique(judged.bounds)[1:] - 1
@@ -102,6 +105,8 @@ def _far_prints(
     distance = np.maximum(above, below)
     is_far = distance > _FAR_SHARE * after[rows]
     for offset in sorted({*range(-_NEAR_BARS, _NEAR_BARS + 1)} - {0}, key=abs):
+        if not is_far.any():
+            break
         rows, distance = rows[is_far], distance[is_far]
         near = (rows + offset).clip(0, len(close) - 1)
         step = 0 if offset == 1 else np.abs(close[near] - before[near])

@@ -28,6 +28,8 @@ from streamlabel.tables.values import factorize
 CLOSES_ONLY = "closes_only"
 #: And this holds the `fields` under which its columns mean what they did in their file.
 SETTLED = "fields"
+#: And this the pattern of the symbols whose prices the file's vendor leaves raw, for `check`.
+RAW_STOCKS = "raw_stocks"
 
 log = logging.getLogger("streamlabel")
 
@@ -73,6 +75,8 @@ def read_table(
     may_be_copies = attrs.get(CLOSES_ONLY) and "open" in table.fields.keys() - table.naming.chosen
     if may_be_copies and np.array_equal(table.fields["open"], table.fields["close"], True):
         del table.fields["open"]
+    if RAW_STOCKS in attrs:
+        table.naming = table.naming._replace(raw_stocks=attrs[RAW_STOCKS])
     table.file_zone = attrs.get("timezone")
     if whole and log.isEnabledFor(logging.INFO) and (notes := table.naming.notes()):
         log.info("bars: %s", "; ".join(notes))

@@ -145,6 +145,7 @@ def test_raw_prices_of_a_vendor(tmp_path, capsys):
     bars.to_csv(tmp_path / "bars.csv", index=False)
     assert main(["check", str(tmp_path / "bars.csv")]) == 0
     assert capsys.readouterr().out.startswith("raw_prices: ")
+    assert kinds(sl.read_bars(tmp_path / "bars.csv")) == ["raw_prices"]
     actions = pd.DataFrame({"symbol": "A", "date": [bars["timestamp"][100].date()], "split": 1.5})
     actions.to_csv(tmp_path / "splits.csv", index=False)
     main(["check", str(tmp_path / "bars.csv"), "--actions", str(tmp_path / "splits.csv")])
@@ -206,6 +207,16 @@ def test_chunks_and_pieces_of_a_file_give_the_findings_of_the_whole(seed, tmp_pa
     found = pd.DataFrame(labelling.checker.findings())
     expected["stamps"] = [[stamp.value for stamp in own] for own in expected["stamps"]]
     assert found.to_dict("records") == expected.to_dict("records")
+
+
+@pytest.mark.parametrize("block", [5, 64])
+def test_blocks_give_the_findings_of_the_whole(block, monkeypatch):
+    bars = dirty_panel(block)
+    bars = bars[bars["time"] < "2021-02-01"]  # before the long pauses
+    expected = sl.check(bars)
+    assert len(expected) > 3
+    monkeypatch.setattr("streamlabel.findings.checker._BLOCK", block)
+    assert sl.check(bars).equals(expected)
 
 
 def test_both_commands_and_the_report_say_the_same(tmp_path, capsys, monkeypatch):
