@@ -24,7 +24,8 @@ from streamlabel.tables.table import Table
 from streamlabel.times import DAY, HOUR, SECOND, duration_nanoseconds, format_duration
 
 MOST_CASES = 1000
-_BLOCK = 2**16
+#: Rows at a time. With more, each temporary column is fresh memory, whose page faults are slow.
+_BLOCK = 2**15
 #: Fewer labels than this say nothing of the settings.
 _FEWEST_LABELS = 100
 _PROFIT, _TIMEOUT = map(OUTCOMES.index, ("profit", "timeout"))
