@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from streamlabel.schema import Bar, Label, Position, Window
     from streamlabel.service.settings import ServiceSettings
     from streamlabel.tables.batch import label
+    from streamlabel.tables.hedge import hedge
     from streamlabel.tables.labeler import Labeler
     from streamlabel.tables.sweep import sweep
     from streamlabel.tables.trends import label_trends
@@ -66,6 +67,7 @@ _HOMES = {
     "Window": "schema",
     "build_bars": "bars.frames",
     "check": "findings.frames",
+    "hedge": "tables.hedge",
     "label": "tables.batch",
     "label_trends": "tables.trends",
     "plot": "report",
@@ -112,6 +114,7 @@ __all__ = [
     "Window",
     "build_bars",
     "check",
+    "hedge",
     "label",
     "label_trends",
     "plot",
