@@ -12,7 +12,7 @@ from typing import Any
 from unicodedata import normalize
 
 from streamlabel.errors import InputError
-from streamlabel.schema import BAR
+from streamlabel.schema import BAR, QUOTED_CLOSES
 
 #: The position of the column, or key, that holds each field.
 Places = dict[str, int]
@@ -252,6 +252,11 @@ def match(
         if choice is not None and field not in ("time", "clock"):
             found[field] = choice
     return found
+
+
+def has_close(found: Collection[str], closes: Collection[str] = CLOSES) -> bool:
+    """Whether these fields give a bar a close: one of `closes`, or a bid's and an ask's."""
+    return any(name in found for name in closes) or all(name in found for name in QUOTED_CLOSES)
 
 
 def _one_of(field: str, alike: list[int], names: Sequence[str], word: str) -> int:

@@ -121,16 +121,18 @@ _CASH = Values(least=0, neutral=(0,))
 _ROLLS = Values(neutral=(0,))
 
 Number = float | None
+#: As a close, it stands for the mean of the last bid and the last ask.
+_FROM_QUOTES = float("nan")
 _width = partial(Field, "number", values=Values(least=0))
 _event = partial(Field, "flag", values=FLAG_VALUES._replace(neutral=(0,)))
 
 
 class Bar(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
-    """One period of a symbol's prices. Only `time` and `close` are required."""
+    """One period of a symbol's prices. It needs a `time`, and a `close` or both sides' closes."""
 
     symbol: Annotated[str, Field("other", "the instrument", _SYMBOL)] = ""
     time: Annotated[Time, Field("time", "the stamp, as the source gives it", _TIME)]
-    close: Annotated[float, Field("number", "the last price", _CLOSE)]
+    close: Annotated[float, Field("number", "the last price", _CLOSE)] = _FROM_QUOTES
     open: Annotated[Number, Field("number", "the first price", _OPEN)] = None
     high: Annotated[Number, Field("number", "the highest price", _HIGH)] = None
     low: Annotated[Number, Field("number", "the lowest price", _LOW)] = None
@@ -151,8 +153,23 @@ class Bar(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=
     after_gap: Annotated[bool | None, _event("bars are missing before this one")] = None
     possible_split: Annotated[bool | None, _event("the step to it may be an unlisted split")] = None
     after_revision: Annotated[bool | None, _event("a bar before this one was revised")] = None
+    cost: Annotated[Number, _width("its window's own round-trip cost")] = None
+    bid_open: Annotated[Number, Field("number", "the first bid")] = None
+    bid_high: Annotated[Number, Field("number", "the highest bid")] = None
+    bid_low: Annotated[Number, Field("number", "the lowest bid")] = None
+    bid_close: Annotated[Number, Field("number", "the last bid")] = None
+    ask_open: Annotated[Number, Field("number", "the first ask")] = None
+    ask_high: Annotated[Number, Field("number", "the highest ask")] = None
+    ask_low: Annotated[Number, Field("number", "the lowest ask")] = None
+    ask_close: Annotated[Number, Field("number", "the last ask")] = None
     features: Annotated[Features | None, Field("other", "come back with its label")] = None
     closed: Annotated[bool, Field("other", "false marks an unfinished bar")] = True
+
+    def __post_init__(self) -> None:
+        if self.close is _FROM_QUOTES:
+            if self.bid_close is None or self.ask_close is None:
+                raise TypeError("without a `bid_close` and an `ask_close`, a bar needs a `close`")
+            self.close = (self.bid_close + self.ask_close) / 2
 
     def _asdict(self) -> dict[str, Any]:
         """The fields that are set, as in `labeler.update(**bar._asdict())`."""
@@ -242,11 +259,14 @@ HOLE_FLAGS: dict[str, CensorReason] = {
     "possible_split": "split",
     "after_revision": "revised",
 }
+#: A bar has quotes if it has both `QUOTED_CLOSES`. Without them its other quotes are ignored.
+QUOTES = tuple(name for name in BAR if name.startswith(("bid_", "ask_")))
+QUOTED_CLOSES = ("bid_close", "ask_close")
 #: What a bar or a signal can say about the window that it opens.
 BARRIER_PRICES = ("profit_price", "stop_price")
-TERMS = ("side", "profit", "stop", "horizon", *BARRIER_PRICES)
+TERMS = ("side", "profit", "stop", "horizon", *BARRIER_PRICES, "cost")
 #: Everyday words, which in a table of bars are a window's own terms only on request.
-OWN_TERMS = tuple(name for name in ("profit", "stop", "horizon", "cost") if name in BAR)
+OWN_TERMS = ("profit", "stop", "horizon", "cost")
 #: The columns that a table of labels has by default, in order.
 LABEL_COLUMNS = tuple(n for n, field in LABEL.items() if not field.on_request and n != "features")
 #: The columns that a table of labels has on request.

@@ -1,6 +1,6 @@
 """Bars and labels as NumPy columns: what every adapter hands to the engine, and gets back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import repeat
@@ -19,6 +19,7 @@ from streamlabel.schema import (
     ENDINGS,
     LABEL,
     MISSING,
+    QUOTED_CLOSES,
     Bar,
     Features,
     Label,
@@ -157,6 +158,23 @@ def fields_under(config: Config) -> list[str]:
     """The fields of a label that have a value under these rules, but for the indicators."""
     needs = {name: LABEL[name].needs for name in LABEL_FIELDS}
     return [name for name, setting in needs.items() if not setting or getattr(config, setting)]
+
+
+def has_quoted(fields: Mapping[str, Column], price: str = "close") -> bool:
+    """Whether there are quotes, with a column of this price for both sides."""
+    return fields.keys() >= {f"bid_{price}", f"ask_{price}", *QUOTED_CLOSES}
+
+
+def mean_prices(fields: Mapping[str, Column], price: str) -> Column:
+    """The bars' `open`, `high`, `low` or `close`: the mean of bid and ask, or else their own."""
+    own = fields[price] if price in fields else np.full(len(fields["close"]), np.nan)
+    if not has_quoted(fields, price):
+        return own
+    mean = (fields[f"bid_{price}"] + fields[f"ask_{price}"]) / 2
+    lacking = np.isnan(mean)
+    if price != "close":
+        lacking |= np.isnan(fields["bid_close"]) | np.isnan(fields["ask_close"])
+    return np.where(lacking, own, mean) if lacking.any() else mean
 
 
 def bar_dtype(name: str) -> np.dtype[Any]:

@@ -144,7 +144,7 @@ def prepare(
     if not isinstance(symbol_type, kinds.IntegralType):
         symbol_type = kinds.StringType()
     rows = bars.select(symbol)
-    if places.keys().isdisjoint(EVENTS):  # then no row without a close matters
+    if places.keys().isdisjoint((*EVENTS, "bid_close")):  # then no row without a close matters
         rows = rows.where(~sql.isnan("close"))
     return Plan(rows, bets.select(symbol) if bets else None, job, symbol_type, names)
 

@@ -3,7 +3,7 @@
 A table is read, its columns are named (`resolver`), and then it passes these steps, each once:
 
 1. `refuse_trades` and `refuse_misnamed`: its first rows must not contradict its names.
-2. `clean_rows`: each row's signs and adjusted prices.
+2. `clean_rows`: each row's signs, the means of its quotes, and adjusted prices.
 3. `steps.clean_steps`: splits and dividends, against each symbol's bar before.
 4. `Table.mend`: zeros and revised rows. This step alone depends on the labelling rules.
 
@@ -13,10 +13,10 @@ are for the engine to judge. What only looks odd changes nothing here.
 
 import numpy as np
 
-from streamlabel.engine.columns import BarColumns, Column
+from streamlabel.engine.columns import BarColumns, Column, has_quoted, mean_prices
 from streamlabel.errors import BarError, InputError
 from streamlabel.names import OHLCV, PRICES
-from streamlabel.schema import BAR, BARRIER_PRICES, HOLE_FLAGS
+from streamlabel.schema import BAR, BARRIER_PRICES, HOLE_FLAGS, QUOTES
 from streamlabel.tables.resolver import Naming, advice
 from streamlabel.times import DAY, SECOND
 
@@ -101,6 +101,9 @@ def clean_rows(fields: Fields, naming: Naming) -> Fields:
     if naming.conventions.signs_are_flags:
         for name in fields.keys() & PRICES:
             fields[name] = np.where(fields[name] == 0, np.nan, np.abs(fields[name]))
+    if naming.has_only_quotes:
+        fields["close"] = np.full(len(fields["close"]), np.nan)
+    fields |= {name: mean_prices(fields, name) for name in PRICES if has_quoted(fields, name)}
     if fields.keys().isdisjoint(("adj_close", "adj_divisor")):
         return fields
     if (lacking := unadjustable(fields)).any():
@@ -126,7 +129,7 @@ def _adjusted(fields: Fields) -> Fields:
         close = raw / fields.pop("adj_divisor") if "adj_divisor" in fields else fields["adj_close"]
         close = fields["adj_close"] = np.where((raw > 0) | (raw * close > 0), close, raw)
         factor = np.where(raw == close, 1.0, close / raw)
-        for name in fields.keys() & {"open", "high", "low", *BARRIER_PRICES}:
+        for name in fields.keys() & {"open", "high", "low", *QUOTES, *BARRIER_PRICES}:
             # A price that was the close must not end up a rounding error away from it.
             fields[name] = np.where(fields[name] == raw, close, fields[name] * factor)
     fields["close"] = fields.pop("adj_close")

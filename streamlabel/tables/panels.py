@@ -142,11 +142,13 @@ def _find_level(
         wanted = choices.get("close")
         if wanted is not None and names.locate(header.names, wanted) is None:
             continue
-        if wanted is None and CLOSE_NAMES.isdisjoint(header.words):
+        if wanted is None and CLOSE_NAMES.union(names.ALIASES["bid_close"]).isdisjoint(
+            header.words
+        ):
             continue
         chosen = resolver.locate_choices(header, {**choices, "time": None})
         carried = locate_features(header, features)
         found = names.match(header.names, dict(enumerate(header.words)), chosen, carried.values())
-        if not found.keys().isdisjoint(names.CLOSES):
+        if names.has_close(found):
             return level, header, found, chosen
     raise InputError(f"there is no level with a close among {listed(bars.columns.tolist())}")

@@ -16,7 +16,7 @@ from streamlabel import names
 from streamlabel.config import Config
 from streamlabel.errors import InputError
 from streamlabel.names import ADJUSTED, ALIASES, CLOSES, NARROW, OHLCV, Chosen, Places, plain
-from streamlabel.schema import BAR, BAR_COLUMNS, LABEL, OWN_TERMS
+from streamlabel.schema import BAR, BAR_COLUMNS, LABEL, OWN_TERMS, QUOTED_CLOSES
 from streamlabel.vendors import Conventions
 
 #: The columns of each symbol that the header names or, under None, of the whole table.
@@ -53,6 +53,11 @@ class Naming(NamedTuple):
     def is_adjusted(self) -> bool:
         return "adj_close" in self.columns or "adj_divisor" in self.columns
 
+    @property
+    def has_only_quotes(self) -> bool:
+        """Whether the bid's column is read as the close too, for want of another."""
+        return "bid_close" in self.columns and self.columns["bid_close"] == self.columns["close"]
+
     def require_terms(self, config: Config) -> None:
         """Raises InputError for a column that would override the rules without being asked to."""
         if self.unasked_terms and not config.takes_signals:
@@ -69,8 +74,11 @@ class Naming(NamedTuple):
         notes = ["read as a column of closes for each symbol"] * self.is_wide
         if self.is_adjusted:
             notes.append("prices adjusted")
-        if self.columns.keys().isdisjoint(("high", "low")):
-            notes.append("no highs or lows" if "open" in self.columns else "only closes were used")
+        if self.columns.keys() >= set(QUOTED_CLOSES):
+            notes.append("labelled on bids and asks")
+        prices = {field.removeprefix("bid_").removeprefix("ask_") for field in self.columns}
+        if prices.isdisjoint(("high", "low")):
+            notes.append("no highs or lows" if "open" in prices else "only closes were used")
         if self.left:
             notes.append(f"left the column{'s' * (len(self.left) > 1)} {names.listed(self.left)}")
         return notes
@@ -171,8 +179,8 @@ def find_shape(
         place = fields["adj_close"]
         if header.words[place] == "adjusted" and header.holds_flags(place):
             del fields["adj_close"]
-    if not fields.keys().isdisjoint(CLOSES):
-        if not features and chosen.keys().isdisjoint(CLOSES):
+    if names.has_close(fields):
+        if "price" in fields and not features and chosen.keys().isdisjoint(CLOSES):
             _refuse_ticker_as_price(header, free, fields)
         return Shape({None: fields})
 
@@ -197,6 +205,8 @@ def choose_fields(
                 continue
         wanted[field] = place
     places = names.choose(wanted, adjust, chosen)
+    if "close" not in places and names.has_close(places):
+        places["close"] = places["bid_close"]  # until `cleaning` puts the mean in its place
     return {field: place for field, place in places.items() if field in _READ}
 
 
@@ -239,7 +249,7 @@ def refuse_unnamed_range(
 
     `scan` gives the numbers in some columns from top to bottom, in batches.
     """
-    if len(left) < 2 or not {"high", "low"}.isdisjoint((*places, *chosen)):
+    if len(left) < 2 or not {"high", "low", "bid_high"}.isdisjoint((*places, *chosen)):
         return
     close = places["close"]
     others = [place for place in header.of_numbers(left) if not _QUOTE.search(header.names[place])]
@@ -308,7 +318,7 @@ def _by_symbol(header: Header, parts: dict[int, tuple[str, str]]) -> Groups:
     groups: Groups = {}
     for symbol, own in words.items():
         fields = names.match(header.names, own)
-        if "close" in fields or "adj_close" in fields:
+        if names.has_close(fields, ("close", "adj_close")):
             groups[symbol] = fields
     return groups
 

@@ -10,7 +10,7 @@ import numpy as np
 from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import BarError, InputError, StaleBarError
-from streamlabel.schema import BAR, MISSING, OWN_TERMS
+from streamlabel.schema import BAR, MISSING, OWN_TERMS, QUOTED_CLOSES
 from streamlabel.tables import cleaning, instruments, steps
 from streamlabel.tables.clock import Clock
 from streamlabel.tables.frames import Library
@@ -160,7 +160,7 @@ class Table:
             return False
         self.skipped["rows since revised"] += len(repeats.revised)
         # Rows keep their places, which labels and errors refer to.
-        for name in self.fields.keys() & {"close", *cleaning.EVENTS}:
+        for name in self.fields.keys() & {"close", *QUOTED_CLOSES, *cleaning.EVENTS}:
             self.fields[name] = self.fields[name].copy()
             self.fields[name][repeats.revised] = np.nan
         return True

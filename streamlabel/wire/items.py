@@ -44,6 +44,7 @@ class Signal(Struct, kw_only=True, omit_defaults=True, repr_omit_defaults=True, 
     horizon: int | str | None = None
     profit_price: float | None = None
     stop_price: float | None = None
+    cost: float | None = None
     features: Features | None = None
 
 

@@ -25,7 +25,7 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("bad", "reason"),
     [
-        ({"time": minute(1)}, "missing required field `close`"),
+        ({"time": minute(1)}, "a bar needs a `close`"),
         (bar(1, None), "`$.close`"),
         (bar(1, "cheap"), "`$.close`"),
         (bar(1, math.nan), "not a number"),
