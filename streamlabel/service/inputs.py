@@ -18,6 +18,7 @@ from streamlabel.service.settings import IntakeSettings
 from streamlabel.service.sources import Source
 from streamlabel.wire import json_text, topics
 from streamlabel.wire.items import Clock, Close, Item, Signal, Trade
+from streamlabel.wire.stamps import read_time, stamp_text
 
 MAX_SYMBOL_LENGTH = 200
 MAX_FEATURE_BYTES = 20_000
@@ -40,11 +41,15 @@ class SentBar(Bar, kw_only=True, gc=False):
 
 
 class RefusedBar(Bar, kw_only=True, gc=False):
-    """Stands in the place of a bar that is refused, if its time can be read."""
+    """Stands in the place of a bar that is refused or unfinished, if its time can be read."""
 
     close: float = math.nan
     #: It is no plain bar, so it ends a run.
     final: bool | None = True
+
+    @classmethod
+    def of(cls, bar: Bar, time: int) -> "RefusedBar":
+        return cls(symbol=bar.symbol, time=time, seq=bar.seq, nth=bar.nth, closed=bar.closed)
 
 
 class Inputs:
@@ -168,12 +173,13 @@ class Decoder:
                 # The first fault of each symbol is described, since its status shows that.
                 is_described = len(faults) < _DESCRIBED_FAULTS or symbol not in described
                 described.add(symbol)
-                reason = _describe(index, item, symbol, error) if is_described else ""
+                reason = (
+                    _describe(index, item, symbol, place.get("time"), error) if is_described else ""
+                )
                 faults.append((symbol, reason))
                 if stand_ins:
                     with suppress(ValueError, OverflowError):
-                        bar = msgspec.convert(place, RefusedBar, strict=False)
-                        items += [bar] * bar.closed
+                        items.append(msgspec.convert(place, RefusedBar, strict=False))
         if source is None and items and not faults:
             self._note_keys(item)
         return items, faults
@@ -256,9 +262,13 @@ def _decoder(kind: Any, shapes: tuple[tuple[str, Any], ...]) -> Callable[[bytes]
     return msgspec.json.Decoder(exact | list[exact], strict=False).decode
 
 
-def _describe(index: int, item: Any, symbol: str, error: Exception) -> str:
+def _describe(index: int, item: Any, symbol: str, time: Any, error: Exception) -> str:
     whose = f" ({symbol!r:.80})" if symbol else ""
-    reason = f"item {index}{whose}: {error!s:.200}"
+    when = ""
+    if isinstance(time, str | int | float):
+        with suppress(ValueError, OverflowError):
+            when = f" at {stamp_text(read_time(time))}"
+    reason = f"item {index}{whose}{when}: {error!s:.200}"
     if isinstance(item, dict):
         reason += f"; its keys are {names.listed([*islice(json_text.key_paths(item), 31)])}"
     return reason

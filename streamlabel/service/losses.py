@@ -49,7 +49,7 @@ _CENSORED = {
     ),
 }
 _OUT_OF_ORDER = (
-    "Send its bars in order, or raise reorder. If a stray stamp has counted, "
+    "Send its bars in order, or raise reorder. If that last stamp is a stray one, "
     'close the symbol with "forget": true'
 )
 _UNFIT = "Mend what its publisher sends"

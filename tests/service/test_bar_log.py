@@ -218,5 +218,5 @@ def test_a_large_message_does_not_keep_all_of_its_labels_in_memory(offline, monk
     log = service.journal.logs["labels"]
     lines = [line for lines in log.chunks(0) for line in lines]
     assert [json.loads(line)["offset"] for line in lines] == list(range(98 + 19_998))
-    assert refused.startswith("item 12345: ")
+    assert refused.startswith("item 12345 at 1970-01-01T00:00:01Z: ")
     assert peak < sum(map(len, lines))

@@ -282,3 +282,99 @@ def test_a_refusal_in_a_whole_market_message_names_its_symbol(offline, fault):
     refused = service.journal.intake.activity.refused
     assert list(refused) == bad
     assert all(repr(symbol) in refused[symbol].reason for symbol in bad)
+
+
+def outcomes(service):
+    """By the minute of the start: each label's outcome, or why the window was censored."""
+    found = [(x.start, x.reason) for x in service.censored]
+    found += [(x.start, x.outcome) for x in service.labels]
+    return {(start - OPENS) // (60 * 10**9): fate for start, fate in found}
+
+
+@pytest.mark.parametrize("fault", [None, -1])
+@pytest.mark.parametrize("settle", [None, "1s"])
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_a_refused_version_of_a_waiting_bar_is_a_hole(offline, fault, settle, is_mended):
+    service = offline(SLOW, settle=settle)
+    for number, closes in enumerate([[100], [100], [fault, *[90] * is_mended], [110], [110]]):
+        service.send("bars/A", [bar(number, close) for close in (100.1, *closes)])
+        service.restart(checkpoint=number % 2)
+    fate = "stop" if is_mended else "gap"
+    assert [outcomes(service)[n] for n in (0, 1)] == [fate] * 2
+
+
+@pytest.mark.parametrize("count", [1, 70])
+@pytest.mark.parametrize("checkpoint", [False, True])
+@pytest.mark.parametrize("finishes", [False, True])
+def test_a_candle_that_is_never_finished_is_a_hole(offline, count, checkpoint, finishes):
+    def send(number, close, **more):
+        sent = [bar(number, close, symbol=f"S{n}", **more) for n in range(count)]
+        assert not service.send("bars", sent)
+
+    service = offline(SLOW)
+    for number, close in enumerate([100, 100, 100, 90, 110]):
+        send(number, close, closed=False)
+        service.restart(checkpoint)
+        if number != 3 or finishes:
+            send(number, close)
+            send(max(number - 1, 0), 100, closed=False)  # out of date, and harmless
+    assert [outcomes(service)[n] for n in range(3)] == ["stop" if finishes else "gap"] * 3
+    assert len(service.censored) == 3 * count * (not finishes)
+
+
+def test_marked_candles_are_labelled_as_columns_and_their_updates_need_no_commit(
+    offline, monkeypatch
+):
+    symbols = [f"S{n}" for n in range(70)]
+    service = offline()
+    service.send("bars", [bar(n, symbol=symbol) for n in (0, 1) for symbol in symbols])
+    monkeypatch.setattr(Engine, "update_bar", None)
+    for number in (2, 3, 4):
+        pair = [(number, True), (number + 1, False)]
+        service.send("bars", [bar(n, symbol=x, closed=c) for x in symbols for n, c in pair])
+    assert len(service.labels) == 70 * 3 and not service.censored
+    commits = service.journal.intake.counts.commits
+    service.send("bars/S0", bar(5, 101, closed=False), packet=1)
+    assert service.journal.intake.counts.commits == commits
+
+
+@pytest.mark.parametrize("strays", [{2: [240], 3: [241]}, {2: [240], 3: [720]}, {2: [240, 241]}])
+@pytest.mark.parametrize("is_forming", [False, True])
+def test_strays_ahead_of_the_wall_clock_bear_nothing_out(offline, strays, is_forming):
+    rows = [bar(n, 100 + 10 * (n >= 9), symbol="A") for n in range(11)]
+    events = on_time(rows)
+    events += [(second - 30, "bars", row | {"close": 90}) for second, _, row in events * is_forming]
+    events += [(60 * n + 40, "bars/A", bar(x, 90)) for n in strays for x in strays[n]]
+    service = offline(SLOW)
+    assert all("is dropped" in reason for reason in play(service, events))
+    assert outcomes(service) == dict.fromkeys(range(9), "profit")
+
+
+def test_a_feed_that_is_wholly_ahead_of_the_wall_clock_counts(offline):
+    service = offline(SLOW)
+    service.now = OPENS - 7200 * 10**9
+    for number in range(6):
+        assert not service.send("bars/A", bar(number, 100 + 10 * (number == 5)))
+    assert outcomes(service) == dict.fromkeys(range(5), "profit")
+
+
+@pytest.mark.parametrize("entry", ["close", "next_open"])
+def test_a_symbol_recovers_from_a_stray_stamp_that_has_counted(offline, entry):
+    service = offline(SLOW.replace(entry=entry))
+    refused = []
+    for number in (0, 1, 2, 20, *range(3, 30)):
+        is_stray = number == 20 and not refused
+        sent = bar(number, 110 if number == 29 else 100, open=100, high=110 if is_stray else None)
+        refused += service.send("bars/A", sent, pause=60)
+        service.restart(checkpoint=number % 2)
+    assert len(refused) == 3 and "last, at 2024-01-01T00:20:00Z" in refused[0]
+    assert [outcomes(service)[n] for n in range(7, 28)] == ["profit"] * 21
+    assert len({label.id for label in service.labels}) == len(service.labels)
+
+
+def test_corrections_of_the_volume_are_no_sign_of_forming_candles(offline):
+    service = offline(SLOW)
+    for number in range(5):
+        for volume in (1, 2, 3):
+            service.send("bars/A", bar(number, volume=volume))
+            assert not service.table.holding

@@ -44,6 +44,7 @@ class Model:
         self.builder = BarBuilder("tick:2")
         self.queue, self.counted, self.last = [], {}, None
         self.now = self.shortest = self.forming = 0
+        self.overtakers, self.revision = set(), None
         self.revised = self.clock = self.complete = LONG_AGO
 
     def waits(self, head, *later):
@@ -54,7 +55,12 @@ class Model:
             return False
         step = head.time - (self.last["time"] if self.last else LONG_AGO)
         leaps = min(step, head.time - head.came) > (self.interval or self.shortest) + MINUTE
-        if (leaps or self.is_forming(head)) and all(one.passed for one in later):
+        sound = [one for one in later if not one.passed]
+        is_ahead = (
+            sound and sound[0].time - sound[0].came > (self.interval or self.shortest) + MINUTE
+        )
+        needed = max(self.reorder, 1) if is_ahead or (leaps and head.passed) else 1
+        if (leaps or self.is_forming(head)) and len(sound) < needed:
             return True
         if not self.last or len(later) >= self.reorder:
             return False
@@ -95,6 +101,7 @@ class Model:
                 self.shortest = min(self.shortest or 2**63, time - self.last["time"])
             self.forming = max(self.forming - 1, 0)
             self.counted[time] = item
+            self.overtakers = set()
         self.last = item
         for bar in bars:
             for engine in self.engines:
@@ -105,19 +112,27 @@ class Model:
 
     def take(self, item, came):
         time = item["time"]
+        if item.get("closed") is False:
+            return None if time in self.counted else self.miss(time)
+        if item.get("close", 0) is None:
+            self.miss(time)
+            self.queue = [one for one in self.queue if one.time != time]
+            return self.release()
+        if self.overtakes_last(item):
+            self.overtakers.add(time)
+            assert len(self.overtakers) <= max(self.reorder, 1), "the model never starts afresh"
         if self.last and time <= self.last["time"]:
             is_other = time not in self.counted or item["close"] != self.last["close"]
             if not (len(self.counted) == 1 and is_other and self.may_start_over()):
                 return self.take_old(item)
             self.queue.insert(0, Waiting(self.last, came))
             self.counted, self.last, self.forming, self.revised = {}, None, 0, LONG_AGO
-            self.dropped = []
             for engine in self.engines:
                 self.censored += engine.close(self.symbol, "revised")
         same = [one for one in self.queue if one.time == time]
         if same:
             if same[0] is self.queue[-1] and self.values(same[0].item) != self.values(item):
-                self.note_revision(time)
+                self.note_revision(item, same[0].item)
             same[0].item = item
         else:
             for one in [one for one in self.queue if one.time > time]:
@@ -126,9 +141,22 @@ class Model:
                 is_numbered = one.item.get("seq", 0) > item.get("seq", 0)
                 if one.passed > self.reorder and not (is_settling or is_numbered):
                     self.queue.remove(one)
-                    self.dropped += [one.time] * bool(self.counted)
+                    self.dropped.append(one.time)
             self.queue = sorted([*self.queue, Waiting(item, came)], key=lambda one: one.time)
         return self.release()
+
+    def miss(self, time):
+        if self.last and time <= max(self.last["time"], self.complete):
+            for engine in self.engines:
+                engine.censor(self.symbol, np.int64(time))
+        if self.last or self.queue:
+            self.dropped += [time] * (not self.last or time > self.last["time"])
+
+    def overtakes_last(self, item):
+        if len(self.counted) < 2 or self.queue or "seq" in item:
+            return False
+        previous, last = sorted(self.counted)[-2:]
+        return max(previous, self.complete) < item["time"] < last
 
     def may_start_over(self):
         bets = self.engines[-1]
@@ -147,13 +175,17 @@ class Model:
             is_last = time == self.last["time"]
             is_suspect = is_last and self.engines[0].suspect(self.symbol)
             if is_suspect or (is_last and not self.queue):
-                self.note_revision(time)
+                is_again = self.revision and self.revision["time"] == time
+                self.note_revision(item, self.revision if is_again else counted)
             if is_suspect:
                 self.count(item)
             for engine in () if is_suspect else self.engines:
                 engine.revise(self.as_bar(counted), self.as_bar(item), time)
 
-    def note_revision(self, time):
+    def note_revision(self, item, before):
+        time, self.revision = item["time"], item
+        if item["close"] == before["close"] and not self.forming:
+            return
         stamps = [*self.counted, *(one.time for one in self.queue)]
         if self.forming or self.revised >= max([t for t in stamps if t < time], default=LONG_AGO):
             self.forming = 11
@@ -180,6 +212,7 @@ class Model:
 def bar_feed(rng, symbol, size):
     """Each item with the time at which it comes. Some feeds are numbered, and some form."""
     is_numbered, forms_from = rng.random() < 0.3, rng.choice([0, 20, size, size])
+    is_marked = rng.random() < 0.3
     close = 100.0
     for number in range(size):
         if rng.random() < 0.08:
@@ -192,12 +225,15 @@ def bar_feed(rng, symbol, size):
         if number >= forms_from:
             for early in range(rng.randrange(3)):
                 version = bar | {"close": close * (1 + rng.gauss(0, 0.01)), "volume": early + 1.0}
+                version |= {"closed": False} if is_marked else {}
+                version |= {"close": None} if rng.random() < 0.05 else {}
                 yield time + (10 + 20 * early) * SECOND, "bars", version
             bar |= {"closed": True} if rng.random() < 0.2 else {}
         came += rng.choices([0, MINUTE + SECOND, MINUTE + 3 * SECOND, 6 * MINUTE], [30, 3, 1, 1])[0]
         if number > 2 and rng.random() < 0.03:
             yield came - 2, "bars", bar | {"close": close / 10}
-        yield came, "bars", bar
+        if rng.random() < 0.97:
+            yield came, "bars", bar | ({"close": None} if rng.random() < 0.03 else {})
         if rng.random() < 0.05:
             yield came + SECOND, "bars", bar
         if rng.random() < 0.1:
@@ -205,6 +241,8 @@ def bar_feed(rng, symbol, size):
             yield came + rng.choice([30, 200]) * SECOND, "bars", bar | other
         if rng.random() < 0.02 and number < size - 20:
             yield came + 5, "bars", bar | {"time": time + 500 * MINUTE}
+            if rng.random() < 0.5:
+                yield came + MINUTE + 5, "bars", bar | {"time": time + 900 * MINUTE}
         if rng.random() < 0.2:
             yield (
                 came + rng.choice([-40, 1, 61]) * SECOND,

@@ -78,6 +78,14 @@ class Missed(_AtTime, tag="missed"):
     """A bar with this stamp was refused."""
 
 
+class Begun(_AtTime, tag="begun"):
+    """A bar with this stamp has been seen unfinished."""
+
+
+class Overtook(_AtTime, tag="overtook"):
+    """A sound bar with this stamp has come too late to count before the symbol's last."""
+
+
 class Revised(_OfSymbol, tag="revised"):
     """Another version has come of a bar that counted, and stands."""
 
@@ -120,11 +128,11 @@ class Closed(_OfSymbol, tag="closed", omit_defaults=True):
     reason: CensorReason
     #: Where it stopped is forgotten too.
     forget: bool = False
-    #: Only in journals of 0.2.0: its last stamp was a stray one, and it goes on from this time.
+    #: Its last stamp was a stray one, and it goes on from this time.
     back_to: int | None = None
 
 
-_AtTheGate = HeldChanged | Replaced | Promised
+_AtTheGate = HeldChanged | Replaced | Promised | Begun | Overtook
 #: What `SymbolTable.make` takes.
 Decided = _AtTheGate | Advanced | Missed | Revised | FellIdle | Woke | Resumed | Closed
 SymbolChange = TradeCounted | SignalCounted | TradesEnded | Decided

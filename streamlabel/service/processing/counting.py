@@ -54,9 +54,10 @@ class Counting:
     def _take_stale(self, item: Bar | Trade, state: SymbolState, sender: str) -> None:
         """Skip a repeat, and apply a revision. Raises StaleBarError for what is late."""
         resumes = sender not in ("", state.sender)  # a new sender goes over old ground
-        cause = "it is older than the symbol's last"
+        cause = "it is older than the symbol's last, at {}"
         if state.phase is Phase.CLOSED:
-            cause = "it is older than the last before the symbol was closed"
+            cause = "it is older than the last before the symbol was closed, at {}"
+        cause = cause.format(stamp_text(state.latest))
         if isinstance(item, Trade):
             if resumes or state.has_had(item) or item.time == state.trade_time:
                 return
@@ -133,14 +134,16 @@ class Counting:
         for held in queue:
             self.tally.refuse(_stale(held.item, "dropped", cause), held.item.symbol)
 
-    def _miss(self, symbol: str, time: int) -> None:
-        """Note the hole that a refused bar leaves."""
+    def _miss(self, symbol: str, time: int, is_refused: bool = True) -> None:
+        """Note the hole that a refused or unfinished bar leaves."""
         table = self._table
         state = table.find(symbol)
-        if not (self._notes_holes and state.bars and table.hours.is_open(time)):
+        if not (self._notes_holes and (state.bars or state.held) and table.hours.is_open(time)):
             return
-        self._wake(symbol, state)
-        table.make(changes.Missed(symbol, time))
+        if is_refused or time not in state.missing:
+            self._wake(symbol, state)
+            is_ahead = not is_refused and time > max(state.time, state.complete)
+            table.make((changes.Begun if is_ahead else changes.Missed)(symbol, time))
 
     def _wake(self, symbol: str, state: SymbolState) -> SymbolState:
         return self._table.make(changes.Woke(symbol)) if state.phase is Phase.IDLE else state

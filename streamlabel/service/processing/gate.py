@@ -16,9 +16,11 @@ once every row that applies lets it:
         a forming candle
     comes under `settle`                            for that long after it first came
 
-A clock that reaches the bar, or a `final` bar, ends every wait but the last. A bar that is
-overtaken by more than `reorder` earlier ones had a stray stamp, and is dropped. Trades have no
-step to go by, so they wait only after a leap, or a pause of an hour.
+A clock that reaches the bar, or a `final` bar, ends every wait but the last. A later bar that was
+overtaken bears nothing out. It takes `reorder` later bars if they are ahead of the wall clock, or
+the leap was overtaken. A bar that is overtaken by more than `reorder` earlier ones had a stray
+stamp: it is dropped or, if it has counted, its symbol starts afresh. Trades have no step to go by,
+so they wait only after a leap, or a pause of an hour.
 
 Input at or behind the watermark never waits. It is a repeat, which changes nothing; a revision of
 a bar that counted, which censors the open windows that it changes; or late, and then a hole.
@@ -89,8 +91,7 @@ class Gate:
         may_leap = time > head.came or time - state.time > self.max_jump
         leaps = may_leap and self.leaps(head, state)
         needs_later = leaps or (state.forming and self.is_forming(head, state))
-        # One that was overtaken may be a stray itself, and bears nothing out.
-        if needs_later and all(later.passed for later in queue[1:]):
+        if needs_later and not self._is_borne_out(queue, state, leaps):
             return True
         if len(queue) > self._reorder:
             return False
@@ -144,6 +145,18 @@ class Gate:
         step = self._hours.elapsed(state.latest, time)
         unexplained = step - max(self._hours.elapsed(state.heard, self._table.clock), 0)
         return unexplained > self.max_jump and step > _UNUSUAL * state.widest * DAY
+
+    def discredits_last(self, state: SymbolState) -> bool:
+        """Whether one more bar that overtakes the symbol's last shows that to be a stray."""
+        return len(state.overtakers) >= max(self._reorder, 1)
+
+    def _is_borne_out(self, queue: list[Held], state: SymbolState, leaps: bool) -> bool:
+        later = [held for held in queue[1:] if not held.passed]
+        if not later or len(later) >= self._reorder:
+            return bool(later)
+        usual = self._hours.interval or state.shortest
+        is_ahead = later[0].came and later[0].time - later[0].came > usual + _SKEW
+        return not (is_ahead or (leaps and queue[0].passed))
 
     def _is_settling(self, held: Held, queue: list[Held]) -> bool:
         if not self.settle or held.bar is None or len(queue) > MAX_SETTLING:

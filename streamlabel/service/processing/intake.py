@@ -94,9 +94,15 @@ class Intake:
         if confirms:
             symbols.confirm(sender)
         try:
-            self._apply(message.payload, route, sender, now)
+            has_items = self._apply(message.payload, route, sender, now)
         except InputError as error:
             tally.refuse(error, route.symbol)
+        if not (tally.refused or has_items or sender) and is_bars:
+            # It is as harmless when it comes again, so it needs no receipt, and no commit.
+            if message.packet:
+                self.deliveries.receipts.pop()
+            self._count(*self._unfinished.pop())
+            return False
         if not symbols.has_run:
             self.finish()
         return True
@@ -128,11 +134,12 @@ class Intake:
             self._count(tally, topic, progress)
         self._unfinished.clear()
 
-    def _apply(self, payload: bytes, route: topics.Route, sender: str, now: int) -> None:
-        """A slice at a time. Raises InputError if the message cannot be read at all."""
+    def _apply(self, payload: bytes, route: topics.Route, sender: str, now: int) -> bool:
+        """A slice at a time. False if it has no news. Raises InputError if it cannot be read."""
         if len(payload) > self._max_bytes:
             raise InputError(f"the message is larger than max_message_bytes ({self._max_bytes:,})")
         symbols = self._symbols
+        has_items = False
         for decoded, faults in self._inputs.slices(route, payload):
             for symbol, fault in faults:
                 symbol = symbol or route.symbol
@@ -141,11 +148,15 @@ class Intake:
                 else:
                     symbols.tally.refuse(fault, symbol)
             items = self._prepare(decoded, route, now, symbols.tally)
+            if not items:
+                continue
+            has_items = True
             if route.kind == "bars":
                 symbols.apply_bars(items, sender)
             else:
                 for item in items:
                     symbols.apply(item, sender)
+        return has_items
 
     def _prepare(
         self, items: list[Any], route: topics.Route, now: int, tally: ItemTally
@@ -162,9 +173,6 @@ class Intake:
             if own and item.symbol not in own and route.kind != "clock":
                 tally.unowned += type(item) is not RefusedBar
                 continue
-            if is_bar and not item.closed:
-                tally.skipped += 1
-                continue
             # The bars of a whole market share one stamp, so it is read once.
             if item.time != written:
                 stamp = None
@@ -177,12 +185,19 @@ class Intake:
                         reason = f"the input for {item.symbol!r:.80} is refused: {error}"
                         tally.refuse(InputError(reason), item.symbol)
                     if is_bar and stamp is not None:
-                        prepared.append(RefusedBar(symbol=item.symbol, time=stamp))
+                        prepared.append(RefusedBar.of(item, stamp))
                     continue
                 written = item.time
                 time = stamp
             item.time = time
-            prepared.append(item)
+            if is_bar and not item.closed:
+                tally.skipped += type(item) is not RefusedBar
+                # Only the first update of a candle is news.
+                if (state := self.table.states.get(item.symbol)) and time in state.missing:
+                    continue
+                prepared.append(RefusedBar.of(item, item.time))
+            else:
+                prepared.append(item)
         if route.kind != "close":  # its time is not checked
             self._last_time = written, time
         return prepared

@@ -38,7 +38,7 @@ class Lifecycle(Signals):
             self._clock(item)
             return
         if type(item) is RefusedBar:
-            self._miss(item.symbol, int(item.time))
+            self._leave_hole(item)
             return
         try:
             if item.symbol not in self._table.states:
@@ -50,7 +50,9 @@ class Lifecycle(Signals):
             else:
                 self._bar_or_trade(item, sender)
         except InputError as error:
-            self._refuse(item, error)
+            self.tally.refuse(error, item.symbol)
+            if isinstance(item, Bar):
+                self._leave_hole(item)
 
     def apply_bars(self, bars: Iterable[Bar], sender: str) -> None:
         """As `apply` on each in turn, but plain bars join a run, and are in the tally at `flush`.
@@ -62,7 +64,8 @@ class Lifecycle(Signals):
             self._run.sender = sender
         rest = iter(bars)
         while other := self._run.gather(rest, self.tally, self.now):
-            self.flush()
+            if other.closed or not self._run.ends_before(other):
+                self.flush()
             self.apply(other, sender)
 
     def flush(self) -> None:

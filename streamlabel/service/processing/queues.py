@@ -8,14 +8,14 @@ from streamlabel.service.processing import changes
 from streamlabel.service.processing.counting import Counting
 from streamlabel.service.processing.symbol_state import (
     EARLIEST,
+    PRICES,
     Held,
     Phase,
     SymbolState,
     are_alike,
+    order,
 )
 from streamlabel.wire.items import Trade
-
-_PRICES = ("open", "high", "low", "close")
 
 
 class Queues(Counting):
@@ -27,6 +27,9 @@ class Queues(Counting):
             raise BarError("the service builds no bars from trades: set trade_bars")
         state = table.find(symbol)
         if not state.precedes(item):
+            if self._notes_holes and isinstance(item, Bar) and self._overtakes_last(item, state):
+                self._doubt_last(item, state, sender)
+                return
             if not (self._notes_holes and self._replaces_first(item, state)):
                 self.tally.note(item, self._count(item, state, sender))
                 return
@@ -55,7 +58,7 @@ class Queues(Counting):
             self.tally.skipped += new.sender in ("", old.sender)  # else it is the new sender's now
             if new.bar and old.bar and not are_alike(new.bar, old.bar):
                 self.tally.revisions += 1
-                if old is queue[-1]:
+                if old is queue[-1] and (state.forming or not are_alike(new.bar, old.bar, PRICES)):
                     before = queue[place - 1].time if place else state.time
                     self._table.make(changes.Replaced(new.bar.symbol, new.bar, before))
             new = replace(new, came=old.came, passed=old.passed, sender=new.sender or old.sender)
@@ -67,6 +70,49 @@ class Queues(Counting):
                 self._miss(stray.bar.symbol, stray.time)
         return queue
 
+    def _leave_hole(self, bar: Bar) -> None:
+        """It is refused or unfinished, and so is no bar unless a sound version follows."""
+        symbol = bar.symbol
+        time = int(bar.time)
+        state = self._table.find(symbol)
+        if not bar.closed:
+            if time != state.time and not (state.may_have_had(bar) and self._has_counted(bar)):
+                self._miss(symbol, time, is_refused=False)
+            return
+        self._miss(symbol, time)
+        # A version that waits is out of date, and may be a candle that was still forming.
+        queue = [held for held in state.held if held.bar is None or order(held.bar, bar)]
+        if self._notes_holes and len(queue) < len(state.held):
+            self.tally.skipped += len(state.held) - len(queue)
+            self._work_through(symbol, queue)
+
+    def _has_counted(self, bar: Bar) -> bool:
+        return self._table.counted.version_of(bar) is not None
+
+    def _overtakes_last(self, bar: Bar, state: SymbolState) -> bool:
+        """Whether it belongs just before the last, which no `seq`, clock or later bar bears out."""
+        time = int(bar.time)
+        if not (state.bars and EARLIEST < state.previous < time < state.time) or state.held:
+            return False
+        assert state.last is not None
+        if Held(state.last).is_numbered_after(Held(bar)) or state.trade_time != EARLIEST:
+            return False
+        return state.complete < time and time not in state.late and not state.restored
+
+    def _doubt_last(self, bar: Bar, state: SymbolState, sender: str) -> None:
+        """The bar is late, unless the last was a stray. Then the symbol starts afresh with it."""
+        self._check_values(bar)
+        symbol = bar.symbol
+        state = self._wake(symbol, state)
+        if not self.gate.discredits_last(state):
+            self._table.make(changes.Overtook(symbol, int(bar.time)))
+            self._take_stale(bar, state, sender)
+            return
+        stray = state.time
+        self._table.make(changes.Closed(symbol, "gap", back_to=state.previous))
+        self._bar_or_trade(bar, sender)
+        self._miss(symbol, stray)
+
     def _replaces_first(self, item: Bar | Trade, state: SymbolState) -> bool:
         """A first bar has nothing to be judged by, so an earlier bar or other prices undo it."""
         first = state.last
@@ -75,7 +121,7 @@ class Queues(Counting):
             return False
         if state.complete != EARLIEST or state.close_only != EARLIEST or state.restored:
             return False
-        is_same = state.is_in_place_of_last(item) and are_alike(item, first, _PRICES)
+        is_same = state.is_in_place_of_last(item) and are_alike(item, first, PRICES)
         return not (is_same or self._table.labelers.has_signals(item.symbol))
 
     def _take_back_first(self, item: Bar | Trade, state: SymbolState) -> SymbolState:
@@ -83,8 +129,11 @@ class Queues(Counting):
         assert state.last is not None
         queue = [Held(state.last, None, state.sender, self.now), *state.held]
         self.tally.accepted -= 1  # for its sender. The service's own counts never fall
+        missing = state.missing
         self._table.make(changes.Closed(item.symbol, "revised", forget=True))
         self._table.hold(item.symbol, queue)
+        for time in missing:
+            self._miss(item.symbol, time)
         return self._table.states[item.symbol]
 
     def _newest_finished(self, state: SymbolState) -> int:

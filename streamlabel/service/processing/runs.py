@@ -16,7 +16,7 @@ class Run:
     """Bars of one sender, from one message or many, of which only the values are unchecked.
 
     A bar is plain if it has no features and is not `final`, its symbol `is_plain`, and it comes
-    after the symbol's newest by no more than `max_jump`.
+    after the symbol's newest by no more than `max_jump`, and after no bar that is missing.
     """
 
     def __init__(self, table: SymbolTable, gate: Gate, sender: str) -> None:
@@ -45,10 +45,15 @@ class Run:
         other = None
         for bar in bars:
             state = reached.get(bar.symbol) or self._reach(bar.symbol)
-            if state is None or bar.features is not None or bar.final:
+            time: int = bar.time  # type: ignore[assignment]
+            if (
+                state is None
+                or bar.features is not None
+                or bar.final
+                or (state.missing and state.missing[0] < time)
+            ):
                 other = bar
                 break
-            time: int = bar.time  # type: ignore[assignment]
             step = time - state.time
             # Most bars are so plainly next that the gate need not be asked.
             if bar.seq is None:
@@ -70,6 +75,11 @@ class Run:
             self.size += len(taken)
             self.parts.append((tally, now, taken, len(passed) - start))
         return other
+
+    def ends_before(self, bar: Bar) -> bool:
+        """Whether all that it has of the bar's symbol is earlier."""
+        state = self.reached.get(bar.symbol)
+        return state is None or int(bar.time) > (state.held[-1].time if state.held else state.time)
 
     def release(self, symbol: str) -> None:
         """Pass the bars of a plain symbol that need not wait."""
@@ -120,4 +130,4 @@ class Run:
             if not 0 < held.time - time <= self._gate.max_jump:
                 return False
             time = held.time
-        return True
+        return not state.missing or state.missing[0] >= time

@@ -14,6 +14,7 @@ from streamlabel.wire.items import Trade
 EARLIEST = -(2**63)
 #: What a bar's sender says about it. The service may set `after_gap` too.
 OWN_VALUES = tuple(name for name in BAR_COLUMNS if name != "after_gap")
+PRICES = ("open", "high", "low", "close")
 #: A symbol is taken to send forming candles until so many bars in a row have not been revised.
 _FORMING_BARS = 10
 _MAX_MISSING = 100
@@ -111,10 +112,15 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     shortest: int = 0
     #: The latest revision of what was then its newest bar.
     revision: Bar | None = None
+    #: The stamp of the latest bar whose prices were revised while it was the newest.
+    repriced: int = EARLIEST
     #: For so many more bars it is taken to send forming candles.
     forming: int = 0
-    #: In order, the stamps of refused bars after its last. Each is a hole, unless it comes again.
+    #: In order, the stamps of refused or unfinished bars after its last. Each is a hole, unless
+    #: a sound bar takes its place.
     missing: list[int] = []
+    #: The stamps of late bars that belonged just before what was then its last.
+    late: tuple[int, ...] = ()
     #: The market's clock when the symbol was last heard from, or its own stamp if that was later.
     heard: int = EARLIEST
     #: Its queue at the gate, in order of place.
@@ -139,12 +145,17 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     @property
     def is_plain(self) -> bool:
         """Whether a bar that passes the gate needs nothing but to be labelled."""
-        needs_care = self.missing or self.featured or self.reported or self.restored or self.forming
+        needs_care = self.featured or self.reported or self.restored or self.forming
         return self.bars > 0 and not needs_care
 
     @property
     def latest(self) -> int:
         return max(self.time, self.trade_time)
+
+    @property
+    def overtakers(self) -> tuple[int, ...]:
+        """The stamps of the bars that came after its last, and belong just before that."""
+        return tuple(time for time in self.late if self.previous < time < self.time)
 
     def precedes(self, item: Bar | Trade) -> bool:
         """Whether the bar or trade comes after this symbol's last."""
@@ -176,15 +187,16 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     def has_had(self, trade: Trade) -> bool:
         return trade.seq is not None and self.trade_seq is not None and trade.seq <= self.trade_seq
 
-    def note_revision(self, bar: Bar, before: int) -> None:
+    def note_revision(self, bar: Bar, before: int, is_repriced: bool = True) -> None:
         """Its newest bar is revised, and the one before that has this stamp.
 
-        Two revisions with no unrevised bar between them, or one of its first bar, show forming
-        candles.
+        Two revisions of prices with no other bar between them, or one of its first bar, show
+        forming candles. Any revision shows that they still are.
         """
-        revised = int(self.revision.time) if self.revision else EARLIEST
-        if self.forming or revised >= before:
+        if self.forming or (is_repriced and self.repriced >= before):
             self.forming = _FORMING_BARS + 1
+        if is_repriced:
+            self.repriced = int(bar.time)
         self.revision = bar
 
     def note_missing(self, time: int) -> None:

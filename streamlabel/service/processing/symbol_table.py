@@ -25,10 +25,12 @@ from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.repeats import CountedBars
 from streamlabel.service.processing.symbol_state import (
     EARLIEST,
+    PRICES,
     Held,
     Phase,
     StoredSymbol,
     SymbolState,
+    are_alike,
 )
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import DAY, duration_nanoseconds
@@ -95,8 +97,6 @@ class SymbolTable:
     ) -> InputError | None:
         """As `Labelers.update`. The symbol must not be IDLE."""
         fault = self.labelers.update(bar, state, full)
-        if state.missing:
-            state.pass_missing(int(bar.time))
         if state.forming:
             state.forming -= 1
         self._note_bar(bar, state, sender, full)
@@ -173,10 +173,16 @@ class SymbolTable:
                 state.note_missing(time)  # which censors nothing while a sound bar can still come
                 if time <= max(state.time, state.complete):
                     self.labelers.censor(symbol, time, state)
+            case changes.Begun():
+                state.note_missing(change.time)
+            case changes.Overtook():
+                state.late = (*state.overtakers, change.time)
             case changes.Revised(counted=counted, bar=bar):
                 self.labelers.revise(counted, bar, state)
                 if state.is_in_place_of_last(bar) and not state.held:
-                    state.note_revision(bar, state.previous)
+                    is_again = state.revision and state.revision.time == bar.time
+                    before = cast(Bar, state.revision) if is_again else counted
+                    state.note_revision(bar, state.previous, not are_alike(bar, before, PRICES))
             case changes.Replaced():
                 state.note_revision(change.bar, change.before)
             case changes.Promised():
@@ -308,6 +314,8 @@ class SymbolTable:
                 state.first = time
             if step:
                 state.previous = before
+            if state.missing:
+                state.pass_missing(time)
             state.time = time
             state.last = bar
             state.bars += 1
