@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from streamlabel import sessions
 from streamlabel.config import Config
 from streamlabel.engine.arrange import admit, group, in_nanoseconds
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
@@ -28,6 +29,9 @@ MOST_CASES = 1000
 _BLOCK = 2**15
 #: Fewer labels than this say nothing of the settings.
 _FEWEST_LABELS = 100
+#: So many bars show at what times of day a market trades.
+_FIRST_BARS = 50_000
+_HALF_HOUR = HOUR // 2
 _PROFIT, _TIMEOUT = map(OUTCOMES.index, ("profit", "timeout"))
 
 
@@ -46,6 +50,10 @@ class Checker:
         #: The last bars of a symbol that comes in pieces, and whether its prices are raw.
         self._tail: tuple[BarColumns, Column] | None = None
         self._is_dated = True
+        #: How far the nearest of the far prints lies from its closes.
+        self._least_factor = np.inf
+        #: Of the first bars, for each half hour of the day: how many there are, and their volume.
+        self._by_time_of_day = np.zeros((2, DAY // _HALF_HOUR))
         horizon = config.horizon
         if config.every and isinstance(horizon, int):
             horizon = config.every * horizon
@@ -71,7 +79,11 @@ class Checker:
             return
         if not self._spans:
             self._check_hours(table)
+        self._note_outside_session(bars)
+        self._note_times_of_day(bars)
         self._note_spans(bars)
+        if table.is_adjusted and self._config.returns == "difference":
+            self._figures["adjusted_differences"] = {}
         for row in zeros[np.isnan(table.fields["close"][zeros])].tolist():
             symbol = table.symbols[row // table.height if table.codes is None else table.codes[row]]
             stamp = int(table.time[row]) * table.clock.tick
@@ -120,9 +132,7 @@ class Checker:
         if raw[bars.codes[rows]].any():
             self._figures["raw_prices"] = {}
         nights = rows[steps[rows] < DAY - HOUR] + 1
-        self._note(
-            "no_session", bars, nights[(first <= nights) & (nights < last)], bars.fields["close"]
-        )
+        self._note("no_session", bars, nights[(first <= nights) & (nights < last)])
         # Blocks stay in the cache, but only a symbol's whole past tells whether a pause is long.
         size = len(bars) if steps[rows].max(initial=0) > LONG_PAUSE_DAYS * DAY else _BLOCK
         for start in range(first, last, size):
@@ -133,19 +143,51 @@ class Checker:
             fields = {name: values[own] for name, values in bars.fields.items()}
             block = BarColumns(bars.symbols[symbols], codes - codes[0], fields)
             with np.errstate(all="ignore"):
-                for kind, rows, prices in odd_bars(block, self._verdict_rules, raw[symbols]):
+                for kind, rows, prices, factors in odd_bars(
+                    block, self._verdict_rules, raw[symbols]
+                ):
                     is_own = (start <= rows + own.start) & (rows + own.start < end)
-                    self._note(kind, block, rows[is_own], prices)
+                    self._note(kind, block, rows[is_own], prices[is_own])
+                    if factors is not None:
+                        self._least_factor = factors[is_own].min(initial=self._least_factor)
 
-    def _note(self, kind: str, bars: BarColumns, rows: Column, prices: Column) -> None:
+    def _note(
+        self, kind: str, bars: BarColumns, rows: Column, prices: Column | None = None
+    ) -> None:
+        """With these prices, or else the rows' closes."""
         assert bars.codes is not None
-        if not len(rows):
-            return
         self._counts[kind] += len(rows)
         rows = rows[: MOST_CASES - len(self._cases[kind])]
+        prices = bars.fields["close"][rows] if prices is None else prices[: len(rows)]
         symbols = [bars.symbols[code] for code in bars.codes[rows]]
         stamps = bars.fields["time"][rows].tolist()
-        self._cases[kind] += zip(symbols, stamps, prices[rows].tolist(), strict=True)
+        self._cases[kind] += zip(symbols, stamps, prices.tolist(), strict=True)
+
+    def _note_outside_session(self, bars: BarColumns) -> None:
+        for kind in self._figures.keys() & {"time_zone", "stamped"}:
+            outside = hours.are_outside(
+                bars.fields["time"], str(self._config.session), self._config.stamped
+            )
+            self._note(kind, bars, np.flatnonzero(outside))
+
+    def _note_times_of_day(self, bars: BarColumns) -> None:
+        if "volume" in bars.fields:
+            first = slice(_FIRST_BARS - int(self._by_time_of_day[0].sum()))
+            halves = bars.fields["time"][first] % DAY // _HALF_HOUR
+            for sums, weights in zip(
+                self._by_time_of_day, (None, np.fmax(bars.fields["volume"][first], 0)), strict=True
+            ):
+                sums += np.bincount(halves, weights, len(sums))
+
+    def _quiet_hours(self) -> str:
+        """Regular hours cannot be known without the market's name, but the volume hints at them."""
+        bars, volume = self._by_time_of_day
+        order = np.argsort(volume / np.maximum(bars, 1))
+        quiet = bars[order][10 * volume[order].cumsum() < volume.sum()].sum()
+        if not quiet:
+            return ""
+        share = quiet / bars.sum()
+        return f"; {share:.0%} lie at times of day that together have under a tenth of the volume"
 
     def _note_spans(self, bars: BarColumns) -> None:
         fields = bars.fields
@@ -164,7 +206,8 @@ class Checker:
 
     def _check_hours(self, table: Table) -> None:
         if doubt := hours.doubt_of_zone(table, self._config):
-            self._figures["time_zone"] = {"doubt": doubt}
+            zone = sessions.session_zone(str(self._config.session))
+            self._figures["time_zone"] = {"doubt": doubt, "zone": zone}
         elif self._config.session and self._is_dated:
             other = "close" if self._config.stamped == "open" else "open"
             stamps, _ = hours.sample(table)
@@ -191,7 +234,7 @@ class Checker:
             is_near = np.abs(width / bars.fields["close"][entries[given]] - 1) < 0.25
             self._counts[f"own {name}"] += len(given)
             rows = entries[given[is_near & ~is_round]]
-            self._note(f"{name} near the price", bars, rows, bars.fields["close"])
+            self._note(f"{name} near the price", bars, rows)
 
     def add_labels(self, labels: LabelColumns) -> None:
         """They may be among rows that are none, and need `fields`."""
@@ -218,6 +261,10 @@ class Checker:
         counts["early_end"], counts["zero_end"] = len(cases["early_end"]), len(cases["zero_end"])
         counts["narrow_widths"] = int(self._touches.sum())
         counts["wide_widths"] = counts["labels"]
+        if cases["far_print"]:
+            found["far_print"] = {
+                "factor": max(np.ceil(1000 * self._least_factor) - 1, 1001) / 1000
+            }
         for name in ("profit", "stop"):
             if 2 * counts[f"{name} near the price"] > counts[f"own {name}"]:
                 counts["widths_are_prices"] = counts[f"{name} near the price"]
@@ -258,7 +305,7 @@ class Checker:
         )
         is_regular = 2 * (by_hour + np.roll(by_hour, 1)).max() > by_hour.sum()
         if is_regular and not config.session and days < 3 * counts["no_session"] < bars:
-            yield "no_session", {}
+            yield "no_session", {"quiet": self._quiet_hours()}
         if counts["labels"] < _FEWEST_LABELS:
             return
         if self._soon and (share := self._touches.sum() / counts["labels"]) >= 0.9:

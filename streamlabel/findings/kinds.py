@@ -20,7 +20,8 @@ KINDS = {
     "far_print": (
         "a lone price lies far from the closes on both sides, among quiet bars",
         "It counts as traded: it touches barriers, and as a close it inflates volatility.",
-        "If it is off the market, remove it, or lower misprint: 1.05 leaves out prints 5% away.",
+        "If it is off the market, correct or remove it. misprint = {factor:g} would leave it out, "
+        "but also every real bar that lies as far from its neighbours.",
     ),
     "large_move": (
         "the price halves or doubles, or more, from one bar to the next, and stays there",
@@ -31,6 +32,11 @@ KINDS = {
         "this vendor's prices are raw, and no splits are given",
         "A larger split is censored, but one of 3:2 passes for a fall of a third.",
         "Give them by --actions or in the columns split and dividend, or use adjusted prices.",
+    ),
+    "adjusted_differences": (
+        'the prices are adjusted, and returns = "difference"',
+        "Each difference is scaled by later splits and dividends, which nobody knew at the time.",
+        "Use returns that are ratios, or raw prices (--no-adjust) with their splits and dividends.",
     ),
     "long_pause": (
         "a symbol comes back after a long pause",
@@ -63,14 +69,15 @@ KINDS = {
         "Name prices profit_price and stop_price.",
     ),
     "no_session": (
-        "these intraday bars have nights, and there is no session",
+        "these intraday bars have nights, and there is no session{quiet}",
         "Windows and volatility span the nights, and bars outside regular hours open windows.",
         'Set session, such as "XNYS", and stamped.',
     ),
     "time_zone": (
         "the stamps {doubt}",
         "The wrong hours count as the session.",
-        "Give their zone, by tz_localize on a frame or --timezone for a file.",
+        "Take off any Z or +00:00, and give --timezone {zone}. On a frame's times, call "
+        'tz_localize(None) and then tz_localize("{zone}").',
     ),
     "stamped": (
         'the bars fit the session only with stamped = "{other}"',

@@ -1,5 +1,7 @@
 """Each finding: where it is made, where it is not, and that every door shows the same."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -43,6 +45,11 @@ def scaled(bars, rows, factor, columns=PRICES):
     return bars
 
 
+def crashed(bars, row, factor):
+    scaled(bars, row, factor, ["low", "close"])
+    return scaled(bars, slice(row + 1, None), factor)
+
+
 def filled(bars, first, count):
     rows = range(first, first + count)
     bars.loc[rows, PRICES] = bars["close"][first - 1]
@@ -65,6 +72,7 @@ def kinds(bars, **rules):
         (scaled(daily(), slice(100, None), 0.5), "large_move", 100),
         (scaled(daily(), slice(100, None), 0.1), "large_move", 100),
         (scaled(daily(), slice(1, None), 100), "large_move", 1),
+        (crashed(daily(), 100, 0.1), "large_move", 100),
         (daily().drop(range(100, 200)), "long_pause", 200),
         (filled(daily(), 100, 10), "flat_bars", 100),
         (scaled(daily(), 100, 1.06, "open"), "outside_range", 100),
@@ -87,9 +95,38 @@ def test_the_remedies_leave_nothing_to_find():
     assert kinds(delisted.assign(final=delisted.index == 499)) == []
     assert kinds(minutes()) == ["no_session"]
     assert kinds(minutes(), session="XNYS") == []
-    printed = scaled(minutes(), 100, 1.06, "high")
-    assert kinds(printed, session="XNYS") == ["far_print"]
-    assert kinds(printed, session="XNYS", misprint=1.05) == ["misprint"]
+
+
+@pytest.mark.parametrize(("column", "factor"), [("high", 1.04), ("low", 0.97), (PRICES, 1.6)])
+def test_the_misprint_that_is_advised_leaves_a_far_print_out(column, factor):
+    bars = scaled(minutes(), 100, factor, column)
+    [found] = sl.check(bars, session="XNYS").itertuples()
+    advised = float(re.search(r"misprint = ([\d.]+)", found.remedy)[1])
+    assert advised == pytest.approx(max(factor, 1 / factor), abs=0.003)
+    assert kinds(bars, session="XNYS", misprint=advised) == ["misprint"]
+
+
+def test_adjusted_prices_under_differences():
+    bars = daily().assign(adj_close=lambda own: own["close"] / 2)
+    assert kinds(bars, returns="difference") == ["adjusted_differences"]
+    assert kinds(bars) == kinds(bars, returns="difference", adjust=False) == []
+
+
+def test_no_session_tells_of_quiet_hours():
+    bars = minutes("06:30", "19:29")
+    bars.loc[~bars["time"].isin(minutes()["time"]), "volume"] = 1
+    assert "; 54% lie at times of day" in sl.check(bars)["found"].item()
+    assert sl.check(bars.drop(columns="volume"))["found"].item().endswith("no session")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_engine_is_spared_only_bars_of_which_it_says_nothing(seed, monkeypatch):
+    bars = dirty_panel(seed).drop(columns=[[], ["open"], PRICES[:3]][seed % 3])
+    bars = bars[bars["time"] < "2021-02-01"]
+    monkeypatch.setattr("streamlabel.findings.checker._BLOCK", 8)
+    expected = sl.check(bars)
+    monkeypatch.setattr("streamlabel.findings.prices._may_concern_the_engine", lambda *_: True)
+    assert sl.check(bars).equals(expected)
 
 
 def test_what_is_usual_is_no_finding():
@@ -133,7 +170,11 @@ def test_stamps_that_do_not_suit_the_session():
     assert kinds(minutes("09:30", "16:00"), session="XNYS") == []
     local = minutes()
     local["time"] = local["time"].dt.tz_localize(None).dt.tz_localize("UTC")
-    assert kinds(local, session="XNYS") == ["time_zone"]
+    [found] = sl.check(local, session="XNYS").itertuples()
+    assert (found.kind, found.cases) == ("time_zone", 4 * 300)  # 09:30 to 14:30 of each day
+    assert f'tz_localize(None) and then tz_localize("{NEW_YORK}")' in found.remedy
+    local["time"] = local["time"].dt.tz_localize(None).dt.tz_localize(NEW_YORK)
+    assert kinds(local, session="XNYS") == []
 
 
 def test_raw_prices_of_a_vendor(tmp_path, capsys):
