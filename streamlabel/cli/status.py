@@ -1,6 +1,7 @@
 """`streamlabel status`: how each service is doing and, on request, each of its symbols."""
 
 import argparse
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 _HEADINGS = (
     *("symbol", "name", "last bar (UTC)", "age", "close", "volatility", "open"),
-    *("+1", "-1", "0", "refused", "reason"),
+    *("+1", "-1", "0", "held", "revised", "refused", "reason"),
 )
 _TEXT = ("symbol", "name", "last bar (UTC)", "reason")
 
@@ -66,11 +67,10 @@ def _symbol_row(status: "SymbolStatus") -> list[str]:
     volatility = number_text(status.volatility, 3)
     if status.volatility is None and status.time is not None:
         volatility = f"warming up ({status.bars:,})"
-    refused = ["0", ""]
-    if status.refused:
-        refused = [f"{status.refused.count:,}", status.refused.reason]
+    refused = status.refused.count if status.refused else 0
+    reasons = [status.refused.reason, *status.notes] if status.refused else status.notes
     if status.unlabelled:
-        refused[1] = f"{status.unlabelled.cause}. {status.unlabelled.remedy}"
+        reasons = [f"{status.unlabelled.cause}. {status.unlabelled.remedy}"]
     return [
         status.symbol,
         status.name,
@@ -79,8 +79,8 @@ def _symbol_row(status: "SymbolStatus") -> list[str]:
         number_text(status.close, 10),
         volatility,
         f"{status.open_windows:,}",
-        *(f"{count:,}" for count in status.classes),
-        *refused,
+        *(f"{count:,}" for count in (*status.classes, status.held, status.revisions, refused)),
+        "; ".join(reasons),
     ]
 
 
@@ -88,6 +88,12 @@ def _describe(status: "Status") -> list[str]:
     state = "online" if status.online else "offline"
     health = status.problem or ("degraded" if status.unlabelled_symbols else "healthy")
     heading = f"{status.instance}: {state}, {health} (as of {status.time})"
+    if status.is_last_will:
+        return [
+            f"{status.instance}: offline, {health} (it had connected at {status.time})",
+            "  It left no figures. What it had committed is in its state file.",
+        ]
+    started = datetime.fromisoformat(status.time) - timedelta(seconds=int(status.uptime))
     log = status.labels
     counts = status.counts
     kept = f"offsets {log.first} to {log.end - 1}" if log.end else "empty"
@@ -96,8 +102,10 @@ def _describe(status: "Status") -> list[str]:
         "topics": f"{status.prefix}bars/<symbol> in, {status.labels_topic} out",
         "symbols": f"{status.symbols:,}, with {status.open_windows:,} open windows",
         "log": f"{log.log}, {kept}, {log.end - log.published:,} not yet published",
+        "started": f"{started:%Y-%m-%dT%H:%M:%SZ}; the counts below are since then",
         "taken": f"{counts.bars:,} bars, {counts.trades:,} trades, {counts.signals:,} signals",
-        "left out": f"{counts.refused:,} refused, {counts.skipped:,} skipped, {status.held:,} held",
+        "left out": f"{counts.refused:,} refused, {counts.skipped:,} skipped "
+        f"({counts.revisions:,} of them revisions), {status.held:,} held",
         "made": f"{counts.labels:,} labels, {counts.censored:,} censored windows",
         "broker": f"{counts.connections:,} connections, {counts.sessions_lost:,} sessions lost",
     }

@@ -28,6 +28,15 @@ CAUSES: dict[type, str] = {
     Exception: "malformed",
     object: "other",
 }
+#: What is worth telling of a symbol that does get labels.
+NOTES = {
+    "revised": "its bars are revised after they have counted ({:,} so far). "
+    "Set settle to have the labels of the corrected bars",
+    "forming": "its bars are taken for forming candles, so its labels come a bar later. "
+    'Mark them with "closed", or set settle if they are corrections',
+    "misprint": "a price of it was a misprint",
+    "stray": "a stray stamp had counted, so it has started afresh",
+}
 _NO_BARS = BarColumns([], None, {})
 _by_symbol = attrgetter("symbol")
 _by_cause = attrgetter("symbol", "reason")
@@ -91,6 +100,11 @@ class Activity:
         self.causes: Counter[str] = Counter()
         #: The symbol that was refused last comes last.
         self.refused: dict[str, Refused] = {}
+        #: By symbol in memory: how many versions of bars came after the first, and its `NOTES`.
+        self.revisions: Counter[str] = Counter()
+        self.notes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        #: The symbols and kinds of the notes that are yet to be logged, oldest first.
+        self.news: dict[tuple[str, str], None] = {}
         #: The symbols that a live page shows.
         self.watched: dict[str, Recent] = {}
 
@@ -125,6 +139,8 @@ class Activity:
         for (symbol, reason), own in groupby(sorted(windows, key=_by_symbol), _by_cause):
             sizes = _occasions(own)
             self.censored[name, reason] += sum(sizes)
+            if reason == "misprint":
+                self.note(symbol, reason)
             if reason != "closed":  # which somebody has asked for
                 self.losses.lose(Account(symbol, name), sizes, reason)
 
@@ -145,6 +161,16 @@ class Activity:
             self.losses.lose(account, [1] * refused.count, cause, refused.reason)
             self.explained += refused.count * self.losses.is_behind(account)
 
+    def note(self, symbol: str, kind: str) -> None:
+        """It is news the first time, the tenth, the hundredth and so on."""
+        notes = self.notes[symbol]
+        notes[kind] += 1
+        if str(notes[kind]).rstrip("0") == "1":
+            self.news[symbol, kind] = None
+
+    def describe(self, symbol: str, kind: str) -> str:
+        return NOTES[kind].format(self.notes.get(symbol, Counter())[kind])
+
     def note_bars(self, bars: Sequence[Bar]) -> None:
         watched = self.watched
         for bar in [bar for bar in bars if bar.symbol in watched]:
@@ -155,6 +181,9 @@ class Activity:
         release = self.losses.forget if reason == "closed" else self.losses.leave
         for name in (None, *self.by_symbol):
             release(Account(symbol, name))
+        self.revisions.pop(symbol, None)
+        for kind in self.notes.pop(symbol, ()):
+            self.news.pop((symbol, kind), None)
         for by_symbol in self.by_symbol.values():
             by_symbol.pop(symbol, None)
 

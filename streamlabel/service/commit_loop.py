@@ -128,7 +128,9 @@ class CommitLoop:
             intake.heard_from.clear()
         if intake.refusals:
             self._refusals.report(self._link, intake.refusals, self._clock.monotonic())
+            self._refusals.log(intake.faults, self._clock.monotonic())
             intake.refusals.clear()
+            intake.faults.clear()
         fetches: dict[str, Fetch] = {}
         for message in messages:
             if message.topic != self._request_topic or len(message.payload) > _MAX_REQUEST_BYTES:

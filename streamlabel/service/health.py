@@ -51,6 +51,7 @@ class InputHealth:
         self._behind: list[Account] = []
         self._logged: set[Account] = set()
         self._lines = Allowance(20, 1)
+        self._news_lines = Allowance(20, 1 / 10)
         self.unlabelled_symbols: set[str] = set()
 
     def observe(self, now: int) -> None:
@@ -73,6 +74,7 @@ class InputHealth:
         self._behind = list(self._intake.activity.losses.review())
         self.unlabelled_symbols = {account.symbol for account in self._behind}
         self._log_unlabelled(now)
+        self._log_news(now)
 
     def unlabelled(self, max_bytes: int) -> list[Unlabelled]:
         """The first few symbols that go without labels."""
@@ -106,6 +108,13 @@ class InputHealth:
             self._logged.remove(account)
             if account.symbol not in self.unlabelled_symbols:
                 logger.info("%r no longer goes without labels", account.symbol)
+
+    def _log_news(self, now: int) -> None:
+        activity = self._intake.activity
+        while activity.news and self._news_lines.spend(now / SECOND):
+            symbol, kind = next(iter(activity.news))
+            del activity.news[symbol, kind]
+            logger.warning("%r: %s", symbol, activity.describe(symbol, kind))
 
     def _explain_no_labels(self) -> None:
         activity = self._intake.activity

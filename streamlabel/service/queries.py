@@ -64,6 +64,13 @@ def symbol_status(journal: Journal, symbol: str, name: str, now: int) -> SymbolS
     status = SymbolStatus(symbol=symbol, name=name, refused=intake.activity.refused.get(symbol))
     describe = intake.activity.losses.describe
     status.unlabelled = describe(Account(symbol, None)) or describe(Account(symbol, name))
+    if state := intake.table.states.get(symbol):
+        status.held = len(state.held)
+        status.revisions = intake.activity.revisions[symbol]
+        kinds = [kind for kind in intake.activity.notes.get(symbol, ()) if kind != "forming"]
+        if state.forming:
+            kinds = ["forming", *(kind for kind in kinds if kind != "revised")]
+        status.notes = [intake.activity.describe(symbol, kind) for kind in kinds]
     if classes := intake.activity.by_symbol[name].get(symbol):
         status.classes = classes[1], classes[-1], classes[0]
     if position := intake.table.labelers.engines[name].position(symbol):

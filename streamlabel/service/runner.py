@@ -18,7 +18,7 @@ from streamlabel.service.storage.store import Store
 from streamlabel.times import SECOND, format_stamp
 from streamlabel.wire import mqtt, presence, topics
 from streamlabel.wire.errors import BrokerError, ServiceError, StorageError
-from streamlabel.wire.protocol import HEARTBEAT, Extent, Status, encode
+from streamlabel.wire.protocol import HEARTBEAT, LOST, Extent, Status, encode
 from streamlabel.wire.reconnect import Reconnector
 from streamlabel.wire.transport import Link, Session
 
@@ -157,7 +157,7 @@ class Service:
         symbols = self.settings.symbols
         if symbols and len(encode(symbols)) <= min(probe.packet_bytes // 2, _MAX_LISTED_BYTES):
             self._owns = frozenset(symbols)
-        will = encode(replace(self.status(), problem="the connection to the broker was lost"))
+        will = encode(replace(self.status(), problem=LOST))
         client_id = topics.client_id(self._instance)
         session = Session(client_id, topics.status(self._instance), will, probe.version5)
         resends_first = probe.version5 or await self._broker_has_version5()

@@ -14,6 +14,9 @@ HEARTBEAT = 1.0
 #: A request names at most this many symbols, so that it and its answer fit a message.
 MAX_ASKED = 150
 
+#: The `problem` in a last will.
+LOST = "the connection to the broker was lost"
+
 #: A numbered message by which a sender confirms its bars that are held.
 CONFIRM = b"[]"
 
@@ -118,6 +121,11 @@ class Status(Struct, kw_only=True):
         """How many labels the service has ever logged."""
         return self.labels.end
 
+    @property
+    def is_last_will(self) -> bool:
+        """Then its figures are from when the service connected, and not from when it ended."""
+        return self.problem == LOST
+
     def warnings(self) -> list[str]:
         """A line for each symbol that goes without labels, as far as they are named."""
         lines = list(map(str, self.unlabelled))
@@ -193,6 +201,11 @@ class SymbolStatus(Struct, kw_only=True):
     open_windows: int = 0
     #: How many labels were +1, -1 and 0.
     classes: tuple[int, int, int] = (0, 0, 0)
+    #: Its bars and trades that wait at the gate, and how many other versions of bars have come.
+    held: int = 0
+    revisions: int = 0
+    #: What else is worth knowing, such as that it is taken to send forming candles.
+    notes: list[str] = []
     refused: Refused | None = None
     unlabelled: Unlabelled | None = None
 

@@ -191,3 +191,14 @@ def test_a_revision_whose_censored_windows_have_expired_is_a_hole(offline):
     assert service.journal.logs["censored"].first
     starts = sl.label(export(service), FIXED)["start"].dt.minute
     assert len(starts) > 25 and not (starts % 10 == 5).any()
+
+
+def test_a_revision_that_reaches_an_idle_symbol_is_marked(offline):
+    config = FIXED.replace(horizon=5, max_idle="10min")
+    service = offline(config)
+    service.send("bars/A", [bar(n) for n in range(5)])
+    service.send("bars/B", [bar(n) for n in range(30)])
+    assert "A" not in service.table.states
+    service.send("bars/A", bar(3, 100.5))
+    service.send("bars/A", [bar(n) for n in range(5, 30)])
+    assert_identical(by_start(as_frame(service.labels)), expected_labels(export(service), config))

@@ -11,6 +11,7 @@ from streamlabel.service.processing import changes
 from streamlabel.service.processing.gate import Gate
 from streamlabel.service.processing.symbol_state import (
     OWN_VALUES,
+    PRICES,
     Held,
     Phase,
     SymbolState,
@@ -85,12 +86,19 @@ class Counting:
             raise _stale(item, "refused", cause)
         self._check_values(item)
         state = self._wake(item.symbol, state)
-        self.tally.revisions += 1
+        self._note_revised(item.symbol)
         if state.is_in_place_of_last(item) and self._table.labelers.has_suspect(item.symbol):
             self._table.make(changes.Replaced(item.symbol, item, state.previous))
+            self._table.activity.note(item.symbol, "misprint")
             self._count_bar(item, state, sender)
         else:
             self._table.make(changes.Revised(item.symbol, counted, item))
+            if not are_alike(item, counted, PRICES):
+                self._table.activity.note(item.symbol, "revised")
+
+    def _note_revised(self, symbol: str) -> None:
+        self.tally.revisions += 1
+        self._table.activity.revisions[symbol] += 1
 
     def _count_built(self, built: BuiltBar, state: SymbolState, sender: str) -> None:
         bar = built.as_bar(self._settings.trade_features)

@@ -11,6 +11,7 @@ from streamlabel.service.processing.lifecycle import Lifecycle
 from streamlabel.service.processing.output import Output
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.processing.tally import ItemTally
+from streamlabel.service.refusals import Fault
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import duration_nanoseconds, format_stamp
 from streamlabel.wire import topics
@@ -39,6 +40,7 @@ class Intake:
         #: For the caller to act on and clear: refused input, senders that await an answer, and
         #: what has been taken since the last commit.
         self.refusals: list[Refusal] = []
+        self.faults: list[Fault] = []
         self.heard_from: set[str] = set()
         self.deliveries = Deliveries()
         self._symbols = Lifecycle(table, settings, notes_holes)
@@ -212,6 +214,7 @@ class Intake:
         if tally.faults:
             for (symbol, error), refused in tally.faults.items():
                 self.activity.note_refused(symbol, error, refused)
+                self.faults.append(Fault(topic[:300], symbol, error, refused))
             counts.refused += tally.refused
             self.refusals.append(Refusal(topic[:300], tally.refused, tally.reasons))
         if progress is not None:

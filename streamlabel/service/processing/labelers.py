@@ -251,3 +251,5 @@ class Labelers:
     def _report(self, name: str, windows: list[Window], state: SymbolState) -> None:
         if not state.reported:
             self._output.censored(name, windows, self.is_featured(name, state))
+        elif revised := [window for window in windows if window.reason == "revised"]:
+            self._output.censored(name, revised, featured=False)  # an export goes by these

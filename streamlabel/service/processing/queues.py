@@ -57,7 +57,7 @@ class Queues(Counting):
                 continue
             self.tally.skipped += new.sender in ("", old.sender)  # else it is the new sender's now
             if new.bar and old.bar and not are_alike(new.bar, old.bar):
-                self.tally.revisions += 1
+                self._note_revised(new.bar.symbol)
                 if old is queue[-1] and (state.forming or not are_alike(new.bar, old.bar, PRICES)):
                     before = queue[place - 1].time if place else state.time
                     self._table.make(changes.Replaced(new.bar.symbol, new.bar, before))
@@ -112,6 +112,7 @@ class Queues(Counting):
         self._table.make(changes.Closed(symbol, "gap", back_to=state.previous))
         self._bar_or_trade(bar, sender)
         self._miss(symbol, stray)
+        self._table.activity.note(symbol, "stray")
 
     def _replaces_first(self, item: Bar | Trade, state: SymbolState) -> bool:
         """A first bar has nothing to be judged by, so an earlier bar or other prices undo it."""

@@ -187,7 +187,7 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
     def has_had(self, trade: Trade) -> bool:
         return trade.seq is not None and self.trade_seq is not None and trade.seq <= self.trade_seq
 
-    def note_revision(self, bar: Bar, before: int, is_repriced: bool = True) -> None:
+    def note_revision(self, bar: Bar, before: int, is_repriced: bool) -> None:
         """Its newest bar is revised, and the one before that has this stamp.
 
         Two revisions of prices with no other bar between them, or one of its first bar, show

@@ -17,6 +17,7 @@ from streamlabel.config import Config
 from streamlabel.engine.columns import by_field
 from streamlabel.errors import InputError
 from streamlabel.schema import Bar, CensorReason, Window
+from streamlabel.service.activity import Activity
 from streamlabel.service.market_hours import MarketHours
 from streamlabel.service.processing import changes
 from streamlabel.service.processing.idle import IdleWatch
@@ -84,6 +85,10 @@ class SymbolTable:
         # it. None means forgotten.
         self._changed: set[str] = set()
         self._evicted: dict[str, StoredSymbol | None] = {}
+
+    @property
+    def activity(self) -> Activity:
+        return self._output.activity
 
     def find(self, symbol: str) -> SymbolState:
         """The symbol's state, in whatever phase."""
@@ -182,9 +187,9 @@ class SymbolTable:
                 if state.is_in_place_of_last(bar) and not state.held:
                     is_again = state.revision and state.revision.time == bar.time
                     before = cast(Bar, state.revision) if is_again else counted
-                    state.note_revision(bar, state.previous, not are_alike(bar, before, PRICES))
+                    self._note_revision(bar, state, state.previous, are_alike(bar, before, PRICES))
             case changes.Replaced():
-                state.note_revision(change.bar, change.before)
+                self._note_revision(change.bar, state, change.before, False)
             case changes.Promised():
                 state.promised = change.time
             case changes.HeldChanged():
@@ -328,6 +333,12 @@ class SymbolTable:
         self.counted.add(bars)
         if self._output.activity.watched:
             self._output.activity.note_bars(bars)
+
+    def _note_revision(self, bar: Bar, state: SymbolState, before: int, is_alike: bool) -> None:
+        was_forming = state.forming
+        state.note_revision(bar, before, not is_alike)
+        if state.forming and not was_forming:
+            self.activity.note(bar.symbol, "forming")
 
     def _replay_bar(self, bar: Bar, change: changes.BarsCounted) -> bool:
         state = self.find(bar.symbol)

@@ -211,6 +211,12 @@ class Journal:
         if store.get("restored", bool):
             self._start_new_logs(wanted.log)
             table.mark_restored()
+            logger.warning(
+                "%s was restored from a backup, and its log goes on as %s. A symbol's windows "
+                "are censored unless its bars go on from where the backup ends",
+                store.path,
+                wanted.log,
+            )
         self.checkpoint()
         if self._header != stored:
             self._recover(load_checkpoint(store))
