@@ -85,6 +85,12 @@ ALIASES = {
     "adj_divisor": _words("adjdivisor cfacpr dlycumfacpr ajexdi"),
     # Yahoo's. Its prices should have these splits in them already.
     "listed_split": _words("listedsplit stocksplits"),
+    # These can tell the instruments of one symbol apart. A table may have several.
+    "suffix": _words(
+        "exchange exch exchangecode exchangename venue mic series contract contractmonth expiry",
+        "expirydate expirydt xprydt expiration expirationdate expdate maturitydate deliverydate",
+        "deliverymonth optiontype optiontyp optntp putcall callput right 交易所 거래소",
+    ),
 }
 CLOSE_NAMES = frozenset(alias for field in CLOSES for alias in ALIASES[field])
 #: Not "amount", which is also a day's turnover.
@@ -125,6 +131,10 @@ _TRANSLATIONS = [
 
 #: Their aliases are everyday words ("name", "day", "amount"), which a feature may be called too.
 _LOOSELY_NAMED = ("symbol", "time", "clock", "price", "size")
+
+_FOUND_APART = ("time", "clock", "suffix")
+#: A channel's bounds are called so too.
+_EXTREMES = ("max", "min", "highest", "lowest")
 
 _OF_A_TRADE = {
     "symbol": ("symbol",),
@@ -227,10 +237,12 @@ def match(
     """
     chosen = chosen or {}
     free = {place: word for place, word in words.items() if place not in chosen.values()}
+    if any(plain(names[place]) in _EXTREMES for place in features):
+        free = {place: word for place, word in free.items() if plain(names[place]) not in _EXTREMES}
     present = set(free.values())
     found: Places = {}
     for field, aliases in ALIASES.items():
-        if field in ("time", "clock") or field in chosen or present.isdisjoint(aliases):
+        if field in _FOUND_APART or field in chosen or present.isdisjoint(aliases):
             continue
         if places := candidates(field, free, features):
             alike = [place for place in places if free[place] == free[places[0]]]
@@ -249,7 +261,7 @@ def match(
         if close is None or words.get(close) not in ALIASES["close"]:
             found.pop("adj_close", None)
     for field, choice in chosen.items():
-        if choice is not None and field not in ("time", "clock"):
+        if choice is not None and field not in _FOUND_APART:
             found[field] = choice
     return found
 

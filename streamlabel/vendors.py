@@ -73,7 +73,7 @@ CONVENTIONS = {
     "timeopen timestamp": Conventions(ignored=("name", "timestamp")),  # CoinMarketCap
 }
 _SIGNATURES = [(frozenset(words.split()), vendor) for words, vendor in CONVENTIONS.items()]
-_NONE = Conventions()
+NO_VENDOR = Conventions()
 
 
 def recognise(words: Collection[str]) -> Conventions:
@@ -83,12 +83,21 @@ def recognise(words: Collection[str]) -> Conventions:
         for signature, vendor in _SIGNATURES:
             if signature <= present:
                 return vendor
-    return _NONE
+    return NO_VENDOR
+
+
+#: What only a column's type adds to the text of an expiry.
+MIDNIGHT_OR_POINT = r" 00:00:00[.0]*$|\.0$"
+
+
+def suffix_of(cell: object) -> str:
+    """An exchange or an expiry as text, the same from a file as from a frame."""
+    return "" if cell is None else re.sub(MIDNIGHT_OR_POINT, "", str(cell).strip())
 
 
 def instrument(symbol: object, series: object, vendor: Conventions) -> str:
     """A share keeps its symbol, whichever series it is in today. Anything else gets a suffix."""
-    series = str(series or "").strip()
+    series = suffix_of(series)
     if series in ("", *vendor.series[1:]) or str(symbol).endswith(f":{series}"):
         return str(symbol)
     return f"{symbol}:{series}" if symbol else series

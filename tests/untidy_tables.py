@@ -28,21 +28,22 @@ class Case(NamedTuple):
     def options(self):
         return {"fields": self.fields, "features": self.features, "adjust": self.adjust}
 
-    def flags(self, with_features=True):
-        fields = self.fields if with_features else dict.fromkeys(self.features) | self.fields
-        flags = [f"--map={field}={column or ''}" for field, column in fields.items()]
-        flags += [f"--features={name}" for name in self.features if with_features]
+    def flags(self):
+        flags = [f"--map={field}={column or ''}" for field, column in self.fields.items()]
+        flags += [f"--features={name}" for name in self.features]
         flags += [f"--{name}={value}" for name, value in self.rules.items()]
         return flags + ["--no-adjust"] * (not self.adjust)
 
 
-def untidy_table(seed, two_exchanges=True):
+def untidy_table(seed):
     rng = np.random.default_rng(seed)
 
     def maybe(share=0.5):
         return rng.random() < share
 
     days = pd.bdate_range("2024-01-01", periods=DAYS, tz="UTC").as_unit("us")
+    if seed % 4 == 1:  # regular bars of seconds
+        days = pd.date_range("2024-01-02 15:00", periods=DAYS, freq="5s", tz="UTC", unit="us")
     tidy = pd.concat([_walk(rng, days, symbol) for symbol in ("BP", "KO")], ignore_index=True)
     rules = {"volatility": 0.01, "horizon": 4}
     fields, features, adjust = {}, [], True
@@ -74,6 +75,9 @@ def untidy_table(seed, two_exchanges=True):
             bars.loc[:39, prices] *= 4
         tidy["split"] = np.where(tidy.index == 40, 4, np.nan)
         table["Stock Splits" if basis == "yahoo" else "split"] = 4.0 * (table.index == 40)
+        if seed % 2:  # a misprint directly before it
+            for bars in (table, tidy):
+                bars.loc[39, "close"] /= 100
     if basis == "yahoo":  # and one that its prices allow for
         table.loc[100, "Stock Splits"] = 2.0
 
@@ -91,14 +95,26 @@ def untidy_table(seed, two_exchanges=True):
     table["fair"] = table["close"] * 1.004 + 1
     table["strike"] = table["close"] // 5 * 5 - 5
 
+    table["source"] = np.where(table.index % 7, "history", "live")
+    if "high" not in tidy:  # a channel
+        table["max"], table["min"] = table["close"] + 1, table["close"] - 1
+        features += ["max", "min"]
+
     if maybe():  # a last row that was revised
         forming = table.loc[[DAYS - 1]].assign(volume=1.0)
+        if "high" not in tidy:
+            forming["close"] += 0.25
         table = pd.concat([table[: DAYS - 1], forming, table[DAYS - 1 :]])
     if maybe():
         table = table.iloc[np.repeat(range(len(table)), rng.choice([1, 1, 1, 1, 1, 2], len(table)))]
-    if two_exchanges and maybe(0.3):
+    if maybe(0.3):
         table = table.assign(symbol="BP", exchange=table["symbol"].map({"BP": "LSE", "KO": "NYSE"}))
         tidy["symbol"] = tidy["symbol"].map({"BP": "BP:LSE", "KO": "BP:NYSE"})
+        if seed % 2:  # their stamps never meet
+            table.loc[table["exchange"] == "NYSE", "time"] += pd.Timedelta("1s")
+            tidy.loc[tidy["symbol"] == "BP:NYSE", "time"] += pd.Timedelta("1s")
+    elif seed % 2:  # each symbol has one exchange at a time
+        table["exchange"] = np.where(table["time"] < days[25], "AMEX", "NYSE")
     if maybe():
         table = table.sort_values("time", kind="stable")
     if maybe(0.3):

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--focus", metavar="TIME", help="open the chart here, and keep every bar near this time"
     )
     add_signals(parser)
-    add_file_arguments(parser, without=("features",))
+    add_file_arguments(parser)
     add_rules(parser)
 
 

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_signals(parser)
     add_config_file(parser)
     add_flags(parser, Config, "other labelling rules", only=Config.model_fields.keys() - _SWEPT)
-    add_file_arguments(parser, without=["features"])
+    add_file_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -12,7 +12,10 @@ from streamlabel.engine.batch import admitted
 from streamlabel.engine.columns import BarColumns, Column, horizon_of
 from streamlabel.errors import BarError
 from streamlabel.schema import BAR, MISSING, Bar
+from streamlabel.tables.cleaning import ZeroEnds, refuse_flags
 from streamlabel.tables.features import ChunkFeatures
+from streamlabel.tables.hours import check_bars
+from streamlabel.tables.instruments import Spans
 from streamlabel.tables.shapes import read_table
 from streamlabel.tables.table import Table
 from streamlabel.wire.protocol import Status
@@ -42,8 +45,17 @@ def as_bars(
         **({"events": "signal"} if has_signals else {}),
     )
     latest: dict[str, Bar] = {}
-    for chunk in chunks:
-        table = read_table(chunk, features, None, fields, whole=chunk is history, last=latest.get)
+    spans: dict[str, Spans] = {}
+    zero_ends = ZeroEnds()
+    hours = {pair for own in services for pair in zip(own.session, own.stamped, strict=True)}
+    for number, chunk in enumerate(chunks):
+        whole = chunk is history
+        table = read_table(chunk, features, None, fields, whole=whole, last=latest.get, spans=spans)
+        table.zero_ends = None if whole else zero_ends
+        if not number:
+            refuse_flags(table.fields, table.naming.unasked_terms * has_signals)
+            for session, stamped in hours:
+                check_bars(table, rules.replace(session=session, stamped=stamped))
         table.mend(rules)
         columns = in_nanoseconds(table.bar_columns(rules))
         if given := ChunkFeatures(table):
@@ -62,6 +74,7 @@ def as_bars(
                 if row not in refused:
                     _number(bar, latest)
             yield bars
+    zero_ends.refuse()
 
 
 def _number(bar: Bar, latest: dict[str, Bar]) -> None:

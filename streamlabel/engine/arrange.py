@@ -106,20 +106,30 @@ def tidy(chunk: Chunk) -> Chunk:
 
 
 def judge(
-    rules: bytes, chunk: Chunk, states: Column | None, sharing: Sharing, tick: int = 1
+    rules: bytes,
+    chunk: Chunk,
+    states: Column | None,
+    sharing: Sharing,
+    tick: int = 1,
+    prices: dict[str, Column] | None = None,
 ) -> Column:
-    """The verdict on the bar at each position."""
+    """The verdict on the bar at each position. `prices` are the real ones, if it has stand-ins."""
     if sharing not in _SHARING:
         raise ConfigError(f"repeated_stamps: must be one of {', '.join(_SHARING)}")
     allowed = np.full(chunk.symbols, _SHARING[sharing], np.int8)
     verdicts = screen(rules, chunk, states, allowed)
-    shared = np.flatnonzero(verdicts == admission.SHARES_STAMP) if verdicts.any() else ()
-    if len(shared) == 0:
+    if not verdicts.any() or not len(shared := np.flatnonzero(verdicts == admission.SHARES_STAMP)):
         return verdicts
+    prices = prices or chunk.columns
+    if "open" in prices:  # a renko brick opens where the last one closed, and no revision does
+        before, rows = chunk.rows((shared - 1).clip(0)), chunk.rows(shared)
+        opening = prices["open"][rows]
+        if ((opening == prices["close"][before]) & (opening != prices["open"][before])).all():
+            return verdicts
     time = chunk.in_order("time")
     # A short chunk of dollar bars may well fall within one busy second.
     _refuse_if_most_stamps_repeat(chunk, verdicts, fewest=3 if states is None else 50)
-    for symbol in np.unique(chunk.symbols_at(np.asarray(shared))).tolist():
+    for symbol in np.unique(chunk.symbols_at(shared)).tolist():
         first, last = chunk.bounds[symbol : symbol + 2]
         if _is_on_grid(time[first:last], tick):
             allowed[symbol] = 0
@@ -127,11 +137,12 @@ def judge(
 
 
 def _is_on_grid(time: Column, tick: int) -> bool:
-    """Whether these are the stamps of time bars: whole minutes apart, or all at one midnight."""
+    """Whether these are the stamps of time bars: in whole minutes, or at a regular step."""
     steps = np.diff(time)
-    if not steps.any():
+    if not len(steps := steps[steps > 0]):
         return bool(time[0] != 0 and time[0] % (DAY // tick) == 0)
-    return not (steps % (60 * SECOND // tick)).any()
+    regular = int((steps == steps.min()).sum()) if steps.min() >= SECOND / tick else 0
+    return 2 * regular >= max(len(steps), 20) or not (steps % (60 * SECOND // tick)).any()
 
 
 def _refuse_if_most_stamps_repeat(chunk: Chunk, verdicts: Column, fewest: int) -> None:
@@ -181,8 +192,7 @@ class Repeats(NamedTuple):
     revised: Column
     #: How many rows are bars of their own, though they have the stamp of the one before.
     sharing: int = 0
-    #: The first two rows that can be neither one bar nor two, and the error for that.
-    rivals: tuple[int, int] | None = None
+    #: For the first two rows that can be neither one bar nor two.
     error: InputError | None = None
 
 
@@ -203,13 +213,18 @@ def find_repeats(bars: BarColumns, sharing: Sharing = "within") -> Repeats:
 
     error = None
     try:
-        verdicts = judge(rules, judged, None, sharing, bars.tick)
+        verdicts = judge(rules, judged, None, sharing, bars.tick, chunk.columns)
         later = np.flatnonzero(verdicts == admission.CONFLICT)
     except InputError as crowded:
         error = crowded
         later = np.flatnonzero(_have_the_stamp_before(judged))
     old, new = judged.rows(later - 1), judged.rows(later)
     replaces = _revises(chunk.columns, old, new)
+    if error is None and chunk.columns.keys().isdisjoint(PRICES[:3]):
+        # Closes alone show no growth, but only a symbol's last bar can have been forming.
+        symbols = judged.symbols_at(later)
+        time, starts, ends = judged.in_order("time"), judged.bounds[:-1], judged.bounds[1:] - 1
+        replaces |= (later == ends[symbols]) & (time[later] > time[starts[symbols]])
     if sharing == "never":  # the rows may have no order, so only a bar's growth shows the later
         sizes = [own for name, own in chunk.columns.items() if name in ("high", "low", "volume")]
         replaces &= ~np.all([_equal(own[old], own[new]) for own in sizes], axis=0)
@@ -217,12 +232,11 @@ def find_repeats(bars: BarColumns, sharing: Sharing = "within") -> Repeats:
     if replaces.all():
         shared = _have_the_stamp_before(judged).sum() - len(later)
         return Repeats(np.setdiff1d(repeated, revised), revised, int(shared))
-    first = int(replaces.argmin())
     if error is None:
-        error = _refusal(bars, judged, later[first], admission.CONFLICT)
+        error = _refusal(bars, judged, later[replaces.argmin()], admission.CONFLICT)
     else:  # trades may look like each other's revisions
         revised = nothing
-    return Repeats(repeated, revised, 0, (int(old[first]), int(new[first])), error)
+    return Repeats(repeated, revised, 0, error)
 
 
 def _have_the_stamp_before(chunk: Chunk) -> Column:

@@ -19,7 +19,6 @@ from streamlabel.engine.columns import BarColumns
 from streamlabel.errors import BarError, InputError
 from streamlabel.files import ordering
 from streamlabel.files.actions import Actions
-from streamlabel.files.instruments import find_telling_column
 from streamlabel.files.options import ReadKeywords, ReadOptions
 from streamlabel.files.ordering import FEATURE, LINES_PER_FILE, ORIGIN, RAW, with_column
 from streamlabel.files.prices import fields_of, with_fields
@@ -294,6 +293,10 @@ class History:
                 yield table
             before += source.size
         refuse_two_spellings(dict.fromkeys(self.symbols.by_code()))
+        for name, spans in self._summary.spans.items():
+            if spans.overlap():
+                self.symbols.qualifiers.append(name)
+                raise StartAgain
 
     def _built(self, trades: Iterable[pa.Table]) -> Iterator[pa.Table]:
         from streamlabel.bars.builder import BarBuilder
@@ -338,20 +341,9 @@ class History:
 
     def _without_repeats(self, table: pa.Table) -> pa.Table:
         symbols, skipped = self.symbols.by_code(), self._summary.skipped
-        table, sharing = drop_repeats(table, symbols, skipped, self.place, self._tell_apart)
+        table, sharing = drop_repeats(table, symbols, skipped, self.place)
         self._shared += sharing
         return table
-
-    def _tell_apart(self, table: pa.Table, *rows: int) -> None:
-        """Raises StartAgain if a column shows that these rows are of two instruments."""
-        numbers, lines = np.divmod(table[ORIGIN].take(list(rows)).to_numpy(), LINES_PER_FILE)
-        if numbers[0] == numbers[1]:
-            known = self.symbols.qualifiers
-            if name := find_telling_column(
-                self._sources[numbers[0]], self.options, lines.tolist(), known
-            ):
-                known.append(name)
-                raise StartAgain
 
     def _with_actions(self, table: pa.Table) -> pa.Table:
         """With the splits and dividends that were given, or else marked where one may hide."""
@@ -365,7 +357,8 @@ class History:
         raw = table[RAW].fill_null(False).to_numpy() if RAW in table.column_names else None
         bars = BarColumns(symbols, codes, fields)
         try:
-            found = clean_steps(bars, self._last_bars, raw, self.options.fields)
+            confirmed = [name for name, column in self.options.fields.items() if column]
+            found = clean_steps(bars, self._last_bars, raw, confirmed)
         except BarError as error:
             raise BarError(f"{self.place(table, error.row)}: {error}") from None
         self._last_bars.remember(codes, time, close)

@@ -28,6 +28,7 @@ from streamlabel.findings.checker import Checker
 from streamlabel.schema import OUTCOMES
 from streamlabel.tables import hours, results
 from streamlabel.tables.batch import label_table
+from streamlabel.tables.cleaning import ZeroEnds, refuse_flags
 from streamlabel.tables.features import ChunkFeatures, at_entry, of_signals
 from streamlabel.tables.signals import signal_columns
 from streamlabel.tables.table import Table
@@ -151,6 +152,8 @@ class Labelling:
         first = next(pieces)
         with self._placing_faults(first):
             table = self._read(first)
+            refuse_flags(table.fields, table.naming.unasked_terms * self._config.takes_signals)
+            table.zero_ends = zero_ends = ZeroEnds()
             rows, bets = self._bets_on(table.symbols)
             require_columns(self._config, table.bar_columns(self._config), bets is not None)
         (symbol,) = table.symbols
@@ -165,11 +168,13 @@ class Labelling:
                     raise CancelledError
                 with self._placing_faults(bars):
                     piece = self._read(bars)
+                    piece.zero_ends = zero_ends
                     self.checker.add_bars(piece, bets, is_piece=True)
                     piece.drop_zeros(self._config)
                     columns = piece.bar_columns(self._config)
                     columns.features = ChunkFeatures(piece) or None
                     yield from (as_table(labels, piece) for labels in stream.take(columns))
+            zero_ends.refuse()
             yield as_table(stream.finish(symbol), table)
 
         def keys(windows: pa.Table) -> tuple[Column, Column]:
@@ -225,7 +230,7 @@ class Labelling:
         history = self._history
         whole = Table(history.symbols.by_code(), None, first.time, first.clock, first.height)
         whole.is_adjusted = first.is_adjusted
-        whole.fields = first.fields
+        whole.fields, whole.naming = first.fields, first.naming
         whole.file_zone = history.file_zone
         bets = signal_columns(signals.table, whole, self._config)
         SignalTable(bets, [], self._config)  # refuses a bad one, by its row in the file

@@ -34,9 +34,6 @@ def find_layout(grid: Grid, options: ReadOptions, file_name: str) -> Layout | No
         _take_day_from_name(layout, file_name, options.date_format)
     _find_prices(layout)
     _drop_blank_columns(layout)
-    fields = layout.groups.get(None, {})
-    if vendor.series and "symbol" in fields and "symbol" not in layout.chosen:
-        layout.qualifiers.append(layout.words.index(vendor.series[0]))
     mark = vendor.trade_mark
     if mark and mark[0] in layout.words:
         layout.only = (layout.words.index(mark[0]), mark[1])

@@ -27,10 +27,11 @@ from streamlabel.files.sources import DAMAGE, LineError, Source
 from streamlabel.files.stamps import TimeColumn
 from streamlabel.tables import resolver
 from streamlabel.tables.cleaning import EVENTS, refuse_trades
+from streamlabel.tables.instruments import Spans, spans_of
 from streamlabel.tables.stamps import without_live_stamp
 from streamlabel.tables.steps import are_stocks
 from streamlabel.tables.text import as_trimmed_text
-from streamlabel.tables.values import as_floats
+from streamlabel.tables.values import as_floats, factorize
 from streamlabel.vendors import instrument
 
 _FEW_VALUES = pa.dictionary(pa.int32(), pa.string())
@@ -48,6 +49,8 @@ class ReadSummary:
     zone: str | None = None
     #: Some stamps count as UTC only because nothing says otherwise.
     lacks_zone: bool = False
+    #: By the name of a column such as an exchange.
+    spans: dict[str, Spans] = field(default_factory=lambda: defaultdict(Spans))
     #: The zone of the vendor's market.
     market_zone: str | None = None
     #: What the columns of all the files together turned out to be.
@@ -120,10 +123,13 @@ class _Reader:
             for name, fields in layout.groups.items()
         }
         self._own_symbol = options.symbol or source.symbol
-        told_apart = [
-            place for place in layout.unused() if layout.names[place] in symbols.qualifiers
-        ]
-        layout.qualifiers += told_apart
+        always, perhaps = resolver.suffix_columns(
+            layout, layout.unused(), layout.chosen, layout.features.values()
+        )
+        perhaps *= None in self._groups and not options.bars
+        layout.qualifiers = always + [p for p in perhaps if layout.names[p] in symbols.qualifiers]
+        #: The columns that may yet turn out to tell instruments apart.
+        self._undecided = [place for place in perhaps if place not in layout.qualifiers]
         if options.symbol and len(self._groups) == 1:
             self._groups = {None: next(iter(self._groups.values()))}
         if options.symbol and any(n or "symbol" in f for n, f in self._groups.items()):
@@ -170,7 +176,7 @@ class _Reader:
     def tables(self) -> Iterator[pa.Table]:
         layout = self._layout
         places = [*layout.features.values(), layout.only[0] if layout.only else None]
-        places += layout.qualifiers
+        places += layout.qualifiers + self._undecided
         places += [place for fields in self._groups.values() for place in fields.values()]
         types = {place: pa.string() for place in places if place is not None}
         types |= {f["symbol"]: _FEW_VALUES for f in self._groups.values() if "symbol" in f}
@@ -232,6 +238,10 @@ class _Reader:
             self._summary.market_zone = layout.conventions.zone
         if "open" in first[1] and "seq" not in first[1]:
             stamps = without_live_stamp(stamps, codes, 1)
+        for place in self._undecided:
+            named = codes, [*self._symbols.by_code(), ""]
+            cells = factorize(as_trimmed_text(batch.columns[place]))
+            self._summary.spans[layout.names[place]].add(spans_of(named, cells, stamps))
         shared = {"time": pa.array(stamps), ORIGIN: pa.array(batch.lines)}
         shared |= {
             FEATURE + name: self._columns.feature(batch, place)

@@ -19,12 +19,11 @@ def drop_repeats(
     symbols: list[str],
     skipped: Counter[str],
     place: Callable[[pa.Table, int | None], str],
-    on_rivals: Callable[[pa.Table, int, int], None],
 ) -> tuple[pa.Table, int]:
     """The rows that count, and how many of them have the stamp of the one before.
 
     In `table` the rows of one symbol and stamp are neighbours. `place` names the file and line of
-    a row. `on_rivals` hears of two rows that cannot both be bars, before that is refused.
+    a row.
     """
     times = table["time"].to_numpy()
     follows = times[1:] == times[:-1]
@@ -44,11 +43,13 @@ def drop_repeats(
     if "horizon" in table.column_names:  # still text, of which only equality matters here
         fields["horizon"] = factorize(table["horizon"])[0]
     repeats = find_repeats(BarColumns(symbols, table["symbol"].to_numpy(), fields))
-    if repeats.rivals and (error := repeats.error):
-        on_rivals(table, *repeats.rivals)
+    if error := repeats.error:
         remedy = "For a file, see --map symbol=COLUMN and --bars"
         if isinstance(error, BarError):
-            remedy = "Remove one, or name the column that tells them apart by --map symbol=COLUMN"
+            remedy = (
+                "Remove one, name the column that tells them apart by --map symbol=COLUMN or "
+                "suffix=COLUMN, or number consecutive bars in a column seq"
+            )
         raise type(error)(f"{place(table, getattr(error, 'row', None))}: {error}. {remedy}")
     skipped["repeated rows"] += len(again) + len(repeats.repeated)
     skipped["rows since revised"] += len(repeats.revised)

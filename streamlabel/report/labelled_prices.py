@@ -1,6 +1,6 @@
 """Labels placed on their price paths, with the windows that have none."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ from streamlabel.report.market_clock import MarketClock
 from streamlabel.schema import LABEL_COLUMNS, OUTCOMES
 from streamlabel.tables.batch import label_table
 from streamlabel.tables.hours import check_bars
+from streamlabel.tables.results import as_names
 from streamlabel.tables.shapes import read_table
 from streamlabel.tables.signals import read_signals, signal_columns
 
@@ -77,11 +78,12 @@ def label_prices(
     fields: Mapping[str, Any] | None = None,
     adjust: bool = True,
     signals: Any = None,
+    features: Iterable[str] | None = None,
 ) -> LabelledPrices:
     """Label the bars. The arguments are those of `label`."""
     if {"start", "entry", "exit"} <= set(getattr(bars, "columns", ())):
         raise InputError("these are labels: pass the bars, and the settings that you gave label()")
-    table = read_table(bars, [], symbol, fields, adjust, whole=True)
+    table = read_table(bars, as_names(features), symbol, fields, adjust, whole=True)
     check_bars(table, config)
     given = None
     if signals is not None:

@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from string import Template
@@ -28,6 +28,7 @@ def write_report(
     title: str | None = None,
     focus: Any = None,
     symbol: str | None = None,
+    features: Sequence[str] | None = None,
     fields: Mapping[str, Any] | None = None,
     adjust: bool = True,
     signals: Any = None,
@@ -39,11 +40,13 @@ def write_report(
         path: the page to write. It is returned.
         title: its heading; by default the symbol, or how many there are.
         focus: a time at which the chart opens, and near which it keeps every bar.
-        bars, config, symbol, fields, adjust, signals, settings: as for `label`.
+        bars, config, symbol, features, fields, adjust, signals, settings: as for `label`.
     """
-    labelled = label_prices(bars, resolve(config, settings), symbol, fields, adjust, signals)
+    rules = resolve(config, settings)
+    labelled = label_prices(bars, rules, symbol, fields, adjust, signals, features)
     options = {
         "symbol": symbol,
+        "features": features,
         "fields": fields and dict(fields),
         "adjust": None if adjust else False,
     }

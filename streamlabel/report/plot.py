@@ -187,7 +187,8 @@ def _label(
     settings = dict(settings)
     fields = settings.pop("fields", None)
     adjust = settings.pop("adjust", True)
-    return label_prices(bars, resolve(config, settings), symbol, fields, adjust, signals)
+    features = settings.pop("features", None)
+    return label_prices(bars, resolve(config, settings), symbol, fields, adjust, signals, features)
 
 
 def _with_labels(labels: pd.DataFrame) -> pd.DataFrame:

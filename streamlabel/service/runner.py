@@ -112,6 +112,8 @@ class Service:
             names=list(table.labelers.engines),
             returns=[engine.config.returns for engine in table.labelers.engines.values()],
             events=[engine.config.events for engine in table.labelers.engines.values()],
+            session=[engine.config.session for engine in table.labelers.engines.values()],
+            stamped=[engine.config.stamped for engine in table.labelers.engines.values()],
             prefix=self.settings.prefix,
             owns=self._owns,
             labels_topic=self.settings.labels_topic,

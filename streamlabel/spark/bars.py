@@ -56,9 +56,14 @@ class Arrivals:
         self._unreadable: dict[int, str] = {}
 
     def clean(
-        self, naming: Naming, last: Callable[[str], Position | None], first: bool, strict: bool
+        self,
+        naming: Naming,
+        last: Callable[[str], Position | None],
+        first: bool,
+        strict: bool,
+        zero_ends: cleaning.ZeroEnds | None = None,
     ) -> None:
-        """Make `columns`. The arguments are those of `Table.clean`."""
+        """Make `columns`. The arguments are those of `Table` and its `clean`."""
         time = self._time[self.rows] * self._tick
         clock = Clock(None, None) if self._tick == 1 else Clock()
         codes = self._codes[self.rows]
@@ -66,6 +71,9 @@ class Arrivals:
         if first:
             table.refuse_trades()
         table.clean(last, first=first, strict=strict)
+        if first and strict:
+            cleaning.refuse_flags(table.fields, naming.unasked_terms)
+        table.zero_ends = zero_ends
         table.drop_zeros(self._config)
         if self._shares_stamps:
             table.drop_revised("never")

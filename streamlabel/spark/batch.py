@@ -40,7 +40,8 @@ def label_partition(
         if refusals:
             rows = pa.concat_tables([rows, labeler.refused_rows(bars, refusals)])
         yield from (batch for batch in rows.to_batches() if len(batch))
-    if not audit:
+    if labeler and not audit:
+        labeler.zero_ends.refuse()
         report_unwatched(censored)
     counts = censored["empty"], censored["gap"]
     if labeler and not has_labels and (cause := labeler.engine.why_no_labels(*counts)):

@@ -105,7 +105,7 @@ def prepare(
     source = Source(frame)
     chosen = choices.locate_fields(source.header, fields)
     carried = choices.locate_features(source.header, features)
-    places, naming = _find_fields(source, chosen, carried, adjust)
+    places, naming = _find_fields(source, chosen, carried, adjust, symbol)
     dicts = places.pop("features", None)
     if not config.takes_volatility:
         places.pop("volatility", None)
@@ -150,7 +150,7 @@ def prepare(
 
 
 def _find_fields(
-    source: Source, chosen: Chosen, features: Places, adjust: bool
+    source: Source, chosen: Chosen, features: Places, adjust: bool, symbol: str | None
 ) -> tuple[Places, resolver.Naming]:
     header = source.header
     time = choices.choose_times(header, None, chosen, features.values()).place
@@ -166,7 +166,11 @@ def _find_fields(
         resolver.refuse_unnamed_range(header, places, chosen, left, source.scan)
     if notes := naming.notes():
         logging.getLogger("streamlabel").info("bars: %s", "; ".join(notes))
-    return {"time": time, **places}, naming
+    places = {"time": time, **places}
+    always, perhaps = resolver.suffix_columns(header, left, chosen, features.values())
+    for place in always + perhaps:
+        source.add_suffix(places, place, place in always, symbol)
+    return places, naming
 
 
 def _find_signals(source: Source, bars: _Found, symbol: str | None) -> _Found:

@@ -14,7 +14,7 @@ from streamlabel.spark.columns import Plan
 from streamlabel.spark.rows import label_values, row_schema, row_table
 from streamlabel.spark.tables import Job
 from streamlabel.tables.features import at_rows
-from streamlabel.tables.signals import read_signals
+from streamlabel.tables.signals import read_signals, terms_of
 from streamlabel.times import MAX_STAMP
 
 
@@ -53,7 +53,7 @@ def label_symbol(job: Job, wanted: Wanted, bars: pa.Table, signals: pa.Table | N
     if signals is not None:
         # Spark keeps no order, and those of one time are numbered by theirs.
         signals = signals.sort_by([("time", "ascending"), ("digest", "ascending")])
-        given = _signal_columns(signals)
+        given = _signal_columns(signals, job)
         fields.append("signal_row")
     try:
         labels = label_columns(
@@ -77,8 +77,7 @@ def label_symbol(job: Job, wanted: Wanted, bars: pa.Table, signals: pa.Table | N
     return row_table(schema, **values)
 
 
-def _signal_columns(signals: pa.Table) -> BarColumns:
+def _signal_columns(signals: pa.Table, job: Job) -> BarColumns:
     terms = signals.select([n for n in signals.column_names if n not in ("digest", "features")])
     table = read_signals(terms)
-    fields = {"time": table.time, **table.fields}
-    return BarColumns(table.symbols, table.codes, fields, table.clock.tick)
+    return BarColumns(table.symbols, table.codes, terms_of(table, job.naming), table.clock.tick)

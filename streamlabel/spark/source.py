@@ -15,7 +15,9 @@ from streamlabel.errors import InputError
 from streamlabel.names import DEFAULT_SYMBOL, Places
 from streamlabel.schema import BAR
 from streamlabel.tables.frames import ArrowFrame
+from streamlabel.tables.instruments import Spans, undecided
 from streamlabel.times import DAY
+from streamlabel.vendors import MIDNIGHT_OR_POINT
 
 _TICKS: dict[type, int] = {
     kinds.TimestampType: 1000,
@@ -70,6 +72,25 @@ class Source:
         rows = numbers.toLocalIterator()
         while batch := list(islice(rows, 10_000)):
             yield np.array(batch, float).T
+
+    def add_suffix(self, places: Places, place: int, always: bool, symbol: str | None) -> None:
+        """Make this column part of the symbol, if it is `always` so or its values overlap."""
+        frame = self._frame
+        own = frame[places["symbol"]].cast("string") if "symbol" in places else sql.lit(symbol)
+        tail = sql.regexp_replace(sql.trim(frame[place].cast("string")), MIDNIGHT_OR_POINT, "")
+        if not always and frame.isStreaming:
+            raise undecided(self.names[place], "a stream cannot look ahead in")
+        time = frame[places["time"]]
+        spans = frame.where(time.isNotNull()).groupBy(own, tail).agg(sql.min(time), sql.max(time))
+        if always or Spans(spans.collect()).overlap():
+            tail = sql.when(~tail.isin("", *self.header.conventions.series[1:]), tail)
+            joined = sql.nullif(sql.concat_ws(":", own, tail), sql.lit(""))
+            if "symbol" in places:
+                joined = sql.when(own.isNotNull(), joined)
+            places["symbol"] = len(self.types)
+            self._frame = frame.withColumn(f"_{len(self.types)}", joined)
+            self.types = [*self.types, kinds.StringType()]
+            self.names = [*self.names, "symbol"]
 
     def may_hold_durations(self, place: int) -> bool:
         return not isinstance(self.types[place], _NUMBERS)

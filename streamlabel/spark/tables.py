@@ -13,6 +13,7 @@ from streamlabel.schema import Window
 from streamlabel.spark.bars import Arrivals, Refusal
 from streamlabel.spark.features import ROW, HeldFeatures
 from streamlabel.spark.rows import as_times, label_values, row_schema, row_table
+from streamlabel.tables.cleaning import ZeroEnds
 from streamlabel.tables.resolver import Naming
 from streamlabel.times import MAX_STAMP
 
@@ -50,6 +51,7 @@ class TableLabeler:
         self._censored: list[Window] = []
         self.engine = Engine(job.config)
         self.engine.on_censored = self._censored.extend
+        self.zero_ends = ZeroEnds()
         self.features = HeldFeatures()
 
     def feed(self, bars: pa.Table, latest: int = MAX_STAMP) -> tuple[pa.Table, list[Refusal]]:
@@ -60,7 +62,9 @@ class TableLabeler:
         job = self._job
         bars = bars.combine_chunks()
         arrivals = Arrivals(bars, job.config, job.tick, latest)
-        arrivals.clean(job.naming, self.engine.position, self._is_first, self._strict)
+        arrivals.clean(
+            job.naming, self.engine.position, self._is_first, self._strict, self.zero_ends
+        )
         self._is_first = False
         arrivals.cancel_bad_signals(self.engine)
         wanted = job.shown

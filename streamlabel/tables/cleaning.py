@@ -11,11 +11,14 @@ A file is sorted between the second step and the third. Order, repeats, misprint
 are for the engine to judge. What only looks odd changes nothing here.
 """
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from streamlabel.engine.columns import BarColumns, Column, has_quoted, mean_prices
 from streamlabel.errors import BarError, InputError
-from streamlabel.names import OHLCV, PRICES
+from streamlabel.names import OHLCV, PRICES, listed
 from streamlabel.schema import BAR, BARRIER_PRICES, HOLE_FLAGS, QUOTES
 from streamlabel.tables.resolver import Naming, advice
 from streamlabel.times import DAY, SECOND
@@ -52,6 +55,22 @@ def refuse_misnamed(bars: BarColumns, naming: Naming) -> None:
             )
     if {"high", "low"} <= fields.keys() and "high" not in naming.chosen:
         _refuse_other_basis(fields)
+
+
+def is_flag(column: Column) -> bool:
+    given = column[~np.isnan(column)]
+    return bool(given.max(initial=0) == 1 and not given.all() and np.isin(given, (0, 1)).all())
+
+
+def refuse_flags(fields: Fields, terms: Iterable[str]) -> None:
+    """As a window's own width, each 0 of a flag would turn the barrier off."""
+    for name in {"profit", "stop"}.intersection(terms, fields):
+        if is_flag(fields[name]):
+            raise InputError(
+                f"the column {name} has only 0 and 1, as a flag does. If they are widths, leave "
+                f"the zeros empty and set {name} to 0. If it is a flag, rename it, or leave it "
+                f"out by --map {name}= (fields={{{name!r}: None}} in Python)"
+            )
 
 
 def _shortest_step(bars: BarColumns) -> float:
@@ -137,6 +156,31 @@ def _adjusted(fields: Fields) -> Fields:
         if (given := fields.pop(f"adj_{name}", None)) is not None:
             fields[name] = np.where(np.isnan(given), fields.get(name, given), given)
     return fields
+
+
+class ZeroEnds(dict[Any, int]):
+    """The symbols whose latest close so far is 0, with its time: a halt, or a total loss."""
+
+    def add(self, bars: BarColumns, zeros: Column) -> None:
+        """`zeros` are the rows whose close of 0 was taken out. With a volume of 0 it is a halt."""
+        assert bars.codes is not None
+        time, priced = bars.fields["time"], ~np.isnan(bars.fields["close"])
+        zeros = zeros & (bars.fields.get("volume", np.nan) != 0)
+        for row in np.flatnonzero(zeros).tolist():
+            symbol = bars.symbols[bars.codes[row]]
+            self[symbol] = max(time[row], self.get(symbol, time[row]))
+        latest = np.full(len(bars.symbols), np.iinfo(np.int64).min)
+        np.maximum.at(latest, bars.codes[priced], time[priced])
+        for symbol, stamp in zip(bars.symbols, latest, strict=True):
+            if symbol in self and stamp >= self[symbol]:
+                del self[symbol]
+
+    def refuse(self) -> None:
+        if self:
+            raise BarError(
+                f"the last close of {listed(list(self))} is 0. If that is a total loss, mark it in "
+                "a column final; if it is a halt, remove the row or give it a volume of 0"
+            )
 
 
 def without_zeros(fields: Fields, zero_is_a_price: bool) -> Fields:

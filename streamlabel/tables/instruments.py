@@ -1,60 +1,92 @@
 """Two instruments under one symbol, such as a share on two exchanges."""
 
-import re
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from streamlabel.engine.columns import Column
+from streamlabel.errors import InputError
 from streamlabel.names import DEFAULT_SYMBOL
 from streamlabel.tables.values import factorize
-from streamlabel.vendors import Conventions, instrument
+from streamlabel.vendors import NO_VENDOR, Conventions, instrument, suffix_of
 
-if TYPE_CHECKING:
-    from streamlabel.tables.table import Table
-
-#: These say which version of a bar a row is, not which instrument.
-_VERSIONS = re.compile(r"(?i)status|state|note|comment|remark|revis|version|updat|flag|download")
-_EXPIRY = re.compile(r"(?i)exp|xpry|maturity|delivery|contract")
-_WORD = re.compile(r"[^\W\d]")
+#: Each row's index, and the distinct values that it points to.
+Coded = tuple[Column, Sequence[Any]]
 
 
-def may_tell(name: str, holds_words: bool) -> bool:
-    """Whether such a column can tell instruments apart."""
-    return bool((holds_words or _EXPIRY.search(name)) and not _VERSIONS.search(name))
+class Spans:
+    """The first and last stamp of each symbol under each value of a column, such as an exchange."""
+
+    def __init__(self, spans: Iterable[Sequence[Any]] = ()) -> None:
+        self._spans: dict[Any, dict[str, tuple[Any, Any]]] = defaultdict(dict)
+        #: The first chunk has shown that the column gives suffixes.
+        self._tells = False
+        self.add(spans)
+
+    def add(self, spans: Iterable[Sequence[Any]]) -> None:
+        for symbol, value, first, last in spans:
+            if suffix := suffix_of(value):
+                known = self._spans[symbol].get(suffix, (first, last))
+                self._spans[symbol][suffix] = min(first, known[0]), max(last, known[1])
+
+    def overlap(self) -> bool:
+        """Values that only follow one another are one series, as a future's contracts may be."""
+        return any(
+            later[0] <= earlier[1]
+            for own in self._spans.values()
+            for earlier, later in itertools.pairwise(sorted(own.values()))
+        )
+
+    def tell_apart(self, name: str, spans: list[Any], last: Callable[[str], Any] | None) -> bool:
+        """Whether the column gives suffixes. A stream cannot look ahead: its first chunk decides.
+
+        `last` knows a stream's symbols, also those from before it was restored.
+        """
+        if not self._spans:
+            self.add(spans)
+            suffixed = (_name(own, tail) for own, tails in self._spans.items() for tail in tails)
+            self._tells = self.overlap() or bool(last and any(map(last, suffixed)))
+        elif not self._tells:
+            for symbol, value, *_ in spans:
+                own, suffix = self._spans[symbol], suffix_of(value)
+                # Only the value that the symbol had last may go on.
+                if own and suffix and suffix != max(own, key=own.__getitem__):
+                    raise undecided(name, f"{symbol!r:.40} has a second value in")
+            self.add(spans)
+        return self._tells
 
 
-def telling_column(cells: Mapping[str, Sequence[Any]]) -> str | None:
-    """The first column that has two different words, or expiries, on a pair of rival rows."""
-    for name, pair in cells.items():
-        texts = {str(cell).strip() for cell in pair if cell is not None and cell == cell} - {""}
-        if len(texts) == 2 and may_tell(name, all(map(_WORD.match, texts))):
-            return name
-    return None
+def spans_of(symbols: Coded, values: Coded, time: Column) -> list[Any]:
+    pairs, named = _pairs(symbols, values)
+    ends = pd.Series(time).groupby(pairs).agg(["min", "max"]).to_numpy().tolist()
+    return [(*pair, *span) for pair, span in zip(named, ends, strict=True)]
 
 
-def told_apart(table: "Table", rivals: tuple[int, int]) -> tuple[list[Any], Column] | None:
-    """The symbols and codes with a suffix from the column that tells these rows apart, if any."""
-    columns = {name: factorize(column) for name, column in table.other_columns().items()}
-    cells = {
-        name: [[*values, None][codes[row]] for row in rivals]
-        for name, (codes, values) in columns.items()
-    }
-    if (name := telling_column(cells)) is None:
-        return None
-    symbols, codes = with_suffixes(table, *columns[name], table.naming.conventions)
-    return None if codes[rivals[0]] == codes[rivals[1]] else (symbols, codes)
+def undecided(name: str, cause: str) -> InputError:
+    return InputError(
+        f"{cause} the column {name!r:.60}. Say from the first chunk on whether it tells "
+        f"instruments apart, by fields={{'suffix': {name!r:.60}}} or {{'suffix': None}}"
+    )
 
 
-def with_suffixes(
-    table: "Table", codes: Column, suffixes: list[Any], vendor: Conventions
-) -> tuple[list[Any], Column]:
-    """Sorted symbols such as BP:LSE, and each row's code. `codes` index `suffixes`, or are -1."""
-    suffixes = [*suffixes, None]
-    count = len(suffixes)
-    pairs, distinct = factorize(table.symbol_codes().astype(int) * count + codes % count)
-    own = [""] if table.symbols == [DEFAULT_SYMBOL] else table.symbols
-    names = [instrument(own[n // count], suffixes[n % count], vendor) for n in distinct]
-    symbols, numbers = np.unique([name or DEFAULT_SYMBOL for name in names], return_inverse=True)
-    return symbols.tolist(), numbers[pairs]
+def _pairs(symbols: Coded, values: Coded) -> tuple[Column, list[tuple[Any, Any]]]:
+    known = [*values[1], None]
+    count = len(known)
+    pairs, distinct = factorize(symbols[0].astype(int) * count + values[0].astype(int) % count)
+    return pairs, [(symbols[1][n // count], known[n % count]) for n in distinct]
+
+
+def _name(symbol: Any, suffix: Any, vendor: Conventions = NO_VENDOR) -> str:
+    return instrument("" if symbol == DEFAULT_SYMBOL else symbol, suffix, vendor) or DEFAULT_SYMBOL
+
+
+def with_suffixes(symbols: Coded, values: Coded, vendor: Conventions) -> tuple[list[Any], Column]:
+    """Sorted symbols such as BP:LSE, and each row's code."""
+    pairs, named = _pairs(symbols, values)
+    names = [_name(own, tail, vendor) for own, tail in named]
+    distinct, numbers = np.unique(names, return_inverse=True)
+    return distinct.tolist(), numbers[pairs]

@@ -1,7 +1,7 @@
 """`Labeler`: the streaming engine, with tables in and out."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -15,6 +15,7 @@ from streamlabel.schema import LABEL, Window
 from streamlabel.tables import results
 from streamlabel.tables.clock import Clock
 from streamlabel.tables.features import ChunkFeatures
+from streamlabel.tables.instruments import Spans
 from streamlabel.tables.shapes import read_table
 
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ class Labeler(Engine):
     _clock = Clock()
     _has_deadlines = False
     _has_waited = False
+
+    @cached_property
+    def _spans(self) -> dict[str, Spans]:
+        return {}
 
     @overload
     def update_many(
@@ -98,7 +103,9 @@ class Labeler(Engine):
         features = results.as_names(features)
         if columns is not None:
             columns = results.as_names(columns)
-        table = read_table(bars, features, symbol, fields, adjust, last=self.position)
+        table = read_table(
+            bars, features, symbol, fields, adjust, last=self.position, spans=self._spans
+        )
         # A chunk without a horizon of its own may yet end a window that had one.
         self._has_deadlines |= table.has_deadlines
         choose_columns = partial(

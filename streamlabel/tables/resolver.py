@@ -219,6 +219,19 @@ def unused(header: Header, used: Collection[int | None]) -> list[int]:
     ]
 
 
+def suffix_columns(
+    header: Header, left: Iterable[int], chosen: Chosen, features: Collection[int]
+) -> tuple[list[int], list[int]]:
+    """The columns that are part of the symbol, and those that are if their values overlap."""
+    series = header.conventions.series[:1] if "symbol" not in chosen else ()
+    if "suffix" in chosen:
+        return [place for place in [chosen["suffix"]] if place is not None], []
+    # A feature of numbers may count the days to an expiry.
+    free = sorted({*left, *features}.difference(header.of_numbers(list(features))))
+    always = [place for place in free if header.words[place] in series]
+    return always, [p for p in free if header.words[p] in ALIASES["suffix"] and p not in always]
+
+
 def describe(header: Header, places: Places, chosen: Chosen, left: Sequence[int] = ()) -> Naming:
     """Of a table whose fields are read from these `places`."""
     close = header.words[places["close"]]

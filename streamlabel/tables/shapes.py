@@ -10,7 +10,7 @@ import pandas as pd
 from streamlabel import names
 from streamlabel.errors import InputError
 from streamlabel.names import CLOSE_NAMES, DEFAULT_SYMBOL, Chosen, Places, plain
-from streamlabel.tables import instruments, panels, resolver
+from streamlabel.tables import cleaning, instruments, panels, resolver
 from streamlabel.tables.choices import choose_times, locate_features, locate_fields, read_choices
 from streamlabel.tables.clock import read_times
 from streamlabel.tables.frames import Frame, as_frame
@@ -44,6 +44,7 @@ def read_table(
     trades: bool = False,
     whole: bool = False,
     last: Callable[[str], Any] = lambda symbol: None,
+    spans: dict[str, instruments.Spans] | None = None,
 ) -> Table:
     """The bars in any frame that `label` takes, named and cleaned. A `Table` is so already.
 
@@ -52,6 +53,7 @@ def read_table(
         trades: read only the price, the size and the side; see `names.choose_for_trades`.
         whole: it is no chunk of a stream, so its values can show that a column is misnamed.
         last: for a chunk, a symbol's bar before it, as in `Table.clean`.
+        spans: for a chunk, what those before it have shown of columns such as an exchange.
     """
     if isinstance(bars, Table):
         return bars
@@ -68,9 +70,9 @@ def read_table(
     else:
         frame = as_frame(bars)
         chosen = locate_fields(frame, fields, attrs.get(SETTLED))
-        table = _read_frame(
-            frame, chosen, features, symbol, adjust, trades, None if whole else last
-        )
+        before = None if whole else last
+        spans = {} if spans is None else spans
+        table = _read_frame(frame, chosen, features, symbol, adjust, trades, before, spans)
     # Real opens may since have taken the place of the copies.
     may_be_copies = attrs.get(CLOSES_ONLY) and "open" in table.fields.keys() - table.naming.chosen
     if may_be_copies and np.array_equal(table.fields["open"], table.fields["close"], True):
@@ -78,6 +80,8 @@ def read_table(
     if RAW_STOCKS in attrs:
         table.naming = table.naming._replace(raw_stocks=attrs[RAW_STOCKS])
     table.file_zone = attrs.get("timezone")
+    table.lacks_zone = table.file_zone == ""
+    table.zero_ends = None if whole else cleaning.ZeroEnds()
     if whole and log.isEnabledFor(logging.INFO) and (notes := table.naming.notes()):
         log.info("bars: %s", "; ".join(notes))
     return table
@@ -91,6 +95,7 @@ def _read_frame(
     adjust: bool,
     trades: bool,
     last: Callable[[str], Any] | None,
+    spans: dict[str, instruments.Spans],
 ) -> Table:
     """A frame with one level of names. It is whole if there is no `last`."""
     whole = last is None
@@ -118,10 +123,13 @@ def _read_frame(
     if "symbol" in places:
         symbols = frame.column(places.pop("symbol"))
     table = long_table(times, symbols, symbol)
-    vendor = frame.conventions
-    if symbols is not None and vendor.series and "symbol" not in chosen:
-        series = factorize(frame.column(frame.words.index(vendor.series[0])))
-        table.symbols, table.codes = instruments.with_suffixes(table, *series, vendor)
+    always, perhaps = resolver.suffix_columns(frame, left, chosen, carried.values())
+    for place in always + perhaps * (not trades):
+        name = frame.names[place]
+        coded = (table.symbol_codes(), table.symbols), factorize(frame.column(place))
+        seen = spans.setdefault(name, instruments.Spans())
+        if place in always or seen.tell_apart(name, instruments.spans_of(*coded, table.time), last):
+            table.symbols, table.codes = instruments.with_suffixes(*coded, frame.conventions)
     table.library = frame.library
     table.naming = naming
     for name, place in carried.items():
@@ -133,14 +141,8 @@ def _read_frame(
     if trades:
         return table
 
-    if whole:
-        if "open" in places and "seq" not in places:
-            table.time = without_live_stamp(table.time, table.codes, table.clock.tick)
-        table.other_columns = lambda: {
-            frame.names[place]: frame.column(place)
-            for place in (*left, *carried.values())
-            if instruments.may_tell(frame.names[place], frame.kinds[place] == "O")
-        }
+    if whole and "open" in places and "seq" not in places:
+        table.time = without_live_stamp(table.time, table.codes, table.clock.tick)
     table.clean(last, first=whole, strict=whole)
     if whole:
         resolver.refuse_unnamed_range(frame, places, chosen, left, frame.scan)

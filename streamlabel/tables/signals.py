@@ -14,8 +14,9 @@ from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns
 from streamlabel.errors import InputError, SignalError
 from streamlabel.schema import BARRIER_PRICES, MISSING, TERMS
-from streamlabel.tables import hours, shapes
+from streamlabel.tables import cleaning, hours, shapes
 from streamlabel.tables.frames import Frame, as_frame
+from streamlabel.tables.resolver import Naming
 from streamlabel.tables.stamps import find_times
 from streamlabel.tables.table import Table
 from streamlabel.tables.text import refuse_nested
@@ -106,8 +107,21 @@ def signal_columns(signals: Table, bars: Table, config: Config) -> BarColumns:
         _refuse_other_terms(signals, bars)
         hours.check_signals(signals, config)
         _warn_of_surprises(signals, bars)
+    return BarColumns(symbols, signals.codes, terms_of(signals, bars.naming), signals.clock.tick)
+
+
+def terms_of(signals: Table, bars: Naming) -> cleaning.Fields:
+    """With their time. Raises SignalError for a flag named like a width, unless it was denied."""
     fields = {"time": signals.time, **signals.fields}
-    return BarColumns(symbols, signals.codes, fields, signals.clock.tick)
+    # Any other width stays, as the denial may have been meant for the bars' column.
+    for name in {"profit", "stop"} & fields.keys() & (bars.chosen - bars.columns.keys()):
+        if cleaning.is_flag(fields[name]):
+            del fields[name]
+    try:
+        cleaning.refuse_flags(fields, fields)
+    except InputError as error:
+        raise SignalError(f"signals: {error}") from None
+    return fields
 
 
 def _warn_of_surprises(signals: Table, bars: Table) -> None:
@@ -118,6 +132,14 @@ def _warn_of_surprises(signals: Table, bars: Table) -> None:
             names.listed(unknown),
             names.listed(bars.symbols),
         )
+    if signals.features:
+        terms = pd.DataFrame({"code": signals.codes, "time": signals.time, **signals.fields})
+        if repeats := terms[terms["side"].abs() == 1].duplicated().sum():
+            log.warning(
+                "signals: %d have the time, side and terms of another, and get no label of their "
+                "own, whatever their features. Label each model's signals in a call of its own",
+                repeats,
+            )
     if np.nan_to_num(bars.fields.get("side", 0)).any():
         log.warning(
             "the bars' own sides open windows beside the signals'. For the signals alone, "

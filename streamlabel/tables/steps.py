@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import BarError
 from streamlabel.splits import LIKELY_SPLIT, POSSIBLE_SPLIT, moved_overnight
@@ -16,6 +17,8 @@ from streamlabel.times import format_stamp
 #: The fields that `clean_steps` holds against the prices.
 STEP_FIELDS = ("split", "dividend", "listed_split")
 _NAMED_IN_A_WARNING = 5
+#: A file is read without the rules, so the default holds.
+_MISPRINT = Config().misprint
 
 
 class Previous(NamedTuple):
@@ -56,9 +59,9 @@ class LastBars:
         return before
 
     def closes_before(self, codes: Column, time: Column, close: Column, rows: Column) -> Column:
-        """The same closes for a few rows, without sorting all the others by time."""
+        """The last two such closes for a few rows, without sorting all the others by time."""
         self._make_room(codes)
-        found = self._close[codes[rows]]
+        found = np.tile(self._close[codes[rows]], (2, 1))
         grouped = None
         if (codes[1:] < codes[:-1]).any():  # NumPy sorts 16-bit keys by radix
             grouped = np.argsort(codes.astype(np.min_scalar_type(len(self._close))), kind="stable")
@@ -72,8 +75,11 @@ class LastBars:
                 priced = np.flatnonzero(closes > 0)
                 priced = priced[stamps[priced].argsort(kind="stable")]
                 stamps, closes = stamps[priced], closes[priced]
-            earlier = stamps.searchsorted(time[rows[asked]])
-            found[asked[earlier > 0]] = closes[earlier[earlier > 0] - 1]
+            later = time[rows[asked]]
+            for back in found:
+                earlier = stamps.searchsorted(later) - 1
+                asked, earlier = asked[earlier >= 0], earlier[earlier >= 0]
+                back[asked], later = closes[earlier], stamps[earlier]
         return found
 
     def _make_room(self, codes: Column) -> None:
@@ -141,12 +147,17 @@ def _steps(
             else np.where(np.isnan(values[rows]), otherwise, values[rows])
         )
 
-    before = last.closes_before(bars.codes, bars.fields["time"], close, rows)
-    allowed_for = before / given(actions.get("split"), 1) - given(actions.get("dividend"), 0)
+    before, earlier = last.closes_before(bars.codes, bars.fields["time"], close, rows)
     first = given(bars.fields.get("open"), close[rows])
+    is_misprint = (_factor(before, earlier) > _MISPRINT) & (_factor(before, first) > POSSIBLE_SPLIT)
+    before = np.where(is_misprint, earlier, before)
+    allowed_for = before / given(actions.get("split"), 1) - given(actions.get("dividend"), 0)
+    return rows, _factor(first, before), _factor(first, allowed_for)
+
+
+def _factor(one: Column, other: Column) -> Column:
     with np.errstate(all="ignore"):
-        plain, allowing = np.exp(np.abs(np.log([first / before, first / allowed_for])))
-    return rows, plain, allowing
+        return np.asarray(np.exp(np.abs(np.log(one / other))))
 
 
 def _not_shown(bars: BarColumns, row: int) -> BarError:
@@ -156,8 +167,8 @@ def _not_shown(bars: BarColumns, row: int) -> BarError:
     error = BarError(
         f"the prices of {_bar(bars, row)} do not show its {name} of {bars.fields[name][row]:g}. "
         f"They may be adjusted already, or the date be wrong; a {name} is {meaning}. If it is "
-        f"right, confirm it by --map {name}=COLUMN, or for --actions by --map {name}=. "
-        + advice(name)
+        f"wrong, mend it in the bars or in --actions. If it is right, have it in a column of the "
+        f"bars, and confirm that by --map {name}=COLUMN. {advice(name)}"
     )
     error.row = row
     return error

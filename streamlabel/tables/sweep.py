@@ -27,6 +27,7 @@ def sweep(
     profit: float | Iterable[float] | None = None,
     stop: float | Iterable[float] | None = None,
     horizon: int | str | timedelta | Iterable[int | str | timedelta] | None = None,
+    features: Iterable[str] | None = None,
     fields: Mapping[str, Any] | None = None,
     adjust: bool = True,
     signals: Any = None,
@@ -40,7 +41,7 @@ def sweep(
     that is `ambiguous` and, with `weights=True`, the mean `uniqueness`.
 
     Args:
-        bars, config, fields, adjust, signals, threads: as for `label`.
+        bars, config, features, fields, adjust, signals, threads: as for `label`.
         profit, stop, horizon: one value or several; by default that of `config`.
         settings: the other rules, each with one value.
 
@@ -61,7 +62,7 @@ def sweep(
     grid = list(product(*axes.values()))
     widths = list(product(axes["profit"], axes["stop"]))
 
-    table = read_table(bars, fields=fields, adjust=adjust, whole=True)
+    table = read_table(bars, results.as_names(features), None, fields, adjust, whole=True)
     hours.check_bars(table, config)
     bets = None
     if signals is not None:

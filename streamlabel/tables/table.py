@@ -11,7 +11,7 @@ from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import BarError, InputError, StaleBarError
 from streamlabel.schema import BAR, MISSING, OWN_TERMS, QUOTED_CLOSES
-from streamlabel.tables import cleaning, instruments, steps
+from streamlabel.tables import cleaning, steps
 from streamlabel.tables.clock import Clock
 from streamlabel.tables.frames import Library
 from streamlabel.tables.resolver import Naming, advice
@@ -45,14 +45,14 @@ class Table:
     untimed: bool = False
     library: Library = "pandas"
     naming: Naming = field(default_factory=Naming)
-    #: Gives the columns that were left, by name, in case one tells two instruments apart.
-    other_columns: Callable[[], dict[str, Any]] = dict
     #: Adjusted prices have taken the place of raw ones that differ.
     is_adjusted: bool = False
     #: The zone of the file from which `read_bars` turned its times into UTC.
     file_zone: str | None = None
     #: Its file named no zone, so its times count as UTC only because nothing says otherwise.
     lacks_zone: bool = False
+    #: What the chunks of one history share. None if it has the last bar of each of its symbols.
+    zero_ends: cleaning.ZeroEnds | None = None
     #: The rows that `mend` has taken out, by the reason.
     skipped: Counter[str] = field(default_factory=Counter)
 
@@ -106,8 +106,6 @@ class Table:
         )
         if not naming.raw_stocks and self.fields.keys().isdisjoint(steps.STEP_FIELDS):
             return
-        if self.other_columns():  # a step must not lead from one instrument to another
-            self.drop_revised("within")
         codes = self.symbol_codes()
         earlier = [last(str(symbol)) for symbol in self.symbols] if last else []
         stocks = steps.are_stocks(self.symbols, naming.raw_stocks) if naming.raw_stocks else None
@@ -116,7 +114,7 @@ class Table:
                 self._as_columns(codes),
                 steps.LastBars(earlier, self.clock.tick),
                 None if stocks is None else stocks[codes],
-                naming.chosen if strict else steps.STEP_FIELDS,
+                naming.chosen & naming.columns.keys() if strict else steps.STEP_FIELDS,
             )
         except BarError as error:
             self.locate(error)
@@ -139,23 +137,22 @@ class Table:
     def drop_zeros(self, config: Config) -> bool:
         given = self.fields
         self.fields = cleaning.without_zeros(given, config.returns == "difference")
-        if self.fields["close"] is not given["close"]:
+        ends = cleaning.ZeroEnds() if self.zero_ends is None else self.zero_ends
+        if ends or self.fields["close"] is not given["close"]:
             blanked = np.isnan(self.fields["close"]) & ~np.isnan(given["close"])
             self.skipped["rows without a price"] += int(blanked.sum())
+            ends.add(self._as_columns(self.symbol_codes()), blanked & (given["close"] == 0))
+        if self.zero_ends is None:
+            ends.refuse()
         return self.fields is not given
 
     def drop_revised(self, sharing: "Sharing") -> bool:
-        """Rival rows that a column tells apart become two symbols first."""
         # It loads the compiled code, which reading a file does not need.
         from streamlabel.engine.arrange import find_repeats
 
         fields = {"time": self.time} | {n: own for n, own in self.fields.items() if n in BAR}
         bars = BarColumns(self.symbols, self.codes, fields, self.clock.tick)
         repeats = find_repeats(bars, sharing)
-        if repeats.rivals and (told := instruments.told_apart(self, repeats.rivals)):
-            self.symbols, self.codes = told
-            self.drop_revised(sharing)
-            return True
         if not len(repeats.revised):
             return False
         self.skipped["rows since revised"] += len(repeats.revised)
@@ -170,6 +167,8 @@ class Table:
         if self.clock.unit is None and len(self.time):
             self._check_numeric_times(config)
         self.naming.require_terms(config)
+        if self.zero_ends is None:
+            cleaning.refuse_flags(self.fields, self.naming.unasked_terms)
         # The engine would then refuse no 0, or take a volume of -1 at its word.
         if config.returns == "difference" or config.indicators:
             self.drop_zeros(config)

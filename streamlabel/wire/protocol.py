@@ -103,6 +103,8 @@ class Status(Struct, kw_only=True):
     #: These settings of each of the rules in `names`. A replay cleans its bars to suit them.
     returns: list[str] = []
     events: list[str] = []
+    session: list[str | None] = []
+    stamped: list[str] = []
     prefix: str
     #: The symbols that it takes. None for all, or for more than fit a status.
     owns: frozenset[str] | None = None

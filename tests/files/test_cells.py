@@ -260,8 +260,7 @@ def test_an_error_names_the_file_and_line(tmp_path, monkeypatch, block, row, cau
 def test_mixed_symbols_are_not_one_series(tmp_path):
     rows = "".join(f"2024-01-{d:02},{s},{d + n}\n" for d in range(1, 9) for n, s in enumerate("AB"))
     with pytest.raises(sl.InputError, match=r"most stamps repeat.*--map symbol"):
-        read(tmp_path, "date,firm,close\n" + rows.replace("A", "7").replace("B", "8"))
-    assert set(read(tmp_path, "date,firm,close\n" + rows).symbol) == {"A", "B"}
+        read(tmp_path, "date,firm,close\n" + rows)
     assert len(read(tmp_path, "date,firm,close\n" + rows, fields={"symbol": "firm"})) == 16
 
 

@@ -26,8 +26,9 @@ def test_rows_that_differ_only_in_a_signal_or_action_are_no_repeats(tmp_path, fi
 
 def test_two_rows_for_one_day_are_not_two_bars(tmp_path):
     text = "date,close\n2024-03-04,9\n2024-03-05,9\n2024-03-05,9.5\n"
+    assert read(tmp_path, text).close.tolist() == [9, 9.5]  # the last row may be revised
     with pytest.raises(sl.StaleBarError, match=r"2024-03-05.*differs"):
-        read(tmp_path, text)
+        read(tmp_path, text + "2024-03-06,9\n")
 
 
 def test_files_may_overlap_in_rows_that_share_a_stamp(tmp_path):

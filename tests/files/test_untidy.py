@@ -90,7 +90,7 @@ def test_a_bond_is_not_its_companys_share():
 
 
 @pytest.mark.parametrize("symbol", [{"symbol": "BP"}, {}])
-def test_any_column_of_text_tells_instruments_apart(tmp_path, capsys, symbol):
+def test_a_venue_tells_instruments_apart(tmp_path, capsys, symbol):
     london = REF.assign(**symbol, venue="LSE")
     both = pd.concat([london, london.assign(venue="NYSE", **(REF[FIELDS] * 12))])
     bars = read(tmp_path, both.to_csv(index=False))

@@ -76,7 +76,7 @@ def kinds(bars, **rules):
         (daily().drop(range(100, 200)), "long_pause", 200),
         (filled(daily(), 100, 10), "flat_bars", 100),
         (scaled(daily(), 100, 1.06, "open"), "outside_range", 100),
-        (scaled(daily(), 299, 0), "zero_end", 299),
+        (scaled(scaled(daily(), 299, 0), 299, 0, "volume"), "zero_end", 299),
         (pd.concat([daily(), daily(200, "B")], ignore_index=True), "early_end", 499),
     ],
 )
@@ -91,6 +91,7 @@ def test_the_remedies_leave_nothing_to_find():
     split = scaled(daily(), slice(100, None), 0.5)
     assert kinds(split.assign(split=np.where(split.index == 100, 2, 1))) == []
     delisted = pd.concat([daily(), scaled(daily(200, "B"), 199, 0)], ignore_index=True)
+    delisted.loc[499, "volume"] = 0
     assert kinds(delisted) == ["zero_end"]
     assert kinds(delisted.assign(final=delisted.index == 499)) == []
     assert kinds(minutes()) == ["no_session"]

@@ -112,6 +112,7 @@ async def test_vendor_files_replay_as_they_label(mosquitto, tmp_path, market_dat
 
 async def test_rows_that_share_stamps_replayed_in_parts_and_again(mosquitto, tmp_path):
     bars, config = random_bars(3, 600), sl.Config()
+    bars["time"] += pd.to_timedelta(bars.index % 997, "ms")  # as dollar bars end at any time
     repeats = np.random.default_rng(3).random(len(bars)) < 0.2
     bars["time"] = bars["time"].mask(repeats).groupby(bars["symbol"]).ffill().fillna(bars["time"])
     bars = bars.sort_values("time", kind="stable", ignore_index=True)
@@ -131,6 +132,7 @@ async def test_rows_that_share_stamps_replayed_in_parts_and_again(mosquitto, tmp
 
 async def test_chunks_may_end_among_rows_that_share_a_stamp(mosquitto, tmp_path):
     bars = random_bars(25, 300, ["A"])
+    bars["time"] += pd.to_timedelta(bars.index**2 % 997, "ms")  # as dollar bars end at any time
     bars["time"] = bars["time"].mask(bars.index % 10 < 2).ffill().bfill()
     chunks = [bars[a:b] for a, b in pairwise([0, 50, 51, 100, 201, 300])]
     async with service(mosquitto.url, tmp_path, sl.Config()):

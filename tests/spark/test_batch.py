@@ -224,7 +224,7 @@ def test_a_pandas_frame_is_pointed_elsewhere():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_an_untidy_table_gives_the_labels_of_its_tidy_bars(spark, seed):
-    case = untidy_table(seed, two_exchanges=False)
+    case = untidy_table(seed)
     found = label(frame_of(spark, case.table), **case.options, **case.rules)
     assert_same(found.drop(*case.features).toArrow(), case.expected)
 

@@ -63,7 +63,8 @@ def test_files_of_local_stamps(tmp_path, capsys, caplog):
     assert f"--timezone {NEW_YORK}" in capsys.readouterr().err
     assert main([*command, "--timezone", NEW_YORK]) == 0
     assert not caplog.text
-    assert "look like the time in" in sl.check(sl.read_bars(bars), **SESSION)["found"][0]
+    with pytest.raises(sl.InputError, match="look like the time in"):
+        sl.sweep(sl.read_bars(bars), **SESSION)
 
     naive(minutes(), "UTC").to_csv(bars, index=False)
     naive(signals_on(minutes())).to_csv(signals, index=False)
