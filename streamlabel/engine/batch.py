@@ -1,7 +1,7 @@
 """All the labels of a table's bars at once."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -94,7 +94,7 @@ def label_columns(
     kept = np.full(len(labels), True) if with_unresolved else endings < len(OUTCOMES)
     _explain(config, job, written, endings, is_quiet, on_no_labels)
     if wants_vertical:
-        vertical = job.vertical_barriers(endings)
+        vertical = job.vertical_barriers(endings, "deadline_row" in fields)
         own.update({name: vertical[name] for name in _VERTICAL if name in fields})
         kept &= vertical["complete"] | (not only_complete)
     if not kept.all():
@@ -122,6 +122,8 @@ def _explain(
     quiet: bool,
     tell: Callable[[str], None],
 ) -> None:
+    if quiet and (endings < len(OUTCOMES)).any():
+        return
     counts = dict(zip(ENDINGS, np.bincount(endings, minlength=len(ENDINGS)).tolist(), strict=True))
     if not quiet:
         checks.report_unwatched(counts)
@@ -185,15 +187,31 @@ class TableJob:
         self.options["screened"] = True
         return self.run(outputs, touches, configs)
 
-    def vertical_barriers(self, endings: Column) -> dict[str, Column]:
+    def vertical_barriers(self, endings: Column, with_rows: bool) -> dict[str, Column]:
         """Run the same windows again, with no price able to end one."""
-        found = self.run(["outcome", "end_position", "last_bar", "last_time"], False).columns
-        times_out = found["outcome"] == TIMEOUT
-        has_none = (found["last_bar"] == NEVER) & (found["last_time"] == NEVER)
-        return {
-            "complete": times_out | (has_none & (endings < len(OUTCOMES))),
-            "deadline_row": np.where(times_out, self.chunk.rows(found["end_position"]), -1),
-        }
+        outputs = self.vertical_outputs([self._config.horizon]) + ["end_position"] * with_rows
+        found = self.run(outputs, touches=False).columns
+        vertical = {"complete": are_complete(found, lambda: endings < len(OUTCOMES))}
+        if with_rows:
+            rows = self.chunk.rows(found["end_position"])
+            vertical["deadline_row"] = np.where(found["outcome"] == TIMEOUT, rows, -1)
+        return vertical
+
+    def vertical_outputs(self, horizons: Iterable[object]) -> list[str]:
+        """What `are_complete` needs of a run without touches, under these horizons."""
+        given = {*self.bars.fields, *(self.signals.fields if self.signals else ())}
+        may_have_no_end = "horizon" in given or not all(horizons)
+        return ["outcome", "last_bar", "last_time"] if may_have_no_end else ["outcome"]
+
+
+def are_complete(untouched: Mapping[str, Column], have_labels: Callable[[], Column]) -> Column:
+    """A window is if it times out when nothing touches it or, having no end, if it has a label."""
+    complete: Column = untouched["outcome"] == TIMEOUT
+    if "last_bar" in untouched:
+        has_no_end = (untouched["last_bar"] == NEVER) & (untouched["last_time"] == NEVER)
+        if has_no_end.any():
+            complete |= has_no_end & have_labels()
+    return complete
 
 
 def computing(config: Config, fields: Iterable[str]) -> Config:

@@ -12,7 +12,7 @@ each setting has a pass of its own.
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain, product
 from typing import Any, TypeVar
 
@@ -20,10 +20,10 @@ import numpy as np
 
 from streamlabel.config import MAX_HORIZON_BARS, Config
 from streamlabel.engine.arrange import in_nanoseconds
-from streamlabel.engine.batch import TableJob
+from streamlabel.engine.batch import TableJob, are_complete
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.engine.workspace import output_dtype
-from streamlabel.kernel.layout import NEVER, PROFIT, STOP, TIMEOUT
+from streamlabel.kernel.layout import PROFIT, STOP, TIMEOUT
 from streamlabel.kernel.runtime.jit import compiled, inlined
 
 T = TypeVar("T")
@@ -151,9 +151,7 @@ class _Runs:
     def _verticals(self, places: tuple[int, ...]) -> list[Run]:
         """How the windows end under each of these horizons if nothing touches them."""
         configs = [self._rules((1, 1), self._horizons[place], timeout="sign") for place in places]
-        fields = ["outcome", *_TIMEOUT]
-        if "horizon" in self._given or not all(self._horizons):
-            fields += ["last_bar", "last_time"]
+        fields = [*self._job.vertical_outputs(self._horizons), *_TIMEOUT]
         return list(self._run(configs, fields, touches=False))
 
     def _complete(self) -> Iterator[Column]:
@@ -162,12 +160,7 @@ class _Runs:
             if len(self._horizons) <= self._most:
                 self._kept[places] = verticals
             for place, vertical in zip(places, verticals, strict=True):
-                complete = vertical["outcome"] == TIMEOUT
-                if "last_bar" in vertical:
-                    has_none = (vertical["last_bar"] == NEVER) & (vertical["last_time"] == NEVER)
-                    if has_none.any():
-                        complete |= has_none & self._always_labelled(self._horizons[place])
-                yield complete
+                yield are_complete(vertical, partial(self._always_labelled, self._horizons[place]))
 
     def _always_labelled(self, horizon: Horizon) -> Column:
         """Without a vertical barrier, to be complete is to have a label under all the widths."""

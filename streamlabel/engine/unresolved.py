@@ -18,8 +18,8 @@ _REASON_OF = np.array([REASONS.index(end) if end in REASONS else 0 for end in EN
 def mark(labels: LabelColumns, endings: Column) -> LabelColumns:
     """Say of the rows that are not labels what they are, and why."""
     has_label = endings < len(OUTCOMES)
-    labels.fields["outcome"] = _OUTCOME_OF[endings]
-    labels.fields["reason"] = _REASON_OF[endings]
+    labels.fields["outcome"] = _OUTCOME_OF.take(endings)
+    labels.fields["reason"] = _REASON_OF.take(endings)
     labels.missing = {name: ~has_label for name in _RESULTS if name in labels.fields}
     labels.missing["reason"] = has_label
     del labels.missing["outcome"]

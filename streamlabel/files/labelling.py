@@ -57,8 +57,7 @@ class Labelling:
         self._signals = signals
         self._unresolved = unresolved
         self._complete = complete
-        self._has_deadlines = bool(signals and signals.table.has_deadlines)
-        self._has_waited = False
+        self._needs_known = bool(signals and signals.table.has_deadlines)
         self._has_checked_hours = False
         self._start()
         self._choose_columns()
@@ -75,8 +74,7 @@ class Labelling:
             self._rules,
             self._columns,
             [*self._features, *(self._signals.table.features if self._signals else ())],
-            has_deadlines=self._has_deadlines,
-            has_waited=self._has_waited,
+            needs_known=self._needs_known,
             has_signals=self._signals is not None,
             unresolved=self._unresolved,
         )
@@ -86,6 +84,16 @@ class Labelling:
         wanted.pop("reason", None)
         self._fields = [*wanted, *["row"] * bool(self._features)]
         self._fields += ["signal_row"] * bool(self._signals)
+
+    def _add_known(self) -> bool:
+        """Says whether the columns have changed. Raises StartAgain if earlier rows lack it."""
+        if self._columns is not None or "known" in self._shown:
+            return False
+        self._needs_known = True
+        self._choose_columns()
+        if self._has_begun:
+            raise StartAgain
+        return True
 
     def tables(self, folder: Path | None = None) -> Iterator[pa.Table]:
         """By symbol then start; at least one table. After StartAgain, call it again."""
@@ -135,15 +143,11 @@ class Labelling:
             table = self._read(bars)
             rows, bets = self._bets_on(table.symbols)
             self.checker.add_bars(table, bets)
-            labels = label_table(
-                table,
-                self._config,
-                self._fields,
-                threads=1,
-                signals=bets,
-                with_unresolved=True,
-                on_no_labels=self.tally.causes.append,
-            )
+            options: dict[str, Any] = {"signals": bets, "with_unresolved": True}
+            options["on_no_labels"] = self.tally.causes.append
+            labels = label_table(table, self._config, self._fields, 1, **options)
+            if labels.has_waited and self._add_known():
+                labels = label_table(table, self._config, self._fields, 1, **options)
         features = at_entry(table, labels.fields["row"], False) if self._features else {}
         return self._counted_rows(self._as_table(labels, table, features, rows))
 
@@ -213,15 +217,11 @@ class Labelling:
     def _read(self, bars: pa.Table) -> Table:
         self._no_bars: pa.Table = bars.schema.empty_table()
         table = self._history.to_table(bars)
-        if table.has_deadlines and not self._has_deadlines:
-            self._has_deadlines = True
-            if self._has_begun and self._columns is None:  # the rows so far lack `known`
-                raise StartAgain
-            self._choose_columns()
+        if table.has_deadlines:
+            self._add_known()
         if not self._has_checked_hours:
             hours.check_bars(table, self._config)
             self._has_checked_hours = True
-        self._has_begun = True
         if self._signals and self._bets is None:
             self._bets = self._all_bets(self._signals, table)
         return table
@@ -252,10 +252,9 @@ class Labelling:
     def _as_table(
         self, labels: LabelColumns, bars: Table, features: dict[Any, Any], signal_rows: Column
     ) -> pa.Table:
-        if labels.has_waited and self._columns is None and "known" not in self._shown:
-            self._has_waited = True
-            self._choose_columns()
-            raise StartAgain
+        self._has_begun = True
+        if labels.has_waited:
+            self._add_known()
         self.checker.add_labels(labels)
         own = {_OWN[name]: labels.fields[name] for name in _OWN if name in labels.fields}
         own.setdefault(_OWN["complete"], np.zeros(len(labels), bool))

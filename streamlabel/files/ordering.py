@@ -145,4 +145,5 @@ def sort_table(table: pa.Table, keys: Keys) -> pa.Table:
     order = sort_order(*keys(table))
     if order is None:
         return table
-    return pa.table(map_columns(lambda column: column.take(order), table), schema=table.schema)
+    columns = map_columns(lambda column: pc.take(column, order, boundscheck=False), table)
+    return pa.table(columns, schema=table.schema)

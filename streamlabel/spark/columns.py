@@ -126,7 +126,7 @@ def prepare(
         config,
         columns,
         [*features, *names["signal_features"]],
-        has_deadlines=bars.has_deadlines or (bets is not None and bets.has_deadlines),
+        needs_known=bars.has_deadlines or (bets is not None and bets.has_deadlines),
         has_signals=bets is not None,
         unresolved=unresolved,
     )

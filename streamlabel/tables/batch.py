@@ -112,7 +112,7 @@ def label(
         config,
         columns,
         [*features, *(bets.features if bets else ())],
-        has_deadlines=table.has_deadlines or (bets is not None and bets.has_deadlines),
+        needs_known=table.has_deadlines or (bets is not None and bets.has_deadlines),
         has_signals=bets is not None,
         unresolved=unresolved,
     )
@@ -127,10 +127,13 @@ def label(
     given = signal_columns(bets, table, config) if bets else None
     options = {"signals": given, "with_unresolved": unresolved, "only_complete": complete}
     labels = label_table(table, config, wanted, threads, **options)
-    if labels.has_waited and shown != choose_columns(has_waited=True):
+    if labels.has_waited and columns is None and "known" not in shown:
         # Few tables need `known` for this reason, so the others are spared working it out.
-        shown = choose_columns(has_waited=True)
-        labels = label_table(table, config, [*wanted, "known"], threads, warns=False, **options)
+        shown = choose_columns(needs_known=True)
+        again = label_table(table, config, ["known"], threads, warns=False, **options)
+        labels.fields["known"] = again.fields["known"]
+        if labels.missing is not None and again.missing is not None:
+            labels.missing["known"] = again.missing["known"]
 
     carried = at_entry(table, labels.fields["row"], with_dicts) if features or with_dicts else {}
     if bets and bets.features:

@@ -42,8 +42,7 @@ class Labeler(Engine):
     """
 
     _clock = Clock()
-    _has_deadlines = False
-    _has_waited = False
+    _needs_known = False
 
     @cached_property
     def _spans(self) -> dict[str, Spans]:
@@ -107,14 +106,8 @@ class Labeler(Engine):
             bars, features, symbol, fields, adjust, last=self.position, spans=self._spans
         )
         # A chunk without a horizon of its own may yet end a window that had one.
-        self._has_deadlines |= table.has_deadlines
-        choose_columns = partial(
-            results.choose_columns,
-            self._config,
-            columns,
-            features,
-            has_deadlines=self._has_deadlines,
-        )
+        self._needs_known |= table.has_deadlines
+        choose_columns = partial(results.choose_columns, self._config, columns, features)
         usual = choose_columns()
         computed = usual if columns is not None or "known" in usual else [*usual, "known"]
         with_dicts = results.wants_feature_dicts(table.feature_dicts, columns)
@@ -125,8 +118,8 @@ class Labeler(Engine):
             carried = given.columns(labels)
             if with_dicts:
                 carried["features"] = given.dict_column(labels.features(chunk))
-            self._has_waited |= labels.has_waited
-            shown = choose_columns(has_waited=True) if self._has_waited else usual
+            self._needs_known |= labels.has_waited
+            shown = choose_columns(needs_known=True) if self._needs_known else usual
             return results.to_table(table, labels, shown, carried)
 
         def update(chunk: BarColumns) -> Any:

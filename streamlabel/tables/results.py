@@ -47,20 +47,19 @@ def choose_columns(
     columns: Iterable[str] | None,
     features: list[str],
     *,
-    has_deadlines: bool = False,
-    has_waited: bool = False,
+    needs_known: bool = False,
     has_signals: bool = False,
     unresolved: bool = False,
 ) -> list[str]:
     """The label's own columns after `symbol`, then the indicators. `features` is not one of them.
 
-    `has_deadlines` says that bars or signals bring horizons that are durations, `has_waited` that
-    a bar had to wait as a possible misprint, `has_signals` that there is a table of signals, and
-    `unresolved` that some rows will not be labels.
+    `needs_known` says that bars or signals bring horizons that are durations, or that a bar had to
+    wait as a possible misprint; `has_signals` that there is a table of signals, and `unresolved`
+    that some rows will not be labels.
     """
     if columns is None:
         chosen = list(LABEL_COLUMNS)
-        if config.has_deadlines or has_deadlines or has_waited:
+        if config.has_deadlines or needs_known:
             chosen.append("known")
         if config.takes_signals or config.cost:
             chosen.append("meta")

@@ -138,6 +138,9 @@ def test_known_is_a_column_by_default_once_a_bar_has_waited(tmp_path):
     assert crashed.sum() == 10
     assert (labels["known"] - labels["end"]).tolist() == (crashed.astype(int) * DAY).tolist()
     assert "known" not in sl.label(bars[:50], **FIXED)
+    with_open = sl.label(bars, **FIXED, unresolved=True)
+    assert_identical(with_open, sl.label(bars, **FIXED, unresolved=True, columns=with_open.columns))
+    assert with_open["known"].isna().any()
 
     labeler = sl.Labeler(**FIXED)
     assert "known" not in labeler.update_many(bars[:51])
