@@ -29,7 +29,7 @@ def label_printer(out: TextIO | None = None, *, json: bool = False) -> Callable[
     """A function that prints one label at once. `json` asks for JSON Lines even on a terminal."""
     stream = out or sys.stdout
     if stream.isatty() and not json:
-        return Table(stream).add
+        return TerminalTable(stream).add
     from streamlabel.wire.entries import to_json
 
     def print_line(label: Any) -> None:
@@ -44,7 +44,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-class Table:
+class TerminalTable:
     """Only ever appends, so that the terminal's scrollback holds every row.
 
     Columns widen and appear as rows need them, and the heading is repeated whenever they do.

@@ -15,7 +15,7 @@ MAX_EARLY = 50_000
 GRACE = 0.1
 
 
-class Follower:
+class LogFollower:
     def __init__(self, log: str, start: int | None, ready: deque[Entry], filtered: bool) -> None:
         self.log = log
         #: The offset that is due. None until we learn where the log ends now.

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Literal, overload
 
-from streamlabel.client.follower import Follower
+from streamlabel.client.follower import LogFollower
 from streamlabel.errors import ConfigError
 from streamlabel.wire import mqtt, presence, topics
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings, as_broker
@@ -119,7 +119,7 @@ class _Subscription:
         self._read = read_mixed if windows else read_labels
         self._client = presence.new_name()
         self._ready: deque[Entry] = deque()
-        self._followers: dict[str, Follower] = {}
+        self._followers: dict[str, LogFollower] = {}
         self._statuses: dict[str, Status] = {}
         self._subscribed: set[str] = set()
         self._warned: set[str] = set()
@@ -191,7 +191,7 @@ class _Subscription:
         if now - self._connected_at > presence.SILENCE and not self._statuses:
             self._warn(f"waiting for a service to start on {self._broker.address}")
 
-    def _online_followers(self) -> dict[str, Follower]:
+    def _online_followers(self) -> dict[str, LogFollower]:
         return {name: f for name, f in self._followers.items() if self._statuses[name].online}
 
     async def _listen(self, link: Link, status: Status) -> None:
@@ -229,7 +229,7 @@ class _Subscription:
 
     def _follow(
         self, status: Status, extent: Extent, offset: Offset, was_running: bool
-    ) -> Follower:
+    ) -> LogFollower:
         is_bare = not isinstance(offset, Mapping) and offset not in (None, 0, "earliest")
         if is_bare and self._followers.keys() - {status.instance}:
             raise OffsetError(
@@ -246,7 +246,7 @@ class _Subscription:
             is_newer = status.uptime < time.monotonic() - self._began
             start = extent.started if is_newer else extent.resumed
         by_name = self._name is not None and status.names != [self._name]
-        follower = Follower(extent.log, start, self._ready, by_name or bool(self._asked_symbols))
+        follower = LogFollower(extent.log, start, self._ready, by_name or bool(self._asked_symbols))
         follower.from_earliest = from_earliest
         follower.needs_answer = self._ends
         return follower
@@ -267,7 +267,7 @@ class _Subscription:
         if follower is not None and self._statuses[instance_of(follower.log)].online:
             follower.on_live(entries, time.monotonic())
 
-    def _follower_of(self, log: str) -> Follower | None:
+    def _follower_of(self, log: str) -> LogFollower | None:
         follower = self._followers.get(instance_of(log))
         if follower is None or follower.log != log:
             return None

@@ -16,7 +16,7 @@ from streamlabel.feeds.adjustments import Adjustments
 from streamlabel.feeds.candle_finisher import CandleFinisher
 from streamlabel.feeds.clock import Clock, Retry, retried
 from streamlabel.feeds.listener import Listener
-from streamlabel.feeds.planner import Planner, Request
+from streamlabel.feeds.planner import CandleRequest, Planner
 from streamlabel.feeds.records import Counts, Update
 from streamlabel.feeds.resume import Resumable
 from streamlabel.feeds.slices import Slice
@@ -232,7 +232,7 @@ class Feed:
                 retry.fail(error, self._clock.now())
 
     async def _fetch_all(
-        self, planner: Planner, requests: list[Request], bars: list[Bar], asked_at: int
+        self, planner: Planner, requests: list[CandleRequest], bars: list[Bar], asked_at: int
     ) -> bool:
         """Add to `bars`. Stops at a failure, which may have been slow, to let streamed bars out."""
         for request in requests:
@@ -244,7 +244,7 @@ class Feed:
             planner.note_success(request, self._clock.now())
         return True
 
-    async def _fetch(self, request: Request, asked_at: int) -> list[Bar]:
+    async def _fetch(self, request: CandleRequest, asked_at: int) -> list[Bar]:
         finishers, start, end, is_probe = request
         replies: dict[str, list[Candle]] = defaultdict(list)
         for candle in await self.source.history(
@@ -266,7 +266,7 @@ class Feed:
         if not trading:
             return []
         start = min(finisher.anchor for finisher in trading)
-        return await self._fetch(Request(trading, start, end, is_probe=False), asked_at)
+        return await self._fetch(CandleRequest(trading, start, end, is_probe=False), asked_at)
 
     def _next_bar(self, now: int) -> int:
         """When the next bar can go out."""

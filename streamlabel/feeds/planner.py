@@ -19,7 +19,7 @@ _LOOKUP_PACE = 60 * SECOND
 _LONGEST_TRUSTED_SILENCE = 15 * 60 * SECOND
 
 
-class Request(NamedTuple):
+class CandleRequest(NamedTuple):
     finishers: list[CandleFinisher]
     start: int
     end: int
@@ -39,7 +39,7 @@ class Planner:
         # Halved by a failure and doubled by a success, which singles out a symbol at fault.
         self._retry_size = source.batch
 
-    def first_tries(self, end: int, span: int, now: int) -> list[Request]:
+    def first_tries(self, end: int, span: int, now: int) -> list[CandleRequest]:
         """For the bars up to `end`. A symbol that has fallen behind gets two spans at most."""
         behind = [
             finisher
@@ -52,7 +52,7 @@ class Planner:
         working = [finisher for finisher in behind if finisher not in self._failed]
         return list(self._grouped(working, end, span, self._source.batch))
 
-    def retry(self, end: int, span: int, now: int) -> list[Request]:
+    def retry(self, end: int, span: int, now: int) -> list[CandleRequest]:
         """One request at most, for the failed symbols that have been due longest."""
         due = [finisher for finisher, retry in self._failed.items() if retry.until <= now]
         if not due or now < self._next_retry:
@@ -60,7 +60,7 @@ class Planner:
         due.sort(key=lambda finisher: self._failed[finisher].until)
         return [next(self._grouped(due, end, span, self._retry_size))]
 
-    def note_success(self, request: Request, now: int) -> None:
+    def note_success(self, request: CandleRequest, now: int) -> None:
         self.rate_limit.reset()
         if request.finishers[0] not in self._failed:
             return
@@ -70,7 +70,7 @@ class Planner:
         for retry in self._failed.values():  # The vendor may be back for them too.
             retry.until = min(retry.until, now)
 
-    def note_failure(self, request: Request, error: VendorDownError, now: int) -> None:
+    def note_failure(self, request: CandleRequest, error: VendorDownError, now: int) -> None:
         if error.wait:
             self.rate_limit.fail(error, now)
             return
@@ -95,7 +95,7 @@ class Planner:
 
     def _grouped(
         self, finishers: list[CandleFinisher], end: int, span: int, size: int
-    ) -> Iterator[Request]:
+    ) -> Iterator[CandleRequest]:
         """Symbols share a request if they are about equally far behind."""
         peers = defaultdict(list)
         for finisher in finishers:
@@ -107,4 +107,4 @@ class Planner:
         for (stop, is_probe, _), group in peers.items():
             for first in range(0, len(group), size):
                 some, starts = zip(*group[first : first + size], strict=True)
-                yield Request(list(some), min(starts), stop, is_probe)
+                yield CandleRequest(list(some), min(starts), stop, is_probe)

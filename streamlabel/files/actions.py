@@ -40,7 +40,7 @@ _CLOCK = r"[ T]\d\d?:\d\d.*$"
 _RATIO = r"^(?P<new>[^:/]*?)(?:\s*(?:[:/]|-?for-?)\s*(?P<old>[^:/]+))?$"
 
 
-class Action(NamedTuple):
+class ListedAction(NamedTuple):
     #: Its ex-date, as midnight UTC.
     day: int
     split: float
@@ -68,7 +68,7 @@ def _find_columns(layout: Layout) -> Places:
     return places
 
 
-def _read(layout: Layout, options: ReadOptions) -> Counter[tuple[str | None, Action]]:
+def _read(layout: Layout, options: ReadOptions) -> Counter[tuple[str | None, ListedAction]]:
     """How often each symbol has each action. Rows that are alike in every column count once."""
     places = _find_columns(layout)
     amounts = [places[role] for role in _AMOUNTS if role in places]
@@ -95,7 +95,7 @@ def _read(layout: Layout, options: ReadOptions) -> Counter[tuple[str | None, Act
                     raise layout.fault(batch, places["symbol"], row, "is no symbol")
                 symbol = _spelled(symbol)
             day = int(stamps[row]) // DAY * DAY
-            action = Action(day, float(splits[row]), float(dividends[row]))
+            action = ListedAction(day, float(splits[row]), float(dividends[row]))
             rows[tuple(str(column[number]).strip() for column in cells.values())] = symbol, action
     return Counter(rows.values())
 
@@ -131,11 +131,11 @@ class Actions:
     def __init__(self, options: ReadOptions) -> None:
         self.files = find_files(options.actions)
         names = [name for names in _NAMES.values() for name in names]
-        counts: Counter[tuple[str | None, Action]] = Counter()
+        counts: Counter[tuple[str | None, ListedAction]] = Counter()
         for found in read_side_tables(self.files, lambda layout: [_read(layout, options)], names):
             counts |= found  # files may overlap
         #: By symbol, or under None those of a file that names none.
-        self._listed: dict[str | None, Counter[Action]] = defaultdict(Counter)
+        self._listed: dict[str | None, Counter[ListedAction]] = defaultdict(Counter)
         for (symbol, action), count in counts.items():
             self._listed[symbol][action] = count
 

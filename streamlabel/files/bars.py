@@ -30,7 +30,7 @@ from streamlabel.files.threads import map_columns
 from streamlabel.names import ALIASES, OHLCV, PRICES, listed, plain, refuse_two_spellings
 from streamlabel.schema import BAR_COLUMNS, OWN_TERMS
 from streamlabel.tables.cleaning import EVENTS
-from streamlabel.tables.clock import Clock
+from streamlabel.tables.clock import FrameClock
 from streamlabel.tables.shapes import CLOSES_ONLY, RAW_STOCKS, SETTLED
 from streamlabel.tables.steps import STEP_FIELDS, LastBars, clean_steps
 from streamlabel.tables.table import Table
@@ -87,7 +87,7 @@ class History:
         if self.options.bars:
             zone = parse_zone(self.options.timezone) if self.options.timezone else None
             self._days = days_of(BarSpec.parse(self.options.bars), zone, self.options.session)
-        self.symbols = ordering.Symbols()
+        self.symbols = ordering.SymbolCodes()
         #: Told what share of the files has been read.
         self.on_progress: Callable[[float], None] = lambda share: None
         with ExitStack() as cleanup:
@@ -142,7 +142,7 @@ class History:
             symbols.categories.tolist(),
             symbols.codes,
             bars["time"].to_numpy(),
-            Clock("ns", "UTC"),
+            FrameClock("ns", "UTC"),
             len(bars),
             features=self._features(bars),
             library="arrow",

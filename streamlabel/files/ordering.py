@@ -26,7 +26,7 @@ MAX_SYMBOL_LENGTH = 256
 Keys = Callable[[pa.Table], tuple[NDArray[Any], NDArray[Any]]]
 
 
-class Symbols:
+class SymbolCodes:
     """Numbers symbols as they appear."""
 
     def __init__(self) -> None:

@@ -22,8 +22,8 @@ from streamlabel.files.header import Layout
 from streamlabel.files.layout import find_layout
 from streamlabel.files.numbers import parse_numbers
 from streamlabel.files.options import ReadOptions
-from streamlabel.files.ordering import FEATURE, ORIGIN, RAW, Symbols, concatenate
-from streamlabel.files.sources import DAMAGE, LineError, Source
+from streamlabel.files.ordering import FEATURE, ORIGIN, RAW, SymbolCodes, concatenate
+from streamlabel.files.sources import DAMAGE, FileSource, LineError
 from streamlabel.files.stamps import TimeColumn
 from streamlabel.tables import resolver
 from streamlabel.tables.cleaning import EVENTS, refuse_trades
@@ -74,7 +74,7 @@ def _stacked(columns: list[pa.ChunkedArray]) -> Any:
 
 
 def read_file(
-    source: Source, options: ReadOptions, symbols: Symbols, summary: ReadSummary
+    source: FileSource, options: ReadOptions, symbols: SymbolCodes, summary: ReadSummary
 ) -> Iterator[pa.Table]:
     """Tables whose `symbol` is a code in `symbols`, `time` UTC nanoseconds and `ORIGIN` a line."""
     with naming_faults(source):
@@ -87,7 +87,7 @@ def read_file(
 
 
 @contextmanager
-def naming_faults(source: Source) -> Iterator[None]:
+def naming_faults(source: FileSource) -> Iterator[None]:
     """Whatever is wrong with the file becomes an InputError that names it."""
     try:
         yield
@@ -106,11 +106,11 @@ def naming_faults(source: Source) -> Iterator[None]:
 class _Reader:
     def __init__(
         self,
-        source: Source,
+        source: FileSource,
         grid: Grid,
         layout: Layout,
         options: ReadOptions,
-        symbols: Symbols,
+        symbols: SymbolCodes,
         summary: ReadSummary,
     ) -> None:
         self._grid = grid

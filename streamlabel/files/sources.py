@@ -86,7 +86,7 @@ class _Unpacked(io.RawIOBase):
 
 
 @dataclass
-class Source:
+class FileSource:
     """One table's bytes, which can be read more than once."""
 
     name: str
@@ -159,7 +159,7 @@ def _tables_among(names: Iterable[str]) -> list[str]:
     )
 
 
-def open_sources(files: list[Path], cleanup: ExitStack) -> Iterator[Source]:
+def open_sources(files: list[Path], cleanup: ExitStack) -> Iterator[FileSource]:
     """The tables in the files. A pipe is copied to disk, since some files take two passes."""
     for file in files:
         name = "stdin" if str(file) == "-" else str(file)
@@ -177,12 +177,12 @@ def open_sources(files: list[Path], cleanup: ExitStack) -> Iterator[Source]:
             if zipped:
                 yield from _members(name, path, cleanup)
             else:
-                yield Source(name, path, path.stat().st_size)
+                yield FileSource(name, path, path.stat().st_size)
         except (zipfile.BadZipFile, NotImplementedError) as error:
             raise InputError(f"{name}: it is cut short or damaged ({error})") from None
 
 
-def _members(name: str, path: Path, cleanup: ExitStack) -> list[Source]:
+def _members(name: str, path: Path, cleanup: ExitStack) -> list[FileSource]:
     size = path.stat().st_size
     with zipfile.ZipFile(path) as archive:
         entries = {entry.filename: entry for entry in archive.infolist()}
@@ -194,7 +194,7 @@ def _members(name: str, path: Path, cleanup: ExitStack) -> list[Source]:
     if entries.keys() & {"xl/workbook.bin", "content.xml"}:
         raise InputError(f"{name}: it is an xlsb or ods workbook; save it as xlsx or CSV")
     if "xl/workbook.xml" in entries:
-        return [Source(name, path, size)]
+        return [FileSource(name, path, size)]
     if any(entry.flag_bits & 1 for entry in entries.values()):
         raise InputError(f"{name}: it is encrypted; unpack it first")
     if not (tables := [table for table in _tables_among(entries) if table in entries]):
@@ -202,12 +202,12 @@ def _members(name: str, path: Path, cleanup: ExitStack) -> list[Source]:
     # A folder may hold more archives than we may open; one archive may hold thousands of tables.
     shared = cleanup.enter_context(zipfile.ZipFile(path)) if len(tables) > 100 else None
     return [
-        Source(f"{name}/{table}", path, entries[table].compress_size, entries[table], shared)
+        FileSource(f"{name}/{table}", path, entries[table].compress_size, entries[table], shared)
         for table in tables
     ]
 
 
-def name_symbols(sources: list[Source]) -> None:
+def name_symbols(sources: list[FileSource]) -> None:
     """Give each source the symbol in its name, keeping other intervals and markets apart."""
     parts = [_symbol_and_kind(source.name) for source in sources]
     kinds = defaultdict(set)

@@ -11,7 +11,7 @@ from streamlabel.config import Config
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
 from streamlabel.sessions import session_zone
-from streamlabel.tables.clock import Clock
+from streamlabel.tables.clock import FrameClock
 from streamlabel.times import DAY, SECOND, parse_zone, to_nanoseconds
 
 _HOUR = 3600 * SECOND
@@ -20,7 +20,9 @@ _HOUR = 3600 * SECOND
 class MarketClock:
     """For stamps in UTC, the zone is that of the session, or else the one `written` in a file."""
 
-    def __init__(self, clock: Clock, prices: Paths, config: Config, written: str | None) -> None:
+    def __init__(
+        self, clock: FrameClock, prices: Paths, config: Config, written: str | None
+    ) -> None:
         #: False if the times are plain integers.
         self.is_dated = clock.unit is not None
         self.zone = clock.zone
@@ -56,7 +58,7 @@ class MarketClock:
         """Without a zone."""
         if not self.is_dated:
             return stamps
-        return wall_times(pd.Series(Clock("ns", self.zone).times(stamps)))
+        return wall_times(pd.Series(FrameClock("ns", self.zone).times(stamps)))
 
     def page_times(self, stamps: Column) -> Column:
         """Local milliseconds, which a browser's numbers hold exactly. Integers stay as given."""

@@ -20,7 +20,7 @@ from streamlabel.report.labelled_prices import (
 from streamlabel.report.market_clock import MarketClock
 from streamlabel.schema import MISSING, OUTCOMES, REASONS, Window
 from streamlabel.service.storage.reader import StateReader
-from streamlabel.tables.clock import Clock, read_times
+from streamlabel.tables.clock import FrameClock, read_times
 
 
 def read_state(path: Path, name: str | None, only: list[str], zone: str | None) -> LabelledPrices:
@@ -51,7 +51,7 @@ def read_state(path: Path, name: str | None, only: list[str], zone: str | None) 
     labels["complete"] |= on_points
     labels["deadline"][on_points & (labels["deadline"] != labels["last"])] = NO_DEADLINE
 
-    clock = MarketClock(Clock(), prices, config, zone)
+    clock = MarketClock(FrameClock(), prices, config, zone)
     labelled = LabelledPrices(config, prices, clock, labels, unlabelled)
     if has_all_bars and not len(points["time"]):
         labelled.bars = _joined([bars], symbols)

@@ -8,7 +8,7 @@ from streamlabel.service.redelivery import Reorderer
 from streamlabel.service.refusals import RefusalReporter
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage.journal import Journal
-from streamlabel.service.storage.outbox import Outbox, Source
+from streamlabel.service.storage.outbox import Outbox, OutboxLog
 from streamlabel.times import SECOND
 from streamlabel.wire import topics
 from streamlabel.wire.protocol import Fetch, read_request, reply_payloads
@@ -21,7 +21,7 @@ _MAX_REQUEST_BYTES = 2**20
 _GATE_TICK = 0.1
 
 
-class Clock(Protocol):
+class ServiceClock(Protocol):
     def time_ns(self) -> int: ...
 
     def monotonic(self) -> float: ...
@@ -35,7 +35,7 @@ class CommitLoop:
         settings: ServiceSettings,
         published: dict[str, int],
         refusals: RefusalReporter,
-        clock: Clock,
+        clock: ServiceClock,
     ) -> None:
         self._link = link
         self._journal = journal
@@ -51,7 +51,7 @@ class CommitLoop:
             "windows": lambda *_: topics.windows(instance),
             "bars": lambda *_: topics.counted_bars(instance),
         }
-        logs: dict[str, Source] = dict(journal.logs)
+        logs: dict[str, OutboxLog] = dict(journal.logs)
         if journal.bar_log:
             logs["bars"] = journal.bar_log
         self.outboxes = {

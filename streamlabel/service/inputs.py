@@ -15,7 +15,7 @@ from streamlabel.errors import InputError
 from streamlabel.schema import Bar
 from streamlabel.service import keys
 from streamlabel.service.settings import IntakeSettings
-from streamlabel.service.sources import Source
+from streamlabel.service.sources import InputSettings
 from streamlabel.wire import json_text, topics
 from streamlabel.wire.items import Clock, Close, Item, Signal, Trade
 from streamlabel.wire.stamps import read_time, stamp_text
@@ -117,7 +117,7 @@ class Decoder:
         self,
         payload: bytes,
         topic_has_symbol: bool = False,
-        source: Source | None = None,
+        source: InputSettings | None = None,
         first: int = 0,
         stand_ins: bool = False,
     ) -> Decoded:
@@ -151,7 +151,7 @@ class Decoder:
         self,
         payload: bytes,
         topic_has_symbol: bool,
-        source: Source | None,
+        source: InputSettings | None,
         first: int,
         stand_ins: bool,
     ) -> Decoded:
@@ -184,7 +184,7 @@ class Decoder:
             self._note_keys(item)
         return items, faults
 
-    def _convert(self, item: Any, topic_has_symbol: bool, source: Source | None) -> Any:
+    def _convert(self, item: Any, topic_has_symbol: bool, source: InputSettings | None) -> Any:
         if source is not None and source.fields:
             fields = source.pick(item)
         elif isinstance(item, dict):
@@ -195,7 +195,9 @@ class Decoder:
             fields["features"] = source.pick_features(item)
         return msgspec.convert(_with_symbol_as_text(fields), self._kind, strict=False)
 
-    def _place(self, item: Any, topic_has_symbol: bool, source: Source | None) -> dict[str, Any]:
+    def _place(
+        self, item: Any, topic_has_symbol: bool, source: InputSettings | None
+    ) -> dict[str, Any]:
         """What can be read of whose a bad item is, and where it belongs."""
         fields: dict[str, Any] = {}
         if source is not None and source.fields:

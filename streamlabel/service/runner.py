@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from msgspec.structs import replace
 
 from streamlabel.config import Config
-from streamlabel.service.commit_loop import Clock, CommitLoop
+from streamlabel.service.commit_loop import CommitLoop, ServiceClock
 from streamlabel.service.health import InputHealth
 from streamlabel.service.refusals import RefusalReporter
 from streamlabel.service.settings import ServiceSettings
@@ -47,7 +47,7 @@ class Service:
         configs: Sequence[Config],
         store: Store,
         connect: Connector = mqtt.connect,
-        clock: Clock = time,
+        clock: ServiceClock = time,
     ) -> None:
         self.settings = settings
         #: Set once the service has subscribed for the first time.

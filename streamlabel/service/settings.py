@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 from streamlabel.bars.spec import BarSpec, check_trade_features
 from streamlabel.config import Config, Duration, Settings
 from streamlabel.errors import ConfigError
-from streamlabel.service.sources import Source
+from streamlabel.service.sources import InputSettings
 from streamlabel.sessions import check_session
 from streamlabel.times import DAY
 from streamlabel.wire import topics
@@ -30,7 +30,7 @@ class IntakeSettings(Settings):
     symbols: tuple[str, ...] = Field(
         default=(), description="take only these symbols, such as AAPL,MSFT"
     )
-    inputs: tuple[Source, ...] = ()
+    inputs: tuple[InputSettings, ...] = ()
     trade_bars: str | None = Field(
         default=None, description="build bars from trades, such as time:1min or dollar:1e6"
     )

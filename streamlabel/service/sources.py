@@ -17,7 +17,7 @@ _ABSENT = object()
 _Value = bool | int | str
 
 
-class Source(Settings):
+class InputSettings(Settings):
     """One `[[inputs]]` table. A path is keys with dots between them, such as `k.c` or `row.4`."""
 
     topic: str = Field(description="an MQTT filter; a level {symbol} is a + that names the symbol")

@@ -15,14 +15,14 @@ from streamlabel.errors import BarError
 from streamlabel.kernel.rules import admission
 from streamlabel.schema import BAR, MISSING, TERMS, Position
 from streamlabel.tables import cleaning
-from streamlabel.tables.clock import Clock
+from streamlabel.tables.clock import FrameClock
 from streamlabel.tables.resolver import Naming
 from streamlabel.tables.table import Table
 from streamlabel.tables.values import as_counts, as_field, as_floats, factorize
 from streamlabel.times import MAX_STAMP, format_stamp
 
 
-class Refusal(NamedTuple):
+class RefusedRow(NamedTuple):
     #: The row of the table that was fed.
     row: int
     #: "late" or "invalid".
@@ -65,7 +65,7 @@ class Arrivals:
     ) -> None:
         """Make `columns`. The arguments are those of `Table` and its `clean`."""
         time = self._time[self.rows] * self._tick
-        clock = Clock(None, None) if self._tick == 1 else Clock()
+        clock = FrameClock(None, None) if self._tick == 1 else FrameClock()
         codes = self._codes[self.rows]
         table = Table(self._symbols, codes, time, clock, len(time), self._fields(), naming=naming)
         if first:
@@ -120,7 +120,7 @@ class Arrivals:
         cause = admission.CAUSES[admission.CONFLICT]
         self.refusals += [self._refusal(row, cause, "late") for row in rows[1:][rivals].tolist()]
 
-    def _without_a_place(self, config: Config, latest: int) -> list[Refusal]:
+    def _without_a_place(self, config: Config, latest: int) -> list[RefusedRow]:
         """The bars that have no place in any symbol's history."""
         time = self._time
         limit = MAX_STAMP // self._tick
@@ -133,7 +133,7 @@ class Arrivals:
         if adjusting := {"adj_close", "adj_divisor"}.intersection(self._bars.column_names):
             prices = {name: as_floats(self._bars[name]) for name in ("close", *adjusting)}
             faults["it has no adjusted close, or a negative one"] = cleaning.unadjustable(prices)
-        found: dict[int, Refusal] = {}
+        found: dict[int, RefusedRow] = {}
         for cause, faulty in faults.items():
             for row in np.flatnonzero(faulty).tolist():
                 found[row] = found.get(row) or self._refusal(row, cause)
@@ -142,7 +142,7 @@ class Arrivals:
                 try:
                     checks.check_first_stamp(config, int(time[row]))
                 except BarError as error:
-                    found[row] = Refusal(row, "invalid", str(error))
+                    found[row] = RefusedRow(row, "invalid", str(error))
         return list(found.values())
 
     def _order(self, symbols: int) -> Column:
@@ -184,12 +184,12 @@ class Arrivals:
             self._unreadable[row] = causes[codes[row]]
         return words[codes]
 
-    def _refusal(self, row: int, cause: str, kind: str = "invalid") -> Refusal:
+    def _refusal(self, row: int, cause: str, kind: str = "invalid") -> RefusedRow:
         stamp = int(self._time[row]) * self._tick
         when = f" at {format_stamp(stamp)}" if abs(stamp) <= MAX_STAMP else ""
         symbol = self._bars["symbol"][row].as_py()
         whose = "" if symbol is None else f" of {symbol!r:.80}"
-        return Refusal(row, kind, f"the bar{whose}{when} is refused: {cause}")
+        return RefusedRow(row, kind, f"the bar{whose}{when} is refused: {cause}")
 
 
 def _same_as_next(rows: Column, *keys: Column) -> Column:

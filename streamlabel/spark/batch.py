@@ -13,7 +13,7 @@ from streamlabel.engine.checks import report_unwatched
 from streamlabel.errors import BarError
 from streamlabel.spark.bars import time_counts
 from streamlabel.spark.columns import Plan
-from streamlabel.spark.tables import Job, TableLabeler
+from streamlabel.spark.tables import TableLabeler, WorkerJob
 
 CHUNK_ROWS = 100_000
 
@@ -25,7 +25,7 @@ def label(plan: Plan, audit: bool) -> DataFrame:
 
 
 def label_partition(
-    job: Job, audit: bool, batches: Iterable[pa.RecordBatch]
+    job: WorkerJob, audit: bool, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     labeler = None
     censored: Counter[str] = Counter()

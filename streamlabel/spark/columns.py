@@ -17,8 +17,8 @@ from streamlabel.errors import ConfigError, InputError, SignalError
 from streamlabel.names import Chosen, Places, listed
 from streamlabel.schema import BARRIER_PRICES
 from streamlabel.spark.rows import row_schema
-from streamlabel.spark.source import Source
-from streamlabel.spark.tables import Job
+from streamlabel.spark.source import SparkFrame
+from streamlabel.spark.tables import WorkerJob
 from streamlabel.tables import choices, resolver, results
 from streamlabel.tables.cleaning import EVENTS
 from streamlabel.tables.signals import locate_signal_fields
@@ -36,7 +36,7 @@ class Plan:
     #: Both as `Source.select` gives them.
     bars: DataFrame
     signals: DataFrame | None
-    job: Job
+    job: WorkerJob
     symbol_type: kinds.DataType
     #: The names of the fields in the rows' `features` and `signal_features`.
     feature_names: dict[str, list[str]]
@@ -67,7 +67,7 @@ class Plan:
 
 
 class _Found(NamedTuple):
-    source: Source
+    source: SparkFrame
     #: The places of the fields, and of the features.
     places: Places
     carried: Places
@@ -102,7 +102,7 @@ def prepare(
     features = results.as_names(features)
     if columns is not None:
         columns = results.as_names(columns)
-    source = Source(frame)
+    source = SparkFrame(frame)
     chosen = choices.locate_fields(source.header, fields)
     carried = choices.locate_features(source.header, features)
     places, naming = _find_fields(source, chosen, carried, adjust, symbol)
@@ -117,7 +117,7 @@ def prepare(
         carried["features"] = dicts
     bars = _Found(source, places, carried)
 
-    bets = None if signals is None else _find_signals(Source(signals), bars, symbol)
+    bets = None if signals is None else _find_signals(SparkFrame(signals), bars, symbol)
     if bets:
         config = config.replace(events="signal")
     naming.require_terms(config)
@@ -132,7 +132,7 @@ def prepare(
     )
     results.refuse_row(shown, "a Spark frame has no order")
 
-    job = Job(
+    job = WorkerJob(
         computing(config, shown),
         shown,
         [f"{name} {source.types[place].simpleString()}" for name, place in carried.items()],
@@ -150,7 +150,7 @@ def prepare(
 
 
 def _find_fields(
-    source: Source, chosen: Chosen, features: Places, adjust: bool, symbol: str | None
+    source: SparkFrame, chosen: Chosen, features: Places, adjust: bool, symbol: str | None
 ) -> tuple[Places, resolver.Naming]:
     header = source.header
     time = choices.choose_times(header, None, chosen, features.values()).place
@@ -173,7 +173,7 @@ def _find_fields(
     return places, naming
 
 
-def _find_signals(source: Source, bars: _Found, symbol: str | None) -> _Found:
+def _find_signals(source: SparkFrame, bars: _Found, symbol: str | None) -> _Found:
     """Raises SignalError where it is in doubt which bars they mean."""
     time = choices.choose_times(source.header, None, {}, ()).place
     try:

@@ -12,7 +12,7 @@ from streamlabel.spark import ipc
 ROW = "row"
 
 
-class HeldFeatures:
+class FeatureRows:
     """The features of the bars whose windows may be open, or may yet open."""
 
     def __init__(self) -> None:

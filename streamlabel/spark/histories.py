@@ -12,7 +12,7 @@ from streamlabel.spark import ipc
 from streamlabel.spark.bars import Arrivals
 from streamlabel.spark.columns import Plan
 from streamlabel.spark.rows import label_values, row_schema, row_table
-from streamlabel.spark.tables import Job
+from streamlabel.spark.tables import WorkerJob
 from streamlabel.tables.features import at_rows
 from streamlabel.tables.signals import read_signals, terms_of
 from streamlabel.times import MAX_STAMP
@@ -38,7 +38,9 @@ def label(plan: Plan, wanted: Wanted) -> DataFrame:
     return rows.mapInArrow(ipc.unpack_rows, plan.schema)
 
 
-def label_symbol(job: Job, wanted: Wanted, bars: pa.Table, signals: pa.Table | None) -> pa.Table:
+def label_symbol(
+    job: WorkerJob, wanted: Wanted, bars: pa.Table, signals: pa.Table | None
+) -> pa.Table:
     """Either table may be empty. Raises BarError or SignalError."""
     bars = bars.combine_chunks()
     arrivals = Arrivals(bars, job.config, job.tick, MAX_STAMP)
@@ -77,7 +79,7 @@ def label_symbol(job: Job, wanted: Wanted, bars: pa.Table, signals: pa.Table | N
     return row_table(schema, **values)
 
 
-def _signal_columns(signals: pa.Table, job: Job) -> BarColumns:
+def _signal_columns(signals: pa.Table, job: WorkerJob) -> BarColumns:
     terms = signals.select([n for n in signals.column_names if n not in ("digest", "features")])
     table = read_signals(terms)
     return BarColumns(table.symbols, table.codes, terms_of(table, job.naming), table.clock.tick)

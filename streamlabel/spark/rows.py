@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.schema import LABEL, MISSING
-from streamlabel.tables.clock import Clock
+from streamlabel.tables.clock import FrameClock
 from streamlabel.tables.results import arrow_columns
 from streamlabel.times import DAY
 
-_NANOSECONDS = Clock(None, None)
+_NANOSECONDS = FrameClock(None, None)
 
 
 def row_schema(shown: list[str], bars: pa.Schema, signals: pa.Schema | None = None) -> pa.Schema:

@@ -48,7 +48,7 @@ _STAND_INS = (
 )
 
 
-class Source:
+class SparkFrame:
     """A frame of bars or signals. Its columns go by position: Spark reads dots as syntax."""
 
     def __init__(self, frame: DataFrame) -> None:

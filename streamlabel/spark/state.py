@@ -8,7 +8,7 @@ import msgspec
 from streamlabel.config import Config
 from streamlabel.envelope import Envelope
 from streamlabel.errors import StateError
-from streamlabel.spark.tables import Job, TableLabeler
+from streamlabel.spark.tables import TableLabeler, WorkerJob
 
 ENVELOPE = Envelope(b"SLSP", 2, "checkpoint")
 #: Format 1 has no envelope: this byte, then the same body.
@@ -38,7 +38,7 @@ class Group(msgspec.Struct):
         return ENVELOPE.seal(msgspec.msgpack.encode(self))
 
 
-def load(data: bytes | None, job: Job) -> Group:
+def load(data: bytes | None, job: WorkerJob) -> Group:
     """The saved group, or a new one. Raises StateError if the job may not continue it."""
     terms = {**job.config.model_dump(mode="json"), "features": job.features}
     if data is None:
@@ -55,7 +55,7 @@ def load(data: bytes | None, job: Job) -> Group:
     return group
 
 
-def _refuse_changes(group: Group, job: Job) -> None:
+def _refuse_changes(group: Group, job: WorkerJob) -> None:
     """Terms that an earlier release stored may read differently and mean the same."""
     settings = dict(group.terms)
     features = settings.pop("features")

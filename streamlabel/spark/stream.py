@@ -22,7 +22,7 @@ from streamlabel.engine.arrange import counting_order
 from streamlabel.spark import ipc
 from streamlabel.spark import state as saved
 from streamlabel.spark.columns import Plan
-from streamlabel.spark.tables import Job, TableLabeler
+from streamlabel.spark.tables import TableLabeler, WorkerJob
 from streamlabel.times import MAX_STAMP, duration_nanoseconds
 
 #: A change would move symbols away from their state, and so needs a new format of it.
@@ -79,7 +79,7 @@ def _pack_bars(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def _label_group(
-    job: Job, ahead: int, frames: Iterable[pd.DataFrame], state: GroupState
+    job: WorkerJob, ahead: int, frames: Iterable[pd.DataFrame], state: GroupState
 ) -> Iterator[pd.DataFrame]:
     group = saved.load(state.get[0] if state.exists else None, job)
     # A shuffle keeps no order, so the group's whole micro-batch is needed before any of it counts.

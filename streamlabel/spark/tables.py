@@ -10,8 +10,8 @@ from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.engine.streaming import Engine
 from streamlabel.errors import BarError, StaleBarError
 from streamlabel.schema import Window
-from streamlabel.spark.bars import Arrivals, Refusal
-from streamlabel.spark.features import ROW, HeldFeatures
+from streamlabel.spark.bars import Arrivals, RefusedRow
+from streamlabel.spark.features import ROW, FeatureRows
 from streamlabel.spark.rows import as_times, label_values, row_schema, row_table
 from streamlabel.tables.cleaning import ZeroEnds
 from streamlabel.tables.resolver import Naming
@@ -19,7 +19,7 @@ from streamlabel.times import MAX_STAMP
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerJob:
     """What the driver sends to the workers."""
 
     config: Config
@@ -38,7 +38,7 @@ class TableLabeler:
     """An engine whose results depend on which rows a table has, and not on their order."""
 
     def __init__(
-        self, job: Job, bars: pa.Schema, strict: bool = False, is_new: bool = True
+        self, job: WorkerJob, bars: pa.Schema, strict: bool = False, is_new: bool = True
     ) -> None:
         """With `strict`, the prices must show each split and dividend, as in `label`.
 
@@ -52,9 +52,9 @@ class TableLabeler:
         self.engine = Engine(job.config)
         self.engine.on_censored = self._censored.extend
         self.zero_ends = ZeroEnds()
-        self.features = HeldFeatures()
+        self.features = FeatureRows()
 
-    def feed(self, bars: pa.Table, latest: int = MAX_STAMP) -> tuple[pa.Table, list[Refusal]]:
+    def feed(self, bars: pa.Table, latest: int = MAX_STAMP) -> tuple[pa.Table, list[RefusedRow]]:
         """The labels and censored windows that these bars end, and the bars that do not count.
 
         Unless it is strict, no single bar makes this raise. One stamped after `latest` is refused.
@@ -77,7 +77,7 @@ class TableLabeler:
         labels = self.engine.update_columns(arrivals.columns, wanted, "never", errors, sort=False)
         for error in errors:
             kind = "late" if isinstance(error, StaleBarError) else "invalid"
-            arrivals.refusals.append(Refusal(int(arrivals.rows[error.row]), kind, str(error)))
+            arrivals.refusals.append(RefusedRow(int(arrivals.rows[error.row]), kind, str(error)))
         arrivals.refuse_rival_features([error.row for error in errors if error.row is not None])
 
         columns = label_values(labels, job.shown, self._schema)
@@ -87,7 +87,7 @@ class TableLabeler:
         self.features.trim(self.engine)
         return ended, arrivals.refusals
 
-    def refused_rows(self, bars: pa.Table, refusals: list[Refusal]) -> pa.Table:
+    def refused_rows(self, bars: pa.Table, refusals: list[RefusedRow]) -> pa.Table:
         rows, kinds, reasons = zip(*refusals, strict=True)
         own = bars.select(["symbol", "time"]).take(np.array(rows))
         return row_table(

@@ -24,7 +24,7 @@ _ADVICE = "Convert a frame's times with pandas.to_datetime, or read the file wit
 
 
 @dataclass(frozen=True)
-class Clock:
+class FrameClock:
     """How a frame counts time. With no `unit` its times are plain integers."""
 
     unit: str | None = "ns"
@@ -59,7 +59,7 @@ class Clock:
         """Missing times stay missing."""
         return nanoseconds(counts, self.tick)
 
-    def fit(self, stamps: Column) -> tuple[Column, "Clock"]:
+    def fit(self, stamps: Column) -> tuple[Column, "FrameClock"]:
         """Nanoseconds in this clock's unit, unless that would cut a stamp short."""
         if self.tick == 1:
             return stamps, self
@@ -69,22 +69,22 @@ class Clock:
         missing = stamps == MISSING
         if np.all((counts * self.tick == stamps) | missing):
             return np.where(missing, MISSING, counts), self
-        return stamps, Clock("ns", self.zone)
+        return stamps, FrameClock("ns", self.zone)
 
     def from_nanoseconds(self, stamps: Column) -> Any:
         counts, clock = self.fit(stamps)
         return clock.times(counts)
 
 
-def read_times(values: Any) -> tuple[Column, Clock]:
+def read_times(values: Any) -> tuple[Column, FrameClock]:
     """Counts since 1970 UTC from an index or column. A missing time is MISSING."""
     if kind_of(values) in "iuf":
-        return _whole_numbers(values), Clock(None, None)
+        return _whole_numbers(values), FrameClock(None, None)
     if isinstance(values, pa.ChunkedArray):
         if pa.types.is_date(values.type):
-            return as_counts(values.cast(pa.timestamp("s"))), Clock("s", None, dates=True)
+            return as_counts(values.cast(pa.timestamp("s"))), FrameClock("s", None, dates=True)
         if pa.types.is_timestamp(values.type):
-            return as_counts(values), Clock(values.type.unit, values.type.tz)
+            return as_counts(values), FrameClock(values.type.unit, values.type.tz)
     try:
         if kind_of(values) in "OU" and (text := _as_text(values)) is not None:
             return _from_text(text)
@@ -92,7 +92,7 @@ def read_times(values: Any) -> tuple[Column, Clock]:
     except InputError as error:
         cause = str(error).partition(": give --")[0]  # those options are for files
         raise InputError(f"{cause}. {_ADVICE}") from None
-    return np.ascontiguousarray(array.asi8), Clock(array.unit, array.tz)
+    return np.ascontiguousarray(array.asi8), FrameClock(array.unit, array.tz)
 
 
 def _whole_numbers(values: Any) -> Column:
@@ -138,7 +138,7 @@ def _as_text(values: Any) -> pa.ChunkedArray | None:
     return values if is_text and values.null_count < len(values) else None
 
 
-def _from_text(text: pa.ChunkedArray) -> tuple[Column, Clock]:
+def _from_text(text: pa.ChunkedArray) -> tuple[Column, FrameClock]:
     """As a file's, in microseconds if they fit, and in their own zone if all have the same."""
     filled = text.drop_null() if text[:_SAMPLE_ROWS].null_count else text
     dates = DateFormat(
@@ -146,7 +146,7 @@ def _from_text(text: pa.ChunkedArray) -> tuple[Column, Clock]:
     )
     if (timestamps := dates.as_timestamps(text)) is not None:
         zone = _shared_zone(text, dates) if timestamps.type.tz else None
-        return as_counts(timestamps), Clock(timestamps.type.unit, zone)
+        return as_counts(timestamps), FrameClock(timestamps.type.unit, zone)
     stamps, name = dates.parse(text)
     unread = (stamps == MISSING) & np.asarray(as_trimmed_text(text).is_valid())
     cause = dates.objection
@@ -159,7 +159,7 @@ def _from_text(text: pa.ChunkedArray) -> tuple[Column, Clock]:
         stamps = earlier
     if unread.any():
         raise InputError(f"the time {text[int(unread.argmax())].as_py()!r:.60} {cause}")
-    return Clock("us", zone).fit(stamps)
+    return FrameClock("us", zone).fit(stamps)
 
 
 def _shared_zone(text: pa.ChunkedArray, dates: DateFormat) -> tzinfo:

@@ -13,7 +13,7 @@ from streamlabel.engine.streaming import Engine
 from streamlabel.errors import BarError
 from streamlabel.schema import LABEL, Window
 from streamlabel.tables import results
-from streamlabel.tables.clock import Clock
+from streamlabel.tables.clock import FrameClock
 from streamlabel.tables.features import ChunkFeatures
 from streamlabel.tables.instruments import Spans
 from streamlabel.tables.shapes import read_table
@@ -41,7 +41,7 @@ class Labeler(Engine):
         ['profit']
     """
 
-    _clock = Clock()
+    _clock = FrameClock()
     _needs_known = False
 
     @cached_property

@@ -21,7 +21,7 @@ from streamlabel.schema import (
     OUTCOMES,
     REASONS,
 )
-from streamlabel.tables.clock import Clock
+from streamlabel.tables.clock import FrameClock
 from streamlabel.tables.table import Table
 
 _KNOWN = (*LABEL_COLUMNS, *EXTRA_COLUMNS, "row")
@@ -124,7 +124,7 @@ def in_library(library: str, columns: dict[Any, Any]) -> Any:
     return result
 
 
-def pandas_columns(labels: LabelColumns, shown: list[str], clock: Clock) -> dict[str, Any]:
+def pandas_columns(labels: LabelColumns, shown: list[str], clock: FrameClock) -> dict[str, Any]:
     columns = {}
     for name in shown:
         values: Any = labels.fields[name]
@@ -142,7 +142,7 @@ def pandas_columns(labels: LabelColumns, shown: list[str], clock: Clock) -> dict
 
 
 def arrow_columns(
-    labels: LabelColumns, shown: list[str], clock: Clock, coded: bool = False
+    labels: LabelColumns, shown: list[str], clock: FrameClock, coded: bool = False
 ) -> dict[str, pa.Array]:
     """With `coded`, columns of words are dictionaries."""
     columns = {}
@@ -172,7 +172,7 @@ def _kind(name: str, labels: LabelColumns) -> str:
     return field.kind if field else name
 
 
-def _fit(counts: Column, tick: int, clock: Clock) -> tuple[Column, Clock]:
+def _fit(counts: Column, tick: int, clock: FrameClock) -> tuple[Column, FrameClock]:
     """The engine answers in the unit that it was given, or else in nanoseconds."""
     return (counts, clock) if tick == clock.tick else clock.fit(counts)
 

@@ -12,7 +12,7 @@ from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import BarError, InputError, StaleBarError
 from streamlabel.schema import BAR, MISSING, OWN_TERMS, QUOTED_CLOSES
 from streamlabel.tables import cleaning, steps
-from streamlabel.tables.clock import Clock
+from streamlabel.tables.clock import FrameClock
 from streamlabel.tables.frames import Library
 from streamlabel.tables.resolver import Naming, advice
 from streamlabel.tables.values import as_field
@@ -32,7 +32,7 @@ class Table:
     #: Each row's index into `symbols`; None if the symbols come in turn, with as many rows each.
     codes: Column | None
     time: Column
-    clock: Clock
+    clock: FrameClock
     #: The rows of the caller's frame. A wide one has a bar of every symbol in each.
     height: int
     #: `close` and the other fields that are there, as `BarColumns` takes them.

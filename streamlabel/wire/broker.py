@@ -16,7 +16,7 @@ DEFAULT_INSTANCE = "main"
 _PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 
 
-class Address(NamedTuple):
+class BrokerAddress(NamedTuple):
     """The parts of a broker's URL that are safe to show."""
 
     scheme: str
@@ -28,7 +28,7 @@ class Address(NamedTuple):
         return f"{self.scheme}://{host}:{self.port}"
 
 
-def _address(url: str) -> Address:
+def _address(url: str) -> BrokerAddress:
     # No error here quotes the URL, since it may hold a password.
     try:
         parts = urlsplit(url)
@@ -39,7 +39,7 @@ def _address(url: str) -> Address:
         raise ValueError("is not a valid URL; percent-encode any / ? # or [ in a password")
     if parts.scheme not in _PORTS or not parts.hostname:
         raise ValueError("must be a URL such as mqtt://host:1883, or mqtts://, ws:// or wss://")
-    return Address(parts.scheme, parts.hostname, port or _PORTS[parts.scheme])
+    return BrokerAddress(parts.scheme, parts.hostname, port or _PORTS[parts.scheme])
 
 
 class BrokerSettings(Settings):
@@ -110,7 +110,7 @@ class BrokerSettings(Settings):
                 yield name, getattr(self, name)
 
     @property
-    def address(self) -> Address:
+    def address(self) -> BrokerAddress:
         return _address(self.broker)
 
     @property

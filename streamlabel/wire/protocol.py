@@ -291,7 +291,7 @@ class Progress(Struct, tag="progress"):
         return total
 
 
-class Part(Struct, tag="part"):
+class ReplyPart(Struct, tag="part"):
     """A piece of a reply that is too large for one message."""
 
     #: The same for all pieces of one reply.
@@ -315,7 +315,7 @@ Reply = Span | Located | Listed | Progress
 encode = msgspec.json.Encoder().encode
 _statuses = msgspec.json.Decoder(Status)
 _requests = msgspec.json.Decoder(Request)
-_replies = msgspec.json.Decoder(Reply | Part)
+_replies = msgspec.json.Decoder(Reply | ReplyPart)
 _reply_numbers = count()
 _PART_OVERHEAD = 100
 
@@ -344,18 +344,20 @@ def reply_payloads(answer: object, limit: int) -> Iterator[bytes]:
     size = (limit - _PART_OVERHEAD) // 4 * 3  # JSON holds bytes in base 64
     number = next(_reply_numbers)
     for place, start in enumerate(range(0, len(whole), size)):
-        yield encode(Part(number, place, start + size >= len(whole), whole[start : start + size]))
+        yield encode(
+            ReplyPart(number, place, start + size >= len(whole), whole[start : start + size])
+        )
 
 
 class ReplyReader:
     """Reads replies, and joins those that come in parts. Of a lost one, the client asks again."""
 
     def __init__(self) -> None:
-        self._parts: dict[str, list[Part]] = {}
+        self._parts: dict[str, list[ReplyPart]] = {}
 
     def read(self, instance: str, payload: bytes) -> Reply | None:
-        reply: Reply | Part | None = _read(_replies, payload)
-        if not isinstance(reply, Part):
+        reply: Reply | ReplyPart | None = _read(_replies, payload)
+        if not isinstance(reply, ReplyPart):
             return reply
         parts = self._parts.pop(instance, [])
         if not parts or parts[0].reply != reply.reply:

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import streamlabel as sl
-from streamlabel.client.follower import Follower
+from streamlabel.client.follower import LogFollower
 from streamlabel.client.replay import replay
 from streamlabel.wire.entries import LoggedMark
 from streamlabel.wire.errors import OffsetError
@@ -211,7 +211,7 @@ def test_an_impossible_offset_is_refused_at_once(offset):
 def test_the_follower_mends_any_loss_repeat_and_disorder(seed, monkeypatch):
     monkeypatch.setattr("streamlabel.client.follower.MAX_EARLY", 20)
     rng, ready, log, travelling = random.Random(seed), deque(), [], []
-    follower = Follower("log", 0, ready, filtered=False)
+    follower = LogFollower("log", 0, ready, filtered=False)
     for tick in range(4000):
         now = tick / 10
         if len(log) < 500:

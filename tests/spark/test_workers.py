@@ -13,7 +13,7 @@ import pytest
 import streamlabel as sl
 from streamlabel.spark import batch, histories, label, state
 from streamlabel.spark.stream import group_of
-from streamlabel.spark.tables import Job, TableLabeler
+from streamlabel.spark.tables import TableLabeler, WorkerJob
 from streamlabel.tables.resolver import Naming
 from streamlabel.tables.results import choose_columns
 from tests.markets import confirmed, random_config, untidy_case
@@ -35,7 +35,7 @@ SETTINGS = [
 
 def job_for(features=(), tick=1000, **settings):
     config = sl.Config(**settings)
-    return Job(config, choose_columns(config, None, []), list(features), tick)
+    return WorkerJob(config, choose_columns(config, None, []), list(features), tick)
 
 
 def as_sent(bars):
@@ -102,7 +102,7 @@ def test_any_settings_on_untidy_bars(seed):
     if "horizon" in bars:
         bars["horizon"] = bars["horizon"].astype("string")
     columns = ["nth", "end", "known", "outcome", "ret", "net", "upper", "mae", "uniqueness"]
-    job = Job(
+    job = WorkerJob(
         config,
         choose_columns(config, columns, []),
         ["rsi"],

@@ -13,7 +13,7 @@ from streamlabel.files.formats.json_lines import JsonLines
 from streamlabel.files.formats.text import HEAD_BYTES, MAX_LINE_BYTES, Text
 from streamlabel.files.formats.workbook import Workbook
 from streamlabel.files.options import ReadOptions
-from streamlabel.files.sources import Source
+from streamlabel.files.sources import FileSource
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "cp932", "cp949")
@@ -40,7 +40,7 @@ _NOT_READ = {
 }
 
 
-def open_grid(source: Source, options: ReadOptions) -> Grid:
+def open_grid(source: FileSource, options: ReadOptions) -> Grid:
     with source.open() as (stream, _):
         start = stream.read(HEAD_BYTES)
     if start.startswith(b"PAR1"):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamlabel.files import twins
 from streamlabel.files.formats.grid import BATCH_CELLS, HEAD_ROWS, Batch, Grid, Request, in_memory
-from streamlabel.files.sources import Source, check_expansion
+from streamlabel.files.sources import FileSource, check_expansion
 from streamlabel.tables.frames import without_views
 
 
@@ -18,7 +18,7 @@ class _Columnar(Grid):
     unit = "row"
     named = typed = True
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: FileSource) -> None:
         self._source = source
         self._names = self._read_names()
         first = next(self._read(HEAD_ROWS, None, []), None)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from streamlabel.errors import InputError
-from streamlabel.files.sources import Source
+from streamlabel.files.sources import FileSource
 
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 4 << 20
@@ -15,7 +15,7 @@ HEAD_BYTES = 1 << 16
 
 
 class Text(NamedTuple):
-    source: Source
+    source: FileSource
     encoding: str
 
     def blocks(self, size: int, whole_lines: bool = True) -> Iterator[tuple[bytearray, float]]:

@@ -21,7 +21,7 @@ from streamlabel.files.formats.grid import (
     batch_rows,
     in_memory,
 )
-from streamlabel.files.sources import Source, check_expansion
+from streamlabel.files.sources import FileSource, check_expansion
 
 _STRICT = b"http://purl.oclc.org/ooxml/"
 _LAST_ROW = 1 << 20
@@ -32,7 +32,7 @@ _MARGIN = 100
 class Workbook(Grid):
     unit = "row"
 
-    def __init__(self, source: Source, sheet: str | None) -> None:
+    def __init__(self, source: FileSource, sheet: str | None) -> None:
         import openpyxl
 
         with source.open() as (stream, _):

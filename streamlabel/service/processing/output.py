@@ -33,7 +33,7 @@ def lines_in(data: bytes, symbol: str | None = None) -> list[bytes]:
     return data.split(b"\n")
 
 
-class Batch:
+class UncommittedEntries:
     """The entries of one log that are not committed yet."""
 
     def __init__(self, log: str, end: int) -> None:
@@ -91,7 +91,9 @@ class Batch:
 
 class Output:
     def __init__(self, log: str, ends: Mapping[str, int]) -> None:
-        self._batches = {name: Batch(log + _SUFFIXES[name], ends.get(name, 0)) for name in STREAMS}
+        self._batches = {
+            name: UncommittedEntries(log + _SUFFIXES[name], ends.get(name, 0)) for name in STREAMS
+        }
         self.activity = Activity()
         self._labels = self._batches["labels"]
         self._censored = self._batches["censored"]
@@ -102,7 +104,7 @@ class Output:
         self._marks: dict[tuple[str, str], int] = {}
 
     @property
-    def batches(self) -> dict[str, Batch]:
+    def batches(self) -> dict[str, UncommittedEntries]:
         self._encode_waiting()
         return self._batches
 
@@ -164,5 +166,5 @@ class Output:
         mixed.add([line], [(name, symbol)])
 
 
-def _add_window(batch: Batch, name: str, window: Window) -> None:
+def _add_window(batch: UncommittedEntries, name: str, window: Window) -> None:
     batch.add([entries.window_line(window, name, batch.end, batch.log)], [(name, window.symbol)])

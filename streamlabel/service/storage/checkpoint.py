@@ -15,7 +15,7 @@ from streamlabel.service.storage.store import Store
 _AFRESH = "or start afresh with another --state"
 
 
-class Header(Struct):
+class CheckpointHeader(Struct):
     """The settings under which the checkpoint and the journal were written, by name."""
 
     log: str
@@ -42,7 +42,7 @@ class Header(Struct):
 
 
 class Checkpoint(Struct):
-    header: Header
+    header: CheckpointHeader
     memory: Memory
     #: Where each log ended.
     ends: dict[str, int]
@@ -56,7 +56,7 @@ def load_checkpoint(store: Store) -> Checkpoint:
 
 
 def check_settings(
-    path: Path, stored: Header, wanted: Header, retire: Collection[str]
+    path: Path, stored: CheckpointHeader, wanted: CheckpointHeader, retire: Collection[str]
 ) -> list[str]:
     """Refuse what would mix old windows with new rules. Returns the names to retire."""
     if stored.instance != wanted.instance:

@@ -41,7 +41,7 @@ class RawMessage(Struct):
     redelivered: bool = False
 
 
-class Commit(Struct):
+class Format1Commit(Struct):
     #: Each message with the time at which it was taken.
     messages: list[tuple[RawMessage, int]]
 

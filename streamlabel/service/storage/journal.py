@@ -22,7 +22,7 @@ from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage import bar_log
 from streamlabel.service.storage.checkpoint import (
     Checkpoint,
-    Header,
+    CheckpointHeader,
     check_settings,
     load_checkpoint,
 )
@@ -177,7 +177,7 @@ class Journal:
         settings = self._settings
         if not configs or len({config.name for config in configs}) < len(configs):
             raise ConfigError("name: the service needs rules, and each set a name of its own")
-        wanted = Header(
+        wanted = CheckpointHeader(
             log=f"{settings.instance_name}.{secrets.token_hex(4)}",
             rules=[config.model_dump(mode="json") for config in configs],
             intake=settings.intake.under(configs).model_dump(mode="json"),

@@ -17,7 +17,7 @@ MAX_UNCONFIRMED = 1000
 MAX_UNDER_WAY = 20_000
 
 
-class Source(Protocol):
+class OutboxLog(Protocol):
     """What an outbox needs of a `Log`."""
 
     end: int
@@ -35,7 +35,7 @@ class _Stretch:
 
 class Outbox:
     def __init__(
-        self, link: Link, log: Source, published: int, topic_of: Callable[[str, str], str]
+        self, link: Link, log: OutboxLog, published: int, topic_of: Callable[[str, str], str]
     ) -> None:
         #: The broker has confirmed every entry before this offset.
         self.published = published

@@ -18,7 +18,7 @@ from streamlabel.schema import Bar, Window, label_id
 from streamlabel.service.delivery import Deliveries, Memory
 from streamlabel.service.processing.changes import Change
 from streamlabel.service.processing.intake import Intake
-from streamlabel.service.processing.output import STREAMS, Batch, Output
+from streamlabel.service.processing.output import STREAMS, Output, UncommittedEntries
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.storage import format1
 from streamlabel.service.storage.checkpoint import Checkpoint
@@ -74,7 +74,7 @@ class _Audit:
         self.unexplained: set[_Fate] = set()
         self.unlogged: dict[_Fate, bytes] = {}
 
-    def compare(self, batch: Batch) -> None:
+    def compare(self, batch: UncommittedEntries) -> None:
         expired = max(self._start - batch.start, 0)
         for line in islice(batch.all_lines(), expired, None):
             logged = next(self._unread, None)
@@ -157,7 +157,7 @@ def _replay_messages(
     intake = Intake(
         recovered.table, settings, recovered.output, recovered.memory, notes_holes=False
     )
-    for commit in store.journal(format1.Commit):
+    for commit in store.journal(format1.Format1Commit):
         for raw, now in commit.messages:
             intake.take(Message(raw.topic, raw.payload, raw.packet, raw.redelivered), now)
             intake.finish()
