@@ -98,7 +98,7 @@ _decode_labels = msgspec.json.Decoder(list[_WireLabel]).decode  # type: ignore[v
 _decode_mixed = msgspec.json.Decoder(list[_MixedLabel | _WireWindow | _WireMark]).decode  # type: ignore[valid-type]
 read_address = msgspec.json.Decoder(Address).decode
 _stamp = Memo[str, int](read_time, 2**13).__getitem__
-_text = Memo[Any, Any](lambda x: None if x is None else stamp_text(x), 2**12).__getitem__
+_text = Memo[int, str](stamp_text, 2**12).__getitem__
 _LEFT_OUT = {field.name: repeat(field.default) for field in fields(_WireLabel)}
 
 
@@ -142,11 +142,8 @@ def label_lines(
 
 
 def column_lines(columns: Mapping[str, Iterable[Any]]) -> list[bytes]:
-    """`label_lines` from the fields of `LoggedLabel` as columns, with None for what is left out."""
-    values = [
-        map(_text, columns[name]) if name in _TIMES and name in columns else columns.get(name, rest)
-        for name, rest in _LEFT_OUT.items()
-    ]
+    """`label_lines` from columns, with stamps as text, and None for what is left out."""
+    values = [columns.get(name, rest) for name, rest in _LEFT_OUT.items()]
     return list(map(_encode, map(_WireLabel, *values)))
 
 

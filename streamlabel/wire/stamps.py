@@ -5,7 +5,8 @@ so each is converted once and then looked up.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from operator import add
+from typing import Any, TypeVar
 
 from streamlabel.errors import InputError
 from streamlabel.times import DAY, MAX_STAMP, format_stamp, read_epoch, to_nanoseconds
@@ -37,6 +38,12 @@ _CLOCKS = Memo[str, int](lambda text: to_nanoseconds("1970-01-01" + text), 2**15
 def stamp_text(stamp: int) -> str:
     """What `format_stamp` gives."""
     return _DATE_TEXTS[stamp // DAY] + _CLOCK_TEXTS[stamp % DAY]
+
+
+def stamp_texts(stamps: Any) -> list[str]:
+    """`stamp_text` of each in an array of 64-bit integers."""
+    dates = map(_DATE_TEXTS.__getitem__, (stamps // DAY).tolist())
+    return list(map(add, dates, map(_CLOCK_TEXTS.__getitem__, (stamps % DAY).tolist())))
 
 
 def read_time(time: int | float | str) -> int:

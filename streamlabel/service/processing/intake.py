@@ -95,11 +95,12 @@ class Intake:
         self._unfinished.append((tally, message.topic, progress))
         if confirms:
             symbols.confirm(sender)
+        has_items = False
         try:
             has_items = self._apply(message.payload, route, sender, now)
         except InputError as error:
             tally.refuse(error, route.symbol)
-        if not (tally.refused or has_items or sender) and is_bars:
+        if not (has_items or tally.refused or sender) and is_bars:
             # It is as harmless when it comes again, so it needs no receipt, and no commit.
             if message.packet:
                 self.deliveries.receipts.pop()

@@ -14,6 +14,7 @@ from msgspec import Struct
 from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.schema import LABEL, MISSING, OUTCOMES
 from streamlabel.wire import entries
+from streamlabel.wire.stamps import stamp_texts
 
 #: What a block begins with. A line begins with a brace.
 MARK = b"\0"
@@ -95,8 +96,13 @@ def _present(name: str, fields: Mapping[str, Column]) -> Column:
 
 def _lines(block: _Block, part: _Part, fields: dict[str, Column]) -> list[bytes]:
     columns: dict[str, Any] = {"name": repeat(part.name), "log": repeat(block.log)}
+    times = [name for name in LABEL if name in fields and LABEL[name].kind == "time"]
+    # Symbols and stamps recur, so each is written once.
+    stamps, index = np.unique(np.stack([fields[name] for name in times]), return_inverse=True)
+    places = dict(zip(times, index.reshape(len(times), -1), strict=True))
+    texts = np.array(stamp_texts(stamps.astype(np.int64)), object)
     for name in fields.keys() & LABEL.keys():
-        column = fields[name]
+        column = texts[places[name]] if name in places else fields[name]
         if LABEL[name].kind == "outcome":
             column = _OUTCOMES[column]
         elif LABEL[name].kind == "flag":
@@ -105,10 +111,9 @@ def _lines(block: _Block, part: _Part, fields: dict[str, Column]) -> list[bytes]
             column = np.where(rows, column.astype(object), np.array(None))
         columns[name] = column.tolist()
     columns["symbol"] = np.array(part.symbols, object)[fields["code"]].tolist()
-    # As `label_id`. Symbols and stamps recur, so each is written once.
+    # As `label_id`.
     heads = np.array([f"{part.name}:{symbol}:" for symbol in part.symbols], object)
-    starts, index = np.unique(fields["start"], return_inverse=True)
-    tails = np.array([f"{start}:0" for start in starts.tolist()], object)[index]
+    tails = np.array([f"{stamp}:0" for stamp in stamps.tolist()], object)[places["start"]]
     for row in np.flatnonzero(fields.get("nth", 0)):
         tails[row] = f"{fields['start'][row]}:{fields['nth'][row]}"
     columns["id"] = (heads[fields["code"]] + tails).tolist()

@@ -9,9 +9,7 @@ from streamlabel.service.inputs import RefusedBar, check_symbol
 from streamlabel.service.processing import changes
 from streamlabel.service.processing.runs import Run
 from streamlabel.service.processing.signals import Signals
-from streamlabel.service.processing.symbol_state import (
-    Phase,
-)
+from streamlabel.service.processing.symbol_state import Phase
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.wire.items import Clock, Close, Item, Signal

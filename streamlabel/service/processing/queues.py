@@ -76,7 +76,8 @@ class Queues(Counting):
         time = int(bar.time)
         state = self._table.find(symbol)
         if not bar.closed:
-            if time != state.time and not (state.may_have_had(bar) and self._has_counted(bar)):
+            is_old = state.may_have_had(bar)
+            if not (is_old and (time == state.time or self._table.counted.version_of(bar))):
                 self._miss(symbol, time, is_refused=False)
             return
         self._miss(symbol, time)
@@ -85,9 +86,6 @@ class Queues(Counting):
         if self._notes_holes and len(queue) < len(state.held):
             self.tally.skipped += len(state.held) - len(queue)
             self._work_through(symbol, queue)
-
-    def _has_counted(self, bar: Bar) -> bool:
-        return self._table.counted.version_of(bar) is not None
 
     def _overtakes_last(self, bar: Bar, state: SymbolState) -> bool:
         """Whether it belongs just before the last, which no `seq`, clock or later bar bears out."""

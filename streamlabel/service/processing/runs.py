@@ -59,14 +59,14 @@ class Run:
             if bar.seq is None:
                 is_next = step == (interval or state.shortest)
             else:
-                is_next = step <= max_jump and time <= now and state.is_next_in_seq(bar)
+                follows = state.last is not None and bar.seq - 1 == state.last.seq
+                is_next = follows and step <= max_jump and time <= now
             if is_next and step > 0 and not (state.held or settle):
                 state.time = time
                 state.last = bar
                 passed.append(bar)
             elif 0 < time - (queue[-1].time if (queue := state.held) else state.time) <= max_jump:
-                queue.append(Held(bar, None, self.sender, now, bar.closed is True))
-                self._pass(bar.symbol, state)
+                self._pass(bar.symbol, state, Held(bar, None, self.sender, now, bar.closed is True))
             else:
                 other = bar
                 break
@@ -102,9 +102,12 @@ class Run:
         self.reached.clear()
         self.queued.clear()
 
-    def _pass(self, symbol: str, state: SymbolState) -> None:
-        self.queued[symbol] = state
+    def _pass(self, symbol: str, state: SymbolState, *new: Held) -> None:
+        if symbol not in self.queued:
+            self.queued[symbol] = state
+            state.held = state.held.copy()  # only now, since most symbols never need one
         queue = state.held
+        queue += new
         while queue and not self._gate.waits(queue, state):
             bar: Any = queue.pop(0).bar
             state.note_step(bar.time - state.time)
@@ -114,12 +117,10 @@ class Run:
 
     def _reach(self, symbol: str) -> SymbolState | None:
         state = self._table.states.get(symbol)
-        if state is None or not state.is_plain:
+        if state is None or not state.is_plain or (state.held and not self._are_plain(state)):
             return None
-        if state.held and not self._are_plain(state):
-            return None
-        self.reached[symbol] = replace(state, held=state.held.copy())
-        return self.reached[symbol]
+        state = self.reached[symbol] = replace(state)
+        return state
 
     def _are_plain(self, state: SymbolState) -> bool:
         time = state.time
