@@ -236,3 +236,18 @@ def test_columns_that_would_be_misread_are_refused_before_any_job(spark):
     bars.loc[150, "close"], bars.loc[160, "close"] = bars["high"][150], bars["low"][160]
     with pytest.raises(sl.InputError, match="high=haut,low=bas"):
         label(frame_of(spark, bars.rename(columns={"high": "haut", "low": "bas"})))
+
+
+def test_a_last_close_of_zero_fails_the_job(spark):
+    bars = pd.DataFrame({"time": pd.date_range("2024", periods=4), "close": [9.0, 0, 9, 0]})
+    assert label(frame_of(spark, bars[:3]), volatility=0.01, horizon=1).count() == 1
+    with pytest.raises(Exception, match="total loss"):
+        label(frame_of(spark, bars)).count()
+
+
+def test_a_stream_must_be_told_what_an_exchange_means(spark, tmp_path):
+    bars = spark.readStream.schema("time timestamp, close double, exchange string")
+    bars = bars.parquet(str(tmp_path))
+    with pytest.raises(sl.InputError, match="'suffix': 'exchange'"):
+        label(bars)
+    assert label(bars, fields={"suffix": "exchange"}).isStreaming
