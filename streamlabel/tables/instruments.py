@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
@@ -61,9 +60,15 @@ class Spans:
 
 
 def spans_of(symbols: Coded, values: Coded, time: Column) -> list[Any]:
-    pairs, named = _pairs(symbols, values)
-    ends = pd.Series(time).groupby(pairs).agg(["min", "max"]).to_numpy().tolist()
-    return [(*pair, *span) for pair, span in zip(named, ends, strict=True)]
+    # Neighbours are mostly alike, and of a run in order of time only the ends matter.
+    inner = (np.diff(symbols[0]) == 0) & (np.diff(values[0]) == 0) & (time[1:] >= time[:-1])
+    rows = np.flatnonzero(~(np.append(False, inner) & np.append(inner, False)))[: len(time)]
+    time = time[rows]
+    pairs, named = _pairs((symbols[0][rows], symbols[1]), (values[0][rows], values[1]))
+    first, last = (np.full(len(named), end) for end in (time.max(initial=0), time.min(initial=0)))
+    np.minimum.at(first, pairs, time)
+    np.maximum.at(last, pairs, time)
+    return [(*pair, *span) for pair, *span in zip(named, first, last, strict=True)]
 
 
 def undecided(name: str, cause: str) -> InputError:

@@ -11,7 +11,6 @@ from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import BarError
 from streamlabel.splits import LIKELY_SPLIT, POSSIBLE_SPLIT, moved_overnight
-from streamlabel.tables.resolver import advice
 from streamlabel.times import format_stamp
 
 #: The fields that `clean_steps` holds against the prices.
@@ -168,7 +167,8 @@ def _not_shown(bars: BarColumns, row: int) -> BarError:
         f"the prices of {_bar(bars, row)} do not show its {name} of {bars.fields[name][row]:g}. "
         f"They may be adjusted already, or the date be wrong; a {name} is {meaning}. If it is "
         f"wrong, mend it in the bars or in --actions. If it is right, have it in a column of the "
-        f"bars, and confirm that by --map {name}=COLUMN. {advice(name)}"
+        f"bars, and confirm that by --map {name}=COLUMN. A column of the bars that is no {name} "
+        f"is left out by --map {name}= (fields={{...}} in Python)"
     )
     error.row = row
     return error
