@@ -12,7 +12,7 @@ from streamlabel.files.header import Layout, find_table
 from streamlabel.files.options import ReadOptions
 from streamlabel.names import OHLCV, Places, candidates
 from streamlabel.tables import resolver
-from streamlabel.tables.dates import is_stamp, match_date
+from streamlabel.tables.dates import is_plain_date, is_stamp
 from streamlabel.tables.text import as_trimmed_text
 from streamlabel.vendors import VOLUME_IN_CURRENCY, recognise
 
@@ -89,7 +89,7 @@ def _is_clock(layout: Layout, place: int) -> bool:
 
 def _holds_dates(layout: Layout, place: int) -> bool:
     values = layout.values(place)[:3]
-    return bool(values) and all(match_date(v) and not v.isdigit() for v in values)
+    return bool(values) and all(map(is_plain_date, values))
 
 
 def _lacks_clock(stamp: str) -> bool:

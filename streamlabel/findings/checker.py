@@ -3,36 +3,29 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from streamlabel import sessions
 from streamlabel.config import Config
 from streamlabel.engine.arrange import admit, group, in_nanoseconds
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.engine.workspace import encode_rules
 from streamlabel.findings.kinds import KINDS, Finding
+from streamlabel.findings.outcomes import OutcomeCounts
 from streamlabel.findings.prices import NO_WINDOWS, REACH, odd_bars
+from streamlabel.findings.times_of_day import QuietHours, are_regular, misfit
 from streamlabel.kernel.rules.clock import LONG_PAUSE_DAYS
-from streamlabel.schema import OUTCOMES
 from streamlabel.splits import NIGHT
 from streamlabel.tables import hours
 from streamlabel.tables.steps import are_stocks
 from streamlabel.tables.table import Table
-from streamlabel.times import DAY, HOUR, SECOND, duration_nanoseconds, format_duration
+from streamlabel.times import DAY, HOUR
 
 MOST_CASES = 1000
 #: Rows at a time. With more, each temporary column is fresh memory, whose page faults are slow.
 _BLOCK = 2**15
-#: Fewer labels than this say nothing of the settings.
-_FEWEST_LABELS = 100
-#: So many bars show at what times of day a market trades.
-_FIRST_BARS = 50_000
-_HALF_HOUR = HOUR // 2
-_PROFIT, _TIMEOUT = map(OUTCOMES.index, ("profit", "timeout"))
 
 
 class Checker:
@@ -52,21 +45,10 @@ class Checker:
         self._is_dated = True
         #: How far the nearest of the far prints lies from its closes.
         self._least_factor = np.inf
-        #: Of the first bars, for each half hour of the day: how many there are, and their volume.
-        self._by_time_of_day = np.zeros((2, DAY // _HALF_HOUR))
-        horizon = config.horizon
-        if config.every and isinstance(horizon, int):
-            horizon = config.every * horizon
-        self._is_timed = isinstance(horizon, timedelta)
-        length = duration_nanoseconds(horizon) if isinstance(horizon, timedelta) else horizon
-        #: A tenth of the horizon, and how many windows were touched after each unit of time in it.
-        self._soon = length // 10
-        units = (SECOND, 60 * SECOND, HOUR, DAY) if self._is_timed else (1, 10**3, 10**6)
-        self._unit = next(unit for unit in units if self._soon // unit <= 10**5)
-        self._touches = np.zeros(self._soon // self._unit + 1, np.int64)
+        self._quiet_hours = QuietHours()
+        self._outcomes = OutcomeCounts(config)
         #: The fields that `add_labels` reads.
-        self.fields = ["outcome", *(["start", "end"] if self._is_timed else ["bars"])]
-        self.fields += ["ret"] * bool(config.cost)
+        self.fields = self._outcomes.fields
 
     def add_bars(
         self, table: Table, bets: BarColumns | None = None, is_piece: bool = False
@@ -78,9 +60,9 @@ class Checker:
         if not len(bars):
             return
         if not self._spans:
-            self._check_hours(table)
+            self._figures |= misfit(table, self._config)
         self._note_outside_session(bars)
-        self._note_times_of_day(bars)
+        self._quiet_hours.add(bars)
         self._note_spans(bars)
         if table.is_adjusted and self._config.returns == "difference":
             self._figures["adjusted_differences"] = {}
@@ -91,7 +73,7 @@ class Checker:
                 self._spans[symbol] = (*self._spans[symbol][:2], stamp, 0.0)
         for terms in filter(None, (bars, bets)):
             self._check_widths(bars, terms)
-            self._soon *= "horizon" not in terms.fields  # the setting is then not every window's
+            self._outcomes.has_own_horizons |= "horizon" in terms.fields
 
         raw = np.full(len(bars.symbols), "possible_split" in bars.fields)
         if table.naming.raw_stocks:
@@ -170,25 +152,6 @@ class Checker:
             )
             self._note(kind, bars, np.flatnonzero(outside))
 
-    def _note_times_of_day(self, bars: BarColumns) -> None:
-        if "volume" in bars.fields:
-            first = slice(_FIRST_BARS - int(self._by_time_of_day[0].sum()))
-            halves = bars.fields["time"][first] % DAY // _HALF_HOUR
-            for sums, weights in zip(
-                self._by_time_of_day, (None, np.fmax(bars.fields["volume"][first], 0)), strict=True
-            ):
-                sums += np.bincount(halves, weights, len(sums))
-
-    def _quiet_hours(self) -> str:
-        """Regular hours cannot be known without the market's name, but the volume hints at them."""
-        bars, volume = self._by_time_of_day
-        order = np.argsort(volume / np.maximum(bars, 1))
-        quiet = bars[order][10 * volume[order].cumsum() < volume.sum()].sum()
-        if not quiet:
-            return ""
-        share = quiet / bars.sum()
-        return f"; {share:.0%} lie at times of day that together have under a tenth of the volume"
-
     def _note_spans(self, bars: BarColumns) -> None:
         fields = bars.fields
         for symbol, rows in _by_symbol(bars):
@@ -203,20 +166,6 @@ class Checker:
                 int(fields["time"][last]),
                 close,
             )
-
-    def _check_hours(self, table: Table) -> None:
-        if doubt := hours.doubt_of_zone(table, self._config):
-            zone = sessions.session_zone(str(self._config.session))
-            self._figures["time_zone"] = {"doubt": doubt, "zone": zone}
-        elif self._config.session and self._is_dated:
-            other = "close" if self._config.stamped == "open" else "open"
-            stamps, _ = hours.sample(table)
-            outside = partial(hours.are_outside, stamps, self._config.session)
-            if (
-                len(np.unique(stamps[outside(self._config.stamped)])) > 1
-                and not outside(other).any()
-            ):
-                self._figures["stamped"] = {"other": other}
 
     def _check_widths(self, bars: BarColumns, terms: BarColumns) -> None:
         """`terms` are the bars themselves, or signals, each of which meets its next bar's close."""
@@ -238,29 +187,18 @@ class Checker:
 
     def add_labels(self, labels: LabelColumns) -> None:
         """They may be among rows that are none, and need `fields`."""
-        outcome = labels.fields["outcome"]
-        touched = outcome < _TIMEOUT
-        self._counts["labels"] += int(np.count_nonzero(outcome <= _TIMEOUT))
-        self._counts["touches"] += int(np.count_nonzero(touched))
-        if self._config.cost:
-            gains = labels.fields["ret"][outcome == _PROFIT]
-            self._counts["profits"] += len(gains)
-            self._counts["cost"] += int(np.count_nonzero(gains <= self._config.cost))
-        if self._is_timed:
-            lengths = (labels.fields["end"] - labels.fields["start"]) * labels.tick
-        else:
-            lengths = labels.fields["bars"]
-        soon = lengths.compress(touched & (lengths <= self._soon))
-        self._touches += np.bincount(soon // self._unit, minlength=len(self._touches))
+        self._outcomes.add(labels)
 
     def findings(self) -> list[Finding]:
         self._finish_pieces()
         counts, cases = self._counts.copy(), self._cases.copy()
-        found = self._figures | dict(self._of_settings())
+        found = self._figures.copy()
+        for kind, count, figures in self._outcomes.findings():
+            counts[kind], found[kind] = count, figures
+        if not self._config.session and self._has_nights():
+            found["no_session"] = {"quiet": self._quiet_hours.words()}
         cases["early_end"], cases["zero_end"] = self._ends()
         counts["early_end"], counts["zero_end"] = len(cases["early_end"]), len(cases["zero_end"])
-        counts["narrow_widths"] = int(self._touches.sum())
-        counts["wide_widths"] = counts["labels"]
         if cases["far_print"]:
             found["far_print"] = {
                 "factor": max(np.ceil(1000 * self._least_factor) - 1, 1001) / 1000
@@ -294,30 +232,12 @@ class Checker:
                 early.append((symbol, last, float(close)))
         return early, at_zero
 
-    def _of_settings(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        config, counts = self._config, self._counts
+    def _has_nights(self) -> bool:
         spans = self._spans.values()
         days = sum(last - first for first, _, last, _ in spans) / DAY
         bars = sum(count for _, count, _, _ in spans)
-        # The pauses of a thin market that never closes end at any hour.
-        by_hour = np.bincount(
-            [case[1] // HOUR % 24 for case in self._cases["no_session"]], None, 24
-        )
-        is_regular = 2 * (by_hour + np.roll(by_hour, 1)).max() > by_hour.sum()
-        if is_regular and not config.session and days < 3 * counts["no_session"] < bars:
-            yield "no_session", {"quiet": self._quiet_hours()}
-        if counts["labels"] < _FEWEST_LABELS:
-            return
-        if self._soon and (share := self._touches.sum() / counts["labels"]) >= 0.9:
-            middle = int(self._touches.cumsum().searchsorted(counts["labels"] / 2)) * self._unit
-            median = f"{middle:,} bar{'s' * (middle != 1)}"
-            if self._is_timed:
-                median = format_duration(timedelta(microseconds=middle // 1000))
-            yield "narrow_widths", {"share": share, "median": median}
-        if config.profit and config.stop and not counts["touches"]:
-            yield "wide_widths", {}
-        if 10 * counts["cost"] > counts["profits"]:
-            yield "cost", {"share": counts["cost"] / counts["profits"]}
+        mornings = (stamp for _, stamp, _ in self._cases["no_session"])
+        return days < 3 * self._counts["no_session"] < bars and are_regular(mornings)
 
 
 def _last_bars(bars: BarColumns) -> BarColumns:

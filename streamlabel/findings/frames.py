@@ -13,7 +13,7 @@ from streamlabel.findings.kinds import Finding
 from streamlabel.tables import hours, results
 from streamlabel.tables.batch import label_table
 from streamlabel.tables.shapes import read_table
-from streamlabel.tables.signals import read_signals, signal_columns
+from streamlabel.tables.signals import with_signals
 
 _TYPES = {"cases": pa.int64(), "symbols": pa.list_(pa.string()), "prices": pa.list_(pa.float64())}
 
@@ -48,10 +48,7 @@ def check(
     config = resolve(config, settings)
     table = read_table(bars, results.as_names(features), symbol, fields, adjust, whole=True)
     hours.check_bars(table, config)
-    bets = None
-    if signals is not None:
-        config = config.replace(events="signal")
-        bets = signal_columns(read_signals(signals), table, config)
+    bets, config = with_signals(signals, table, config)
     checker = Checker(config)
     checker.add_bars(table, bets)
     checker.add_labels(

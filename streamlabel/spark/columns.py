@@ -33,7 +33,7 @@ _TIMES: dict[type, pa.DataType] = {
 
 @dataclass(frozen=True)
 class Plan:
-    #: Both as `Source.select` gives them.
+    #: Both as `SparkFrame.select` gives them.
     bars: DataFrame
     signals: DataFrame | None
     job: WorkerJob
@@ -77,10 +77,6 @@ class _Found(NamedTuple):
         """By the type, since the columns are fixed before any row is read."""
         return "horizon" in self.places and self.source.may_hold_durations(self.places["horizon"])
 
-    @property
-    def is_adjusted(self) -> bool:
-        return "adj_close" in self.places or "adj_divisor" in self.places
-
     def type_of(self, field: str) -> kinds.DataType | None:
         return self.source.types[self.places[field]] if field in self.places else None
 
@@ -117,8 +113,9 @@ def prepare(
         carried["features"] = dicts
     bars = _Found(source, places, carried)
 
-    bets = None if signals is None else _find_signals(SparkFrame(signals), bars, symbol)
-    if bets:
+    bets = None
+    if signals is not None:
+        bets = _find_signals(SparkFrame(signals), bars, naming.is_adjusted, symbol)
         config = config.replace(events="signal")
     naming.require_terms(config)
     names = {"features": list(carried), "signal_features": list(bets.carried if bets else ())}
@@ -137,7 +134,6 @@ def prepare(
         shown,
         [f"{name} {source.types[place].simpleString()}" for name, place in carried.items()],
         source.tick(places["time"]),
-        naming.is_adjusted,
         naming,
     )
     symbol_type = bars.type_of("symbol")
@@ -173,7 +169,9 @@ def _find_fields(
     return places, naming
 
 
-def _find_signals(source: SparkFrame, bars: _Found, symbol: str | None) -> _Found:
+def _find_signals(
+    source: SparkFrame, bars: _Found, is_adjusted: bool, symbol: str | None
+) -> _Found:
     """Raises SignalError where it is in doubt which bars they mean."""
     time = choices.choose_times(source.header, None, {}, ()).place
     try:
@@ -190,7 +188,7 @@ def _find_signals(source: SparkFrame, bars: _Found, symbol: str | None) -> _Foun
     for kind in (kinds.IntegralType, kinds.TimestampType):
         if isinstance(found.type_of("time"), kind) != isinstance(bars.type_of("time"), kind):
             raise SignalError("signals: cast their times to the type of the bars' times")
-    if bars.is_adjusted and not places.keys().isdisjoint(BARRIER_PRICES):
+    if is_adjusted and not places.keys().isdisjoint(BARRIER_PRICES):
         raise SignalError(
             "signals: their prices could be raw or adjusted, so give bars with only one kind"
         )

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
+from streamlabel.files.ordering import in_chunks
+
 #: Spark buffers 10,000 parcels at a time, whatever their size.
 PARCEL_ROWS = 512
-_CHUNK_ROWS = 100_000
+CHUNK_ROWS = 100_000
 
 
 def pack(table: pa.Table) -> bytes:
@@ -22,24 +24,9 @@ def unpack(parcel: bytes) -> pa.Table:
 
 def unpack_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     packed = (parcel for batch in batches for parcel in batch["parcel"].to_pylist())
-    for rows in joined(map(unpack, packed)):
-        yield from rows.to_batches()
+    for rows in in_chunks(map(unpack, packed), CHUNK_ROWS):
+        yield from rows.combine_chunks().to_batches()
 
 
 def as_parcels(table: pa.Table) -> list[bytes]:
     return [pack(table[at : at + PARCEL_ROWS]) for at in range(0, len(table), PARCEL_ROWS)]
-
-
-def joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The same rows in larger tables."""
-    pending = []
-    size = 0
-    for table in filter(len, tables):
-        pending.append(table)
-        size += len(table)
-        if size >= _CHUNK_ROWS:
-            yield pa.concat_tables(pending).combine_chunks()
-            pending = []
-            size = 0
-    if pending:
-        yield pa.concat_tables(pending).combine_chunks()

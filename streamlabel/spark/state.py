@@ -42,14 +42,14 @@ def load(data: bytes | None, job: WorkerJob) -> Group:
     """The saved group, or a new one. Raises StateError if the job may not continue it."""
     terms = {**job.config.model_dump(mode="json"), "features": job.features}
     if data is None:
-        return Group(terms, adjusted=job.adjusted)
+        return Group(terms, adjusted=job.naming.is_adjusted)
     data = bytes(data)
     body = data[1:] if data.startswith(_FORMAT_1) else ENVELOPE.unseal(data)
     try:
         group = msgspec.msgpack.decode(body, type=Group)
     except msgspec.DecodeError as error:
         raise ENVELOPE.damaged(error) from None
-    if group.terms != terms or group.adjusted != job.adjusted:
+    if group.terms != terms or group.adjusted != job.naming.is_adjusted:
         _refuse_changes(group, job)
         group.terms = terms
     return group
@@ -62,8 +62,8 @@ def _refuse_changes(group: Group, job: WorkerJob) -> None:
     changes = Config.from_stored(settings).differences(job.config)
     if features != job.features:
         changes["features"] = (features, job.features)
-    if group.adjusted != job.adjusted:
-        changes["adjust"] = (group.adjusted, job.adjusted)
+    if group.adjusted != job.naming.is_adjusted:
+        changes["adjust"] = (group.adjusted, job.naming.is_adjusted)
     if changes:
         told = (f"{name} was {then!r} and is now {now!r}" for name, (then, now) in changes.items())
         raise StateError(

@@ -19,6 +19,7 @@ from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 
 from streamlabel.config import Duration, Settings
 from streamlabel.engine.arrange import counting_order
+from streamlabel.files.ordering import in_chunks
 from streamlabel.spark import ipc
 from streamlabel.spark import state as saved
 from streamlabel.spark.columns import Plan
@@ -62,7 +63,8 @@ def group_of(symbol: str) -> int:
 def _pack_bars(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     # Group 0 takes part in every micro-batch, so changed settings are noticed whatever arrives.
     yield pa.record_batch([[0], [None]], _PARCELS)
-    for bars in ipc.joined(pa.Table.from_batches([batch]) for batch in batches):
+    for chunk in in_chunks((pa.Table.from_batches([batch]) for batch in batches), ipc.CHUNK_ROWS):
+        bars = chunk.combine_chunks()
         symbols = bars["symbol"].combine_chunks().fill_null("").dictionary_encode()
         by_code = np.array([group_of(name) for name in symbols.dictionary.to_pylist()], np.int64)
         groups = by_code[symbols.indices.to_numpy()]

@@ -29,8 +29,6 @@ class WorkerJob:
     features: list[str]
     #: Nanoseconds in one count of the time column.
     tick: int
-    #: The prices are the frame's adjusted ones.
-    adjusted: bool = False
     naming: Naming = field(default_factory=Naming)
 
 

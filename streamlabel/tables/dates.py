@@ -62,6 +62,11 @@ def match_date(cell: str) -> re.Match[str] | None:
     return next(filter(None, (stamp.match(cell[:_LONGEST]) for stamp in _STAMPS)), None)
 
 
+def is_plain_date(cell: str) -> bool:
+    """A date that cannot be a number. It shows a time column, whatever that is called."""
+    return match_date(cell) is not None and not cell.isdigit()
+
+
 def is_stamp(cell: str) -> bool:
     """A date, an epoch, or a spreadsheet's day number."""
     return bool(match_date(cell) or _DAY_NUMBER.fullmatch(cell[:_LONGEST]))

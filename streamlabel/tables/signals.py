@@ -96,6 +96,14 @@ def find_signal_fields(
     return places, [place for place in words if place not in places.values()]
 
 
+def with_signals(signals: Any, bars: Table, config: Config) -> tuple[BarColumns | None, Config]:
+    """The caller's `signals`, if any, for the engine, and the rules that then hold."""
+    if signals is None:
+        return None, config
+    config = config.replace(events="signal")
+    return signal_columns(read_signals(signals), bars, config), config
+
+
 def signal_columns(signals: Table, bars: Table, config: Config) -> BarColumns:
     """For the engine. Raises SignalError where it is in doubt which bars they mean."""
     symbols = signals.symbols or bars.symbols[:1] or [names.DEFAULT_SYMBOL]

@@ -10,7 +10,7 @@ import pandas as pd
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
 from streamlabel.names import ALIASES, candidates, listed, plain
-from streamlabel.tables.dates import match_date
+from streamlabel.tables.dates import is_plain_date, match_date
 from streamlabel.tables.frames import Frame
 from streamlabel.tables.values import as_floats, first_text, kind_of
 from streamlabel.times import DAY, HOUR
@@ -115,8 +115,7 @@ def _rank(times: Times) -> int:
 
 
 def _holds_dates(column: Any) -> bool:
-    text = first_text(column)
-    return kind_of(column) == "M" or bool(match_date(text) and not text.isdigit())
+    return kind_of(column) == "M" or is_plain_date(first_text(column))
 
 
 def _named_times(frame: Frame, features: Collection[int]) -> list[Times]:

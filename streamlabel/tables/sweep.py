@@ -13,7 +13,7 @@ from streamlabel.engine.sweep import sweep_columns
 from streamlabel.errors import ConfigError
 from streamlabel.tables import hours, results
 from streamlabel.tables.shapes import read_table
-from streamlabel.tables.signals import read_signals, signal_columns
+from streamlabel.tables.signals import with_signals
 from streamlabel.times import format_duration
 
 MAX_SETTINGS = 10_000
@@ -64,10 +64,7 @@ def sweep(
 
     table = read_table(bars, results.as_names(features), None, fields, adjust, whole=True)
     hours.check_bars(table, config)
-    bets = None
-    if signals is not None:
-        bets = signal_columns(read_signals(signals), table, config)
-        config = config.replace(events="signal")
+    bets, config = with_signals(signals, table, config)
     for length in axes["horizon"]:  # each may need times that the table lacks
         table.bar_columns(config.replace(horizon=length))
     by_symbol = table.run(

@@ -13,6 +13,7 @@ from streamlabel.engine.batch import admitted, bar_values, label_columns
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.errors import ConfigError
 from streamlabel.kernel.runtime.jit import compiled
+from streamlabel.schema import TERMS
 from streamlabel.tables import results
 from streamlabel.tables.features import at_entry
 from streamlabel.tables.hours import check_bars
@@ -24,8 +25,6 @@ _SETTINGS = (
     *("returns", "session", "overnight", "stamped", "interval", "max_idle"),
     *("events", "cusum", "volatility", "span", "halflife", "min_periods"),
 )
-#: A bar's own barriers and side mean nothing to a trend.
-_TERMS = ("side", "profit", "stop", "horizon", "profit_price", "stop_price")
 _ACTIONS = ("split", "dividend", "roll")
 _COLUMNS = ["start", "end", "bars", "label", "t_value"]
 #: Less than this share of the closes' variance is rounding. It keeps a perfect line's t finite.
@@ -97,7 +96,8 @@ def _entry_rules(longest: int, settings: dict[str, Any]) -> Config:
 
 
 def _find_trends(bars: BarColumns, config: Config, shortest: int, longest: int) -> LabelColumns:
-    bars = replace(bars, fields={n: v for n, v in bars.fields.items() if n not in _TERMS})
+    # A bar's own barriers and side mean nothing to a trend.
+    bars = replace(bars, fields={n: v for n, v in bars.fields.items() if n not in TERMS})
     labels = label_columns(bars, config, ["start", "end", "bars", "row"])
     is_whole = labels.fields["bars"] == longest - 1
     if not is_whole.all():

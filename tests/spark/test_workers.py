@@ -220,7 +220,7 @@ def test_state_of_another_format_or_other_features_is_refused():
 def test_raw_windows_do_not_go_on_with_adjusted_prices():
     saved = state.load(None, job_for()).dump()
     with pytest.raises(sl.StateError, match="adjust was False and is now True"):
-        state.load(saved, replace(job_for(), adjusted=True))
+        state.load(saved, replace(job_for(), naming=Naming({"adj_close": "Adj Close"})))
 
 
 def test_adjusted_prices_and_a_fold_number():
