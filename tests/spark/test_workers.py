@@ -107,7 +107,7 @@ def test_any_settings_on_untidy_bars(seed):
         choose_columns(config, columns, []),
         ["rsi"],
         1000,
-        naming=Naming(chosen=frozenset(bars)),
+        naming=Naming({name: name for name in bars}, frozenset(bars)),
     )
     options = {"columns": columns, "features": ["rsi"]}
 
