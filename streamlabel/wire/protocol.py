@@ -23,7 +23,7 @@ CONFIRM = b"[]"
 ClientName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
 
 
-class Counts(Struct):
+class ServiceCounts(Struct):
     """What has happened since the process started."""
 
     messages: int = 0
@@ -116,7 +116,7 @@ class Status(Struct, kw_only=True):
     open_windows: int
     #: Bars and trades that wait at the gate.
     held: int
-    counts: Counts
+    counts: ServiceCounts
 
     @property
     def end(self) -> int:

@@ -8,14 +8,14 @@ from streamlabel.service.activity import Activity
 from streamlabel.service.delivery import Deliveries, Memory
 from streamlabel.service.inputs import Inputs, RefusedBar
 from streamlabel.service.processing.lifecycle import Lifecycle
-from streamlabel.service.processing.output import Output
+from streamlabel.service.processing.output import LogOutput
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.processing.tally import ItemTally
 from streamlabel.service.refusals import Fault
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import duration_nanoseconds, format_stamp
 from streamlabel.wire import topics
-from streamlabel.wire.protocol import CONFIRM, Counts, Progress, Refusal
+from streamlabel.wire.protocol import CONFIRM, Progress, Refusal, ServiceCounts
 from streamlabel.wire.stamps import Memo, read_time
 from streamlabel.wire.transport import Message
 
@@ -28,13 +28,13 @@ class Intake:
         self,
         table: SymbolTable,
         settings: IntakeSettings,
-        output: Output,
+        output: LogOutput,
         memory: Memory,
         notes_holes: bool = True,
     ) -> None:
         """`notes_holes` is false for the journal of a release that labelled across them."""
         self.table = table
-        self.counts = Counts()
+        self.counts = ServiceCounts()
         # What recovery has replayed was counted by an earlier process.
         self.activity = output.activity = Activity(table.states)
         #: For the caller to act on and clear: refused input, senders that await an answer, and

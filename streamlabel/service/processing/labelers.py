@@ -12,7 +12,7 @@ from streamlabel.errors import InputError, SignalError
 from streamlabel.kernel.rules.admission import ACCEPTED
 from streamlabel.schema import TERMS, Bar, CensorReason, Label, Window
 from streamlabel.service.processing import traces
-from streamlabel.service.processing.output import Output
+from streamlabel.service.processing.output import LogOutput
 from streamlabel.service.processing.symbol_state import SymbolState
 from streamlabel.wire.items import Signal
 
@@ -20,7 +20,7 @@ from streamlabel.wire.items import Signal
 class Labelers:
     """Stamps are in nanoseconds here, and the order of a symbol's bars is already settled."""
 
-    def __init__(self, configs: Sequence[Config], output: Output) -> None:
+    def __init__(self, configs: Sequence[Config], output: LogOutput) -> None:
         self.engines = {config.name: Engine(config) for config in configs}
         self._output = output
         self._with_indicators = {config.name for config in configs if config.indicators}

@@ -89,7 +89,7 @@ class UncommittedEntries:
         self._older = []
 
 
-class Output:
+class LogOutput:
     def __init__(self, log: str, ends: Mapping[str, int]) -> None:
         self._batches = {
             name: UncommittedEntries(log + _SUFFIXES[name], ends.get(name, 0)) for name in STREAMS

@@ -22,7 +22,7 @@ from streamlabel.service.market_hours import MarketHours
 from streamlabel.service.processing import changes
 from streamlabel.service.processing.idle import IdleWatch
 from streamlabel.service.processing.labelers import Labelers
-from streamlabel.service.processing.output import Output
+from streamlabel.service.processing.output import LogOutput
 from streamlabel.service.processing.repeats import CountedBars
 from streamlabel.service.processing.symbol_state import (
     EARLIEST,
@@ -58,7 +58,7 @@ class SymbolTable:
         self,
         configs: Sequence[Config],
         settings: IntakeSettings,
-        output: Output,
+        output: LogOutput,
         look_up: Callable[[str], StoredSymbol | None],
     ) -> None:
         self.labelers = Labelers(configs, output)

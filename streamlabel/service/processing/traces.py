@@ -12,7 +12,7 @@ from streamlabel.engine.columns import BarColumns
 from streamlabel.engine.single_bars import as_window
 from streamlabel.engine.streaming import Trace
 from streamlabel.schema import OUTCOMES, Bar, Label, Window
-from streamlabel.service.processing.output import Output
+from streamlabel.service.processing.output import LogOutput
 
 
 def suits(config: Config) -> bool:
@@ -56,7 +56,7 @@ def _at_opening(x: Label | Window) -> Window:
 
 
 def write(
-    output: Output, bars: list[Bar], traces: Mapping[str, Trace], featured: Container[str]
+    output: LogOutput, bars: list[Bar], traces: Mapping[str, Trace], featured: Container[str]
 ) -> None:
     """Each symbol's stamps must rise. The learners' log follows the names that are `featured`."""
     rows: dict[tuple[str, object], int] = {(x.symbol, x.time): n for n, x in enumerate(bars)}

@@ -10,13 +10,13 @@ from streamlabel.schema import Bar
 from streamlabel.service.processing.changes import BarsCounted, Break, Closed, Revised
 from streamlabel.service.processing.labelers import Labelers
 from streamlabel.service.processing.lifecycle import MAX_RUN_BARS, MIN_COLUMN_BARS
-from streamlabel.service.processing.output import Output
+from streamlabel.service.processing.output import LogOutput
 from streamlabel.service.processing.symbol_state import SymbolState
 from streamlabel.service.processing.symbol_table import SymbolTable
 
 
 class WarmStart:
-    def __init__(self, configs: Sequence[Config], output: Output) -> None:
+    def __init__(self, configs: Sequence[Config], output: LogOutput) -> None:
         self._labelers = Labelers(configs, output)
         self._states: dict[str, SymbolState] = defaultdict(SymbolState)
 

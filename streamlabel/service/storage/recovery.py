@@ -18,7 +18,7 @@ from streamlabel.schema import Bar, Window, label_id
 from streamlabel.service.delivery import Deliveries, Memory
 from streamlabel.service.processing.changes import Change
 from streamlabel.service.processing.intake import Intake
-from streamlabel.service.processing.output import STREAMS, Output, UncommittedEntries
+from streamlabel.service.processing.output import STREAMS, LogOutput, UncommittedEntries
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.storage import format1
 from streamlabel.service.storage.checkpoint import Checkpoint
@@ -41,7 +41,7 @@ class Commit(Struct):
 class Recovered(NamedTuple):
     table: SymbolTable
     #: It holds the censored windows of symbols in doubt, which are not logged yet.
-    output: Output
+    output: LogOutput
     memory: Memory
 
 
@@ -109,7 +109,7 @@ class _Audit:
 def recover(store: Store, checkpoint: Checkpoint) -> Recovered:
     """Writes nothing. Raises StateError if the file is damaged."""
     header = checkpoint.header
-    output = Output(header.log, checkpoint.ends)
+    output = LogOutput(header.log, checkpoint.ends)
     table = SymbolTable(header.configs, header.intake_settings, output, store.stored_symbol)
     table.clock = checkpoint.memory.clock
     for symbol, stored in store.live_symbols():
