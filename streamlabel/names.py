@@ -12,7 +12,7 @@ from typing import Any
 from unicodedata import normalize
 
 from streamlabel.errors import InputError
-from streamlabel.schema import BAR, QUOTED_CLOSES
+from streamlabel.schema import BAR, QUOTED_CLOSES, QUOTES
 
 #: The position of the column, or key, that holds each field.
 Places = dict[str, int]
@@ -26,6 +26,8 @@ ADJUSTED = (*(f"adj_{field}" for field in OHLCV), "adj_divisor")
 ACTIONS = ("split", "dividend")
 #: Any of these can serve as the close.
 CLOSES = ("close", "adj_close", "price")
+#: The two sides of a quote. As fields, they are columns that may serve as `QUOTED_CLOSES`.
+SIDES = ("bid", "ask")
 #: A table with more columns than this is more likely a panel of tickers than a bar.
 NARROW = 12
 #: The symbol of bars that name none.
@@ -53,6 +55,8 @@ _MORE_NAMES = {
     "volume": "totaltradedquantity tottrdqty ttltrdqnty ttltradgvol noofshrs noofshares "
     "turnovervol tradingvolume tradevolume tradedvolume dlyvol cshtrd "
     "成交量 成交股數 出来高 거래량 объем объём dnshrtrd",
+    # OANDA's `bid.c`, and the `closeBid` of its older interface.
+    **{f"{side}_{price}": f"{side}{price[0]} {price}{side}" for side in SIDES for price in PRICES},
 }
 
 #: The names of each field as `plain` spells them. Where a table has several, the first wins.
@@ -66,6 +70,11 @@ ALIASES = {
     # A close in some tables and a trade's price in others.
     "price": _words("price last lastprice tradeprice"),
     "size": _words("size qty quantity amount"),
+    "bid": _words("bid bidprice bidpx bestbid bestbidprice bid1 bidprice1 bidpx00 pxbid"),
+    "ask": _words(
+        "ask askprice askpx bestask bestaskprice ask1 askprice1 askpx00 pxask",
+        "offer offerprice bestoffer",
+    ),
     # Who began a trade. A column `side` serves as well.
     "aggressor": _words("aggressor aggressorside takerside"),
     "buyer_maker": _words("buyermaker isbuyermaker"),
@@ -136,6 +145,9 @@ _FOUND_APART = ("time", "clock", "suffix")
 #: A channel's bounds are called so too.
 _EXTREMES = ("max", "min", "highest", "lowest")
 
+_QUOTING = frozenset((*SIDES, *QUOTES))
+_QUOTE_NAMES = frozenset(alias for field in _QUOTING for alias in ALIASES[field])
+
 _OF_A_TRADE = {
     "symbol": ("symbol",),
     "close": ("price", "close"),
@@ -153,17 +165,13 @@ def plain(name: str) -> str:
     return _DECORATION.sub("", name.strip().casefold())
 
 
-def mapping_advice(words: Collection[str]) -> str:
-    """How to say which column is which, for a table whose columns have these plain names."""
-    if {"bid", "ask"} <= {word[:3] for word in words}:
-        return (
-            "For quotes, build bars from one side: --bars time:1min --map price=bid "
-            "(bars=..., fields={'price': 'bid'} in Python)"
-        )
+def mapping_advice() -> str:
+    """How to say which column is which."""
     fields = ",".join(f"{field}=COLUMN" for field in ("time", *OHLCV, "symbol"))
     return (
         f"Say which is which, by name or number, for each that it has: --map {fields} "
-        "(fields={...} in Python). If each column holds a symbol's closes, give --map close="
+        "(fields={...} in Python), or for quotes bid=COLUMN,ask=COLUMN. If each column holds a "
+        "symbol's closes, give --map close="
     )
 
 
@@ -241,12 +249,16 @@ def match(
         free = {place: word for place, word in free.items() if plain(names[place]) not in _EXTREMES}
     present = set(free.values())
     found: Places = {}
-    for field, aliases in ALIASES.items():
-        if field in _FOUND_APART or field in chosen or present.isdisjoint(aliases):
-            continue
-        if places := candidates(field, free, features):
-            alike = [place for place in places if free[place] == free[places[0]]]
-            found[field] = _one_of(field, alike, names, free[places[0]])
+
+    def look_for(fields: Iterable[str]) -> None:
+        for field in fields:
+            if field in chosen or present.isdisjoint(ALIASES[field]):
+                continue
+            if places := candidates(field, free, features):
+                alike = [place for place in places if free[place] == free[places[0]]]
+                found[field] = _one_of(field, alike, names, free[places[0]])
+
+    look_for(field for field in ALIASES if field not in _FOUND_APART and field not in _QUOTING)
     # Yahoo's "Dividends" are not in its close only when there is an adjusted close beside it.
     if "adj_close" in found and "dividend" not in chosen:
         for place, word in free.items():
@@ -263,12 +275,47 @@ def match(
     for field, choice in chosen.items():
         if choice is not None and field not in _FOUND_APART:
             found[field] = choice
+    if not (present.isdisjoint(_QUOTE_NAMES) and _QUOTING.isdisjoint(chosen)):
+        look_for(_quotes_that_count(found, chosen, words))
+        _pair_quotes(found)
+        if any(chosen.get(side) is not None for side in SIDES) and not has_quotes(found):
+            raise InputError(
+                "quotes need both sides: name them by --map bid=COLUMN,ask=COLUMN, or take one "
+                "as the close by --map close=COLUMN (fields={...} in Python)"
+            )
     return found
+
+
+def _quotes_that_count(found: Places, chosen: Chosen, words: Mapping[int, str]) -> Sequence[str]:
+    """Those to look for by name. A plain bid and ask beside another price count on request."""
+    if any(chosen.get(side, 0) is None for side in SIDES):
+        return ()
+    if not found.keys().isdisjoint(SIDES):
+        return (*QUOTES, *SIDES)
+    # The user has named another close, or has said that the table is wide.
+    is_other = "close" in chosen and words.get(found.get("close", -1)) not in ALIASES["close"]
+    if (is_other or chosen.get("price") is not None) and _QUOTING.isdisjoint(found):
+        return ()
+    return (*QUOTES, *SIDES) if found.keys().isdisjoint((*PRICES, *CLOSES)) else QUOTES
+
+
+def _pair_quotes(found: Places) -> None:
+    """A bid and an ask serve as their sides' closes. One side alone is left beside a close."""
+    for side, close in zip(SIDES, QUOTED_CLOSES, strict=True):
+        if side in found:
+            found.setdefault(close, found.pop(side))
+    if has_close(found) and not has_quotes(found):
+        for field in QUOTES:
+            found.pop(field, None)
+
+
+def has_quotes(found: Collection[str]) -> bool:
+    return all(name in found for name in QUOTED_CLOSES)
 
 
 def has_close(found: Collection[str], closes: Collection[str] = CLOSES) -> bool:
     """Whether these fields give a bar a close: one of `closes`, or a bid's and an ask's."""
-    return any(name in found for name in closes) or all(name in found for name in QUOTED_CLOSES)
+    return any(name in found for name in closes) or has_quotes(found)
 
 
 def _one_of(field: str, alike: list[int], names: Sequence[str], word: str) -> int:
@@ -304,6 +351,11 @@ def choose(found: Places, adjust: bool, chosen: Collection[str] = ()) -> Places:
     if "adj_close" in fields:
         fields.pop("adj_divisor", None)
     if "adj_close" in fields and "close" not in fields:
+        if has_quotes(fields):
+            raise InputError(
+                "there is an adjusted close, but no close to put the quotes on its basis. If they "
+                "are, leave it out by --map adj_close= (fields={'adj_close': None} in Python)"
+            )
         if fields.keys() & {"open", "high", "low"} and "adj_high" not in fields:
             raise InputError(
                 "there is an adjusted close, but no close to put the open, high and low on its "
@@ -326,6 +378,7 @@ def choose_for_trades(found: Places, chosen: Collection[str] = ()) -> Places:
     """A trade's symbol, its price as `close` and its size as `volume`, as far as they are there.
 
     Its side is in `aggressor` or in `buyer_maker`, unless the user said that no column holds it.
+    Ticks of quotes have `QUOTED_CLOSES` instead, and the bid as `close` too.
     """
     fields = {}
     for field, rivals in _OF_A_TRADE.items():
@@ -333,6 +386,9 @@ def choose_for_trades(found: Places, chosen: Collection[str] = ()) -> Places:
         preferred = [name for name in present if name in chosen] or present
         if preferred:
             fields[field] = found[preferred[0]]
+    if has_quotes(found):
+        kept = {field: fields[field] for field in ("symbol", "volume") if field in fields}
+        return kept | {"close": found["bid_close"]} | {name: found[name] for name in QUOTED_CLOSES}
     if "side" in chosen and "side" not in found:
         fields.pop("aggressor", None)
         fields.pop("buyer_maker", None)
@@ -358,7 +414,9 @@ def read_choices(given: Any) -> dict[str, str | None]:
         raise ValueError("must map fields to columns, such as {'close': 'Ultimo'}")
     choices: dict[str, str | None] = {}
     for key, value in (given or {}).items():
-        if key in ALIASES:
+        # {"bid": "close"} makes a column of bids the close.
+        is_renamed = key in _QUOTING and value in (*PRICES, "price")
+        if key in ALIASES and not is_renamed:
             choices[key] = None if value is None else str(value)
         elif isinstance(value, str) and value in ALIASES:  # as for `DataFrame.rename`
             choices[value] = str(key)

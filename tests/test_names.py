@@ -28,7 +28,7 @@ def test_every_field_of_a_bar_is_known_by_its_own_name():
         ("ticker ts price", {"symbol": "ticker", "time": "ts", "close": "price"}),
         ("date timestamp close adjClose", {"time": "timestamp", "close": "close"}),
         ("time adjClose divCash", {"time": "time", "close": "adjClose"}),
-        ("bid ask", {}),
+        ("bid ask", {"bid_close": "bid", "ask_close": "ask"}),
     ],
 )
 def test_vendors_names(keys, expected):

@@ -9,9 +9,10 @@ import numpy as np
 from streamlabel.bars.builder import BarBuilder
 from streamlabel.bars.days import LocalDays, SessionDays, days_of
 from streamlabel.bars.direction import runs_backward
-from streamlabel.engine.columns import Column, LabelColumns
+from streamlabel.bars.quotes import QuoteBuilder
+from streamlabel.engine.columns import Column, LabelColumns, has_quoted
 from streamlabel.errors import BarError, ConfigError, InputError, StaleBarError
-from streamlabel.schema import MISSING
+from streamlabel.schema import MISSING, QUOTED_CLOSES
 from streamlabel.sessions import check_session
 from streamlabel.tables import results
 from streamlabel.tables.shapes import read_table
@@ -29,22 +30,25 @@ def build_bars(
     timezone: str | None = None,
     session: str | None = None,
 ) -> Any:
-    """Bars from trades, in the order in which they were finished.
+    """Bars from trades or from ticks of quotes, in the order in which they were finished.
 
     Beside the prices, `volume` and `seq` they have `buy_volume`, `trades` and `vwap`. Each symbol's
     last trades, which finish no bar, are left out.
 
     Args:
         trades: a pandas or Polars frame or an Arrow table, which gives one of its kind. It has a
-            time, a `price`, a `size` or `volume`, and perhaps a `symbol` and a `side`.
+            time, a `price`, a `size` or `volume`, and perhaps a `symbol` and a `side`. With a
+            `bid` and an `ask` in place of a price, the bars have `bid_open` to `ask_close` too.
         spec: such as "time:1min", "tick:500", "volume:1000", "dollar:1e6" or "tick_imbalance:50".
         symbol: names trades that have no symbol.
-        fields: the column that holds a field, such as `{"price": "bid"}`.
+        fields: the column that holds a field, such as `{"price": "px"}`.
         timezone: the zone whose midnights divide bars of whole days; by default UTC.
         session: makes each "time:1D" bar of one session's trades.
     """
-    builder = BarBuilder(spec)
+    builder: BarBuilder | QuoteBuilder = BarBuilder(spec)
     table = read_table(trades, symbol=symbol, fields=fields, trades=True)
+    if has_quoted(table.fields):
+        builder = QuoteBuilder(spec)
     times = table.time
     tick = table.clock.tick
     if builder.spec.kind == "time":
@@ -67,7 +71,7 @@ def build_bars(
 
 
 def _by_day(
-    builder: BarBuilder, table: Table, times: Column, days: LocalDays | SessionDays
+    builder: BarBuilder | QuoteBuilder, table: Table, times: Column, days: LocalDays | SessionDays
 ) -> dict[str, Column]:
     if (times == MISSING).any():
         raise BarError(f"row {times.argmin()}: the trade has no time")
@@ -87,13 +91,14 @@ def _in_time_order(codes: Column, times: Column) -> Column:
     return rows[np.argsort(times[rows], kind="stable")]
 
 
-def _build(builder: BarBuilder, table: Table, times: Column) -> dict[str, Column]:
+def _build(builder: BarBuilder | QuoteBuilder, table: Table, times: Column) -> dict[str, Column]:
     names = list(map(str, table.symbols))
     codes = np.zeros(len(times), np.int8) if table.codes is None else table.codes
     sizes = table.fields.get("volume")
     if sizes is None:
         sizes = np.full(len(times), np.nan)
-    columns = [codes, times, table.fields["close"], sizes]
+    prices = QUOTED_CLOSES if has_quoted(table.fields) else ("close",)
+    columns = [codes, times, *(table.fields[name] for name in prices), sizes]
     columns += [table.fields[name] for name in SIDE_FIELDS if name in table.fields]
     rows = None
     try:

@@ -27,8 +27,8 @@ from streamlabel.files.repeats import drop_repeats
 from streamlabel.files.sources import Paths, find_files, name_symbols, open_sources
 from streamlabel.files.spill import sort_on_disk
 from streamlabel.files.threads import map_columns
-from streamlabel.names import ALIASES, OHLCV, PRICES, listed, plain, refuse_two_spellings
-from streamlabel.schema import BAR_COLUMNS, OWN_TERMS
+from streamlabel.names import ALIASES, OHLCV, PRICES, SIDES, listed, plain, refuse_two_spellings
+from streamlabel.schema import BAR_COLUMNS, OWN_TERMS, QUOTED_CLOSES
 from streamlabel.tables.cleaning import EVENTS
 from streamlabel.tables.clock import FrameClock
 from streamlabel.tables.shapes import CLOSES_ONLY, RAW_STOCKS, SETTLED
@@ -41,6 +41,7 @@ CHUNK_ROWS = 1 << 18
 #: The columns that every file gives, and then those that some do.
 _ORDER = tuple(dict.fromkeys(("symbol", "time", *OHLCV, *BAR_COLUMNS)))
 _OF_A_TRADE = ("symbol", "time", "close", "volume", "aggressor")
+_OF_A_TICK = ("symbol", "time", *QUOTED_CLOSES, "volume")
 
 T = TypeVar("T")
 
@@ -174,7 +175,7 @@ class History:
         settled: dict[str, str | None] = {
             name: name for name in (*OWN_TERMS, *EVENTS, "high") if self.options.fields.get(name)
         }
-        for name in ALIASES.keys() - {*names, "clock", "price", "size"}:
+        for name in ALIASES.keys() - {*names, "clock", "price", "size", *SIDES}:
             if any(plain(feature) in ALIASES[name] for feature in features):
                 settled[name] = None
         names += sorted({n for n in bars.column_names if n[0] != "\0"} - {*names, *features})
@@ -283,10 +284,17 @@ class History:
         self._start()
         total = max(1, sum(source.size for source in self._sources))
         before = 0
+        are_quoted: set[bool] = set()
         for number, source in enumerate(self._sources):
             for table in read_file(source, self.options, self.symbols, self._summary):
                 self.on_progress((before + source.size * self._summary.done) / total)
                 self._rows += len(table)
+                are_quoted.add("bid_close" in table.column_names)
+                if self.options.bars and len(are_quoted) > 1:
+                    raise InputError(
+                        f"{source.name}: bars are built from trades or from quotes, and these "
+                        "files hold both: read them apart"
+                    )
                 if number:
                     origin = pc.add(table[ORIGIN], number * LINES_PER_FILE)
                     table = table.drop_columns(ORIGIN).append_column(ORIGIN, origin)
@@ -300,16 +308,21 @@ class History:
 
     def _built(self, trades: Iterable[pa.Table]) -> Iterator[pa.Table]:
         from streamlabel.bars.builder import BarBuilder
+        from streamlabel.bars.quotes import QuoteBuilder
 
         assert self.options.bars
-        builder = BarBuilder(self.options.bars)
+        builder: BarBuilder | QuoteBuilder = BarBuilder(self.options.bars)
         count = 0
         for table in trades:
             if self._days:
                 days, inside = self._days.of(table["time"].to_numpy())
                 self._summary.skipped["trades outside the session"] += int((~inside).sum())
                 table = with_column(table, "time", pa.array(days)).filter(inside)
-            codes, *columns = (table[n].to_numpy() for n in _OF_A_TRADE if n in table.column_names)
+            is_quoted = "bid_close" in table.column_names
+            if is_quoted and not count:
+                builder = QuoteBuilder(self.options.bars)
+            wanted = _OF_A_TICK if is_quoted else _OF_A_TRADE
+            codes, *columns = (table[n].to_numpy() for n in wanted if n in table.column_names)
             try:
                 bars = builder.update_many(self.symbols.by_code(), codes, *columns)
             except BarError as error:
@@ -319,8 +332,9 @@ class History:
                 bars["time"] = self._days.starts(bars["time"])
             if len(bars["time"]):
                 yield pa.table(bars | {"symbol": bars["symbol"].astype(np.int32)})
-        self._summary.notes[f"built from {_plural(count, 'trades')}"] = None
-        self._summary.skipped["trades in unfinished bars"] = builder.waiting
+        rows = "ticks" if isinstance(builder, QuoteBuilder) else "trades"
+        self._summary.notes[f"built from {_plural(count, rows)}"] = None
+        self._summary.skipped[f"{rows} in unfinished bars"] = builder.waiting
 
     def _counted(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Without repeats, and entered in the summary."""

@@ -13,7 +13,7 @@ from streamlabel.files.formats.grid import Batch
 from streamlabel.files.header import Layout
 from streamlabel.files.numbers import find_decimal_mark, parse_numbers
 from streamlabel.names import OHLCV
-from streamlabel.schema import BAR
+from streamlabel.schema import BAR, QUOTES
 from streamlabel.tables.resolver import advice
 from streamlabel.tables.text import as_trimmed_text, refuse_nested
 from streamlabel.tables.values import as_sides
@@ -118,7 +118,7 @@ class Columns(NamedTuple):
     ) -> pa.ChunkedArray:
         if bad is not None:
             cause = f"is not a number with {self.decimal!r} as its decimal mark"
-            if field in BAR and field not in OHLCV:
+            if field in BAR and field not in (*OHLCV, *QUOTES):
                 cause += f". {advice(field)}"
             self.refuse_any(batch, place, bad, cause)
         if math.isfinite(pc.sum(values, min_count=0).as_py()):

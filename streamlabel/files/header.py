@@ -23,7 +23,7 @@ from streamlabel.vendors import HEADERLESS, HEADERLESS_BARS, Conventions
 Row = list[str]
 
 _KNOWN = {alias for aliases in ALIASES.values() for alias in aliases}
-_CLOSES = {*ALIASES["close"], *ALIASES["adj_close"]}
+_CLOSES = {*ALIASES["close"], *ALIASES["adj_close"], *ALIASES["bid_close"]}
 
 
 @dataclass
@@ -97,7 +97,7 @@ class Layout:
         return LineError(int(batch.lines[row]), f"{cell!r:.50} in column {name!r:.50} {cause}")
 
     def refusal(self, cause: str) -> InputError:
-        advice = mapping_advice(self.words)
+        advice = mapping_advice()
         if not all(map(str.isascii, self.names)):
             advice = f"If those are garbled, name the file's --encoding, such as big5. {advice}"
         return InputError(f"{cause}. Its columns are {listed(self.names)}. {advice}")
@@ -212,7 +212,7 @@ def _guess_names(layout: Layout, options: ReadOptions) -> Row:
     clock = r"\d\d?:\d\d.*" + (r"|[0-2]\d[0-5]\d([0-5]\d)?" if compact else "")
     if following and all(re.fullmatch(clock, cell) for cell in following):
         names.append("time")
-    if options.fields.keys() & {"close", "price"}:
+    if options.fields.keys() & {"close", "price", "bid", "bid_close"}:
         return (names + [""] * len(row))[: len(row)]
     kinds = "".join(
         "b" if cell.lower() in ("true", "false") else "n" for cell in row[len(names) :] if cell

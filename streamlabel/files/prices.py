@@ -15,7 +15,7 @@ from streamlabel.files.options import ReadOptions
 from streamlabel.files.ordering import ORIGIN, with_column
 from streamlabel.files.sources import LineError
 from streamlabel.names import ADJUSTED, PRICES, Places
-from streamlabel.schema import BAR
+from streamlabel.schema import BAR, QUOTES
 from streamlabel.tables import cleaning, resolver
 from streamlabel.tables.cleaning import EVENTS
 from streamlabel.tables.values import as_field
@@ -36,7 +36,11 @@ def choose_fields(layout: Layout, found: Places, options: ReadOptions) -> Places
     fields = names.choose_for_trades(found, options.fields)
     if "close" not in fields:
         raise layout.refusal("it has no column for the price of a trade")
-    if "high" in found and not options.fields.keys() & {"price", "close"}:
+    if found.keys() & {"high", "bid_high"} and not options.fields.keys() & {
+        "price",
+        "close",
+        "bid",
+    }:
         raise InputError("it holds bars already, and --bars builds them from trades")
     if "volume" not in fields and BarSpec.parse(options.bars).needs_sizes:
         raise layout.refusal("it has no column for the size of a trade")
@@ -61,11 +65,10 @@ def unfixed(table: pa.Table, layout: Layout) -> pa.Table:
     """Of a vendor that may write its prices as whole numbers of a small unit."""
     if scale := layout.conventions.fixed_point:
         fields = next(iter(layout.groups.values()))
-        sample = [
-            cell for n in ("close", "price") if n in fields for cell in layout.values(fields[n])
-        ]
+        closes = fields.keys() & {"close", "price", "bid_close"}
+        sample = [cell for name in closes for cell in layout.values(fields[name])]
         if all(cell.lstrip("-").isdigit() for cell in sample) and max(map(len, sample)) > 6:
-            for name in set(PRICES).intersection(table.column_names):
+            for name in {*PRICES, *QUOTES}.intersection(table.column_names):
                 table = with_column(table, name, pc.divide(table[name], scale))
     return table
 

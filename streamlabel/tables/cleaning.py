@@ -3,7 +3,7 @@
 A table is read, its columns are named (`resolver`), and then it passes these steps, each once:
 
 1. `refuse_trades` and `refuse_misnamed`: its first rows must not contradict its names.
-2. `clean_rows`: each row's signs, the means of its quotes, and adjusted prices.
+2. `clean_rows`: each row's signs, its adjusted prices, and the means of its quotes.
 3. `steps.clean_steps`: splits and dividends, against each symbol's bar before.
 4. `Table.mend`: zeros and revised rows. This step alone depends on the labelling rules.
 
@@ -18,7 +18,7 @@ import numpy as np
 
 from streamlabel.engine.columns import BarColumns, Column, has_quoted, mean_prices
 from streamlabel.errors import BarError, InputError
-from streamlabel.names import OHLCV, PRICES, listed
+from streamlabel.names import OHLCV, PRICES, SIDES, listed
 from streamlabel.schema import BAR, BARRIER_PRICES, HOLE_FLAGS, QUOTES
 from streamlabel.tables.resolver import Naming, advice
 from streamlabel.times import DAY, SECOND
@@ -34,11 +34,22 @@ _MANY_OUTSIDE = 10
 
 
 def refuse_trades(bars: BarColumns, naming: Naming) -> None:
-    """A lone price is a trade's if it has a size, or comes within half a minute of the last."""
+    """A lone price is a trade's if it has a size, or comes within half a minute of the last.
+
+    A lone bid and ask are a tick's unless they are stamped on whole minutes.
+    """
+    per_minute = max(60 * SECOND // bars.tick, 1)
+    if naming.has_lone_quotes and (bars.fields["time"][:_FIRST_ROWS] % per_minute).any():
+        raise InputError(
+            "it holds ticks, not bars: build bars of quotes from them by --bars time:1min or "
+            "tick:500 (bars=... or build_bars in Python). If each row is a bar after all, say so "
+            f"by --map bid={naming.columns['close']!r:.40} (fields=...)"
+        )
     if naming.has_lone_price and (naming.has_sizes or _shortest_step(bars) < 30 * SECOND):
         raise InputError(
             "it holds trades, not bars: build bars from them by --bars time:1min, tick:500, "
-            "volume:1000 or dollar:1e6 (bars=... or build_bars in Python). If each row is a bar "
+            "volume:1000 or dollar:1e6 (bars=... or build_bars in Python), and for bars of "
+            "quotes add --map bid=COLUMN,ask=COLUMN. If each row is a bar "
             f"after all, say so by --map close={naming.columns['close']!r:.40} (fields=...)"
         )
 
@@ -120,19 +131,18 @@ def clean_rows(fields: Fields, naming: Naming) -> Fields:
     if naming.conventions.signs_are_flags:
         for name in fields.keys() & PRICES:
             fields[name] = np.where(fields[name] == 0, np.nan, np.abs(fields[name]))
+    if not fields.keys().isdisjoint(("adj_close", "adj_divisor")):
+        if (lacking := unadjustable(fields)).any():
+            error = BarError(
+                "it has a close but no adjusted close, or a negative one. --no-adjust "
+                "(adjust=False in Python) takes the raw prices"
+            )
+            error.row = int(lacking.argmax())
+            raise error
+        fields = _adjusted(fields)
     if naming.has_only_quotes:
         fields["close"] = np.full(len(fields["close"]), np.nan)
-    fields |= {name: mean_prices(fields, name) for name in PRICES if has_quoted(fields, name)}
-    if fields.keys().isdisjoint(("adj_close", "adj_divisor")):
-        return fields
-    if (lacking := unadjustable(fields)).any():
-        error = BarError(
-            "it has a close but no adjusted close, or a negative one. --no-adjust (adjust=False "
-            "in Python) takes the raw prices"
-        )
-        error.row = int(lacking.argmax())
-        raise error
-    return _adjusted(fields)
+    return fields | {name: mean_prices(fields, name) for name in PRICES if has_quoted(fields, name)}
 
 
 def unadjustable(fields: Fields) -> Column:
@@ -187,7 +197,20 @@ def without_zeros(fields: Fields, zero_is_a_price: bool) -> Fields:
     """With NaN for each 0, or lower number, that stands for no value. Unchanged if none does."""
     if "volume" in fields and (unknown := fields["volume"] < 0).any():
         fields = fields | {"volume": np.where(unknown, np.nan, fields["volume"])}
-    prices = {name: fields[name] for name in PRICES if name in fields}
+    sides = fields
+    for side in SIDES if has_quoted(fields) else ():
+        sides = _without_zeros_in(sides, f"{side}_", zero_is_a_price)
+    for name in PRICES:  # a mean goes with the quote that it was taken of
+        if sides is not fields and has_quoted(fields, name):
+            lost = np.isnan(sides[f"bid_{name}"] + sides[f"ask_{name}"])
+            lost &= ~np.isnan(fields[f"bid_{name}"] + fields[f"ask_{name}"])
+            sides[name] = np.where(lost, np.nan, mean_prices(sides, name))
+    return _without_zeros_in(sides, "", zero_is_a_price)
+
+
+def _without_zeros_in(fields: Fields, prefix: str, zero_is_a_price: bool) -> Fields:
+    """In the bar's own prices, or in one side's."""
+    prices = {name: fields[prefix + name] for name in PRICES if prefix + name in fields}
     telling = prices.keys() & {"open", "high"} if zero_is_a_price else prices
     if not any((prices[name] <= 0).any() for name in telling):
         return fields
@@ -204,7 +227,7 @@ def without_zeros(fields: Fields, zero_is_a_price: bool) -> Fields:
             absent[name] |= (price == 0) | (placeholder & untraded)
     goes_on = np.logical_not(fields.get("final", 0) > 0)
     blanked = {
-        name: np.where(rows & goes_on, np.nan, prices[name])
+        prefix + name: np.where(rows & goes_on, np.nan, prices[name])
         for name, rows in absent.items()
         if (rows & goes_on).any()
     }

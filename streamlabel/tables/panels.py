@@ -93,6 +93,15 @@ def read_flattened(frame: Frame, times: Times, groups: resolver.Groups, adjust: 
     return table
 
 
+def with_sides_joined(bars: pd.DataFrame) -> pd.DataFrame:
+    """Columns such as ("bid", "open") as "bid_open", since a bid and an ask are not two symbols."""
+    for level in range(2 if bars.columns.nlevels == 2 else 0):
+        pairs = [(pair[level], pair[1 - level]) for pair in bars.columns.tolist()]
+        if {str(side).lower() for side, price in pairs if side and price} == set(names.SIDES):
+            return bars.set_axis([f"{side}_{price}".strip("_") for side, price in pairs], axis=1)
+    return bars
+
+
 def read_two_levels(
     bars: pd.DataFrame, features: Collection[Any], choices: dict[str, str | None], adjust: bool
 ) -> Table:
@@ -136,15 +145,16 @@ def _find_level(
     bars: pd.DataFrame, features: Collection[Any], choices: dict[str, str | None]
 ) -> tuple[int, Frame, Places, Chosen]:
     """The level that names the fields, with its names and the fields among them."""
-    for level in range(2 if bars.columns.nlevels == 2 else 0):
-        labels = bars.columns.get_level_values(level).unique().tolist()
-        header = Frame(labels)
+    levels = range(2 if bars.columns.nlevels == 2 else 0)
+    labels = (bars.columns.get_level_values(level).unique().tolist() for level in levels)
+    # BID and ASK may be tickers, so quotes count only if no level has a close.
+    headers = list(map(Frame, labels))
+    has_close = [not CLOSE_NAMES.isdisjoint(header.words) for header in headers]
+    for level, header in enumerate(headers):
         wanted = choices.get("close")
         if wanted is not None and names.locate(header.names, wanted) is None:
             continue
-        if wanted is None and CLOSE_NAMES.union(names.ALIASES["bid_close"]).isdisjoint(
-            header.words
-        ):
+        if wanted is None and any(has_close) and not has_close[level]:
             continue
         chosen = resolver.locate_choices(header, {**choices, "time": None})
         carried = locate_features(header, features)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from streamlabel import names
 from streamlabel.config import Config
 from streamlabel.errors import InputError
-from streamlabel.names import ADJUSTED, ALIASES, CLOSES, NARROW, OHLCV, Chosen, Places, plain
+from streamlabel.names import ADJUSTED, ALIASES, CLOSES, NARROW, OHLCV, SIDES, Chosen, Places, plain
 from streamlabel.schema import BAR, BAR_COLUMNS, LABEL, OWN_TERMS, QUOTED_CLOSES
 from streamlabel.vendors import Conventions
 
@@ -46,6 +46,8 @@ class Naming(NamedTuple):
     #: Its only price is called so, as a trade's is, and perhaps a trade's size stands beside it.
     has_lone_price: bool = False
     has_sizes: bool = False
+    #: Its only prices are called bid and ask, as a tick's are.
+    has_lone_quotes: bool = False
     #: It has a column of closes for each symbol.
     is_wide: bool = False
 
@@ -101,12 +103,9 @@ _FLATTENED = [
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__\w+__")
 _TICKER = re.compile(r"[A-Z\d]{1,5}")
 #: Names that are no symbol, so that a narrow table with one of them is not a wide one.
-_NOT_SYMBOLS = re.compile(
-    r"(?i)volum|umsatz|%|\b(change|returns?|market.?cap)\b|^(?-i:(?!BID$|ASK$))(bid|ask)"
-    r"(?-i:[A-Z_ ]\w{3,}|)$"
-)
-#: A quote encloses the last price too.
-_QUOTE = re.compile(r"(?i)^(?!.*(hi|lo|max|min)).*(bid|ask|offer)")
+_NOT_SYMBOLS = re.compile(r"(?i)volum|umsatz|%|\b(change|returns?|market.?cap)\b")
+#: A bid and an ask enclose the last price, as a low and a high do.
+_QUOTED = frozenset(alias for field in (*SIDES, *QUOTED_CLOSES) for alias in ALIASES[field])
 
 
 class Header(Protocol):
@@ -180,7 +179,7 @@ def find_shape(
         if header.words[place] == "adjusted" and header.holds_flags(place):
             del fields["adj_close"]
     if names.has_close(fields):
-        if "price" in fields and not features and chosen.keys().isdisjoint(CLOSES):
+        if not features and chosen.keys().isdisjoint((*CLOSES, *SIDES, *QUOTED_CLOSES)):
             _refuse_ticker_as_price(header, free, fields)
         return Shape({None: fields})
 
@@ -238,7 +237,8 @@ def describe(header: Header, places: Places, chosen: Chosen, left: Sequence[int]
     tells_splits = places.keys() & {"split", "possible_split", "adj_close", "adj_divisor"}
     is_denied = not chosen.keys().isdisjoint(("possible_split", "after_gap"))
     is_raw = not (tells_splits or is_denied or close in ALIASES["adj_close"])
-    is_bar = "close" in chosen or not places.keys().isdisjoint(("high", "seq"))
+    is_bar = not chosen.keys().isdisjoint(("close", "bid_close"))
+    is_bar |= not places.keys().isdisjoint(("high", "bid_high", "seq"))
     return Naming(
         {field: header.names[place] for field, place in places.items()},
         frozenset(chosen),
@@ -248,6 +248,7 @@ def describe(header: Header, places: Places, chosen: Chosen, left: Sequence[int]
         header.conventions.raw_stocks if is_raw else "",
         has_lone_price=close in ALIASES["price"] and not is_bar,
         has_sizes="volume" in places and header.words[places["volume"]] in names.TRADE_SIZES,
+        has_lone_quotes=close in ALIASES["bid"] and not (is_bar or "bid" in chosen),
     )
 
 
@@ -265,7 +266,7 @@ def refuse_unnamed_range(
     if len(left) < 2 or not {"high", "low", "bid_high"}.isdisjoint((*places, *chosen)):
         return
     close = places["close"]
-    others = [place for place in header.of_numbers(left) if not _QUOTE.search(header.names[place])]
+    others = [place for place in header.of_numbers(left) if header.words[place] not in _QUOTED]
     # The first rows rule out most columns, which then need not be read.
     above, below, _ = _sides([header.rows([close, *others]).T], len(others))
     others = [place for place, fits in zip(others, above | below, strict=True) if fits]
@@ -298,16 +299,17 @@ def _sides(batches: Iterable[Any], count: int) -> NDArray[np.bool_]:
 
 
 def _refuse_ticker_as_price(header: Header, free: list[int], fields: Places) -> None:
-    """LAST or PRICE may be one ticker of several, among nothing but numbers named in capitals."""
+    """LAST, PRICE or BID may be a ticker too, among nothing but numbers named in capitals."""
     if not fields.keys().isdisjoint(("close", "adj_close")) or {"high", "low"} <= fields.keys():
         return
     places = [place for place in free if not _ROW_NUMBERS.fullmatch(header.names[place])]
     is_panel = len(places) > len(fields) + 1 and all(header.names[p].isupper() for p in places)
     if is_panel and _are_tickers(header, fields) and header.of_numbers(places) == places:
-        name = header.names[fields["price"]]
+        field, other = ("price", "close") if "price" in fields else ("bid", "bid")
+        name = header.names[fields["price" if "price" in fields else "bid_close"]]
         raise InputError(
-            f"{name!r} may be the close, or a ticker among others: say which by "
-            f"--map close={name} or --map price= (fields={{...}} in Python)"
+            f"{name!r} may be the {other}, or a ticker among others: say which by "
+            f"--map {other}={name} or --map {field}= (fields={{...}} in Python)"
         )
 
 
@@ -357,7 +359,7 @@ def _wide_closes(header: Header, free: list[int], fields: Places, chosen: Chosen
     tickers = [header.names[place] for place in places]
     is_doubtful = not _are_tickers(header, fields)
     if len(places) <= NARROW:
-        is_doubtful |= "high" in fields or {"BID", "ASK"} <= set(tickers)
+        is_doubtful |= "high" in fields
         is_doubtful |= any(map(_NOT_SYMBOLS.search, tickers)) or _hide_a_bar(header, places)
     # To say that no column is the close is to say that all are.
     if not places or (is_doubtful and "close" not in chosen):

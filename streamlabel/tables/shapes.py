@@ -63,6 +63,8 @@ def read_table(
         return _series(bars, features, symbol)
     attrs = bars.attrs if isinstance(bars, pd.DataFrame) else {}
     if isinstance(bars, pd.DataFrame) and isinstance(bars.columns, pd.MultiIndex):
+        bars = panels.with_sides_joined(bars)
+    if isinstance(bars, pd.DataFrame) and isinstance(bars.columns, pd.MultiIndex):
         table = panels.read_two_levels(bars, features, read_choices(fields), adjust)
         table.clean(None if whole else last, first=whole, strict=whole)
     elif not (features or fields or trades) and (panel := panels.read_large_panel(bars)):

@@ -63,7 +63,7 @@ class Table:
         return horizons is not None and bool(((horizons < 0) & (horizons != MISSING)).any())
 
     def refuse_trades(self) -> None:
-        if self.naming.has_lone_price:
+        if self.naming.has_lone_price or self.naming.has_lone_quotes:
             cleaning.refuse_trades(self._as_columns(self.codes), self.naming)
 
     def read_fields(self, columns: Mapping[str, Any]) -> None:
@@ -141,7 +141,8 @@ class Table:
         if ends or self.fields["close"] is not given["close"]:
             blanked = np.isnan(self.fields["close"]) & ~np.isnan(given["close"])
             self.skipped["rows without a price"] += int(blanked.sum())
-            ends.add(self._as_columns(self.symbol_codes()), blanked & (given["close"] == 0))
+            is_zero = (given["close"] == 0) | (given.get("bid_close", np.nan) == 0)
+            ends.add(self._as_columns(self.symbol_codes()), blanked & is_zero)
         if self.zero_ends is None:
             ends.refuse()
         return self.fields is not given

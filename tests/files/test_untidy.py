@@ -65,7 +65,6 @@ def test_a_frame_gives_the_files_labels_or_is_refused(path):
     [
         ("close_outside_range.csv", "close lies outside the range.*Only the close is raw"),
         ("symbol_case.csv", "'acme' and 'ACME'"),
-        ("bid_ask.csv", "--bars .*--map price=bid"),
         ("bhavcopy_EQ130324.CSV", "no time column.*--date-format"),
     ],
 )

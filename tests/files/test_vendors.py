@@ -212,11 +212,11 @@ def test_wide_closes_may_have_tickers_that_look_like_fields(tmp_path):
     [
         "Date,Ouverture,Haut,Bas,Dernier\n2024-03-05,100,103,99,103\n2024-03-06,102,104,100,101",
         "Date,Open,High,Low,Volume\n2024-03-05,10,13,9,700",
-        "Date,Bid,Ask\n2024-03-05,10,11",
+        "Date,Bid,Spread\n2024-03-05,10,11",
         "Datum,Schluss,Volumen\n2024-03-05,10,700",
         "1709649000,9,13,10,12,700",
     ],
-    ids=["foreign names", "no close", "quotes", "foreign volume", "low first without a header"],
+    ids=["foreign names", "no close", "one side", "foreign volume", "low first without a header"],
 )
 def test_parts_of_a_bar_are_not_guessed(tmp_path, text):
     with pytest.raises(sl.InputError, match=r"Its columns are.*--map"):

@@ -92,7 +92,7 @@ def test_trades_and_signals_have_aliases_too():
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ({"time": T, "bid": 1, "ask": 2}, "`close`; its keys are 'time', 'bid', 'ask'"),
+        ({"time": T, "bid": 1, "mid": 2}, "its keys are 'time', 'bid', 'mid'"),
         ({"e": "kline", "k": {"t": 1, "c": 2}}, "its keys are 'e', 'k.t', 'k.c'"),
         ({"t": 1, "T": 2, "o": 1, "h": 1, "l": 1, "c": 1, "x": False}, "[[inputs]]"),
     ],

@@ -12,6 +12,7 @@ from pyspark.sql import functions as sql
 
 import streamlabel as sl
 from streamlabel.spark import label
+from tests.files.test_quotes import untidy as untidy_quotes
 from tests.spark.markets import assert_same, market, shuffled, to_arrow, with_every_field
 from tests.untidy_tables import untidy_table
 
@@ -34,6 +35,12 @@ def test_two_worker_processes_give_the_labels_of_one(spark, tmp_path):
     found = labels.mapInArrow(note_worker, labels.schema).toArrow()
     assert_same(found, sl.label(bars, horizon="30min", profit=3))
     assert len(list(tmp_path.glob("daemon-*"))) == 2  # each executor has a Python daemon
+
+
+def test_quotes_under_oandas_names_with_zeros_and_a_revised_row(spark):
+    bars, tidy = untidy_quotes()
+    bars.columns = [name[:5].replace("_", ".") for name in bars]
+    assert_same(label(frame_of(spark, bars)).toArrow(), sl.label(tidy))
 
 
 def test_real_daily_bars_with_dates_and_no_symbol(spark, market_data):

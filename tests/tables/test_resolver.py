@@ -82,8 +82,7 @@ def test_one_bar_under_other_names(label, header):
 @pytest.mark.parametrize(
     "bars",
     [
-        ONE[["time", "low", "high"]].set_axis(["time", "bid", "ask"], axis=1),
-        ONE[["time", "low", "high"]].set_axis(["time", "BID", "ASK"], axis=1),
+        ONE[["time", "low", "high"]].set_axis(["time", "bid", "spread"], axis=1),
         ONE.assign(close=ONE["close"].mask(ROWS == 7, ONE["high"])).set_axis(
             ["Tid", "Start", "Topp", "Bunn", "Slutt"], axis=1
         ),

@@ -1,0 +1,228 @@
+"""Bids and asks in frames and files: their names, their cleaning, and bars built from ticks."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import streamlabel as sl
+from streamlabel.cli.main import main
+from streamlabel.client.history import as_bars
+from streamlabel.files.bars import History
+from streamlabel.names import PRICES, resolve_keys
+from streamlabel.schema import QUOTES
+from tests.markets import random_bars
+
+HERE = Path(__file__).parent
+TRADED = random_bars(3, 80, "A").drop(columns=["symbol", "side"]).round(dict.fromkeys(PRICES, 3))
+SPREADS = np.random.default_rng(0).integers(1, 30, len(TRADED)) / 100
+QUOTED = TRADED[["time"]].assign(
+    **{f"bid_{name}": TRADED[name] for name in PRICES},
+    **{f"ask_{name}": (TRADED[name] + SPREADS).round(3) for name in PRICES},
+)
+CLOSES = QUOTED[["time", "bid_close", "ask_close"]]
+LONE = CLOSES.set_axis(["time", "bid", "ask"], axis=1)
+
+
+def labels(bars, **options):
+    found = sl.label(bars, columns=["bars", "entry", "exit", "ret"], **options)
+    assert len(found) > 20
+    return np.column_stack([found[name] for name in ("bars", "entry", "exit", "ret")])
+
+
+@pytest.fixture
+def alike(tmp_path):
+    """As a frame, in Polars, through `read_bars`, and through a file of that result."""
+
+    def check(bars, expected, rtol=0, **options):
+        bars.to_csv(tmp_path / "a.csv", index=False)
+        read = sl.read_bars(tmp_path / "a.csv", **options)
+        read.to_csv(tmp_path / "b.csv", index=False)
+        found = [labels(bars, **options), labels(pl.from_pandas(bars), **options), labels(read)]
+        for own in (*found, labels(sl.read_bars(tmp_path / "b.csv"))):
+            np.testing.assert_allclose(own, labels(expected), rtol=rtol, atol=rtol)
+
+    return check
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda side, price: f"{side.title()}{price.title()}",
+        lambda side, price: f"{side}_{price[0]}",
+        lambda side, price: f"{side}.{price[0]}",
+        lambda side, price: f"{price}{side.title()}",
+    ],
+)
+def test_vendors_names(alike, spell):
+    alike(QUOTED.rename(columns={name: spell(*name.split("_")) for name in QUOTES}), QUOTED)
+
+
+def test_a_plain_bid_and_ask_count_alone_or_on_request(alike):
+    beside = TRADED[["time", "close"]].assign(bid=LONE["bid"], ask=LONE["ask"])
+    alike(LONE, CLOSES)
+    alike(beside, beside[["time", "close"]])
+    alike(beside, CLOSES, fields={"bid": "bid", "ask": "ask"})
+    alike(LONE.set_axis(["time", "x", "y"], axis=1), CLOSES, fields={"bid": "x", "ask": "y"})
+    assert "bid_close" not in resolve_keys(("time", "close", "bid", "ask"))
+    assert resolve_keys(("time", "bid", "ask"))["bid_close"] == "bid"
+
+
+def test_quotes_can_be_left_out_or_one_side_taken(alike):
+    both = TRADED.merge(QUOTED)
+    alike(both, QUOTED)
+    alike(both, TRADED, fields={"bid": None})
+    alike(QUOTED, TRADED, fields={name: f"bid_{name}" for name in PRICES})
+    alike(QUOTED, TRADED, fields={f"bid_{name}": name for name in PRICES})
+    alike(LONE, TRADED[["time", "close"]], fields={"bid": "close"})
+
+
+def test_sides_as_a_level_of_the_columns():
+    levels = QUOTED.set_index("time")
+    levels.columns = pd.MultiIndex.from_tuples([tuple(name.split("_")) for name in levels])
+    for bars in (levels, levels.swaplevel(axis=1), levels.reset_index()):
+        np.testing.assert_array_equal(labels(bars), labels(QUOTED))
+
+
+def test_bid_and_ask_among_tickers_are_not_taken_in_silence():
+    panel = pd.DataFrame(dict.fromkeys(["AA", "ASK", "BID", "KO"], TRADED["close"]))
+    with pytest.raises(sl.InputError, match="--map bid=BID or --map bid="):
+        sl.label(panel)
+    assert sl.label(panel, fields={"bid": None})["symbol"].nunique() == 4
+
+
+def test_oandas_reply(tmp_path):
+    candles = [
+        {"complete": number < len(QUOTED) - 1, "time": row["time"].isoformat()}
+        | {s: {name[0]: str(row[f"{s}_{name}"]) for name in PRICES} for s in ("bid", "ask")}
+        for number, row in QUOTED.iterrows()
+    ]
+    (tmp_path / "a.json").write_text(json.dumps({"instrument": "EUR_USD", "candles": candles}))
+    pd.testing.assert_frame_equal(
+        sl.read_bars(tmp_path / "a.json")[list(QUOTES)], QUOTED[list(QUOTES)][:-1]
+    )
+
+
+def untidy():
+    """With zeros, a lacking side and a revised row; and the same bars without them."""
+    bars, tidy = QUOTED.copy(), QUOTED.copy()
+    bars.loc[30, list(QUOTES)] = 0
+    bars.loc[35, "bid_close"] = 0
+    bars.loc[40, "ask_close"] = np.nan
+    bars.loc[50, list(QUOTES[:3])] = 0
+    tidy.loc[50, list(QUOTES[:3])] = np.nan
+    early = QUOTED[60:61].copy()
+    for side in ("bid", "ask"):
+        early[[f"{side}_{name}" for name in PRICES[1:]]] = early[f"{side}_open"].item()
+    return pd.concat([bars[:60], early, bars[60:]], ignore_index=True), tidy.drop([30, 35, 40])
+
+
+def test_zeros_lacking_sides_and_revised_rows(alike):
+    alike(*untidy())
+
+
+def test_one_side_is_not_enough():
+    with pytest.raises(sl.InputError, match="quotes need both sides"):
+        sl.label(TRADED.assign(x=1), fields={"bid": "x"})
+
+
+def test_replay_sends_the_quotes():
+    labeler = sl.Labeler()
+    bars = [bar for some in as_bars(LONE) for bar in some]
+    found = [label for bar in bars for label in labeler.update(**bar._asdict())]
+    assert [label.ret for label in sorted(found, key=lambda own: own.start)] == list(
+        labels(CLOSES)[:, 3]
+    )
+
+
+def test_the_command_in_chunks_and_check(tmp_path):
+    bars, tidy = untidy()
+    bars.to_csv(tmp_path / "a.csv", index=False)
+    assert main(["label", str(tmp_path / "a.csv"), "-o", str(tmp_path / "out.parquet")]) == 0
+    assert pd.read_parquet(tmp_path / "out.parquet")["ret"].tolist() == list(labels(tidy)[:, 3])
+    labeler = sl.Labeler()
+    with History(tmp_path / "a.csv", chunk_rows=7) as history:
+        found = [labeler.update_many(table).to_pandas() for table in history.in_time_order()]
+    assert pd.concat(found).sort_values("start")["ret"].tolist() == list(labels(tidy)[:, 3])
+    bars.loc[20, ["bid_high", "ask_high"]] *= 100
+    assert "misprint" in sl.check(bars)["kind"].tolist()
+
+
+def test_an_adjusted_close_scales_the_quotes_as_it_does_the_close(alike):
+    factor = np.where(TRADED.index < 40, 2.0, 1.0)
+    raw = TRADED.merge(QUOTED).assign(adj_close=TRADED["close"])
+    raw[[*PRICES, *QUOTES]] = raw[[*PRICES, *QUOTES]].mul(factor, axis=0)
+    alike(raw, QUOTED, rtol=1e-12)
+    with pytest.raises(sl.InputError, match="no close to put the quotes on its basis"):
+        sl.label(raw.drop(columns=list(PRICES)))
+
+
+def test_hedge_takes_the_means():
+    both = pd.concat([QUOTED.assign(symbol="A"), QUOTED.assign(symbol="B")])
+    means = (QUOTED["bid_close"] + QUOTED["ask_close"]) / 2
+    np.testing.assert_allclose(sl.hedge(both, "B", 0)["close"], means)
+
+
+def ticks():
+    rng = np.random.default_rng(1)
+    bids = 100 + rng.integers(-2, 3, 900).cumsum() / 4
+    seconds = pd.to_timedelta(rng.integers(0, 9, 900).cumsum(), "s")
+    return pd.DataFrame(
+        {
+            "symbol": rng.choice(list("ABC"), 900),
+            "time": pd.Timestamp("2024-03-04", tz="UTC") + seconds,
+            "bid": np.where(rng.random(900) < 0.2, np.nan, bids),
+            "ask": bids + rng.integers(0, 5, 900) / 4,
+        }
+    )
+
+
+@pytest.mark.parametrize("spec", ["time:1min", "tick:7"])
+def test_ticks_build_each_sides_own_bars(tmp_path, spec):
+    given = ticks()
+    filled = given.assign(bid=given.groupby("symbol")["bid"].ffill()).dropna()
+    number = filled.groupby("symbol").cumcount() // 7
+    groups = filled.groupby(["symbol", number if spec == "tick:7" else filled.time.dt.floor("min")])
+    expected = groups[["bid", "ask"]].ohlc()
+    is_last = ~expected.index.get_level_values(0).duplicated(keep="last")
+    expected = expected[groups.size() == 7 if spec == "tick:7" else ~is_last]
+
+    given.to_csv(tmp_path / "a.csv", index=False)
+    found = [sl.build_bars(given, spec), sl.read_bars(tmp_path / "a.csv", bars=spec)]
+    with History(tmp_path / "a.csv", bars=spec, chunk_rows=11) as history:
+        found.append(history.frame())
+    for bars in found:
+        np.testing.assert_array_equal(bars.sort_values(["symbol", "seq"])[list(QUOTES)], expected)
+        np.testing.assert_array_equal(labels(bars), labels(found[0]))
+
+
+def test_a_bad_tick_is_named_by_its_row():
+    given = ticks()
+    given.loc[:9, "bid"] = np.nan
+    given.loc[500, "ask"] = np.inf
+    with pytest.raises(sl.BarError, match="row 500"):
+        sl.build_bars(given, "tick:5")
+
+
+def test_ticks_are_refused_with_advice_that_works():
+    lone, beside = HERE / "untidy/bid_ask.csv", HERE / "dirty/quotes_taken_for_range.csv"
+    for read in (sl.read_bars, lambda path: sl.label(pd.read_csv(path))):
+        with pytest.raises(sl.InputError, match=r"build bars of quotes .* --map bid='bid'"):
+            read(lone)
+        with pytest.raises(sl.InputError, match=r"--bars .* --map bid=COLUMN,ask=COLUMN"):
+            read(beside)
+    assert sl.read_bars(lone, bars="time:1min")["ask_close"][0] == 50.02
+    assert len(sl.read_bars(lone, fields={"bid": "bid"})) == 5
+    built = sl.read_bars(beside, bars="tick:2", fields={"bid": "BP1", "ask": "SP1"})
+    assert built.loc[0, ["bid_open", "ask_open", "volume"]].tolist() == [20.01, 20.02, 48]
+    with pytest.raises(sl.InputError, match="these files hold both"):
+        sl.read_bars([lone, beside], bars="tick:2")
+
+
+def test_gbpusd_is_one_symbol(market_data):
+    bars = sl.read_bars(market_data / "gbpusd_quotes_1m.csv")
+    assert (len(bars), bars["symbol"].nunique()) == (8000, 1)
+    assert (bars["bid_close"] > bars["ask_close"]).sum() == 67
