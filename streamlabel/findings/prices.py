@@ -84,7 +84,7 @@ def odd_bars(bars: BarColumns, config: Config, raw: Column) -> Iterator[Cases]:
     # The next bar alone rules out nearly all prints, which spares them the rest.
     after = close[1:]
     beyond = np.fmax(top[:-1] - after, after - bottom[:-1])
-    rows = np.flatnonzero(beyond > _FAR_MOVES * (top[1:] - bottom[1:]))
+    rows = np.flatnonzero(~(beyond <= _FAR_MOVES * (top[1:] - bottom[1:])))  # NaN outside a session
     if len(rows := rows[beyond[rows] > _FAR_SHARE * after[rows]]):
         yield (prints := _far_prints(rows, bars.codes, verdicts, close, before))
         before[np.append(prints.rows, prints.rows + 1)] = np.nan

@@ -107,6 +107,11 @@ def test_the_misprint_that_is_advised_leaves_a_far_print_out(column, factor):
     assert kinds(bars, session="XNYS", misprint=advised) == ["misprint"]
 
 
+def test_a_far_print_counts_only_inside_the_session():
+    bars = scaled(minutes("09:30", "16:30"), [389, 405], 1.05, "high")
+    assert sl.check(bars, session="XNYS")["stamps"].tolist() == [[bars["time"][389]]]
+
+
 def test_adjusted_prices_under_differences():
     bars = daily().assign(adj_close=lambda own: own["close"] / 2)
     assert kinds(bars, returns="difference") == ["adjusted_differences"]
