@@ -152,11 +152,12 @@ class Arrivals:
         rows = rows[counting_order(self._codes[rows], symbols)]
         self._shares_stamps = _same_as_next(rows, self._codes, self._time).any()
         if self._shares_stamps:
-            present = self._bars.column_names
+            signs = {"low": -1, "high": 1, "volume": 1}
             growth = [
-                sign * as_floats(self._bars[name])
-                for name, sign in (("low", -1), ("high", 1), ("volume", 1))
-                if name in present
+                sign * as_floats(self._bars[side + name])
+                for side in ("bid_", "ask_", "")
+                for name, sign in signs.items()
+                if side + name in self._bars.column_names
             ]
             keys = (self._digest, *growth, self._seq, self._time, self._codes)
             rows = rows[np.lexsort([key[rows] for key in keys if key is not None])]
