@@ -33,10 +33,15 @@ class Comparison:
     unchecked: Sequence[Entry] = ()
     #: The part of our work that the peers do not do. Its time is taken off ours.
     baseline: Entry | None = None
+    #: Makes of the timed bars others on which the rules coincide, if no option does.
+    checked_on: Callable[[Market], Market] | None = None
 
     def measure(self, workers: Workers) -> list[str]:
-        workers.load(self.market())
+        market = self.market()
+        workers.load(self.checked_on(market) if self.checked_on else market)
         agreed = self._check(workers)
+        if self.checked_on:
+            workers.load(market)
         peers = [*self.peers, *self.unchecked]
         has_threads = self.ours.call in ("label", "sweep") and "threads" not in self.ours.options
         alone = [self.ours.with_options(threads=1)] * has_threads

@@ -22,7 +22,7 @@ class Market:
 
     @property
     def close(self) -> Array:
-        return self.fields["close"]
+        return self.fields["close" if "close" in self.fields else "bid_close"]
 
     @property
     def symbols(self) -> list[str]:
@@ -48,6 +48,16 @@ class Market:
                 **{name: rows.T.ravel() for name, rows in self.fields.items()},
             }
         )
+
+    def as_quotes(self, spread: float = 2e-4) -> Self:
+        """With bids and asks around these prices, in their place."""
+        sides = {"bid": 1 - spread / 2, "ask": 1 + spread / 2}
+        fields = {
+            f"{side}_{name}": self.fields[name] * factor
+            for side, factor in sides.items()
+            for name in ("open", "high", "low", "close")
+        }
+        return replace(self, fields=fields)
 
     def labels(self) -> pd.DataFrame:
         """The windows of `spans`."""

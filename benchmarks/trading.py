@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.cases import LONG, Input
 from benchmarks.compare import Comparison, Overhead
-from benchmarks.inputs import in_new_york, real, walk
+from benchmarks.inputs import Market, in_new_york, real, walk
 from benchmarks.workers import Entry
 
 _SIDES = {"long": 1, "short": -1}
@@ -18,7 +18,9 @@ NOTES = """\
 - backtesting.py places a market order on every bar, with its barriers around the next open. Where
   a bar opens beyond the profit and then reaches the stop, it takes the stop and we take the open,
   so both sides leave those rows out. It closes a trade that times out at the open after our exit.
-- ml4t-engineer labels every trailed exit -1, so its label is compared with our `outcome`.
+- ml4t-engineer labels every trailed exit -1, so its label is compared with our `outcome`. It lets a
+  bar close through the stop that it has moved, so the answers are compared on bars that close at
+  their best price.
 - pandas only builds the hourly bars. We also label them, on the minutes.
 - For indicators, ours is the time that they add to the labels, on one thread. TA-Lib has no EWM
   deviation and no time of day: it is timed for a rolling deviation, and checked on the rest."""
@@ -31,6 +33,10 @@ def _next_open(key: str, work: str, market: Input) -> Iterator[Comparison]:
         yield Comparison(f"next-open-{key}{name}", text, market, ours, [peer])
 
 
+def _closing_at(price: str, market: Market) -> Market:
+    return replace(market, fields=market.fields | {"close": market.fields[price]})
+
+
 def _trailing(bars: int, target: float, horizon: int, width: float) -> Iterator[Comparison]:
     for name, side in _SIDES.items():
         rules = {"horizon": horizon, "width": width, "side": side, "trail": True}
@@ -38,7 +44,9 @@ def _trailing(bars: int, target: float, horizon: int, width: float) -> Iterator[
         peer = Entry("ml4t", "kernel", rules)
         work = f"trailing stops, {name}, {bars:,} bars, horizon {horizon}, width {width}"
         market = partial(walk, 1, bars, ranges=True)
-        yield Comparison(f"trail-{horizon}-{name}", work, market, ours, [peer], target)
+        at_best = partial(_closing_at, "high" if side > 0 else "low")
+        key = f"trail-{horizon}-{name}"
+        yield Comparison(key, work, market, ours, [peer], target, checked_on=at_best)
 
 
 def _hourly(key: str, work: str, market: Input) -> Comparison:
@@ -84,6 +92,11 @@ def overheads(scale: float) -> Iterator[Overhead]:
     yield Overhead("excursions", market, plain, excursions, 1.5)
     yield Overhead("excursions-long", market, plain.with_options(**LONG), excursions, 1.5)
     yield Overhead("next-open", market, plain, {"entry": "next_open"})
+    quotes = {"quotes": True}
+    yield Overhead("quotes", market, plain, quotes, 2)
+    yield Overhead("quotes-long", market, plain.with_options(**LONG), quotes, 2)
+    few = partial(walk, 1, bars // 20, ranges=True)
+    yield Overhead("update-quotes", few, Entry("ours", "update"), quotes, 2)
 
     panel = partial(walk, 500, bars // 100, ranges=True)
     yield Overhead("update-many", panel, Entry("ours", "panel"), {"call": "update_many"}, 1.5)

@@ -178,7 +178,9 @@ class Config(Settings):
     late_signal: Literal["refuse", "next"] = Field(
         default="refuse", description="what becomes of a signal whose bar is no longer the latest"
     )
-    cost: float = Field(default=0, ge=0, description="round-trip cost as a return, for meta")
+    cost: float = Field(
+        default=0, ge=0, description="round-trip cost as a return, for net and meta"
+    )
     weights: bool = Field(default=False, description="add uniqueness and attribution")
     excursions: bool = Field(default=False, description="add mae and mfe")
     indicators: tuple[str, ...] = Field(
@@ -250,6 +252,11 @@ class Config(Settings):
             raise ValueError("threshold: applies only with timeout = 'sign'")
         if 0 < self.misprint <= 1:
             raise ValueError("misprint: must be a factor above 1, such as 1.2 for 20%, or 0")
+        if self._costs_everything:
+            raise ValueError(
+                f"cost: must be a fraction of the price, below 1: {self.cost:g} basis points are "
+                f'{self.cost / 1e4:g}. Only with returns = "difference" is it a price'
+            )
         if self.trail and not self.stop:
             raise ValueError("trail: needs a stop above 0")
         if self.every and self.interval and self.every < self.interval:
@@ -271,6 +278,11 @@ class Config(Settings):
             logging.getLogger("streamlabel").warning(
                 "%s = %g counts volatilities. If it is meant as %s", name, width, advice
             )
+
+    @property
+    def _costs_everything(self) -> bool:
+        """Earlier releases took such a cost, so only stored rules can have one."""
+        return self.cost >= 1 and self.returns != "difference"
 
     @property
     def exits_at_close(self) -> bool:
@@ -331,6 +343,9 @@ class Config(Settings):
                 settings["deadline"] = "next_bar"
             if settings.get("profit") == settings.get("stop") == 0:
                 settings["timeout"] = "sign"
+        cost = _number(settings.get("cost"))
+        if cost >= 1:
+            return cls.layered(settings, {"cost": 0}).model_copy(update={"cost": cost})
         return cls(**settings)
 
     def replace(self, **settings: Any) -> Self:
@@ -339,11 +354,18 @@ class Config(Settings):
         own["timeout"] = self.timeout
         if self.timeout == _implied_timeout(own):
             del own["timeout"]
+        if self._costs_everything and "cost" not in settings:
+            return self.layered(own, settings, {"cost": 0}).model_copy(update={"cost": self.cost})
         return self.layered(own, settings)
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
-        """Each setting that differs, with its value here and in `other`."""
+        """Each setting that differs, with its value here and in `other`.
+
+        A stored cost that is now refused is no difference, or its state could never carry on.
+        """
         ours, theirs = self.model_dump(mode="json"), other.model_dump(mode="json")
+        if self._costs_everything:
+            del ours["cost"]
         return {key: (ours[key], theirs[key]) for key in ours if ours[key] != theirs[key]}
 
 

@@ -315,7 +315,7 @@ def has_quotes(found: Collection[str]) -> bool:
 
 def has_close(found: Collection[str], closes: Collection[str] = CLOSES) -> bool:
     """Whether these fields give a bar a close: one of `closes`, or a bid's and an ask's."""
-    return any(name in found for name in closes) or has_quotes(found)
+    return not set(closes).isdisjoint(found) or has_quotes(found)
 
 
 def _one_of(field: str, alike: list[int], names: Sequence[str], word: str) -> int:

@@ -143,7 +143,33 @@ def untidy_case(seed, size=260, symbols=("A", "B")):
         bars["stop_price"] = bars["close"] - away * rarely([0.02, 0.05, -0.01], 0.1)
     for name in ("high", "low") if config.entry == "next_open" else ("open", "high", "low"):
         bars[name] = bars[name].mask(rng.random(len(bars)) < pick(0, 0, 0.1, 1))
+    _add_quotes_and_costs(np.random.default_rng([seed, 2]), config, bars)
     return config, confirmed(bars.sort_values("time", kind="stable", ignore_index=True))
+
+
+def _add_quotes_and_costs(rng, config, bars):
+    """Some cases get costs, and half get quotes: on all bars or some, whole or in part."""
+
+    def some(shares):
+        return rng.random(len(bars)) < rng.choice(shares)
+
+    if rng.random() < 0.3:
+        unit = 100 if config.returns == "difference" else 1
+        bars["cost"] = pd.Series(unit * rng.choice([0, 0.002, 0.02], len(bars))).where(some([0.7]))
+    if rng.random() < 0.5:
+        return
+    is_quoted = some([1, 1, 1, 0.9, 0.3]) & (bars.index >= rng.choice([0, 0, len(bars) // 3]))
+    spread = rng.choice([0.001, 0.005]) * (rng.exponential(1, len(bars)) - 0.1)  # a few are crossed
+    is_spike = some([0, 0, 0.004]) & (config.misprint > 0)
+    for quote, way in (("bid", -1), ("ask", 1)):
+        for name, wider in (("open", 0), ("high", 1), ("low", -1), ("close", 0)):
+            factor = 1 + way * spread + wider * rng.exponential(0.001, len(bars))
+            factor = np.where(is_spike & (name == "low") & (quote == "bid"), factor / 8, factor)
+            lacks = some([0, 0, 0, 0.02] if name == "close" else [0, 0, 0, 0.1, 1])
+            bars[f"{quote}_{name}"] = (bars[name] * factor).where(is_quoted & ~lacks)
+    for name in ("open", "high", "low", "close") if rng.random() < 0.5 else ():
+        needed = ["bid_close", "ask_close", f"bid_{name}", f"ask_{name}"]
+        bars[name] = bars[name].mask(bars[needed].notna().all(axis=1))
 
 
 def _add_far_prices(rng, config, bars):

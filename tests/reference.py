@@ -12,8 +12,9 @@ import pandas as pd
 from tests import reference_clock
 
 PRICES = ["open", "high", "low", "close"]
+QUOTES = [f"{quote}_{name}" for quote in ("bid", "ask") for name in PRICES]
 OPTIONAL = ["split", "dividend", "roll", "volatility", "profit_price", "stop_price"]
-OPTIONAL += ["profit", "stop", "final", "seq", *reference_clock.HOLES]
+OPTIONAL += ["profit", "stop", "cost", "final", "seq", *reference_clock.HOLES]
 
 
 def change(kind, before, after):
@@ -53,17 +54,39 @@ def on_first_basis(bars, config):
             bases[-1].append((outside["stamp"], *basis))
     _, scales, offsets = zip(*(own[0] for own in bases), strict=True)
     bars = bars.assign(scale=scales, offset=offsets, bases=bases)
-    for name in [*PRICES, "profit_price", "stop_price"]:
+    for name in [*PRICES, *QUOTES, "profit_price", "stop_price"]:
         bars[name] = bars[name] * bars["scale"] + bars["offset"]
     return bars
 
 
 def completed(bars):
     """With a full range, and the close before. `first` is the open, or the likeliest one."""
-    bars = bars.assign(high=bars[PRICES].max(axis=1), low=bars[PRICES].min(axis=1))
-    bars["previous"] = bars["close"].shift()
-    implied = bars["previous"].fillna(bars["close"]).clip(bars["low"], bars["high"])
-    return bars.assign(first=bars["open"].fillna(implied))
+    bars = bars.assign(previous=bars["close"].shift())
+    for of in ("", "bid_", "ask_"):
+        prices = bars[[of + name for name in PRICES]]
+        opening, close = bars[f"{of}open"], bars[f"{of}close"]
+        high, low = prices.max(axis=1), prices.min(axis=1)
+        before = close.shift().where(bars["is_quoted"] == 1, bars["previous"])
+        first = opening.fillna(before.fillna(close).clip(low, high))
+        bars = bars.assign(**{f"{of}high": high, f"{of}low": low, f"{of}first": first})
+    return bars
+
+
+def with_both_sides(bars, config):
+    """Every bar with a bid and an ask, and with their means for its own prices."""
+    is_quoted = bars["bid_close"].notna() & bars["ask_close"].notna()
+    given = bars[QUOTES].where(is_quoted)
+    bars = bars.assign(is_quoted=is_quoted)
+    for name in PRICES:
+        bars[name] = ((given[f"bid_{name}"] + given[f"ask_{name}"]) / 2).fillna(bars[name])
+    for of in ("bid_", "ask_"):
+        close = given[f"{of}close"].fillna(bars["close"])
+        for name in PRICES:
+            moved = bars[name] * (close / bars["close"])
+            if config.returns == "difference":
+                moved = bars[name] + (close - bars["close"])
+            bars[of + name] = given[of + name].fillna(moved.where(is_quoted, bars[name]))
+    return bars
 
 
 def periods_of(bars, config):
@@ -152,9 +175,10 @@ class Trade:
         bar = bars[i]
         self.bars, self.i, self.j, self.sigma, self.config = bars, i, i, sigma, config
         self.side = -1 if bar.side == -1 else 1
-        self.entry = bar.close
+        pays, self.gets = ("ask", "bid")[:: self.side]
+        self.entry = getattr(bar, f"{pays}_close")
         if config.entry == "next_open":
-            self.entry = bars[i + 1].open if i + 1 < len(bars) else math.nan
+            self.entry = getattr(bars[i + 1], f"{pays}_open") if i + 1 < len(bars) else math.nan
         self.best = self.worst = self.entry
         self.profit, self.target = self.barrier(bar.profit, config.profit, bar.profit_price, 1)
         self.stop, self.limit = self.barrier(bar.stop, config.stop, bar.stop_price, -1)
@@ -177,6 +201,10 @@ class Trade:
     @property
     def barriers(self):
         return (self.target, self.limit)[:: self.side]
+
+    def price(self, bar, name):
+        """One at which it can leave."""
+        return getattr(bar, f"{self.gets}_{name}")
 
     def see(self, *prices):
         self.best = max(self.best, *prices, key=lambda price: self.side * price)
@@ -211,17 +239,22 @@ class Trade:
 
     def ends_on(self, bar):
         config = self.config
-        first, high, low = bar.first, bar.high, bar.low
+        first, high, low, close = (self.price(bar, name) for name in ("first", *PRICES[1:]))
         if config.touch == "close":
-            first = high = low = bar.close
-        self.hit = touch(config, self.side, *self.barriers, first, high, low, bar.close)
+            first = high = low = close
+        self.hit = touch(config, self.side, *self.barriers, first, high, low, close)
         if self.hit:
             self.see(first, self.hit[1])
             return True
-        self.see(high, low)
+        self.see(first, high if self.side == 1 else low)
         if config.trail and self.best != self.entry:
             moved = level(config.returns, self.best, -self.side * self.stop * self.sigma)
             self.limit = max(self.limit, moved, key=lambda price: self.side * price)
+            if self.side * (close - self.limit) <= abs(self.limit) * 1e-12:
+                self.hit = self.side == -1, self.limit, False, False
+                self.see(self.limit)
+                return True
+        self.see(high, low)
         is_last = bar.period - self.bars[self.i].period >= self.count and bar.completes_period
         is_late = config.deadline == "next_bar" and bar.stamp >= self.deadline
         return is_last or is_late or bar.final == 1
@@ -231,7 +264,7 @@ class Trade:
         row = {"start": self.bars[self.i].time, "side": side, "reason": reason}
         if reason:
             return row | {"outcome": "open" if reason == "open" else "censored"}
-        up, price, ambiguous, gapped = self.hit or (None, last.close, False, False)
+        up, price, ambiguous, gapped = self.hit or (None, self.price(last, "close"), False, False)
         ret, mae, mfe = (
             side * change(config.returns, self.entry, to) for to in (price, self.worst, self.best)
         )
@@ -262,7 +295,9 @@ class Trade:
         row |= {name: value / units for name, value in moves.items()}
         units_at_entry = self.bars[self.i].scale if config.returns == "difference" else 1
         row["volatility"] = self.sigma / units_at_entry
-        return row | {"meta": int(row["ret"] > config.cost), "net": row["ret"] - config.cost}
+        own = self.bars[self.i].cost * units_at_entry / units
+        cost = config.cost if math.isnan(own) else own
+        return row | {"meta": int(row["ret"] > cost), "net": row["ret"] - cost}
 
 
 def weigh(trades, rows, bars, config):
@@ -279,10 +314,20 @@ def weigh(trades, rows, bars, config):
             row["attribution"] = abs(np.sum(steps[lived] / concurrent[lived])) / units
 
 
-def far_prices(bar, close, factor):
-    """The directions in which one of the bar's prices is over `factor` away from this close."""
-    prices = [bar[name] for name in PRICES if not math.isnan(bar[name])]
-    return {1 for p in prices if p > close * factor} | {-1 for p in prices if p * factor < close}
+SETS = ("", "bid_", "ask_")
+
+
+def one_of_each(bar, name):
+    return np.array([bar[of + name] for of in SETS])
+
+
+def far_prices(bar, closes, factor):
+    """In which of the `SETS`, and which way, a price is over `factor` away from its close."""
+    far = set()
+    for of, close in list(zip(SETS, closes, strict=True))[: 3 if bar["is_quoted"] else 1]:
+        far |= {(of, 1) for name in PRICES if bar[of + name] > close * factor}
+        far |= {(of, -1) for name in PRICES if bar[of + name] * factor < close}
+    return far
 
 
 def believed(bars, config):
@@ -303,17 +348,17 @@ def believed(bars, config):
         is_idle = before and config.max_idle and bar["time"] - before["time"] > config.max_idle
         split, cash = actions(bar)
         is_first = not before or is_idle or before["final"] == 1
-        close = bar["open"] if is_first else true_close / split - cash
+        close = one_of_each(bar, "open") if is_first else true_close / split - cash
         far = far_prices(bar, close, factor) if factor and bar["final"] != 1 else set()
         if far and (not after or (after["time"] == bar["time"] and not after["seq"] > bar["seq"])):
             continue
         if far:
             split, cash = actions(after)
             bar["is_misprint"] = bool(
-                far & far_prices(bar, (after["close"] + cash) * split, factor)
+                far & far_prices(bar, (one_of_each(after, "close") + cash) * split, factor)
             )
             bar["waited_until"] = after["time"].value
-        true_close = close if bar["is_misprint"] else bar["close"]
+        true_close = close if bar["is_misprint"] else one_of_each(bar, "close")
         kept.append(bar)
     return pd.DataFrame(kept)
 
@@ -323,7 +368,8 @@ def spells(bars, config):
     values = bars.drop(columns="features", errors="ignore")
     before = values.shift()
     bars = bars[~((values == before) | (values.isna() & before.isna())).all(axis=1)]
-    numbers = bars.reindex(columns=PRICES + OPTIONAL).astype(float)
+    numbers = bars.reindex(columns=PRICES + QUOTES + OPTIONAL).astype(float)
+    numbers = with_both_sides(numbers, config)
     side = bars["side"].fillna(0) if "side" in bars else 1
     numbers = numbers.assign(time=bars["time"], side=side, horizon=bars.get("horizon"))
     for spell in reference_clock.spells(believed(numbers, config), config):

@@ -87,6 +87,17 @@ def untidy_bars():
     bars["profit_price"] = sometimes(0.1, bars["close"] * (1 + away))
     bars["stop_price"] = sometimes(0.1, bars["close"] * (1 - away))
 
+    # Quotes beside the prices, in place of them, from some day on, and only at the close.
+    bars["cost"] = sometimes(0.2, 0.004)
+    is_quoted = bars["symbol"].isin(["AAPL", "BTC/USDT", "@ES#"]) & (rng.random(len(bars)) < 0.95)
+    is_quoted |= (bars["symbol"] == "7203") & (bars["seq"] > 60)
+    spread = rng.exponential(0.002, len(bars)) - 0.0002
+    for name in ("open", "high", "low", "close"):
+        is_given = is_quoted & ((bars["symbol"] != "@ES#") | (name == "close"))
+        bars[f"bid_{name}"] = (bars[name] * (1 - spread)).where(is_given)
+        bars[f"ask_{name}"] = (bars[name] * (1 + spread)).where(is_given)
+        bars[name] = bars[name].mask(is_given & (bars["symbol"] == "BTC/USDT"))
+
     # Symbols that begin late or end early have no bar in some chunks. Lost bars are holes in seq.
     absent = (bars["symbol"] == "late") & (bars["seq"] < 120)
     absent |= (bars["symbol"] == "early") & (bars["seq"] > 70)
@@ -194,7 +205,9 @@ def config(request, monkeypatch):
     if request.param.get("entry") == "next_open":  # it refuses a bar without an open
         for name in ("BARS", "TABLE"):
             bars = globals()[name]
-            monkeypatch.setitem(globals(), name, bars.fillna({"open": bars["close"]}))
+            monkeypatch.setitem(
+                globals(), name, bars.fillna({"open": bars["close"].fillna(bars["bid_close"])})
+            )
     return sl.Config(**request.param, weights=True, excursions=True)
 
 

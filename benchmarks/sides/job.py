@@ -85,6 +85,12 @@ def streaming(market: Market, make_labeler: Callable[[], Any], note: str = "") -
         elif len(prices) == 4:
             for stamp, close, first, high, low in bars:
                 update("S", stamp, close, first, high, low)
+        elif "bid_close" in market.fields:
+            for stamp, bid_o, bid_h, bid_l, bid_c, ask_o, ask_h, ask_l, ask_c in bars:
+                update(
+                    "S", stamp, bid_open=bid_o, bid_high=bid_h, bid_low=bid_l, bid_close=bid_c,
+                    ask_open=ask_o, ask_high=ask_h, ask_low=ask_l, ask_close=ask_c,
+                )  # fmt: skip
         else:
             for stamp, close, first, high, low, volume in bars:
                 update("S", stamp, close, first, high, low, volume)

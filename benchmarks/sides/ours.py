@@ -13,8 +13,14 @@ from benchmarks.sides.job import Job, fold_rows, streaming
 
 
 def label(
-    market: Market, width: float = 2, long: bool = False, side: int = 1, **options: Any
+    market: Market,
+    width: float = 2,
+    long: bool = False,
+    side: int = 1,
+    quotes: bool = False,
+    **options: Any,
 ) -> Job:
+    market = market.as_quotes() if quotes else market
     bars = market.long_frame() if long else market.frame()
     if side < 0:
         bars["side"] = -1.0
@@ -45,8 +51,11 @@ def next_open(market: Market, side: int) -> Job:
     return Job(job.run, answer)
 
 
-def update(market: Market, width: float = 2, history: int = 0, **rules: Any) -> Job:
+def update(
+    market: Market, width: float = 2, history: int = 0, quotes: bool = False, **rules: Any
+) -> Job:
     """The first `history` bars are taken in beforehand."""
+    market = market.as_quotes() if quotes else market
     labeler = sl.Labeler(profit=width, stop=width, **rules)
     if history:
         labeler.update_many(market.part(slice(history)).frame(), symbol="S", columns=["label"])

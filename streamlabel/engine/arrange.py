@@ -8,14 +8,14 @@ import numpy as np
 from streamlabel.config import Config
 from streamlabel.engine import checks
 from streamlabel.engine.chunk import Chunk, screen
-from streamlabel.engine.columns import BarColumns, Column, bar_dtype, nanoseconds
+from streamlabel.engine.columns import BarColumns, Column, bar_dtype, mean_prices, nanoseconds
 from streamlabel.engine.workspace import encode_rules
 from streamlabel.errors import BarError, ConfigError, InputError
 from streamlabel.kernel import many_bars
 from streamlabel.kernel.rules import admission
 from streamlabel.kernel.runtime.memory import address_of
 from streamlabel.names import OHLCV, PRICES
-from streamlabel.schema import HOLE_FLAGS, MISSING
+from streamlabel.schema import HOLE_FLAGS, MISSING, QUOTES
 from streamlabel.times import DAY, MAX_STAMP, SECOND, format_stamp
 
 #: Where rows that differ, share a stamp and have no `seq` count as consecutive bars.
@@ -70,7 +70,7 @@ def counting_order(keys: Column, limit: int) -> Column:
 def tidy(chunk: Chunk) -> Chunk:
     """Without the rows that have no close, and with each symbol's rows in order of time."""
     columns = chunk.columns
-    absent = np.isnan(columns["close"])
+    absent = np.isnan(mean_prices(columns, "close"))
     if absent.any():
         acts = (np.abs(columns.get("split", 1) - 1) > 0) | (columns.get("dividend", 0) > 0)
         for name in ("roll", "final", *HOLE_FLAGS):
@@ -269,10 +269,10 @@ def _revises(columns: dict[str, Column], earlier: Column, later: Column) -> Colu
     """Whether each later row is the earlier one's bar, as it went on to be or with new volume."""
     absent = np.full(len(later), np.nan)
     old, new = (
-        {name: columns[name][rows] if name in columns else absent for name in OHLCV}
+        {name: columns[name][rows] if name in columns else absent for name in (*OHLCV, *QUOTES)}
         for rows in (earlier, later)
     )
-    same_prices = np.all([_equal(old[name], new[name]) for name in PRICES], axis=0)
+    same_prices = np.all([_equal(old[name], new[name]) for name in (*PRICES, *QUOTES)], axis=0)
     grown = (new["open"] == old["open"]) & (new["high"] >= old["high"]) & (new["low"] <= old["low"])
     grown &= ~(new["volume"] < old["volume"])
     return np.where(same_prices, ~_equal(old["volume"], new["volume"]), grown)

@@ -15,13 +15,13 @@ from streamlabel.engine.workspace import encode_rules, kernel_names, needs_nanos
 from streamlabel.errors import BarError, ConfigError, InputError
 from streamlabel.kernel.layout import NEVER, TIMEOUT
 from streamlabel.kernel.runtime.memory import address_of
-from streamlabel.schema import ENDINGS, LABEL, OUTCOMES
+from streamlabel.schema import ENDINGS, LABEL, OUTCOMES, QUOTES
 
 #: The kernel's names for the fields that are worked out from its own.
 _OUTPUTS = {"row": "position", "end_row": "end_position", "signal_row": "signal"}
 #: The fields that come of running the windows to their vertical barriers.
 _VERTICAL = ("complete", "deadline_row")
-_PRICES = frozenset({"time", "open", "high", "low", "close", "volume"})
+_PRICES = frozenset({"time", "open", "high", "low", "close", "volume", *QUOTES})
 
 
 def _warn_of_no_labels(cause: str) -> None:

@@ -62,6 +62,7 @@ class BetweenBars(SingleBars):
         horizon: int | str | timedelta | None = None,
         profit_price: float | None = None,
         stop_price: float | None = None,
+        cost: float | None = None,
         features: Features | None = None,
     ) -> Window | None:
         """Open a window on the symbol's first bar stamped at or after `time`.
@@ -73,7 +74,7 @@ class BetweenBars(SingleBars):
         nothing. One that cannot have a label goes to `on_censored`, with the reason.
         """
         terms = {"side": side, "profit": profit, "stop": stop, "horizon": horizon}
-        terms.update(profit_price=profit_price, stop_price=stop_price)
+        terms.update(profit_price=profit_price, stop_price=stop_price, cost=cost)
         with self._lock:
             self.take_signal(symbol, to_nanoseconds(time), terms, features)
             return next(iter(self.opened(symbol)), None)

@@ -10,7 +10,7 @@ import numpy as np
 from streamlabel.config import Config
 from streamlabel.engine import arrange, pieces
 from streamlabel.engine.chunk import Chunk, Written, run
-from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_under
+from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_written
 from streamlabel.engine.symbol_state import SymbolState
 from streamlabel.engine.symbols import as_key
 from streamlabel.engine.workspace import kernel_names, output_dtype
@@ -46,14 +46,15 @@ class ChunkRun:
         self._chunk = chunk
         self._indicators = kernel_names(config)
         self._has_signals = config.takes_signals
-        self._fields = [*fields_under(config), *self._indicators, "row"]
+        self._fields = [*fields_written(config), *self._indicators, "row"]
+        self._has_cost = config.cost != 0
         self._seen_before = np.zeros(chunk.symbols, np.int64)
         held = np.zeros(chunk.symbols, np.int64)
         tables = map(address_of, (self._seen_before, held))
         packing.count_states(address_of(addresses), chunk.symbols, *tables)
 
         # Every field is written, as nobody knows what the call after an interrupt will ask for.
-        outputs = [*fields_under(config), *self._indicators.values(), *_INTERNAL]
+        outputs = [*fields_written(config), *self._indicators.values(), *_INTERNAL]
         if self._has_signals:
             outputs.append("signal")
         spare_rows = held + one_bar.SPARE_ROWS
@@ -186,11 +187,10 @@ class ChunkRun:
                 return np.where(is_earlier, -1, chunk.rows(np.maximum(positions, 0)))
             if name == "known_row":
                 return chunk.rows(found["moment"][rows])
-            source = self._indicators.get(name, name)
-            return found[source if source in found else LABEL[name].same_as].take(rows)
+            return found[self._indicators.get(name, name)].take(rows)
 
         columns = dict(zip(fields, pieces.in_threads(column, fields, self._threads), strict=True))
-        labels = LabelColumns(self._bars.symbols, codes, columns)
+        labels = LabelColumns(self._bars.symbols, codes, columns, has_cost=self._has_cost)
         labels.indicators = [name for name in self._indicators if name in columns]
         if self._featured:
             labels.held = self._held(rows, codes)
@@ -257,4 +257,5 @@ def with_earlier(kept: list[Label], labels: LabelColumns) -> LabelColumns:
         {name: np.concatenate([column(name), own]) for name, own in labels.fields.items()},
         held=held,
         indicators=labels.indicators,
+        has_cost=labels.has_cost,
     )

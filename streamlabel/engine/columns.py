@@ -119,6 +119,8 @@ class LabelColumns:
     missing: dict[str, Column] | None = None
     #: A bar had to wait as a possible misprint, so a label's `known` may be later than its `end`.
     has_waited: bool = False
+    #: The rules have a cost. Otherwise only a `Label` with a cost of its own has a `net`.
+    has_cost: bool = True
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -142,6 +144,12 @@ class LabelColumns:
         """The rows as `Label`s. Needs the fields that `update_columns` gives by default."""
         values: dict[str, Any] = dict.fromkeys(LABEL, repeat(None))
         values.update({name: self.fields[name].tolist() for name in LABEL if name in self.fields})
+        if "net" in self.fields and not self.has_cost:
+            net = self.fields["net"]
+            is_own = net.view(np.int64) != self.fields["ret"].view(np.int64)
+            values["net"] = (
+                np.where(is_own, net, np.array(None)).tolist() if is_own.any() else repeat(None)
+            )
         values["symbol"] = map(self.symbols.__getitem__, self.codes.tolist())
         values["outcome"] = map(ENDINGS.__getitem__, values["outcome"])
         values["features"] = self.features(bars)
@@ -158,6 +166,11 @@ def fields_under(config: Config) -> list[str]:
     """The fields of a label that have a value under these rules, but for the indicators."""
     needs = {name: LABEL[name].needs for name in LABEL_FIELDS}
     return [name for name, setting in needs.items() if not setting or getattr(config, setting)]
+
+
+def fields_written(config: Config) -> list[str]:
+    """The same with `net`, since in a stream any window may bring a cost of its own."""
+    return list(dict.fromkeys([*fields_under(config), "net"]))
 
 
 def has_quoted(fields: Mapping[str, Column], price: str = "close") -> bool:

@@ -1,6 +1,7 @@
 """Feeds the kernel one bar or signal at a time."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable
 from datetime import timedelta
@@ -12,7 +13,7 @@ import numpy as np
 
 from streamlabel.config import Config, Rules, resolve
 from streamlabel.engine import checks
-from streamlabel.engine.columns import Column, fields_under, to_word
+from streamlabel.engine.columns import Column, fields_under, fields_written, to_word
 from streamlabel.engine.features import HeldFeatures, freeze
 from streamlabel.engine.symbol_state import SymbolState
 from streamlabel.engine.symbols import Symbols
@@ -21,18 +22,21 @@ from streamlabel.kernel import layout, one_bar
 from streamlabel.kernel.rules import admission
 from streamlabel.kernel.runtime.boxing import ROW_FIELDS, makers_for
 from streamlabel.kernel.runtime.jit import without_dispatch
-from streamlabel.schema import BAR_COLUMNS, OUTCOMES, Bar, Features, Label, Window
+from streamlabel.schema import BAR_COLUMNS, OUTCOMES, QUOTES, Bar, Features, Label, Window
 from streamlabel.times import format_stamp, to_nanoseconds
 
-#: The fields of a bar that are arguments of `one_bar.step`, in order. The rest go by `Work.given`.
+#: The fields of a bar that are arguments of `one_bar.step`, in order. The quotes follow, as one
+#: tuple, and the rest go by `Work.given`.
 _ARGUMENTS = ("close", "open", "high", "low", "volume", "seq", "split", "dividend", "side")
-_OTHERS = tuple(name for name in BAR_COLUMNS if name not in ("time", *_ARGUMENTS))
-_get_arguments = attrgetter(*_ARGUMENTS, "features")
+_OTHERS = tuple(name for name in BAR_COLUMNS if name not in ("time", *_ARGUMENTS, *QUOTES))
+_get_arguments = attrgetter(*_ARGUMENTS, "features", *QUOTES)
 _get_others = attrgetter(*_OTHERS)
 _by_start = attrgetter("start", "nth")
 _NO_OTHERS = (None,) * len(_OTHERS)
 #: The arguments after the time, for a step that takes no bar.
-NO_BAR = (0.0, *[None] * (len(_ARGUMENTS) - 1))
+NO_BAR = (0.0, *[None] * len(_ARGUMENTS))
+_NO_CLOSE = "it needs a close, or a bid_close and an ask_close"
+_NOT_NUMBERS = "its values must be numbers, and seq a 64-bit integer"
 _CENSORED_FIELDS = [name for name in Window.__struct_fields__ if name != "reason"]
 
 
@@ -45,6 +49,7 @@ class MoreFields(TypedDict, total=False):
     horizon: int | str | timedelta | None
     profit_price: float | None
     stop_price: float | None
+    cost: float | None
     roll: float | None
     final: bool | None
     after_gap: bool | None
@@ -68,7 +73,7 @@ class SingleBars(Symbols):
         self,
         symbol: str,
         time: Any,
-        close: float,
+        close: float | None = None,
         open: float | None = None,
         high: float | None = None,
         low: float | None = None,
@@ -78,13 +83,22 @@ class SingleBars(Symbols):
         dividend: float | None = None,
         side: float | None = None,
         features: Features | None = None,
+        bid_open: float | None = None,
+        bid_high: float | None = None,
+        bid_low: float | None = None,
+        bid_close: float | None = None,
+        ask_open: float | None = None,
+        ask_high: float | None = None,
+        ask_low: float | None = None,
+        ask_close: float | None = None,
         **more: Unpack[MoreFields],
     ) -> list[Label]:
         """Take a finished bar, and return the labels that it resolved, oldest first.
 
         The arguments are the fields of a `Bar`. `time` is integer nanoseconds, a datetime or
-        ISO 8601 text. With `opens=False` the bar opens no window. With `same_stamp=True` it may
-        share the last bar's stamp and have no `seq`, as in a table.
+        ISO 8601 text. With `bid_close` and `ask_close` it needs no `close`. With `opens=False` the
+        bar opens no window. With `same_stamp=True` it may share the last bar's stamp and have no
+        `seq`, as in a table.
 
         A repeat of the last bar changes nothing; nor does a bar that raises `BarError`. A bar that
         may be a misprint waits for the next, which returns the labels of both.
@@ -92,6 +106,11 @@ class SingleBars(Symbols):
         stamp = time if type(time) is int else to_nanoseconds(time)
         if seq is not None and type(seq) is not int:
             seq = int(to_word("seq", seq))
+        quotes = None
+        if bid_close is not None:
+            quotes = bid_open, bid_high, bid_low, bid_close, ask_open, ask_high, ask_low, ask_close
+            if close is None and ask_close is not None:
+                close = math.nan
         labels: list[Label] = []
         try:
             verdict = one_bar.NEEDS_CARE
@@ -101,6 +120,7 @@ class SingleBars(Symbols):
                     verdict = step(
                         self._work_address, self._addresses[symbol], 0, labels, self._makers,
                         symbol, stamp, close, open, high, low, volume, seq, split, dividend, side,
+                        quotes,
                     )  # fmt: skip
                     if not verdict:
                         return labels
@@ -111,7 +131,7 @@ class SingleBars(Symbols):
             else:
                 if stamp is time and symbol not in self._addresses:
                     checks.check_first_stamp(self._config, stamp)
-                bar = stamp, close, open, high, low, volume, seq, split, dividend, side
+                bar = stamp, close, open, high, low, volume, seq, split, dividend, side, quotes
                 self._take(labels, symbol, bar, features, dict(more))
             self._report_censored(labels)
             return labels
@@ -131,9 +151,10 @@ class SingleBars(Symbols):
 
     def check_bar(self, bar: Bar, time: int) -> None:
         """Raise InputError if the bar's own values are unfit. Changes nothing."""
-        *arguments, features = _get_arguments(bar)
-        if features is not None:
-            freeze(features)
+        values = _get_arguments(bar)
+        arguments = *values[: len(_ARGUMENTS)], values[-len(QUOTES) :]
+        if bar.features is not None:
+            freeze(bar.features)
         with self._exclusively():
             mode = self._prepare(dict(zip(_OTHERS, _get_others(bar), strict=True)))
             state = self._unused[-1] if self._unused else SymbolState(self._work_address)
@@ -214,7 +235,7 @@ class SingleBars(Symbols):
         except (TypeError, ValueError, OverflowError):
             raise BarError(
                 f"the bar of {symbol!r:.80} at {format_stamp(to_nanoseconds(bar[0]))} is refused: "
-                "its values must be numbers, and seq a 64-bit integer"
+                + (_NO_CLOSE if bar[1] is None else _NOT_NUMBERS)
             ) from None
         if verdict > admission.REPEAT and not mode & one_bar.SIGNAL:
             raise checks.refusal(verdict, symbol, format_stamp(bar[0]))
@@ -263,7 +284,7 @@ class SingleBars(Symbols):
         names = (*ROW_FIELDS, *indicators, "ordinal", "signal")
         output = np.zeros((rows, len(names)), np.int64)
         shown = fields_under(self._config)
-        unused = set(ROW_FIELDS).difference(shown)
+        unused = set(ROW_FIELDS).difference(fields_written(self._config))
         columns = {name: output[:, at] for at, name in enumerate(names) if name not in unused}
         # The old rows stay alive until the kernel has been pointed away from all of them.
         self._outputs_in_use = [*self._outputs_in_use, output]

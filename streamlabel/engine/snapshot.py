@@ -143,7 +143,7 @@ def _split(data: bytes, layout: Layout) -> Tables:
 
 
 def rearrange(tables: Tables, layout: Layout, config: Config) -> Tables:
-    """The same in today's layout. A word that was not stored is 0 or, in a bar, absent."""
+    """The same in today's layout. A word that was not stored is 0, or absent in a bar or a cost."""
     result = {}
     for part, names in layout_of(config).items():
         stored = tables.get(part, np.empty((0, 0), np.int64))
@@ -154,6 +154,8 @@ def rearrange(tables: Tables, layout: Layout, config: Config) -> Tables:
                 table[:, column] = stored[:, places[name]]
             elif part in ("state", "waiting", "suspect"):
                 table[:, column] = _ABSENT.get(name.removeprefix("counted."), 0)
+            elif name == "cost":
+                table[:, column] = _ABSENT[name]
     return result
 
 

@@ -12,7 +12,7 @@ from streamlabel.engine import arrange, checks
 from streamlabel.engine.arrange import Sharing
 from streamlabel.engine.between_bars import BetweenBars
 from streamlabel.engine.chunk_run import ROW_COLUMNS, ChunkRun, with_earlier
-from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_under
+from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_written
 from streamlabel.engine.symbols import as_keys
 from streamlabel.engine.workspace import encode_rules
 from streamlabel.errors import BarError, ConfigError
@@ -101,13 +101,12 @@ class Engine(BetweenBars):
         are taken as they stand. An adapter builds its result in `convert`, so that the labels are
         kept for the next call if that is interrupted.
         """
-        available = [*fields_under(self._config), *self._indicators, *ROW_COLUMNS]
+        available = [*fields_written(self._config), *self._indicators, *ROW_COLUMNS]
         fields = available if fields is None else list(fields)
         for name in set(fields).difference(available):
-            if not LABEL[name].same_as:
-                setting = LABEL[name].needs.replace("takes_signals", 'events="signal"')
-                wanted = setting if "=" in setting else f"{setting}=True"
-                raise ConfigError(f"columns: {name} needs a Labeler made with {wanted}")
+            setting = LABEL[name].needs.replace("takes_signals", 'events="signal"')
+            wanted = setting if "=" in setting else f"{setting}=True"
+            raise ConfigError(f"columns: {name} needs a Labeler made with {wanted}")
         bars = arrange.in_nanoseconds(bars)
         handed_over = None
         try:

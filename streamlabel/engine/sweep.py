@@ -56,7 +56,8 @@ def sweep_columns(
     """Sums by widths, horizon and symbol, over the entries that are complete under every horizon.
 
     They are the counts of `labels`, `profits`, `stops` and `ambiguous`; of the labels that are
-    `positive` and `negative`; and the sums of `bars`, `ret` and, with `weights`, `uniqueness`.
+    `positive` and `negative`; and the sums of `bars`, `ret`, `net` if there is a cost
+    and, with `weights`, `uniqueness`.
     """
     if signals is not None:
         config = config.replace(events="signal")
@@ -68,14 +69,16 @@ def sweep_columns(
     totals["ret"] = np.zeros(shape)
     if config.weights:
         totals["uniqueness"] = np.zeros(shape)
-    if runs.may_repeat:
+    if runs.has_costs:
+        totals["net"] = np.zeros(shape)
+    if runs.may_repeat or runs.may_restate_costs:
         for cell, (run, counted) in zip(np.ndindex(shape[:2]), runs.one_by_one(), strict=True):
             ending = tuple(run[name] for name in _ENDING)
             timeout = tuple(np.where(counted, run[name], 0) for name in _TIMEOUT)
             _add_up(ending, timeout, True, runs.bounds, counts[cell], totals["ret"][cell])
             totals["labels"][cell] = runs.by_symbol(counted)
-            if config.weights:
-                totals["uniqueness"][cell] = runs.by_symbol(np.where(counted, run["uniqueness"], 0))
+            for name in totals.keys() & {"net", "uniqueness"}:
+                totals[name][cell] = runs.by_symbol(np.where(counted, run[name], 0))
         return totals
     for places in runs.groups:
         timeouts = runs.timeouts(places)
@@ -84,6 +87,8 @@ def sweep_columns(
             for place, timeout in zip(places, timeouts, strict=True):
                 cell = row, place
                 _add_up(ending, timeout, is_signed, runs.bounds, counts[cell], totals["ret"][cell])
+    if runs.has_costs:
+        totals["net"] = totals["ret"] - runs.costs()
     if config.weights:
         totals["uniqueness"] = np.reshape(list(runs.uniqueness()), shape)
     return totals
@@ -121,6 +126,9 @@ class _Runs:
             and ("side" in bars.fields or self._job.signals.has_twins)
         )
         self._job.options["keeps_repeats"] = self.may_repeat
+        self.has_costs = config.cost > 0 or "cost" in self._given
+        #: Whether a window's cost depends on its end: one that is a price changes with a split.
+        self.may_restate_costs = config.returns == "difference" and self._given >= {"cost", "split"}
         #: How many settings one pass takes.
         self._most = min(max(_ROWS_A_PASS // max(len(bars), 1), 4), 64)
         #: The places of the horizons, of one kind in each pass.
@@ -223,10 +231,18 @@ class _Runs:
         """By widths, then horizon: a setting's own windows, and which of them are counted."""
         [every] = self._run([self._rules(self._widths[0], self._horizons[0])], ["signal"], False)
         self._job.options["keeps_repeats"] = False
-        fields = ["signal", *_ENDING, *(["uniqueness"] if self._weights else [])]
+        fields = ["signal", *_ENDING, *["net"] * self.has_costs, *["uniqueness"] * self._weights]
         for widths, horizon in product(self._widths, self._horizons):
             [run] = self._run([self._rules(widths, horizon, weights=self._weights)], fields)
             yield run, self.counted[np.isin(every["signal"], run["signal"])]
+
+    def costs(self) -> Column:
+        """Each symbol's sum over the windows that are counted."""
+        cost = self._config.cost
+        if "cost" not in self._given:
+            return self.by_symbol(self.counted) * cost
+        [run] = self._run([self._rules(self._widths[0], self._horizons[0])], ["cost"], False)
+        return self.by_symbol(np.where(self.counted, np.nan_to_num(run["cost"], nan=cost), 0))
 
     def uniqueness(self) -> Iterator[Column]:
         """By widths, then horizon. It depends on all of a setting's barriers together."""

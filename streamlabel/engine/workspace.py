@@ -27,7 +27,7 @@ from streamlabel.kernel.layout import (
 )
 from streamlabel.kernel.runtime.memory import address_of
 from streamlabel.kernel.runtime.records import WORD
-from streamlabel.schema import BAR, LABEL, MISSING
+from streamlabel.schema import BAR, LABEL, MISSING, QUOTES
 from streamlabel.times import DAY, MAX_STAMP, duration_nanoseconds
 
 #: Where each of the job's fields is, as an index into `Workspace.words`.
@@ -38,6 +38,7 @@ _WITHOUT_RETURNS = frozenset(
 )
 #: Bytes before the record, so that its columns start on a line of the cache. That is 5% faster.
 _PADDING = -Work.word("bars") * WORD % 64
+_WITHOUT_MORE = layout.USUAL_FIELDS.union(QUOTES)
 _POSITIONS = frozenset({"position", "end_position", "moment"})
 _EXTRAS = frozenset({"known", "net", "mae", "mfe", "moment"})
 _COLUMN_NUMBERS = {name: number for number, name in enumerate(Windows.hints)}
@@ -205,7 +206,8 @@ class Workspace:
         self.set(
             order=0 if order is None else address_of(order),
             source_rows=len(columns["time"]),
-            has_more=not layout.USUAL_FIELDS.issuperset(columns),
+            has_more=not _WITHOUT_MORE.issuperset(columns),
+            has_quotes=not columns.keys().isdisjoint(QUOTES),
         )
 
     def write_to(self, columns: Mapping[str, Column], capacity: int) -> None:

@@ -58,6 +58,7 @@ class Labelling:
         self._unresolved = unresolved
         self._complete = complete
         self._needs_known = bool(signals and signals.table.has_deadlines)
+        self._has_costs = bool(signals and "cost" in signals.table.fields)
         self._has_checked_hours = False
         self._start()
         self._choose_columns()
@@ -75,6 +76,7 @@ class Labelling:
             self._columns,
             [*self._features, *(self._signals.table.features if self._signals else ())],
             needs_known=self._needs_known,
+            has_costs=self._has_costs,
             has_signals=self._signals is not None,
             unresolved=self._unresolved,
         )
@@ -90,10 +92,14 @@ class Labelling:
         if self._columns is not None or "known" in self._shown:
             return False
         self._needs_known = True
-        self._choose_columns()
-        if self._has_begun:
-            raise StartAgain
+        self._add_columns()
         return True
+
+    def _add_columns(self) -> None:
+        shown = self._shown
+        self._choose_columns()
+        if self._has_begun and self._shown != shown:
+            raise StartAgain
 
     def tables(self, folder: Path | None = None) -> Iterator[pa.Table]:
         """By symbol then start; at least one table. After StartAgain, call it again."""
@@ -219,6 +225,9 @@ class Labelling:
         table = self._history.to_table(bars)
         if table.has_deadlines:
             self._add_known()
+        if "cost" in table.fields and not self._has_costs:
+            self._has_costs = True
+            self._add_columns()
         if not self._has_checked_hours:
             hours.check_bars(table, self._config)
             self._has_checked_hours = True

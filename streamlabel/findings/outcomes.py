@@ -35,7 +35,7 @@ class OutcomeCounts:
         self._touches = np.zeros(self._soon // self._unit + 1, np.int64)
         #: The fields that `add` reads.
         self.fields = ["outcome", *(["start", "end"] if self._is_timed else ["bars"])]
-        self.fields += ["ret"] * bool(config.cost)
+        self.fields += ["net"] * bool(config.cost)
 
     def add(self, labels: LabelColumns) -> None:
         outcome = labels.fields["outcome"]
@@ -43,9 +43,9 @@ class OutcomeCounts:
         self._counts["labels"] += int(np.count_nonzero(outcome <= _TIMEOUT))
         self._counts["touches"] += int(np.count_nonzero(touched))
         if self._config.cost:
-            gains = labels.fields["ret"][outcome == _PROFIT]
+            gains = labels.fields["net"][outcome == _PROFIT]
             self._counts["profits"] += len(gains)
-            self._counts["cost"] += int(np.count_nonzero(gains <= self._config.cost))
+            self._counts["cost"] += int(np.count_nonzero(gains <= 0))
         if self._is_timed:
             lengths = (labels.fields["end"] - labels.fields["start"]) * labels.tick
         else:

@@ -8,9 +8,11 @@ import math
 
 from streamlabel.kernel import deadlines, interruptions, latest, periods, signals
 from streamlabel.kernel.derive import find_events
-from streamlabel.kernel.find import open_windows, search, trail_search
+from streamlabel.kernel.find import fresh_windows, open_windows
 from streamlabel.kernel.find.slots import NO_SLOT
 from streamlabel.kernel.layout import (
+    ASK,
+    BID,
     BORNE_OUT,
     MISPRINT,
     NEVER,
@@ -21,9 +23,9 @@ from streamlabel.kernel.layout import (
     State,
     Work,
 )
-from streamlabel.kernel.rules import clock, prices, weights
+from streamlabel.kernel.rules import clock, prices, quotes, weights
 from streamlabel.kernel.rules.admission import remember
-from streamlabel.kernel.rules.barriers import AT_ONCE, expires
+from streamlabel.kernel.rules.barriers import AT_ONCE
 from streamlabel.kernel.rules.entries import set_up_windows
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.jit import inlined, routine
@@ -60,16 +62,18 @@ def advance(work: Work, state: State, count: int) -> None:
         return
     is_final = job.has_more != 0 and bars.final[0] > 0
     if rules.next_open and state.live:
-        latest.enter_at_open(
-            work, state, bars.close[0] if math.isnan(bars.open[0]) else bars.open[0]
-        )
+        latest.enter_at_open(work, state)
+    if job.has_quotes and not state.has_quotes and quotes.are_among(bars, count):
+        open_windows.start_quotes(rules, state)
     clock.note_steps(rules, state, bars, count, interruptions.may_have_deadlines(work, state))
 
     # 2.
     last = latest.counted_bar(state)
     if rules.every or not job.is_variant:
         prices.complete_bars(rules, bars, count, last.close if state.bars else math.nan)
-        work.levels = work.trail_levels = 0
+        if state.has_quotes:
+            quotes.complete(work, bars, count, last)
+        work.levels[BID] = work.levels[ASK] = work.trail_levels[BID] = work.trail_levels[ASK] = 0
     windows = 0
     number = state.bars
     if is_final:
@@ -92,9 +96,9 @@ def advance(work: Work, state: State, count: int) -> None:
     if rules.touch != TOUCH_HIGH_LOW:
         prices.limit_touches(rules, bars, count)
     carried = state.live
-    ended = open_windows.take_ended(rules, state, bars, count, number)
+    ended = open_windows.take_ended(work, state, False, count, number)
     if windows:
-        _find_fresh_ends(work, number, count, windows)
+        fresh_windows.find_ends(work, state, number, count, windows)
     if rules.weights:
         weights.accumulate(work, state, count, carried, ended, windows)
 
@@ -115,23 +119,6 @@ def advance(work: Work, state: State, count: int) -> None:
     elif state.waiting.length:
         signals.enter_those_due(work, state)
     job.is_after_bar = 0
-
-
-@inlined
-def _find_fresh_ends(work: Work, number: int, count: int, windows: int) -> None:
-    rules = work.rules
-    fresh = work.fresh
-    if count == 1:
-        is_over = expires(number, work.bars.reached[0], fresh.last_bar[0], fresh.last_time[0])
-        fresh.at[0] = 0 if is_over else 1
-        return
-    reach = search.find_limits(work.bars, number, count, fresh, windows)
-    if rules.trail:
-        trail_search.find_ends(work, count, windows, reach)
-    else:
-        search.find_ends(work, count, windows, reach)
-        if rules.follows:
-            search.find_extremes(work, windows)
 
 
 @routine

@@ -83,7 +83,7 @@ def bars_until_next(work: Work, state: State, count: int) -> int:
                 break
     if not work.job.is_variant:  # a variant has the same bars
         count = clock.bars_until_long_pause(rules, state, bars, count)
-        count = misprints.bars_until_suspect(rules, bars, count)
+        count = misprints.bars_until_suspect(work, count)
     if may_have_deadlines(work, state):
         count = _bars_until_new_rhythm(work, state, count)
     return count
@@ -224,6 +224,8 @@ def _restate(work: Work, state: State) -> None:
         floats_at(job.shifts, job.source_rows)[state.seen + job.to_position] = shift
     state.restated_at = bars.time[0]
     last.close = last.close * factor - shift
+    last.bid_close = last.bid_close * factor - shift
+    last.ask_close = last.ask_close * factor - shift
     last.profit_price = last.profit_price * factor - shift
     last.stop_price = last.stop_price * factor - shift
     volatility.rescale(rules, state, factor, shift)

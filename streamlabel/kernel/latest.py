@@ -15,7 +15,8 @@ from streamlabel.kernel.layout import (
     State,
     Work,
 )
-from streamlabel.kernel.rules import indicators, weights
+from streamlabel.kernel.rules import indicators, quotes, weights
+from streamlabel.kernel.rules.arithmetic import or_else
 from streamlabel.kernel.rules.barriers import AT_ONCE, place_barriers
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import address_in, record_at, words_of
@@ -60,7 +61,7 @@ def expire(work: Work, state: State, number: int, reached: int) -> None:
     if state.live:
         latest = recall(work, state)
         latest.reached[0] = reached
-        ended = open_windows.take_ended(work.rules, state, latest, 1, number)
+        ended = open_windows.take_ended(work, state, True, 1, number)
         settle_chain(work, state, ended, True, LABELLED)
 
 
@@ -89,7 +90,8 @@ def carry_fresh(work: Work, state: State) -> None:
     open_windows.carry(work, state, 1, 1)
     if fresh.last_bar[0] == AT_ONCE:
         expire(work, state, AT_ONCE, MISSING)
-    elif state.revised == state.seen - state.outside:  # it has entered at a close that is no more
+    elif state.revised == state.seen - state.outside and fresh.side[0] != state.unrevised_side:
+        # It has entered at a close that is no more.
         newest = state.used - 1
         chain(state, NO_SLOT, NO_SLOT, newest, 0)
         open_windows.reindex(work.rules, state, newest, state.used)
@@ -97,9 +99,10 @@ def carry_fresh(work: Work, state: State) -> None:
 
 
 @routine
-def enter_at_open(work: Work, state: State, price: float) -> None:
-    """Give their entry to the windows that have waited for the next open."""
+def enter_at_open(work: Work, state: State) -> None:
+    """Give their entry to the windows that have waited for the open of the tile's first bar."""
     rules = work.rules
+    bars = work.bars
     windows = work.ended
     first = state.used
     while first and window_at(state, first - 1).number == state.bars - 1:
@@ -108,7 +111,9 @@ def enter_at_open(work: Work, state: State, price: float) -> None:
         count = min(TILE, state.used - start)
         for k in range(count):
             open_windows.copy_out(rules, state, start + k, windows, k)
-            windows.entry[k] = price
+            quote = quotes.enters_on(windows.side[k])
+            opening = quotes.open_on(bars, 0, quote)
+            windows.entry[k] = or_else(opening, quotes.close_on(bars, 0, quote))
         place_barriers(rules, windows, count, True)
         for k in range(count):
             if is_open(state, start + k):

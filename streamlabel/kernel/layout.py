@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Generic, TypeVar
 
 from streamlabel.indicators import KINDS, MAX_INDICATORS
 from streamlabel.kernel.runtime.records import Cells, Record
-from streamlabel.schema import BAR, BAR_COLUMNS, ENDINGS
+from streamlabel.schema import BAR, BAR_COLUMNS, ENDINGS, QUOTES
 
 #: The most bars that the kernel takes at a time.
 TILE = 16384
@@ -27,6 +27,8 @@ SIMPLE, LOG, DIFFERENCE = range(3)
 EVERY_BAR, CUSUM, SIGNAL = range(3)
 TIE_STOP, TIE_PROFIT, TIE_PATH = range(3)
 TOUCH_HIGH_LOW, TOUCH_CLOSE, TOUCH_NOTHING = range(3)
+#: A bar's three sets of prices: see `rules/quotes.py`.
+OWN, BID, ASK = -1, 0, 1
 #: What becomes of a bar that has waited for the next: see `suspects.py`.
 UNSUSPECTED, BORNE_OUT, MISPRINTED, REPLACED = range(4)
 PROFIT, STOP, TIMEOUT = map(ENDINGS.index, ("profit", "stop", "timeout"))
@@ -109,14 +111,35 @@ class Part(Record):
     session_close: int
 
 
-#: A bar's fields in the kernel's order: the integers, then the floats.
-BAR_FIELDS = tuple(sorted(BAR_COLUMNS, key=lambda name: BAR[name].is_float))
+class PriceFields(Record, Generic[Float]):
+    """A bar has these three times in a row: its own, the bid's and the ask's."""
+
+    open: Float
+    high: Float
+    low: Float
+    close: Float
+
+
+class Prices(PriceFields[float]):
+    """Of one bar."""
+
+
+class PriceColumns(PriceFields[Floats]):
+    """Of a tile."""
+
+
+_PRICES_FIRST = dict.fromkeys((*Prices.hints, *QUOTES, *BAR_COLUMNS))
+#: A bar's fields in the kernel's order: the integers, then the prices, then the other floats.
+BAR_FIELDS = tuple(sorted(_PRICES_FIRST, key=lambda name: BAR[name].is_float))
 BAR_WORDS = len(BAR_FIELDS)
 BAR_INTEGERS = sum(not BAR[name].is_float for name in BAR_FIELDS)
 #: The fields that nearly all bars have, and a bit for each. The kernel looks at the others only
 #: if there are some.
 USUAL_FIELDS = frozenset({"time", "seq", "open", "high", "low", "close", "volume"})
 USUAL_BITS = sum(1 << BAR_FIELDS.index(name) for name in USUAL_FIELDS)
+#: Where the bar's own prices start, where its quotes do, and where those end.
+FIRST_PRICE, FIRST_QUOTE = map(BAR_FIELDS.index, ("open", QUOTES[0]))
+AFTER_QUOTES = FIRST_QUOTE + len(QUOTES)
 
 
 class BarFields(Record, Generic[Int, Float]):
@@ -144,6 +167,9 @@ class BarFields(Record, Generic[Int, Float]):
         after_gap: Float
         possible_split: Float
         after_revision: Float
+        cost: Float
+        bid_close: Float
+        ask_close: Float
     else:
         __annotations__ = {name: Float if BAR[name].is_float else Int for name in BAR_FIELDS}
 
@@ -199,6 +225,8 @@ class WindowFields(Record, Generic[Int, Float]):
     #: The widths, in volatilities.
     profit: Float
     stop: Float
+    #: Its own, or NaN.
+    cost: Float
     #: Which of the symbol's signals opened it, from 1; 0 if a bar did. The fields from here on
     #: are kept up only under the settings that need them.
     signal: Int
@@ -244,6 +272,8 @@ class Windows(WindowFields[Ints, Floats]):
     limit: Ints
     at: Ints
     row: Ints
+    #: Kept for it while the windows of the other side are sought.
+    aside: Ints
     #: The prices of the bar that ends it.
     opening: Floats
     top: Floats
@@ -399,6 +429,10 @@ class KeptState(Bar):
     restated_at: int
     #: One more than the ordinal of the latest bar, if its close has since been revised.
     revised: int
+    #: The side, if only one, whose entry at that close has stayed as it was.
+    unrevised_side: int
+    #: A bar with quotes has counted, so longs and shorts are tested on different prices.
+    has_quotes: int
     #: Where its latest bar that counted lies.
     part: Part
     #: With `every`: periods finished, and the one in progress, if it has bars.
@@ -434,6 +468,8 @@ class State(KeptState):
     tree: int
     #: The address of the `TrailNode`s, if windows follow prices.
     trail_tree: int
+    #: 1 if each of those two is followed by its twin, for the windows that leave at the ask.
+    has_ask_trees: int
     capacity: int
     used: int
     past: Queue
@@ -470,8 +506,9 @@ class Job(Record):
     order: int
     #: How many of each column's first cells in `Work.bars` are known to be absent.
     absent: Annotated[Cells[int], BAR_WORDS]
-    #: The bars have columns beyond time, seq, prices and volume.
+    #: The bars have columns beyond time, seq, prices, quotes and volume; they have quotes.
     has_more: int
+    has_quotes: int
     #: Every bar has been screened and accepted.
     screened: int
     #: Windows open only at positions from one up to the other.
@@ -559,12 +596,22 @@ class Setup(Record):
     spare: State
 
 
+class Runs(Record):
+    """The tables that the searches skip through, with a column for each level."""
+
+    #: The extremes of the runs of 1, 2, 4, ... bars.
+    highest: Annotated[Cells[float], LEVELS * COLUMN]
+    lowest: Annotated[Cells[float], LEVELS * COLUMN]
+    #: For trailing stops: each run's deepest fall from a high; then its steepest rise from a low.
+    reversals: Annotated[Cells[float], 2 * LEVELS * COLUMN]
+
+
 class Work(Setup):
     """All that one thread needs. Only the pages that it touches take up memory."""
 
-    #: How many levels of each pair of tables hold for this tile.
-    levels: int
-    trail_levels: int
+    #: How many levels of each pair of tables hold for this tile, on the bid and on the ask.
+    levels: Annotated[Cells[int], 2]
+    trail_levels: Annotated[Cells[int], 2]
     #: Another version of the bar in `given`.
     revision: Bar
     #: While the tile is a suspect: what becomes of it, and the next bar, which has shown that.
@@ -577,11 +624,11 @@ class Work(Setup):
     #: The windows that the tile opens, and those of earlier tiles that it ends.
     fresh: Windows
     ended: Windows
-    #: A column for each level: the extremes of the runs of 1, 2, 4, ... bars.
-    highest: Annotated[Cells[float], LEVELS * COLUMN]
-    lowest: Annotated[Cells[float], LEVELS * COLUMN]
-    #: For trailing stops: each run's deepest fall from a high; then its steepest rise from a low.
-    reversals: Annotated[Cells[float], 2 * LEVELS * COLUMN]
+    bid_runs: Runs
+    ask_runs: Runs
+    #: For a symbol with quotes: the tile's closes, and its prices that can touch, on each.
+    bid: Bars
+    ask: Bars
 
 
 #: How many words every window uses, and how many come before the indicators.

@@ -8,8 +8,10 @@ every symbol starts from nothing and is forgotten afterwards.
 from streamlabel.kernel import interruptions, latest, suspects, variants, waiting
 from streamlabel.kernel.advance import advance
 from streamlabel.kernel.layout import (
+    AFTER_QUOTES,
     BAR_WORDS,
     COLUMN,
+    FIRST_PRICE,
     STILL_OPEN,
     TILE,
     Bar,
@@ -17,7 +19,7 @@ from streamlabel.kernel.layout import (
     State,
     Work,
 )
-from streamlabel.kernel.rules import clock, misprints
+from streamlabel.kernel.rules import clock, misprints, quotes
 from streamlabel.kernel.rules.admission import (
     ACCEPTED,
     REPEAT,
@@ -67,6 +69,10 @@ def _load(work: Work, position: int, count: int) -> None:
             source[position + count - 1]  # checked under NUMBA_BOUNDSCHECK, else nothing
             target = address_in(work.bars) + field * COLUMN * WORD
             move_bytes(target, job.sources[field] + position * WORD, count * WORD)
+    if job.has_quotes:
+        quotes.take_means(work.rules, work.bars, count)
+        for field in range(FIRST_PRICE, AFTER_QUOTES):
+            job.absent[field] = 0
 
 
 @routine
@@ -196,9 +202,9 @@ def _has_suspect(work: Work, last: State, count: int) -> bool:
     if last.suspect.length or misprints.is_suspect(work, last, 0):
         return True
     may_start_afresh = work.rules.idle_from or work.job.has_more
-    if may_start_afresh and misprints.any_far_from_open(work.rules, work.bars, count):
+    if may_start_afresh and misprints.any_far_from_open(work, count):
         return True
-    return misprints.bars_until_suspect(work.rules, work.bars, count) < count
+    return misprints.bars_until_suspect(work, count) < count
 
 
 @compiled

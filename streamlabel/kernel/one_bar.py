@@ -6,15 +6,15 @@ from numba import types
 
 from streamlabel.kernel import deadlines, latest, revisions, signals, suspects
 from streamlabel.kernel.advance import advance
-from streamlabel.kernel.layout import BAR_WORDS, COLUMN, GAP, State, Work
-from streamlabel.kernel.rules import clock, misprints
+from streamlabel.kernel.layout import AFTER_QUOTES, BAR_WORDS, COLUMN, FIRST_QUOTE, GAP, State, Work
+from streamlabel.kernel.rules import clock, misprints, quotes
 from streamlabel.kernel.rules.admission import ACCEPTED, NOT_FINITE, REPEAT, absent_word, verdict
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.boxing import OBJECT, append_label
 from streamlabel.kernel.runtime.jit import brief, inlined, routine
-from streamlabel.kernel.runtime.memory import ints_at, record_at, words_of
+from streamlabel.kernel.runtime.memory import floats_of, ints_at, record_at, words_of
 from streamlabel.kernel.settle import LABELLED
-from streamlabel.schema import MISSING, Label
+from streamlabel.schema import MISSING, QUOTES, Label
 
 #: The bits of `step`'s mode: the caller holds the engine's lock; the bar opens no window; it may
 #: share the last bar's stamp; its other fields are in `work.given`; it is only to be judged.
@@ -34,6 +34,7 @@ _MAYBE = types.optional(types.f8)
 STEP_SIGNATURE = (
     *(types.i8, types.i8, types.i8, OBJECT, OBJECT, OBJECT, types.i8, types.f8),
     *(_MAYBE, _MAYBE, _MAYBE, _MAYBE, types.optional(types.i8), _MAYBE, _MAYBE, _MAYBE),
+    types.optional(types.UniTuple(_MAYBE, len(QUOTES))),
 )
 
 
@@ -45,6 +46,13 @@ def _or_nan(value: float | None) -> float:
 @inlined
 def _is_nan(value: float | None) -> bool:
     return value is not None and math.isnan(value)
+
+
+@inlined
+def _take_quotes(work: Work, given: tuple[float | None, ...]) -> None:
+    for field in range(FIRST_QUOTE, AFTER_QUOTES):
+        floats_of(work.bars)[field * COLUMN] = _or_nan(given[field - FIRST_QUOTE])
+    quotes.take_means(work.rules, work.bars, 1)
 
 
 @routine
@@ -82,6 +90,7 @@ def step(
     split: float | None,
     dividend: float | None,
     side: float | None,
+    given_quotes: tuple[float | None, ...] | None,
 ) -> int:
     """Take one bar. Appends its labels to the list, and returns its verdict or one of the above.
 
@@ -101,7 +110,7 @@ def step(
             return NOT_FINITE
         if mode & GIVEN:
             latest.load(work.given, bars)
-        elif job.has_more:  # the last bar has left its own there
+        elif job.has_more or (job.has_quotes and given_quotes is None):  # the last bar's are there
             for field in range(BAR_WORDS):
                 words_of(bars)[field * COLUMN] = absent_word(field)
         bars.time[0] = time
@@ -117,6 +126,9 @@ def step(
             bars.split[0] = _or_nan(split)
             bars.dividend[0] = _or_nan(dividend)
             bars.side[0] = 0.0 if _is_nan(side) else _or_nan(side)
+        job.has_quotes = given_quotes is not None
+        if given_quotes is not None:
+            _take_quotes(work, given_quotes)
         judged = verdict(work, state, 0, mode & SAME_STAMP != 0)
         if judged >= REPEAT or mode & ONLY_JUDGE:
             return judged

@@ -13,10 +13,10 @@ import math
 from streamlabel.kernel import latest
 from streamlabel.kernel.find import open_windows, trail_tree
 from streamlabel.kernel.find.slots import NO_SLOT, chain, is_open, window_at
-from streamlabel.kernel.layout import REVISED, TOUCH_HIGH_LOW, Bar, Bars, Rules, State, Window, Work
-from streamlabel.kernel.rules import clock, prices
+from streamlabel.kernel.layout import ASK, BID, REVISED, Bars, Rules, State, Window, Work
+from streamlabel.kernel.rules import clock, prices, quotes
 from streamlabel.kernel.rules.actions import after_split, cash
-from streamlabel.kernel.rules.barriers import touches
+from streamlabel.kernel.rules.touch import touches
 from streamlabel.kernel.rules.trailing import trailed
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.settle import settle_chain
@@ -31,18 +31,19 @@ def revise(work: Work, state: State, time: int) -> None:
     rules = work.rules
     if not state.bars:
         return
-    bar = _compare(rules, work.given, work.revision, work.latest)
+    bar = _compare(work)
     has_new_action = _has_new_action(bar)
     if not has_new_action and not _is_in_session(rules, time):
         return
     is_latest = time == latest.counted_bar(state).time
-    has_new_close = bar.close[NEW] != bar.close[OLD]
+    has_new_bid = work.bid.close[NEW] != work.bid.close[OLD]
+    has_new_ask = work.ask.close[NEW] != work.ask.close[OLD]
     if is_latest and not rules.next_open:  # a signal, or the end of a period, may yet enter on it
-        state.revised = state.seen - state.outside if has_new_close else 0
+        state.revised = state.seen - state.outside if has_new_bid or has_new_ask else 0
+        state.unrevised_side = int(has_new_bid) - int(has_new_ask)
 
     # After a split the windows' prices are in other terms than the bar's.
     is_restated = state.restated_at != 0 and state.restated_at > time
-    changes_all = has_new_action or (is_restated and _has_new_range(rules, bar))
     is_surely_latest = is_latest and not state.shares_stamps
     bar_before = state.bars - 2 if is_surely_latest else _newest_entry_before(state, time)
     if rules.follows:
@@ -53,16 +54,21 @@ def revise(work: Work, state: State, time: int) -> None:
         window = window_at(state, slot)
         if not is_open(state, slot) or window.start > time:
             continue
+        is_long = window.side > 0
+        old_open = quotes.open_on(bar, OLD, ASK if is_long else BID)
+        new_open = quotes.open_on(bar, NEW, ASK if is_long else BID)
         is_changed = False
         if not rules.next_open:
-            is_changed = has_new_close and window.start == time
-        elif bar.open[NEW] != bar.open[OLD]:
+            is_changed = (has_new_ask if is_long else has_new_bid) and window.start == time
+        elif new_open != old_open:
             may_precede = window.number == bar_before or state.shares_stamps != 0
-            is_changed = may_precede and (is_restated or window.entry == bar.open[OLD])
+            is_changed = may_precede and (is_restated or window.entry == old_open)
         if window.start < time or state.shares_stamps:
-            is_changed |= changes_all or _is_reached(window, bar)
+            exits = work.bid if is_long else work.ask
+            is_changed |= has_new_action or (is_restated and _has_new_range(rules, exits))
+            is_changed |= _is_reached(window, exits)
             if rules.trail:
-                is_changed |= _has_another_stop(rules, window, bar, is_surely_latest)
+                is_changed |= _has_another_stop(rules, window, exits, is_surely_latest)
         if is_changed:
             head, tail = chain(state, head, tail, slot, 0)
 
@@ -73,13 +79,14 @@ def revise(work: Work, state: State, time: int) -> None:
 
 
 @inlined
-def _compare(rules: Rules, old: Bar, new: Bar, bar: Bars) -> Bars:
-    """Both versions as a tile of two, with the prices that can touch a barrier."""
-    latest.load_at(old, bar, OLD)
-    latest.load_at(new, bar, NEW)
-    prices.complete_bars(rules, bar, 2, math.nan)
-    if rules.touch != TOUCH_HIGH_LOW:
-        prices.limit_touches(rules, bar, 2)
+def _compare(work: Work) -> Bars:
+    """Both versions as a tile of two. What can touch a barrier is in `work.bid` and `work.ask`."""
+    bar = work.latest
+    latest.load_at(work.given, bar, OLD)
+    latest.load_at(work.revision, bar, NEW)
+    quotes.take_means(work.rules, bar, 2)
+    prices.complete_bars(work.rules, bar, 2, math.nan)
+    quotes.complete(work, bar, 2, work.given)
     return bar
 
 

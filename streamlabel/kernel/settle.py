@@ -2,7 +2,7 @@
 
 from streamlabel.kernel.find import open_windows
 from streamlabel.kernel.find.slots import NO_ROW, NO_SLOT, slot_at
-from streamlabel.kernel.layout import TILE, UNSUSPECTED, Bars, State, Windows, Work
+from streamlabel.kernel.layout import TIE_PATH, TILE, UNSUSPECTED, Bars, State, Windows, Work
 from streamlabel.kernel.rules import clock, outcomes, trailing, weights
 from streamlabel.kernel.runtime import output
 from streamlabel.kernel.runtime.jit import routine
@@ -18,13 +18,17 @@ def _settle(work: Work, state: State, is_latest: bool, windows: Windows, count: 
     rules = work.rules
     bars = work.latest if is_latest else work.bars
     first_number = state.bars - is_latest
-    outcomes.decide(rules, bars, windows, count)
+    needs_returns = job.wants_returns or rules.timeout_is_sign or rules.trail
+    outcomes.take_ranges(work, state, is_latest, windows, count)
+    if needs_returns or rules.tie == TIE_PATH:
+        outcomes.take_closes(state, bars, windows, count)
+    outcomes.decide(rules, windows, count)
+    if rules.trail:
+        trailing.move_stops(rules, windows, first_number, count)
     if rules.follows:
         trailing.take_in_last_bar(windows, first_number, count)
-    if rules.trail:  # a bar that does not touch has moved the stop
-        trailing.move_stops(rules, windows, count)
-    if job.wants_returns or rules.timeout_is_sign or rules.trail:
-        outcomes.measure(rules, bars, first_number, windows, count)
+    if needs_returns:
+        outcomes.measure(rules, first_number, windows, count)
     if job.wants_returns and rules.weights:
         weights.weigh(bars, windows, count)
     if job.wants_extras:

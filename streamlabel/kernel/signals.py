@@ -7,6 +7,7 @@ from streamlabel.kernel.find.restatements import restate_window
 from streamlabel.kernel.find.slots import is_open, window_at
 from streamlabel.kernel.layout import Bar, State, Work
 from streamlabel.kernel.rules.admission import ACCEPTED, terms_fault
+from streamlabel.kernel.rules.arithmetic import or_else
 from streamlabel.kernel.rules.entries import set_up_windows
 from streamlabel.kernel.rules.events import tell_apart
 from streamlabel.kernel.rules.misprints import suspect_of
@@ -82,7 +83,9 @@ def _has_entered(work: Work, state: State, signal: Bar) -> bool:
             continue
         restate_window(work.rules, state, slot)
         has_terms = not (
-            abs(window.profit - signal.profit) > 0 or abs(window.stop - signal.stop) > 0
+            abs(window.profit - signal.profit) > 0
+            or abs(window.stop - signal.stop) > 0
+            or abs(window.cost - signal.cost) > 0
         )
         if has_terms:
             return is_open(state, slot)
@@ -111,6 +114,7 @@ def _enter(work: Work, state: State, signal: Bar) -> int:
     bars.horizon[0] = signal.horizon
     bars.profit_price[0] = signal.profit_price
     bars.stop_price[0] = signal.stop_price
+    bars.cost[0] = or_else(signal.cost, bars.cost[0])
     if _is_before_the_bars(work, state, signal):
         bars.estimate[0] = math.nan  # which censors it as `warmup`
     fresh.opened[0] = 0
@@ -130,6 +134,7 @@ def _enter(work: Work, state: State, signal: Bar) -> int:
             and other.last_time == fresh.last_time[0]
             and same(other.profit, fresh.profit[0])
             and same(other.stop, fresh.stop[0])
+            and same(other.cost, fresh.cost[0])
             and same(other.profit_price, signal.profit_price)
             and same(other.stop_price, signal.stop_price)
         ):

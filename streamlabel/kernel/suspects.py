@@ -68,16 +68,18 @@ def decide(work: Work, state: State) -> int:
         output.flag_next_bar(job, state, job.misprints)
     else:
         work.fate = BORNE_OUT
-    close = misprints.close_before(rules, state, bars, 0)
+    closes = misprints.closes_before(rules, state, bars, 0)
     _copy_out(bars, 0, address_in(work.deciding))
     work.deciding_ordinal = state.seen + 1
 
     latest.load(suspect_of(state), bars)
-    bars.close[0] = close  # so the next bar is not compared with a misprint
+    # So that the next bar is not compared with a misprint.
+    bars.close[0], bars.bid_close[0], bars.ask_close[0] = closes
     queues.drop(state.suspect, 1)
     has_more = job.has_more
+    has_quotes = job.has_quotes
     opens = job.opens
-    job.has_more = 1  # it may have come in a call with other columns
+    job.has_more = job.has_quotes = 1  # it may have come in a call with other columns
     job.opens = state.suspect_opens
     job.is_last_tile = 0
     state.suspect_opens = 0
@@ -85,6 +87,7 @@ def decide(work: Work, state: State) -> int:
     live = state.live + variants.advance_all(work, 1)
 
     job.has_more = has_more
+    job.has_quotes = has_quotes
     job.opens = opens
     work.fate = UNSUSPECTED
     latest.load(work.deciding, bars)
@@ -96,11 +99,11 @@ def follow(work: Work, last: State, i: int) -> None:
     """For screening: do to the latest bar and the suspect what taking the tile's bar `i` would."""
     bars = work.bars
     if last.suspect.length:
-        close = misprints.close_before(work.rules, last, bars, i)
+        closes = misprints.closes_before(work.rules, last, bars, i)
         if not misprints.replaces_suspect(last, bars, i):
             move_bytes(address_in(last), address_in(suspect_of(last)), BAR_BYTES)
             last.seen = 1
-        last.close = close
+        last.close, last.bid_close, last.ask_close = closes
         queues.drop(last.suspect, 1)
     if misprints.is_suspect(work, last, i):
         _copy_out(bars, i, queues.push(last.suspect, BAR_BYTES))

@@ -100,6 +100,8 @@ class Arrivals:
                 if abs(side[position]) == 1:
                     self.refusals.append(self._refusal(int(self.rows[position]), cause))
                     side[position] = 0
+                    if "cost" in fields:  # it is judged even on a bar that opens nothing
+                        fields["cost"][position] = np.nan
 
     def refuse_unreadable(self) -> None:
         for position, cause in self._unreadable_positions().items():

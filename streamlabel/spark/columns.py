@@ -124,6 +124,7 @@ def prepare(
         columns,
         [*features, *names["signal_features"]],
         needs_known=bars.has_deadlines or (bets is not None and bets.has_deadlines),
+        has_costs="cost" in bars.places or (bets is not None and "cost" in bets.places),
         has_signals=bets is not None,
         unresolved=unresolved,
     )

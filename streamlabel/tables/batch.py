@@ -83,8 +83,8 @@ def label(
         adjust: whether to use adjusted prices, if `bars` has them.
         symbol: names bars that have no symbol.
         signals: a table with `time` and `side`, and optionally `symbol`, `profit`, `stop`,
-            `horizon`, `profit_price` and `stop_price`; or a Series of sides. Each enters on the
-            first bar stamped at or after its time. Its other columns come back as features.
+            `horizon`, `profit_price`, `stop_price` and `cost`; or a Series of sides. Each enters
+            on the first bar stamped at or after its time. Its other columns come back as features.
         unresolved: add a row, with a `reason`, for each window and signal that has no label.
         complete: keep only the entries whose whole horizon lies within the data.
         threads: by default the number of cores, for large inputs.
@@ -113,6 +113,7 @@ def label(
         columns,
         [*features, *(bets.features if bets else ())],
         needs_known=table.has_deadlines or (bets is not None and bets.has_deadlines),
+        has_costs="cost" in table.fields or (bets is not None and "cost" in bets.fields),
         has_signals=bets is not None,
         unresolved=unresolved,
     )

@@ -16,7 +16,7 @@ from streamlabel.engine.batch import bar_values, label_columns
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.names import listed
-from streamlabel.schema import TERMS
+from streamlabel.schema import QUOTES, TERMS
 from streamlabel.tables import results
 from streamlabel.tables.features import at_rows
 from streamlabel.tables.hours import check_bars
@@ -142,7 +142,8 @@ def _one_bar_rules(settings: dict[str, Any]) -> Config:
 
 def _find_legs(table: Table, config: Config, bars: BarColumns) -> Legs:
     """The kernel judges the bars, so splits, holes and misprints are what they are to `label`."""
-    bars = replace(bars, fields={n: own for n, own in bars.fields.items() if n not in TERMS})
+    unused = (*TERMS, *QUOTES)  # a return runs from mean to mean, and pays no spread
+    bars = replace(bars, fields={n: own for n, own in bars.fields.items() if n not in unused})
     steps = label_columns(
         bars, config, ["ret", "end_row"], warns=False, on_no_labels=lambda cause: None
     )

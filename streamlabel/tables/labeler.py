@@ -43,6 +43,7 @@ class Labeler(Engine):
 
     _clock = FrameClock()
     _needs_known = False
+    _has_costs = False
 
     @cached_property
     def _spans(self) -> dict[str, Spans]:
@@ -105,9 +106,12 @@ class Labeler(Engine):
         table = read_table(
             bars, features, symbol, fields, adjust, last=self.position, spans=self._spans
         )
-        # A chunk without a horizon of its own may yet end a window that had one.
+        # A chunk without a horizon or cost of its own may yet end a window that had one.
         self._needs_known |= table.has_deadlines
-        choose_columns = partial(results.choose_columns, self._config, columns, features)
+        self._has_costs |= "cost" in table.fields
+        choose_columns = partial(
+            results.choose_columns, self._config, columns, features, has_costs=self._has_costs
+        )
         usual = choose_columns()
         computed = usual if columns is not None or "known" in usual else [*usual, "known"]
         with_dicts = results.wants_feature_dicts(table.feature_dicts, columns)

@@ -48,20 +48,23 @@ def choose_columns(
     features: list[str],
     *,
     needs_known: bool = False,
+    has_costs: bool = False,
     has_signals: bool = False,
     unresolved: bool = False,
 ) -> list[str]:
     """The label's own columns after `symbol`, then the indicators. `features` is not one of them.
 
     `needs_known` says that bars or signals bring horizons that are durations, or that a bar had to
-    wait as a possible misprint; `has_signals` that there is a table of signals, and `unresolved`
-    that some rows will not be labels.
+    wait as a possible misprint; `has_costs` that they bring costs; `has_signals` that there is a
+    table of signals, and `unresolved` that some rows will not be labels.
     """
     if columns is None:
         chosen = list(LABEL_COLUMNS)
         if config.has_deadlines or needs_known:
             chosen.append("known")
-        if config.takes_signals or config.cost:
+        if config.cost or has_costs:
+            chosen += ["meta", "net"]
+        elif config.takes_signals:
             chosen.append("meta")
         for setting in ("weights", "excursions"):
             if getattr(config, setting):

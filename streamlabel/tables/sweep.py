@@ -17,7 +17,13 @@ from streamlabel.tables.signals import with_signals
 from streamlabel.times import format_duration
 
 MAX_SETTINGS = 10_000
-_MEANS = {"mean_ret": "ret", "mean_bars": "bars", "ambiguous": "ambiguous"}
+_MEANS = {
+    "mean_ret": "ret",
+    "mean_net": "net",
+    "mean_bars": "bars",
+    "ambiguous": "ambiguous",
+    "uniqueness": "uniqueness",
+}
 
 
 def sweep(
@@ -37,8 +43,8 @@ def sweep(
     """A row for each combination of `profit`, `stop` and `horizon`, over all symbols.
 
     Every row counts the same entries: those that are complete under the longest horizon. It has
-    the counts of `labels`, `profits`, `stops` and `timeouts`, `mean_ret`, `mean_bars`, the share
-    that is `ambiguous` and, with `weights=True`, the mean `uniqueness`.
+    the counts of `labels`, `profits`, `stops` and `timeouts`, `mean_ret`, `mean_net` if there is a
+    cost, `mean_bars`, the share that is `ambiguous` and, with `weights`, the mean `uniqueness`.
 
     Args:
         bars, config, features, fields, adjust, signals, threads: as for `label`.
@@ -77,7 +83,7 @@ def sweep(
         result["horizon"] = list(map(_as_text, result["horizon"]))
     result.update({name: totals[name] for name in ("labels", "profits", "stops")})
     result["timeouts"] = totals["labels"] - totals["profits"] - totals["stops"]
-    means = _MEANS | ({"uniqueness": "uniqueness"} if config.weights else {})
+    means = {name: total for name, total in _MEANS.items() if total in totals}
     with np.errstate(invalid="ignore"):
         result.update({name: totals[total] / totals["labels"] for name, total in means.items()})
     return results.in_library(table.library, result)

@@ -99,7 +99,7 @@ def aapl(market_data):
         ({}, [1344, 1024, 369]),
         ({"volatility": "atr", "span": 14}, [1119, 764, 859]),
         ({"entry": "next_open"}, [1298, 1071, 367]),
-        ({"trail": True, "profit": 4, "stop": 1}, [225, 2507, 10]),
+        ({"trail": True, "profit": 4, "stop": 1}, [218, 2514, 10]),
         ({"profit": 1, "stop": 1, "tie": "path"}, [1441, 1294, 7]),
         ({"horizon": "10D"}, [1140, 903, 696]),
         ({"horizon": "10D", "deadline": "next_bar"}, [1192, 927, 620]),
@@ -112,7 +112,7 @@ def test_aapl(aapl, settings, answer):
 def test_aapl_beyond_the_outcomes(aapl):
     means = sl.label(aapl, columns=["mae", "mfe"])[["mae", "mfe"]].mean()
     assert means.tolist() == approx([-0.036092, 0.038685], abs=5e-7)
-    assert (sl.label(aapl, trail=True, profit=4, stop=1)["label"] == 1).sum() == 1124
+    assert (sl.label(aapl, trail=True, profit=4, stop=1)["label"] == 1).sum() == 1146
     signs = sl.label(aapl, profit=0, stop=0, horizon=5)["label"]
     assert signs.value_counts().to_dict() == {1: 1547, -1: 1190, 0: 4}
 
@@ -127,6 +127,21 @@ def test_aapl_beyond_the_outcomes(aapl):
 )
 def test_minutes(market_data, name, settings, answer):
     assert counts(sl.label(sl.read_bars(market_data / f"{name}.csv"), **settings)) == answer
+
+
+@pytest.mark.parametrize(
+    ("side", "answer", "mean"),
+    [(1, [2333, 4449, 1197], -4.786135e-5), (-1, [2396, 4363, 1219], -4.717391e-5)],
+)
+def test_gbpusd_quotes(market_data, side, answer, mean):
+    labels = sl.label(sl.read_bars(market_data / "gbpusd_quotes_1m.csv").assign(side=side))
+    assert counts(labels) == answer
+    assert labels["ret"].mean() == approx(mean, abs=5e-12)
+
+
+def test_gbpusd_mid_prices(market_data):
+    bars = sl.read_bars(market_data / "gbpusd_quotes_1m.csv")
+    assert counts(sl.label(bars[["time", "open", "high", "low", "close"]])) == [3259, 3344, 1375]
 
 
 def test_spy(market_data):

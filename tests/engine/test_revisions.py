@@ -113,15 +113,17 @@ def test_an_unfit_revision_is_refused_and_changes_nothing():
 
 def corrected(bar, rng):
     bar = bar.copy()
-    for name in rng.choice(PRICES, rng.integers(1, 3)):
+    for name in rng.choice(bar.index, rng.integers(1, 3) * len(bar) // 4):
         bar[name] *= 1 + rng.normal() * rng.choice([0.002, 0.02])
-    if bar["high"] < bar["low"]:
-        bar["high"], bar["low"] = bar["low"], bar["high"]
+    for of in reference.SETS:
+        high, low = f"{of}high", f"{of}low"
+        if high in bar and bar[high] < bar[low]:
+            bar[high], bar[low] = bar[low], bar[high]
     return bar
 
 
 def as_bar(row):
-    names = [*PRICES, "split", "dividend", "roll"]
+    names = [*PRICES, *reference.QUOTES, "split", "dividend", "roll"]
     given = {name: row[name] for name in names if pd.notna(row.get(name))}
     return Bar(symbol="A", time=row["time"].value, **given)
 
@@ -159,7 +161,8 @@ def test_it_agrees_with_brute_force(seed):
             continue
         row = max(end - rng.choice([1, 1, 2, 5]), 0)
         revised = bars[:end].copy()
-        revised.loc[row, PRICES] = corrected(bars.loc[row, PRICES].astype(float), rng)
+        prices = bars.columns.intersection([*PRICES, *reference.QUOTES])
+        revised.loc[row, prices] = corrected(bars.loc[row, prices].astype(float), rng)
         old, new = as_bar(bars.loc[row]), as_bar(revised.loc[row])
 
         copy = sl.Labeler.restore(labeler.snapshot())

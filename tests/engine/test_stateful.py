@@ -28,6 +28,8 @@ from tests.markets import (
 )
 
 SYMBOLS = ["A", "B", "C", "D"]
+FAULTS = [{"close": np.inf}, {"high": 1, "low": 2}, {"split": -1}, {"cost": -1}]
+FAULTS += [{"bid_close": 99, "ask_close": 101, "ask_high": 100, "ask_low": 102}]
 
 
 class Calls(RuleBasedStateMachine):
@@ -63,7 +65,7 @@ class Calls(RuleBasedStateMachine):
         assert feed(self.labeler, last) == []
         assert self.labeler.update_many(last).empty
 
-    @rule(fault=st.sampled_from([{"close": np.inf}, {"high": 1, "low": 2}, {"split": -1}]))
+    @rule(fault=st.sampled_from(FAULTS))
     def bad_bar(self, fault):
         before = self.labeler.snapshot()
         with pytest.raises(sl.BarError):
@@ -94,7 +96,8 @@ class Calls(RuleBasedStateMachine):
         is_final = "final" in bar and 1 in (bar["final"].item(), last["final"].item())
         if is_idle or is_final or self.config.returns == "difference" or not self.config.misprint:
             return
-        wrong = bar.assign(close=bar["close"] * 1e6)
+        closes = bar.columns.intersection(["close", "bid_close", "ask_close"])
+        wrong = bar.assign(**{name: bar[name] * 1e6 for name in closes})
         assert (
             len(self.labeler.update_many(wrong) if in_a_chunk else feed(self.labeler, wrong)) == 0
         )

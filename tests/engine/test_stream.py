@@ -44,7 +44,7 @@ def labeler():
         ({"split": 0}, sl.BarError, "split"),
         ({"dividend": 100}, sl.BarError, "dividend"),
         ({"side": 2}, sl.BarError, "side"),
-        ({"close": None}, sl.BarError, "numbers"),
+        ({"close": None}, sl.BarError, "needs a close"),
         ({"close": "dear"}, sl.BarError, "numbers"),
         ({"low": "cheap"}, sl.BarError, "numbers"),
         ({"seq": 2**70}, sl.BarError, "seq"),

@@ -111,6 +111,17 @@ def test_settle_gives_the_labels_of_the_corrected_bars(offline, vendor, settle):
     assert_right(service.labels, expected)
 
 
+def test_a_correction_of_the_quotes_alone_is_one_of_the_prices(offline):
+    """The mean stays as it was, but the longs have entered at an ask that is no more."""
+    rows = [{"time": minute(n), "bid_close": 99.5, "ask_close": 100.5} for n in range(9)]
+    wider = rows[5] | {"bid_close": 99.25, "ask_close": 100.75}
+    service = offline(SLOW.replace(stop=5))
+    assert not play(
+        service, [(at, "bars/A", row) for at, _, row in [*on_time(rows), (390, 0, wider)]]
+    )
+    assert [(w.start, w.reason) for w in service.censored] == [(OPENS + 300 * 10**9, "revised")]
+
+
 def forming(row, number, updates=3):
     """Its versions, two seconds or more apart."""
     early = dict.fromkeys(["high", "low", "close"], row["open"])

@@ -121,6 +121,18 @@ def test_settings_may_have_been_added_and_removed_since(offline):
     assert [label.outcome for label in service.labels] == ["profit"]
 
 
+def test_a_stored_cost_that_is_now_refused_gives_way_to_the_configured_one(offline):
+    service = offline()
+    service.send("bars/A", bar(0))
+    checkpoint = service.store.get("checkpoint", Checkpoint)
+    checkpoint.header.rules[0]["cost"] = 10.0
+    with service.store.transaction():
+        service.store.put("checkpoint", checkpoint)
+    service.restart()
+    service.send("bars/A", bar(1, 110))
+    assert [(label.outcome, label.meta) for label in service.labels] == [("profit", 1)]
+
+
 def test_an_unfinished_bar_is_restored_by_name():
     builder = BarBuilder("tick:2")
     builder.update("A", 10**18, 5.0, 1.0)

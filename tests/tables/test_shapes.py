@@ -117,7 +117,7 @@ def test_only_the_columns_asked_for():
     assert list(sl.label(ONE, columns=["label", "uniqueness"])) == [
         *("symbol", "start", "label", "uniqueness")
     ]
-    assert list(sl.label(ONE, cost=0.01))[-2:] == ["ambiguous", "meta"]
+    assert list(sl.label(ONE, cost=0.01))[-3:] == ["ambiguous", "meta", "net"]
     with pytest.raises(sl.ConfigError, match="'lable'"):
         sl.label(ONE, columns=["lable"])
     with pytest.raises(sl.ConfigError, match="weights=True"):

@@ -13,6 +13,7 @@ from streamlabel.kernel.find.slots import (
     is_open,
     slot_address,
     slot_at,
+    tree_count,
     window_at,
 )
 from streamlabel.kernel.layout import (
@@ -27,6 +28,7 @@ from streamlabel.kernel.layout import (
     Windows,
     Work,
 )
+from streamlabel.kernel.rules import quotes
 from streamlabel.kernel.runtime.jit import inlined, routine, usual
 from streamlabel.kernel.runtime.memory import allocate, move_bytes, release, words_of
 from streamlabel.kernel.runtime.records import WORD
@@ -40,9 +42,18 @@ _FEW = 64
 @routine
 def reindex(rules: Rules, state: State, first: int, last: int) -> None:
     """After a change to these slots. Several must reach to the last one that is used."""
-    tree.reindex(state, first, last)
-    if rules.follows:
-        trail_tree.reindex(rules, state, first, last)
+    for quote in range(tree_count(state)):
+        tree.reindex(state, quote, first, last)
+        if rules.follows:
+            trail_tree.reindex(rules, state, quote, first, last)
+
+
+@inlined
+def start_quotes(rules: Rules, state: State) -> None:
+    """At the symbol's first bar with quotes, its shorts move to trees of their own."""
+    state.has_quotes = 1
+    if state.capacity:
+        _move_to_new_slots(rules, state, 2 * state.live)
 
 
 @inlined
@@ -63,7 +74,8 @@ def _move_to_new_slots(rules: Rules, state: State, wanted: int) -> None:
     if rules.follows:
         node_bytes += _TRAIL_NODE_BYTES
         trail_tree.catch_up_all(rules, state)
-    slots = allocate(capacity * (size + 2 * node_bytes))
+    nodes = 2 * capacity * (1 + state.has_quotes)
+    slots = allocate(capacity * size + nodes * node_bytes)
     used = 0
     for slot in range(state.used):
         if is_open(state, slot):
@@ -73,8 +85,9 @@ def _move_to_new_slots(rules: Rules, state: State, wanted: int) -> None:
     state.slots = slots
     state.slot_bytes = size
     state.tree = slots + capacity * size
-    state.node_restatements = state.tree + 2 * capacity * _NODE_BYTES
-    state.trail_tree = state.node_restatements + 2 * capacity * WORD
+    state.node_restatements = state.tree + nodes * _NODE_BYTES
+    state.trail_tree = state.node_restatements + nodes * WORD
+    state.has_ask_trees = state.has_quotes
     state.capacity = capacity
     state.used = used
     reindex(rules, state, 0, capacity)
@@ -144,34 +157,51 @@ def carry(work: Work, state: State, windows: int, count: int) -> None:
 
 
 @inlined
-def take_ended(rules: Rules, state: State, bars: Bars, count: int, number: int) -> int:
-    """Take out the windows that these bars end, and chain them in order of end, then of start.
+def take_ended(work: Work, state: State, is_latest: bool, count: int, number: int) -> int:
+    """Take out the windows that the tile's bars end, or else the latest bar, and chain them.
 
     Returns the first slot of the chain. The slots stay readable until `make_room` is next called.
     """
-    if rules.follows:
-        return _take_ended_following(rules, state, bars, count, number)
-    return tree.take_ended(state, bars, 0, count, number, NO_SLOT, NO_SLOT)[0]
+    bars = work.latest if is_latest else work.bars
+    head = tail = NO_SLOT
+    for quote in range(tree_count(state)):
+        prices = bars if is_latest else quotes.touching(work, state, quote)
+        if work.rules.follows:
+            head, tail = _take_ended_following(
+                work.rules, state, quote, bars, prices, count, number, head, tail
+            )
+        else:
+            head, tail = tree.take_ended(state, quote, bars, prices, 0, count, number, head, tail)
+    return head
 
 
 @routine
-def _take_ended_following(rules: Rules, state: State, bars: Bars, count: int, number: int) -> int:
-    head = tail = NO_SLOT
+def _take_ended_following(
+    rules: Rules,
+    state: State,
+    quote: int,
+    bars: Bars,
+    prices: Bars,
+    count: int,
+    number: int,
+    head: int,
+    tail: int,
+) -> tuple[int, int]:
     for i in range(count):
         if state.live == 0:
             break
         if rules.trail:
-            trail_tree.move_reached_stops(rules, state, bars.top[i], bars.bottom[i])
+            trail_tree.move_reached_stops(rules, state, quote, prices, i, number + i)
         before = tail
-        head, tail = tree.take_ended(state, bars, i, i + 1, number, head, tail)
+        head, tail = tree.take_ended(state, quote, bars, prices, i, i + 1, number, head, tail)
         slot = head if before == NO_SLOT else slot_at(state, before).next
         while slot != NO_SLOT:
             trail_tree.catch_up(rules, state, slot)
             if rules.trail:
-                trail_tree.reindex(rules, state, slot, slot + 1)
+                trail_tree.reindex(rules, state, quote, slot, slot + 1)
             slot = slot_at(state, slot).next
-        trail_tree.follow(rules, state, bars.top[i], bars.bottom[i])
-    return head
+        trail_tree.follow(rules, state, quote, prices.top[i], prices.bottom[i])
+    return head, tail
 
 
 @routine
@@ -197,7 +227,8 @@ def move_vertical_barriers(state: State, last_bar: int, earliest: int, shift: in
         window.last_bar = min(window.last_bar, last_bar)
         if window.last_time < NEVER - abs(shift):
             window.last_time = max(window.last_time + shift, earliest)
-    tree.reindex(state, 0, state.used)
+    for quote in range(tree_count(state)):
+        tree.reindex(state, quote, 0, state.used)
 
 
 @routine

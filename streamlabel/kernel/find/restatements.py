@@ -8,7 +8,7 @@ it had missed none. Rounding keeps prices in order, so a node's nearest barrier 
 
 import math
 
-from streamlabel.kernel.find.slots import slot_at, window_at
+from streamlabel.kernel.find.slots import node_count, slot_at, window_at
 from streamlabel.kernel.layout import CORE_WORDS, DIFFERENCE, Node, Restatement, Rules, State
 from streamlabel.kernel.runtime import queues
 from streamlabel.kernel.runtime.jit import inlined, routine
@@ -25,8 +25,8 @@ def _at(state: State, index: int) -> Restatement:
 
 @inlined
 def taken_by_nodes(state: State) -> Cells[int]:
-    """How many each node of the tree has taken. It is kept up only while some are listed."""
-    return ints_at(state.node_restatements, 2 * state.capacity)
+    """How many each node of the trees has taken. It is kept up only while some are listed."""
+    return ints_at(state.node_restatements, node_count(state))
 
 
 @routine
@@ -34,7 +34,7 @@ def add(state: State, factor: float, shift: float) -> None:
     if not state.restatements.length:
         for slot in range(state.used):
             slot_at(state, slot).restated = 0
-        for index in range(2 * state.capacity):
+        for index in range(node_count(state)):
             taken_by_nodes(state)[index] = 0
     restatement = record_at(queues.push(state.restatements, _BYTES), Restatement)
     restatement.factor = factor
@@ -42,15 +42,15 @@ def add(state: State, factor: float, shift: float) -> None:
 
 
 @routine
-def restate_node(state: State, node: Node, index: int, count: int) -> None:
+def restate_node(state: State, node: Node, place: int, count: int) -> None:
     """By those that it has missed of the first `count`."""
     taken = taken_by_nodes(state)
     if node.upper < math.inf or node.lower > -math.inf:
-        for missed in range(taken[index], count):
+        for missed in range(taken[place], count):
             restatement = _at(state, missed)
             node.upper = node.upper * restatement.factor - restatement.shift
             node.lower = node.lower * restatement.factor - restatement.shift
-    taken[index] = count
+    taken[place] = count
 
 
 @routine
@@ -67,6 +67,7 @@ def restate_window(rules: Rules, state: State, slot: int) -> None:
         # The widths that it is multiplied by are scaled in its place.
         window.profit *= scale
         window.stop *= scale
+        window.cost *= scale
         if rules.window_words > CORE_WORDS:
             window.profit_price = window.profit_price * factor - shift
             window.stop_price = window.stop_price * factor - shift

@@ -8,25 +8,31 @@ test every bar ahead, with neighbouring windows side by side in vector lanes.
 
 import math
 
-from streamlabel.kernel.layout import COLUMN, NEVER, SHORT_REACH, Bars, Windows, Work
+from streamlabel.kernel.layout import ASK, COLUMN, NEVER, SHORT_REACH, Bars, Runs, Windows, Work
 from streamlabel.kernel.rules.arithmetic import larger, smaller
-from streamlabel.kernel.rules.barriers import least_touching, most_touching, touches
 from streamlabel.kernel.rules.events import consecutive
+from streamlabel.kernel.rules.touch import least_touching, most_touching, touches
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import cells_from, highest_bit
 from streamlabel.kernel.runtime.records import Cells
 
 
+@inlined
+def runs_of(work: Work, quote: int) -> Runs:
+    return work.ask_runs if quote == ASK else work.bid_runs
+
+
 @routine
-def find_ends(work: Work, count: int, windows: int, reach: int) -> None:
-    """Set `fresh.at` to the bar that ends each window, or to `count` if none here does."""
+def find_ends(work: Work, quote: int, bars: Bars, count: int, windows: int, reach: int) -> None:
+    """Set `fresh.at` to the first of this quote's `bars` to touch each window, or to its limit."""
     fresh = work.fresh
+    runs = runs_of(work, quote)
     is_short = reach <= SHORT_REACH and consecutive(fresh, windows)
     levels = levels_for(reach)
     if work.rules.follows or not is_short:
-        tabulate(work, count, levels)
+        tabulate(work, quote, bars, count, levels)
     if is_short:
-        _look_ahead(work.bars, fresh, windows, reach)
+        _look_ahead(bars, fresh, windows, reach)
         return
     for k in range(windows):
         fresh.at[k] = min(fresh.opened[k] + 1, fresh.limit[k])
@@ -34,8 +40,8 @@ def find_ends(work: Work, count: int, windows: int, reach: int) -> None:
         fresh.top[k] = least_touching(fresh.upper[k])
         fresh.bottom[k] = most_touching(fresh.lower[k])
     for level in range(levels - 1, -1, -1):
-        highest = cells_from(work.highest, level * COLUMN)
-        lowest = cells_from(work.lowest, level * COLUMN)
+        highest = cells_from(runs.highest, level * COLUMN)
+        lowest = cells_from(runs.lowest, level * COLUMN)
         for k in range(windows):
             at = fresh.at[k]
             touched = (highest[at] >= fresh.top[k]) | (lowest[at] <= fresh.bottom[k])
@@ -48,17 +54,18 @@ def levels_for(reach: int) -> int:
 
 
 @routine
-def find_extremes(work: Work, windows: int) -> None:
+def find_extremes(work: Work, quote: int, windows: int) -> None:
     """Take into each window's extremes the bars between its entry and `at`: two runs cover them."""
     fresh = work.fresh
+    runs = runs_of(work, quote)
     for k in range(windows):
         first = fresh.opened[k] + 1
         length = fresh.at[k] - first
         level = highest_bit(max(length, 1))
         early = level * COLUMN + first
         late = early + max(length, 1) - (1 << level)
-        highest = larger(work.highest[early], work.highest[late])
-        lowest = smaller(work.lowest[early], work.lowest[late])
+        highest = larger(runs.highest[early], runs.highest[late])
+        lowest = smaller(runs.lowest[early], runs.lowest[late])
         fresh.highest[k] = larger(highest if length > 0 else math.nan, fresh.highest[k])
         fresh.lowest[k] = smaller(lowest if length > 0 else math.nan, fresh.lowest[k])
 
@@ -123,19 +130,20 @@ def _first_reaching(times: Cells[int], count: int, deadline: int, guess: int) ->
 
 
 @routine
-def tabulate(work: Work, count: int, levels: int) -> None:
+def tabulate(work: Work, quote: int, bars: Bars, count: int, levels: int) -> None:
     """Add the levels that the tile's tables still lack."""
-    done = work.levels
-    work.levels = max(done, levels)
+    runs = runs_of(work, quote)
+    done = work.levels[quote]
+    work.levels[quote] = max(done, levels)
     for i in range(0 if done else count):
-        work.highest[i] = work.bars.top[i]
-        work.lowest[i] = work.bars.bottom[i]
+        runs.highest[i] = bars.top[i]
+        runs.lowest[i] = bars.bottom[i]
     for level in range(max(done, 1), levels):
         half = 1 << (level - 1)
-        highest = cells_from(work.highest, level * COLUMN)
-        lowest = cells_from(work.lowest, level * COLUMN)
-        half_highest = cells_from(work.highest, (level - 1) * COLUMN)
-        half_lowest = cells_from(work.lowest, (level - 1) * COLUMN)
+        highest = cells_from(runs.highest, level * COLUMN)
+        lowest = cells_from(runs.lowest, level * COLUMN)
+        half_highest = cells_from(runs.highest, (level - 1) * COLUMN)
+        half_lowest = cells_from(runs.lowest, (level - 1) * COLUMN)
         for i in range(count - half):
             highest[i] = larger(half_highest[i], half_highest[i + half])
         for i in range(count - half):

@@ -1,6 +1,7 @@
 """Where a symbol's open windows lie: in slots, in the order in which they opened."""
 
-from streamlabel.kernel.layout import Slot, State, Window
+from streamlabel.kernel.layout import BID, Slot, State, Window
+from streamlabel.kernel.rules.quotes import exits_on
 from streamlabel.kernel.runtime.jit import inlined
 from streamlabel.kernel.runtime.memory import bytes_at, record_at
 
@@ -30,6 +31,34 @@ def window_at(state: State, slot: int) -> Window:
 @inlined
 def is_open(state: State, slot: int) -> bool:
     return slot < state.used and slot_at(state, slot).at == OPEN
+
+
+@inlined
+def tree_count(state: State) -> int:
+    """With quotes, the windows that leave at the ask have trees of their own."""
+    return 1 + state.has_ask_trees
+
+
+@inlined
+def node_count(state: State) -> int:
+    return 2 * state.capacity * tree_count(state)
+
+
+@inlined
+def place_of(state: State, quote: int, index: int) -> int:
+    """Where a node of this quote's tree lies among those of both."""
+    return 2 * state.capacity * quote + index
+
+
+@inlined
+def tree_of(state: State, slot: int) -> int:
+    """The quote whose trees hold the window."""
+    return exits_on(window_at(state, slot).side) if state.has_ask_trees else BID
+
+
+@inlined
+def is_in_tree(state: State, quote: int, slot: int) -> bool:
+    return is_open(state, slot) and tree_of(state, slot) == quote
 
 
 @inlined

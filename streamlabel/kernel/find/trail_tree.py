@@ -11,18 +11,25 @@ finds them as it would any other.
 import math
 
 from streamlabel.kernel.find import tree
-from streamlabel.kernel.find.slots import is_open, window_at
-from streamlabel.kernel.layout import Rules, State, TrailNode
+from streamlabel.kernel.find.slots import (
+    is_in_tree,
+    is_open,
+    node_count,
+    place_of,
+    tree_of,
+    window_at,
+)
+from streamlabel.kernel.layout import Bars, Rules, State, TrailNode, Window
 from streamlabel.kernel.rules.arithmetic import larger, smaller
-from streamlabel.kernel.rules.barriers import touches
-from streamlabel.kernel.rules.trailing import lowered, raised, trailed
+from streamlabel.kernel.rules.touch import touches
+from streamlabel.kernel.rules.trailing import closes_through, lowered, raised, trailed
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import highest_bit, record_in
 
 
 @inlined
-def _node(state: State, index: int) -> TrailNode:
-    return record_in(state.trail_tree, TrailNode, index, 2 * state.capacity)
+def _node(state: State, quote: int, index: int) -> TrailNode:
+    return record_in(state.trail_tree, TrailNode, place_of(state, quote, index), node_count(state))
 
 
 @inlined
@@ -34,9 +41,9 @@ def _tell(rules: Rules, node: TrailNode, top: float, bottom: float) -> None:
 
 
 @inlined
-def follow(rules: Rules, state: State, top: float, bottom: float) -> None:
+def follow(rules: Rules, state: State, quote: int, top: float, bottom: float) -> None:
     """Every open window has seen this range."""
-    _tell(rules, _node(state, 1), top, bottom)
+    _tell(rules, _node(state, quote, 1), top, bottom)
 
 
 @inlined
@@ -46,26 +53,27 @@ def _forget_prices(node: TrailNode) -> None:
 
 
 @routine
-def _pass_down(rules: Rules, state: State, index: int) -> None:
-    node = _node(state, index)
+def _pass_down(rules: Rules, state: State, quote: int, index: int) -> None:
+    node = _node(state, quote, index)
     if node.highest >= node.lowest:
-        _tell(rules, _node(state, 2 * index), node.highest, node.lowest)
-        _tell(rules, _node(state, 2 * index + 1), node.highest, node.lowest)
+        _tell(rules, _node(state, quote, 2 * index), node.highest, node.lowest)
+        _tell(rules, _node(state, quote, 2 * index + 1), node.highest, node.lowest)
         _forget_prices(node)
 
 
 @routine
-def _clear_path(rules: Rules, state: State, slot: int) -> None:
+def _clear_path(rules: Rules, state: State, quote: int, slot: int) -> None:
     leaf = state.capacity + slot
     for height in range(highest_bit(state.capacity), 0, -1):
-        _pass_down(rules, state, leaf >> height)
+        _pass_down(rules, state, quote, leaf >> height)
 
 
 @routine
 def catch_up(rules: Rules, state: State, slot: int) -> None:
     """Bring one window's extremes, and with them its stop, up to date."""
-    _clear_path(rules, state, slot)
-    leaf = _node(state, state.capacity + slot)
+    quote = tree_of(state, slot)
+    _clear_path(rules, state, quote, slot)
+    leaf = _node(state, quote, state.capacity + slot)
     window = window_at(state, slot)
     window.highest = larger(leaf.highest, window.highest)
     window.lowest = smaller(leaf.lowest, window.lowest)
@@ -95,19 +103,19 @@ def _tighter(a: float, b: float, is_long: bool) -> float:
 
 
 @routine
-def reindex(rules: Rules, state: State, first: int, last: int) -> None:
+def reindex(rules: Rules, state: State, quote: int, first: int, last: int) -> None:
     """For slots that are up to date. Several must reach to the last one that is used."""
     if first >= last:
         return
     if first > 0 or last < state.capacity:
-        _clear_path(rules, state, first)
+        _clear_path(rules, state, quote, first)
     for slot in range(first, last):
-        leaf = _node(state, state.capacity + slot)
+        leaf = _node(state, quote, state.capacity + slot)
         _forget_prices(leaf)
         leaf.long_trail = leaf.short_trail = math.nan
         leaf.lower = -math.inf
         leaf.upper = math.inf
-        if not (rules.trail and is_open(state, slot)):
+        if not (rules.trail and is_in_tree(state, quote, slot)):
             continue
         window = window_at(state, slot)
         if window.side > 0:
@@ -120,9 +128,9 @@ def reindex(rules: Rules, state: State, first: int, last: int) -> None:
     high = (state.capacity + last - 1) >> 1
     while low:
         for index in range(low, high + 1):
-            node = _node(state, index)
-            left = _node(state, 2 * index)
-            right = _node(state, 2 * index + 1)
+            node = _node(state, quote, index)
+            left = _node(state, quote, 2 * index)
+            right = _node(state, quote, 2 * index + 1)
             _forget_prices(node)
             node.long_trail = _tighter(left.long_trail, right.long_trail, True)
             node.short_trail = _tighter(left.short_trail, right.short_trail, False)
@@ -132,19 +140,40 @@ def reindex(rules: Rules, state: State, first: int, last: int) -> None:
         high >>= 1
 
 
+@inlined
+def _is_closed_through(
+    returns: int, window: Window, top: float, bottom: float, close: float
+) -> bool:
+    upper = lowered(returns, window.upper, window.entry, bottom, window.trail)
+    lower = raised(returns, window.lower, window.entry, top, window.trail)
+    return closes_through(window.side > 0, close, window.upper, window.lower, upper, lower)
+
+
 @routine
-def move_reached_stops(rules: Rules, state: State, top: float, bottom: float) -> None:
-    """Let `tree` know where the stops stand that this range reaches."""
+def move_reached_stops(
+    rules: Rules, state: State, quote: int, prices: Bars, i: int, number: int
+) -> None:
+    """Let `tree` know of the stops that the bar `i`, of this number, reaches or closes through."""
+    returns = rules.returns
+    top = prices.top[i]
+    bottom = prices.bottom[i]
+    close = prices.close[i]
     index = 1
     while True:
-        node = _node(state, index)
-        if touches(top, bottom, node.upper, node.lower):
+        node = _node(state, quote, index)
+        moved_upper = trailed(returns, bottom, node.short_trail)
+        moved_lower = trailed(returns, top, node.long_trail)
+        may_close_through = touches(close, close, moved_upper, moved_lower)
+        if may_close_through | touches(top, bottom, node.upper, node.lower):
             if index < state.capacity:
-                _pass_down(rules, state, index)
+                _pass_down(rules, state, quote, index)
                 index *= 2
                 continue
-            catch_up(rules, state, index - state.capacity)
-            tree.bring_nearer(state, index - state.capacity)
+            slot = index - state.capacity
+            catch_up(rules, state, slot)
+            if _is_closed_through(returns, window_at(state, slot), top, bottom, close):
+                window_at(state, slot).last_bar = number  # `trailing.move_stops` sees why
+            tree.bring_nearer(state, slot)
         while index > 1 and index & 1:
             index >>= 1
         if index == 1:

@@ -5,24 +5,28 @@ import math
 import numpy as np
 
 from streamlabel.kernel.layout import (
+    AFTER_QUOTES,
+    ASK,
     BAR_FIELDS,
     BAR_INTEGERS,
     BAR_WORDS,
     COLUMN,
     DIFFERENCE,
+    FIRST_QUOTE,
     FIXED,
     GIVEN,
+    OWN,
     SIGNAL,
     USUAL_BITS,
     Bar,
     Bars,
+    PriceColumns,
     Rules,
     State,
     Work,
 )
-from streamlabel.kernel.rules import misprints
+from streamlabel.kernel.rules import misprints, quotes
 from streamlabel.kernel.rules.actions import after_split, cash, is_action, or_zero
-from streamlabel.kernel.rules.arithmetic import smaller
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import address_in, floats_of, record_at, words_of
 from streamlabel.schema import HOLE_FLAGS, MISSING, NARROWEST_WIDTH, WIDEST_WIDTH
@@ -51,10 +55,11 @@ MAX_SPLIT = 1e6
     ENDLESS,
     BAD_BARRIER,
     NOT_A_WIDTH,
+    BAD_COST,
     BAD_ROLL,
     NO_OPEN,
     LATE,
-) = range(20)
+) = range(21)
 
 CAUSES = {
     OLDER: "it is older than the symbol's last bar",
@@ -74,12 +79,14 @@ CAUSES = {
     NOT_A_WIDTH: f"its profit and stop count volatilities, so each must be 0, or above "
     f"{NARROWEST_WIDTH} and below {WIDEST_WIDTH}: "
     "give prices as profit_price and stop_price, and fractions with volatility = 1",
+    BAD_COST: "its cost must be a fraction of the price, from 0 to below 1: 10 basis points are "
+    '0.001. With returns = "difference" it is in the units of the price',
     BAD_ROLL: "roll must be the new contract's price less the old one's, and leave that above 0",
     NO_OPEN: 'it has no open, which entry = "next_open" needs',
     LATE: "the clock had already said that no bar with this stamp was still to come",
 }
 #: The faults of a window's own terms.
-TERM_FAULTS = (BAD_PROFIT, BAD_STOP, ENDLESS, BAD_BARRIER, NOT_A_WIDTH)
+TERM_FAULTS = (BAD_PROFIT, BAD_STOP, ENDLESS, BAD_BARRIER, NOT_A_WIDTH, BAD_COST)
 #: The bar may be sound, but comes at the wrong time.
 STALE = (OLDER, CONFLICT, LATE)
 
@@ -92,19 +99,34 @@ _EVENTS = tuple(map(BAR_FIELDS.index, ("side", "dividend", "roll", "final", *HOL
 # The three kinds of fault select rather than return, so that a tile is checked in vector lanes.
 # NaN is an absent value, and fails every comparison.
 @inlined
-def _price_fault(rules: Rules, bars: Bars, i: int) -> int:
+def _price_fault(rules: Rules, bars: Bars, i: int, least: float, needs_open: bool) -> int:
     time = bars.time[i]
-    close = bars.close[i]
-    opening = bars.open[i]
-    high = bars.high[i]
-    low = bars.low[i]
-    huge = (abs(opening) > MAX_PRICE) | (abs(high) > MAX_PRICE) | (abs(low) > MAX_PRICE)
-    tiny = (close < MIN_PRICE) | (opening < MIN_PRICE) | (high < MIN_PRICE) | (low < MIN_PRICE)
     fault = BAD_TIME if (time < rules.earliest) | (time > rules.latest) else ACCEPTED
-    fault = NO_OPEN if (rules.next_open != 0) & math.isnan(opening) else fault
+    fault = NO_OPEN if needs_open & math.isnan(bars.open[i]) else fault
+    fault = _range_fault(quotes.columns_of(bars, OWN), i, least, fault)
+    return NOT_FINITE if math.isnan(bars.close[i]) else fault
+
+
+@inlined
+def _range_fault(prices: PriceColumns, i: int, least: float, fault: int) -> int:
+    """Of the bar's own prices, or those of one quote. If they have none, it is `fault`."""
+    close = prices.close[i]
+    opening = prices.open[i]
+    high = prices.high[i]
+    low = prices.low[i]
+    huge = (abs(opening) > MAX_PRICE) | (abs(high) > MAX_PRICE) | (abs(low) > MAX_PRICE)
+    tiny = (close < least) | (opening < least) | (high < least) | (low < least)
     fault = HIGH_BELOW_LOW if high < low else fault
-    fault = NOT_POSITIVE if tiny & (rules.returns != DIFFERENCE) else fault
-    return NOT_FINITE if huge | (not abs(close) <= MAX_PRICE) else fault
+    fault = NOT_POSITIVE if tiny else fault
+    return NOT_FINITE if huge | (abs(close) > MAX_PRICE) else fault
+
+
+@inlined
+def _least_price(rules: Rules, is_last: bool) -> float:
+    """A symbol's last bar may have prices of 0."""
+    if rules.returns == DIFFERENCE:
+        return -math.inf
+    return 0.0 if is_last else MIN_PRICE
 
 
 @inlined
@@ -142,18 +164,10 @@ def terms_fault(rules: Rules, bars: Bars, i: int) -> int:
     fault = BAD_STOP if (stop < 0) | (stop == math.inf) else fault
     fault = BAD_PROFIT if (profit < 0) | (profit == math.inf) else fault
     fault = fault if may_open else ACCEPTED
+    # A bar that opens nothing may still lend its cost to a signal.
+    most = math.inf if rules.returns == DIFFERENCE else 1.0
+    fault = BAD_COST if (bars.cost[i] < 0) | (bars.cost[i] >= most) else fault
     return BAD_SIDE if (side > 0) & (side != 1) else fault
-
-
-@routine
-def _last_bar_fault(rules: Rules, bars: Bars, i: int, fault: int) -> int:
-    """A symbol's last bar may have prices of 0, and needs no open."""
-    lowest = smaller(bars.open[i], smaller(bars.high[i], smaller(bars.low[i], bars.close[i])))
-    if fault != NO_OPEN and (fault != NOT_POSITIVE or lowest < 0):
-        return fault
-    if not rules.earliest <= bars.time[i] <= rules.latest:
-        return BAD_TIME
-    return HIGH_BELOW_LOW if bars.high[i] < bars.low[i] else ACCEPTED
 
 
 @routine
@@ -180,9 +194,11 @@ def verdict(work: Work, state: State, i: int, may_share_stamp: bool) -> int:
     """Whether the tile's bar `i` may follow the symbol's last, or replace its suspect."""
     rules = work.rules
     bars = work.bars
-    fault = _price_fault(rules, bars, i)
-    if fault != ACCEPTED and bars.final[i] > 0:
-        fault = _last_bar_fault(rules, bars, i, fault)
+    is_last = work.job.has_more != 0 and bars.final[i] > 0
+    least = _least_price(rules, is_last)
+    fault = _price_fault(rules, bars, i, least, rules.next_open != 0 and not is_last)
+    for quote in range(ASK + 1 if work.job.has_quotes else 0):
+        fault = _range_fault(quotes.columns_of(bars, quote), i, least, fault)
     if fault == ACCEPTED and work.job.has_more:
         fault = _action_fault(bars, i) or terms_fault(rules, bars, i)
     has_suspect = state.suspect.length != 0
@@ -209,7 +225,7 @@ def verdict(work: Work, state: State, i: int, may_share_stamp: bool) -> int:
     if state.has_clock and time <= state.clock and not is_new_version:
         return LATE
     if work.job.has_more and cash(bars, i) > 0 and rules.returns != DIFFERENCE:
-        before = misprints.close_before(rules, state, bars, i)
+        before = misprints.close_before(rules, state, bars, i, OWN)
         if before > 0 and after_split(before, bars.split[i]) - cash(bars, i) < MIN_PRICE:
             return BAD_DIVIDEND if bars.dividend[i] > 0 else BAD_ROLL
     return accepted
@@ -221,8 +237,15 @@ def all_plain(work: Work, last: State, count: int) -> bool:
     rules = work.rules
     bars = work.bars
     doubts = verdict(work, last, 0, False)
+    least = _least_price(rules, False)
+    needs_open = rules.next_open != 0
     for i in range(1, count):
-        doubts |= _price_fault(rules, bars, i) | int(bars.time[i] <= bars.time[i - 1])
+        doubts |= _price_fault(rules, bars, i, least, needs_open)
+        doubts |= int(bars.time[i] <= bars.time[i - 1])
+    for quote in range(ASK + 1 if work.job.has_quotes else 0):
+        prices = quotes.columns_of(bars, quote)
+        for i in range(1, count):
+            doubts |= _range_fault(prices, i, least, ACCEPTED)
     if work.job.has_more:
         for i in range(1, count):
             doubts |= _action_fault(bars, i) | terms_fault(rules, bars, i)
@@ -247,3 +270,5 @@ def remember(work: Work, last: State, i: int) -> None:
             words_of(last)[field] = words_of(work.bars)[field * COLUMN + i]
         else:
             words_of(last)[field] = absent_word(field)
+    for field in range(FIRST_QUOTE, AFTER_QUOTES if work.job.has_quotes else 0):
+        words_of(last)[field] = words_of(work.bars)[field * COLUMN + i]

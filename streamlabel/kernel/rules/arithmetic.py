@@ -52,6 +52,12 @@ def add_exactly(total: float, rest: float, term: float) -> tuple[float, float]:
 
 
 @inlined
+def or_else(value: float, otherwise: float) -> float:
+    """NaN is an absent value."""
+    return otherwise if math.isnan(value) else value
+
+
+@inlined
 def larger(a: float, b: float) -> float:
     """`b` unless `a` is above it, so a NaN in `a` is passed over. One machine instruction."""
     return a if a > b else b

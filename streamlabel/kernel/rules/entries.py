@@ -16,6 +16,7 @@ from streamlabel.kernel.layout import (
     Windows,
     Work,
 )
+from streamlabel.kernel.rules import quotes
 from streamlabel.kernel.rules.barriers import place_barriers
 from streamlabel.kernel.rules.events import consecutive
 from streamlabel.kernel.runtime.jit import inlined, routine, usual
@@ -55,6 +56,7 @@ def set_up_windows(
         fresh.side[k] = 1
         fresh.profit[k] = profit
         fresh.stop[k] = stop
+        fresh.cost[k] = math.nan
         _set_horizon(fresh, k, horizon, to_horizon)
 
     is_full = rules.window_words > CORE_WORDS
@@ -76,9 +78,22 @@ def set_up_windows(
             after = fresh.opened[k] + 1
             is_in_time = after < count and bars.reached[after - 1] < fresh.last_time[k]
             fresh.entry[k] = bars.open[after] if is_in_time else math.nan
+    if state.has_quotes:
+        _enter_at_quotes(rules, bars, fresh, windows)
     # A signal may come during the warm-up, and is then censored with the crossed prices.
     may_be_unfit = has_terms or rules.next_open != 0 or rules.events == SIGNAL
     place_barriers(rules, fresh, windows, may_be_unfit)
+
+
+@routine
+def _enter_at_quotes(rules: Rules, bars: Bars, fresh: Windows, count: int) -> None:
+    for k in range(count):
+        i = fresh.opened[k]
+        quote = quotes.enters_on(fresh.side[k])
+        if not rules.next_open:
+            fresh.entry[k] = quotes.close_on(bars, i, quote)
+        elif not math.isnan(fresh.entry[k]):
+            fresh.entry[k] = quotes.open_on(bars, i + 1, quote)
 
 
 @usual
@@ -122,6 +137,7 @@ def _take_own_terms(bars: Bars, fresh: Windows, count: int, to_horizon: int) -> 
         i = fresh.opened[k]
         fresh.profit_price[k] = bars.profit_price[i]
         fresh.stop_price[k] = bars.stop_price[i]
+        fresh.cost[k] = bars.cost[i]
         if not math.isnan(bars.profit[i]):
             fresh.profit[k] = bars.profit[i]
         if not math.isnan(bars.stop[i]):
@@ -135,7 +151,7 @@ def _has_terms(bars: Bars, count: int) -> bool:
     """Beside a side, which mostly comes alone."""
     found = False
     for i in range(count):
-        found |= bars.horizon[i] != MISSING
+        found |= (bars.horizon[i] != MISSING) | (not math.isnan(bars.cost[i]))
         found |= (not math.isnan(bars.profit[i])) | (not math.isnan(bars.stop[i]))
         found |= (not math.isnan(bars.profit_price[i])) | (not math.isnan(bars.stop_price[i]))
     return found

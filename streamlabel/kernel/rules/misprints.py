@@ -3,16 +3,19 @@
 A bar is a *suspect* if one of its prices is more than the factor `misprint` away from the close
 before it. It is a *misprint* if that price is as far, in the same direction, from the close after
 it too. Both closes are first put in the suspect's terms, so a split is no move. On a bar that
-starts a symbol afresh, its own open stands in for the close before.
+starts a symbol afresh, its own open stands in for the close before. Bids are compared with bids and
+asks with asks, so a wide spread is no move either.
 """
 
-from streamlabel.kernel.layout import Bar, Bars, Rules, State, Work
+from streamlabel.kernel.layout import ASK, BID, OWN, Bar, Bars, PriceColumns, Rules, State, Work
 from streamlabel.kernel.rules import clock
 from streamlabel.kernel.rules.actions import before_actions, restated
-from streamlabel.kernel.rules.arithmetic import larger, smaller
+from streamlabel.kernel.rules.arithmetic import or_else
+from streamlabel.kernel.rules.prices import extremes
+from streamlabel.kernel.rules.quotes import close_on, columns_of, prices_of
 from streamlabel.kernel.runtime import queues
 from streamlabel.kernel.runtime.jit import inlined, routine
-from streamlabel.kernel.runtime.memory import record_at
+from streamlabel.kernel.runtime.memory import address_in, record_at
 from streamlabel.schema import MISSING
 
 BAR_BYTES = Bar.dtype.itemsize
@@ -25,9 +28,19 @@ def suspect_of(state: State) -> Bar:
 
 
 @inlined
-def _is_far(factor: float, bars: Bars, i: int, close: float) -> bool:
-    top = larger(bars.high[i], larger(bars.low[i], larger(bars.open[i], bars.close[i])))
-    bottom = smaller(bars.low[i], smaller(bars.high[i], smaller(bars.open[i], bars.close[i])))
+def _last_quote(work: Work) -> int:
+    """The sets of prices to look at run from `OWN` to this."""
+    return ASK if work.job.has_quotes else OWN
+
+
+@inlined
+def _close_on(bar: Bar, quote: int) -> float:
+    return or_else(prices_of(bar, quote).close, bar.close)
+
+
+@inlined
+def _is_far(factor: float, prices: PriceColumns, i: int, close: float) -> bool:
+    top, bottom = extremes(prices.open[i], prices.high[i], prices.low[i], prices.close[i])
     return (top > close * factor) | (bottom * factor < close)
 
 
@@ -36,38 +49,49 @@ def is_suspect(work: Work, state: State, i: int) -> bool:
     """Whether the tile's bar `i` is one, as it follows the symbol's latest."""
     rules = work.rules
     bars = work.bars
-    before = state.close
-    if work.job.has_more:
-        if bars.final[i] > 0:  # no close will come after it
-            return False
-        before = restated(before, bars.split[i], bars.dividend[i], bars.roll[i])
-    if clock.starts_afresh(rules, state, bars.time[i]):
-        before = bars.open[i]
-    return rules.misprint != 0 and _is_far(rules.misprint, bars, i, before)
+    has_more = work.job.has_more
+    if has_more and bars.final[i] > 0:  # no close will come after it
+        return False
+    is_first = clock.starts_afresh(rules, state, bars.time[i])
+    is_far = False
+    for quote in range(OWN, _last_quote(work) + 1):
+        prices = columns_of(bars, quote)
+        before = _close_on(record_at(address_in(state), Bar), quote)
+        if has_more:
+            before = restated(before, bars.split[i], bars.dividend[i], bars.roll[i])
+        is_far |= _is_far(rules.misprint, prices, i, prices.open[i] if is_first else before)
+    return rules.misprint != 0 and is_far
 
 
 @routine
-def bars_until_suspect(rules: Rules, bars: Bars, count: int) -> int:
-    """How many of the first `count` bars come before the next that may be a suspect.
+def bars_until_suspect(work: Work, count: int) -> int:
+    """How many of the tile's first `count` bars come before the next that may be a suspect.
 
     None but the first may have a split, a dividend or a roll, or start the symbol afresh.
     """
-    factor = rules.misprint
-    far = 0
-    for i in range(1, count if factor else 0):  # mostly none is, which vector lanes find quickly
-        far += _is_far(factor, bars, i, bars.close[i - 1])
-    for i in range(1, count if far else 0):
-        if _is_far(factor, bars, i, bars.close[i - 1]):
-            return i
+    factor = work.rules.misprint
+    bars = work.bars
+    for quote in range(OWN, _last_quote(work) + 1 if factor else OWN):
+        prices = columns_of(bars, quote)
+        far = 0
+        for i in range(1, count):  # mostly none is, which vector lanes find quickly
+            far += _is_far(factor, prices, i, close_on(bars, i - 1, quote))
+        for i in range(1, count if far else 0):
+            if _is_far(factor, prices, i, close_on(bars, i - 1, quote)):
+                count = i
+                break
     return count
 
 
 @routine
-def any_far_from_open(rules: Rules, bars: Bars, count: int) -> bool:
-    """Whether one of the bars would be a suspect if it started the symbol afresh."""
+def any_far_from_open(work: Work, count: int) -> bool:
+    """Whether one of the tile's bars would be a suspect if it started the symbol afresh."""
+    factor = work.rules.misprint
     far = 0
-    for i in range(count if rules.misprint else 0):
-        far += _is_far(rules.misprint, bars, i, bars.open[i])
+    for quote in range(OWN, _last_quote(work) + 1 if factor else OWN):
+        prices = columns_of(work.bars, quote)
+        for i in range(count):
+            far += _is_far(factor, prices, i, prices.open[i])
     return far != 0
 
 
@@ -79,30 +103,43 @@ def replaces_suspect(state: State, bars: Bars, i: int) -> bool:
 
 
 @inlined
-def _close_before_suspect(rules: Rules, state: State) -> float:
+def _close_before_suspect(rules: Rules, state: State, quote: int) -> float:
     suspect = suspect_of(state)
     if clock.starts_afresh(rules, state, suspect.time):
-        return suspect.open
-    return restated(state.close, suspect.split, suspect.dividend, suspect.roll)
+        return or_else(prices_of(suspect, quote).open, suspect.open)
+    close = _close_on(record_at(address_in(state), Bar), quote)
+    return restated(close, suspect.split, suspect.dividend, suspect.roll)
 
 
 @routine
 def shows_misprint(rules: Rules, state: State, bars: Bars, i: int) -> bool:
     """Whether the suspect is a misprint, if this is the bar after it."""
-    suspect = suspect_of(state)
-    top = larger(suspect.high, larger(suspect.low, larger(suspect.open, suspect.close)))
-    bottom = smaller(suspect.low, smaller(suspect.high, smaller(suspect.open, suspect.close)))
-    before = _close_before_suspect(rules, state)
-    after = before_actions(bars.close[i], bars, i)
     factor = rules.misprint
-    return top > max(before, after) * factor or bottom * factor < min(before, after)
+    for quote in range(OWN, ASK + 1):
+        prices = prices_of(suspect_of(state), quote)
+        top, bottom = extremes(prices.open, prices.high, prices.low, prices.close)
+        before = _close_before_suspect(rules, state, quote)
+        after = before_actions(close_on(bars, i, quote), bars, i)
+        if top > max(before, after) * factor or bottom * factor < min(before, after):
+            return True
+    return False
+
+
+@routine
+def close_before(rules: Rules, state: State, bars: Bars, i: int, quote: int) -> float:
+    """The last true close before this bar, in the terms of the bar before it.
+
+    That of a bid or an ask may be NaN.
+    """
+    if not state.suspect.length or replaces_suspect(state, bars, i):
+        return prices_of(record_at(address_in(state), Bar), quote).close
+    if shows_misprint(rules, state, bars, i):
+        return _close_before_suspect(rules, state, quote)
+    return prices_of(suspect_of(state), quote).close
 
 
 @inlined
-def close_before(rules: Rules, state: State, bars: Bars, i: int) -> float:
-    """The last true close before this bar, in the terms of the bar before it."""
-    if not state.suspect.length or replaces_suspect(state, bars, i):
-        return state.close
-    if shows_misprint(rules, state, bars, i):
-        return _close_before_suspect(rules, state)
-    return suspect_of(state).close
+def closes_before(rules: Rules, state: State, bars: Bars, i: int) -> tuple[float, float, float]:
+    """`close_before` of its own prices, of the bid and of the ask."""
+    own = close_before(rules, state, bars, i, OWN)
+    return own, close_before(rules, state, bars, i, BID), close_before(rules, state, bars, i, ASK)

@@ -13,25 +13,54 @@ from streamlabel.kernel.layout import (
     TIMEOUT,
     Bars,
     Rules,
+    State,
     Windows,
+    Work,
 )
-from streamlabel.kernel.rules.arithmetic import change_all, larger, smaller
-from streamlabel.kernel.rules.barriers import touches, why_no_bars
-from streamlabel.kernel.runtime.jit import routine
+from streamlabel.kernel.rules import quotes
+from streamlabel.kernel.rules.arithmetic import change_all, larger, or_else, smaller
+from streamlabel.kernel.rules.barriers import why_no_bars
+from streamlabel.kernel.rules.touch import touches
+from streamlabel.kernel.runtime.jit import inlined, routine
 
 
 @routine
-def decide(rules: Rules, bars: Bars, windows: Windows, count: int) -> None:
-    """Find each window's outcome on the bar `windows.at`, the first to touch it or expire it."""
+def take_ranges(work: Work, state: State, is_latest: bool, windows: Windows, count: int) -> None:
+    """Give each window the prices of the bar `windows.at`, the first to touch it or expire it."""
+    if is_latest or not state.has_quotes:
+        bars = work.latest if is_latest else work.bars
+        for k in range(count):
+            _take_range(bars, windows, k)
+    else:
+        for k in range(count):
+            _take_range(work.ask if windows.side[k] < 0 else work.bid, windows, k)
+
+
+@inlined
+def _take_range(bars: Bars, windows: Windows, k: int) -> None:
+    i = windows.at[k]
+    windows.opening[k] = bars.opening[i]
+    windows.top[k] = bars.top[i]
+    windows.bottom[k] = bars.bottom[i]
+
+
+@routine
+def take_closes(state: State, bars: Bars, windows: Windows, count: int) -> None:
+    """And that bar's close and stamp."""
     for k in range(count):
         i = windows.at[k]
-        windows.opening[k] = bars.opening[i]
-        windows.top[k] = bars.top[i]
-        windows.bottom[k] = bars.bottom[i]
+        windows.close[k] = bars.close[i]
+        windows.end[k] = bars.time[i]
+    for k in range(count if state.has_quotes else 0):
+        quoted = quotes.columns_of(bars, quotes.exits_on(windows.side[k])).close[windows.at[k]]
+        windows.close[k] = or_else(quoted, windows.close[k])
+
+
+@routine
+def decide(rules: Rules, windows: Windows, count: int) -> None:
+    """Find each window's outcome from those prices. Only the tie `path` needs the close."""
     tie_is_profit = rules.tie == TIE_PROFIT
     by_path = rules.tie == TIE_PATH
-    for k in range(count if by_path else 0):
-        windows.close[k] = bars.close[windows.at[k]]
     for k in range(count):
         opening = windows.opening[k]
         upper = windows.upper[k]
@@ -62,12 +91,8 @@ def decide(rules: Rules, bars: Bars, windows: Windows, count: int) -> None:
 
 
 @routine
-def measure(rules: Rules, bars: Bars, first_number: int, windows: Windows, count: int) -> None:
-    """Add the end, the return and what follows from it. `first_number` is the first bar's."""
-    for k in range(count):
-        i = windows.at[k]
-        windows.close[k] = bars.close[i]
-        windows.end[k] = bars.time[i]
+def measure(rules: Rules, first_number: int, windows: Windows, count: int) -> None:
+    """Add the return and what follows from it. `first_number` is the first bar's."""
     for k in range(count):
         close = windows.close[k]
         price = windows.exit[k]
@@ -96,7 +121,7 @@ def measure(rules: Rules, bars: Bars, first_number: int, windows: Windows, count
         windows.score[k] = score if timed_out | trailed else float(label)
         windows.label[k] = sign if timed_out else label
         windows.ret[k] = ret
-        windows.meta[k] = ret > cost
+        windows.meta[k] = ret > or_else(windows.cost[k], cost)
         windows.bars[k] = first_number + windows.at[k] - windows.number[k]
 
 
@@ -113,7 +138,7 @@ def add_extras(rules: Rules, bars: Bars, windows: Windows, count: int) -> None:
         by_deadline = is_due & (windows.outcome[k] == TIMEOUT)
         windows.known[k] = max(end, deadline) if by_deadline else end
         windows.by_deadline[k] = by_deadline
-        windows.net[k] = windows.ret[k] - cost
+        windows.net[k] = windows.ret[k] - or_else(windows.cost[k], cost)
 
 
 @routine

@@ -4,7 +4,24 @@ import math
 
 from streamlabel.kernel.layout import TOUCH_CLOSE, Bars, Rules
 from streamlabel.kernel.rules.arithmetic import change_all, larger, smaller
-from streamlabel.kernel.runtime.jit import routine, usual
+from streamlabel.kernel.runtime.jit import inlined, routine, usual
+
+
+@inlined
+def extremes(opening: float, high: float, low: float, close: float) -> tuple[float, float]:
+    """The highest and the lowest of those that are there. The close must be."""
+    top = larger(high, larger(low, larger(opening, close)))
+    return top, smaller(low, smaller(high, smaller(opening, close)))
+
+
+@inlined
+def completed(
+    opening: float, high: float, low: float, close: float, previous: float
+) -> tuple[float, float, float]:
+    """The open, top and bottom. Without an open, it is the price nearest to the close before."""
+    top, bottom = extremes(opening, high, low, close)
+    implied = smaller(larger(previous, bottom), top)
+    return (implied if math.isnan(opening) else opening), top, bottom
 
 
 @usual
@@ -14,12 +31,10 @@ def complete_bars(rules: Rules, bars: Bars, count: int, previous: float) -> None
     for i in range(1, count):
         bars.previous[i] = bars.close[i - 1]
     for i in range(count):
-        given = bars.open[i]
-        close = bars.close[i]
-        top = larger(bars.high[i], larger(bars.low[i], larger(given, close)))
-        bottom = smaller(bars.low[i], smaller(bars.high[i], smaller(given, close)))
-        implied = smaller(larger(bars.previous[i], bottom), top)
-        bars.opening[i] = implied if math.isnan(given) else given
+        opening, top, bottom = completed(
+            bars.open[i], bars.high[i], bars.low[i], bars.close[i], bars.previous[i]
+        )
+        bars.opening[i] = opening
         bars.top[i] = top
         bars.bottom[i] = bottom
     change_all(rules.returns, bars.previous, bars.close, bars.change, count)

@@ -2,8 +2,9 @@
 
 import math
 
-from streamlabel.kernel.layout import DIFFERENCE, TIMEOUT, Rules, Windows
+from streamlabel.kernel.layout import DIFFERENCE, STOP, TIMEOUT, Rules, Windows
 from streamlabel.kernel.rules.arithmetic import change_all, larger, move_all, smaller
+from streamlabel.kernel.rules.touch import least_touching, most_touching
 from streamlabel.kernel.runtime.jit import inlined, routine
 
 
@@ -24,6 +25,19 @@ def lowered(returns: int, stop: float, entry: float, lowest: float, trail: float
     return smaller(trailed(returns, lowest, trail), stop) if lowest < entry else stop
 
 
+@inlined
+def closes_through(
+    is_long: bool, close: float, upper: float, lower: float, moved_upper: float, moved_lower: float
+) -> bool:
+    """Whether a bar closes at or beyond the stop that it has moved.
+
+    The close comes after the best price, so the stop was hit in whatever order the rest came.
+    """
+    falls = (moved_lower > lower) & (close <= most_touching(moved_lower))
+    rises = (moved_upper < upper) & (close >= least_touching(moved_upper))
+    return (is_long & falls) | ((not is_long) & rises)
+
+
 @routine
 def start_following(rules: Rules, windows: Windows, count: int) -> None:
     if rules.trail:  # `trail` is the stop of a window whose best price is the neutral one
@@ -39,18 +53,33 @@ def start_following(rules: Rules, windows: Windows, count: int) -> None:
 
 
 @routine
-def move_stops(rules: Rules, windows: Windows, count: int) -> None:
-    """Put the stop of each window that has timed out where its extremes say."""
+def move_stops(rules: Rules, windows: Windows, first_number: int, count: int) -> None:
+    """A last bar that touches no barrier moves the stop, and may then close through it."""
     returns = rules.returns
     for k in range(count):
         entry = windows.entry[k]
         lower = windows.lower[k]
         upper = windows.upper[k]
-        moved_lower = raised(returns, lower, entry, windows.highest[k], windows.trail[k])
-        moved_upper = lowered(returns, upper, entry, windows.lowest[k], windows.trail[k])
-        moves = windows.outcome[k] == TIMEOUT
-        windows.lower[k] = moved_lower if moves & (windows.side[k] > 0) else lower
-        windows.upper[k] = moved_upper if moves & (windows.side[k] < 0) else upper
+        top = windows.top[k]
+        bottom = windows.bottom[k]
+        price = windows.exit[k]
+        outcome = windows.outcome[k]
+        is_long = windows.side[k] > 0
+        moved_lower = raised(returns, lower, entry, top, windows.trail[k])
+        moved_upper = lowered(returns, upper, entry, bottom, windows.trail[k])
+        moves = (outcome == TIMEOUT) & (first_number + windows.at[k] > windows.number[k])
+        windows.lower[k] = moved_lower if moves & is_long else lower
+        windows.upper[k] = moved_upper if moves & (not is_long) else upper
+
+        close = windows.close[k]
+        is_hit = moves & closes_through(is_long, close, upper, lower, moved_upper, moved_lower)
+        stop = moved_lower if is_long else moved_upper
+        windows.outcome[k] = STOP if is_hit else outcome
+        windows.exit[k] = stop if is_hit else price
+        windows.highest[k] = larger(top if is_hit & is_long else math.nan, windows.highest[k])
+        windows.lowest[k] = smaller(
+            bottom if is_hit & (not is_long) else math.nan, windows.lowest[k]
+        )
 
 
 @routine

@@ -104,16 +104,21 @@ class _Boxer:
             return self._maker(_SHARED[kind], self._load(index))
         return self._own(self.api.long_from_longlong(self._load(index)))
 
+    def _is_same(self, index: int, other: str) -> Any:
+        words = self._load(index), self._load(ROW_FIELDS.index(other))
+        return self._builder.icmp_signed("==", *words)
+
     def field(self, index: int, name: str, shown: Any) -> Any:
         field = LABEL[name]
         builder = self._builder
         box = partial(self._box, index, field.kind)
         if field.needs:
             is_shown = cgutils.is_not_null(builder, builder.and_(shown, shown.type(1 << index)))
+            if field.same_as:  # a window's own term may stand in for the setting
+                is_shown = builder.or_(is_shown, builder.not_(self._is_same(index, field.same_as)))
             return self._either(is_shown, box, self.api.borrow_none)
         if field.same_as:
-            other = self._load(ROW_FIELDS.index(field.same_as))
-            is_same = builder.icmp_signed("==", self._load(index), other)
+            is_same = self._is_same(index, field.same_as)
             return self._either(is_same, lambda: self.values[field.same_as], box)
         return box()
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from streamlabel.schema import BAR_COLUMNS, Bar
+from streamlabel.schema import BAR_COLUMNS, QUOTES, Bar
 from streamlabel.times import DAY
 from streamlabel.wire.items import Trade
 
@@ -14,7 +14,7 @@ from streamlabel.wire.items import Trade
 EARLIEST = -(2**63)
 #: What a bar's sender says about it. The service may set `after_gap` too.
 OWN_VALUES = tuple(name for name in BAR_COLUMNS if name != "after_gap")
-PRICES = ("open", "high", "low", "close")
+PRICES = ("open", "high", "low", "close", *QUOTES)
 #: A symbol is taken to send forming candles until so many bars in a row have not been revised.
 _FORMING_BARS = 10
 _MAX_MISSING = 100

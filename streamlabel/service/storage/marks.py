@@ -20,10 +20,11 @@ from typing import Any
 
 from streamlabel.schema import Bar, Window
 from streamlabel.service.processing.changes import BarsCounted, Break, Closed, Missed, Revised
+from streamlabel.service.processing.symbol_state import PRICES
 
 #: A bar's stamp, and its order among the bars that share that.
 Place = tuple[int, int]
-_prices = attrgetter("open", "high", "low", "close")
+_prices = attrgetter(*PRICES)
 
 
 class _SymbolMarks:
