@@ -101,6 +101,7 @@ ALIASES = {
         "deliverymonth optiontype optiontyp optntp putcall callput right 交易所 거래소",
     ),
 }
+FIELD_NAMES = frozenset(alias for aliases in ALIASES.values() for alias in aliases)
 CLOSE_NAMES = frozenset(alias for field in CLOSES for alias in ALIASES[field])
 #: Not "amount", which is also a day's turnover.
 TRADE_SIZES = ("size", "qty", "quantity")

@@ -31,7 +31,7 @@ from streamlabel.names import ALIASES, OHLCV, PRICES, SIDES, listed, plain, refu
 from streamlabel.schema import BAR_COLUMNS, OWN_TERMS, QUOTED_CLOSES
 from streamlabel.tables.cleaning import EVENTS
 from streamlabel.tables.clock import FrameClock
-from streamlabel.tables.shapes import CLOSES_ONLY, RAW_STOCKS, SETTLED
+from streamlabel.tables.shapes import CLOSES_ONLY, RAW_STOCKS, SETTLED, WAS_ADJUSTED
 from streamlabel.tables.steps import STEP_FIELDS, LastBars, clean_steps
 from streamlabel.tables.table import Table
 from streamlabel.times import format_stamp, parse_zone
@@ -200,6 +200,8 @@ class History:
             frame.attrs[SETTLED] = settled
         if self._summary.naming.raw_stocks:
             frame.attrs[RAW_STOCKS] = self._summary.naming.raw_stocks
+        if self._summary.naming.is_adjusted:
+            frame.attrs[WAS_ADJUSTED] = True
         return frame
 
     @property

@@ -15,14 +15,13 @@ from streamlabel.files import cells
 from streamlabel.files.formats.grid import Batch, Grid, Request, check_size
 from streamlabel.files.options import ReadOptions
 from streamlabel.files.sources import LineError
-from streamlabel.names import ALIASES, Places, listed, mapping_advice, plain, spell_out
+from streamlabel.names import ALIASES, FIELD_NAMES, Places, listed, mapping_advice, plain, spell_out
 from streamlabel.tables.dates import is_stamp, match_date
 from streamlabel.tables.resolver import Groups
 from streamlabel.vendors import HEADERLESS, HEADERLESS_BARS, Conventions
 
 Row = list[str]
 
-_KNOWN = {alias for aliases in ALIASES.values() for alias in aliases}
 _CLOSES = {*ALIASES["close"], *ALIASES["adj_close"], *ALIASES["bid_close"]}
 
 
@@ -124,7 +123,7 @@ def _find_rows(grid: Grid, more_names: Iterable[str]) -> Layout | None:
     """Its `words` are empty if it has no header."""
     rows = grid.head
     check_size(0, max(map(len, rows), default=0), 0)
-    header = 0 if grid.named else _find_header(rows, _KNOWN | set(map(plain, more_names)))
+    header = 0 if grid.named else _find_header(rows, {*FIELD_NAMES, *map(plain, more_names)})
     symbols = None if header is None or grid.named else _symbol_row(rows, header)
     below = 0 if header is None else max(header, symbols or 0) + 1
     starts = (

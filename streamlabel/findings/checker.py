@@ -64,7 +64,7 @@ class Checker:
         self._note_outside_session(bars)
         self._quiet_hours.add(bars)
         self._note_spans(bars)
-        if table.is_adjusted and self._config.returns == "difference":
+        if (table.is_adjusted or table.was_adjusted) and self._config.returns == "difference":
             self._figures["adjusted_differences"] = {}
         for row in zeros[np.isnan(table.fields["close"][zeros])].tolist():
             symbol = table.symbols[row // table.height if table.codes is None else table.codes[row]]

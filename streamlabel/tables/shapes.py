@@ -30,6 +30,8 @@ CLOSES_ONLY = "closes_only"
 SETTLED = "fields"
 #: And this the pattern of the symbols whose prices the file's vendor leaves raw, for `check`.
 RAW_STOCKS = "raw_stocks"
+#: And this that adjusted prices have taken the place of the file's raw ones, for `check` too.
+WAS_ADJUSTED = "adjusted"
 
 log = logging.getLogger("streamlabel")
 
@@ -81,6 +83,7 @@ def read_table(
         del table.fields["open"]
     if RAW_STOCKS in attrs:
         table.naming = table.naming._replace(raw_stocks=attrs[RAW_STOCKS])
+    table.was_adjusted = WAS_ADJUSTED in attrs
     table.file_zone = attrs.get("timezone")
     table.lacks_zone = table.file_zone == ""
     table.zero_ends = None if whole else cleaning.ZeroEnds()

@@ -9,14 +9,13 @@ import pandas as pd
 
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
-from streamlabel.names import ALIASES, candidates, listed, plain
+from streamlabel.names import ALIASES, FIELD_NAMES, candidates, listed, plain
 from streamlabel.tables.dates import is_plain_date, match_date
 from streamlabel.tables.frames import Frame
 from streamlabel.tables.values import as_floats, first_text, kind_of
 from streamlabel.times import DAY, HOUR
 
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
-_NAMES = frozenset(name for names in ALIASES.values() for name in names)
 #: Datetimes before text before numbers, which may be the prices of the tickers TS or DAY.
 _PREFERENCE = {"M": 0, "O": 1, "U": 1, "i": 2, "u": 2, "f": 3}
 
@@ -89,7 +88,7 @@ def find_times(
     if dated:
         return Times(frame.column(dated[0]), dated[0])
     for place, kind in enumerate(frame.kinds):
-        is_free = not (may_be_untimed or place in features or frame.words[place] in _NAMES)
+        is_free = not (may_be_untimed or place in features or frame.words[place] in FIELD_NAMES)
         if is_free and _may_be_times(frame.column(place), kind):
             raise InputError(
                 f"there is no time column, but {frame.labels[place]!r:.60} looks like one. Say so "

@@ -47,6 +47,8 @@ class Table:
     naming: Naming = field(default_factory=Naming)
     #: Adjusted prices have taken the place of raw ones that differ.
     is_adjusted: bool = False
+    #: They had done so already, in `read_bars`.
+    was_adjusted: bool = False
     #: The zone of the file from which `read_bars` turned its times into UTC.
     file_zone: str | None = None
     #: Its file named no zone, so its times count as UTC only because nothing says otherwise.

@@ -112,10 +112,13 @@ def test_a_far_print_counts_only_inside_the_session():
     assert sl.check(bars, session="XNYS")["stamps"].tolist() == [[bars["time"][389]]]
 
 
-def test_adjusted_prices_under_differences():
+def test_adjusted_prices_under_differences(tmp_path):
     bars = daily().assign(adj_close=lambda own: own["close"] / 2)
     assert kinds(bars, returns="difference") == ["adjusted_differences"]
     assert kinds(bars) == kinds(bars, returns="difference", adjust=False) == []
+    bars.to_csv(tmp_path / "bars.csv", index=False)
+    read = sl.read_bars(tmp_path / "bars.csv")
+    assert kinds(read, returns="difference") == ["adjusted_differences"]
 
 
 def test_no_session_tells_of_quiet_hours():
