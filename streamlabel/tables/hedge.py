@@ -84,6 +84,7 @@ def hedge(
     check_bars(table, config)
     if against not in table.symbols:
         raise InputError(f"the hedge {against!r:.40} is not among {listed(table.symbols)}")
+    table.drop_zeros(config)  # the kernel gets only the means, in which it sees no bid of 0
     legs = table.run(config, partial(_find_legs, table, config))
     hedge_code = table.symbols.index(against)
     own, other = _pair_up(legs, hedge_code)

@@ -61,6 +61,12 @@ def test_vendors_names(alike, spell):
     alike(QUOTED.rename(columns={name: spell(*name.split("_")) for name in QUOTES}), QUOTED)
 
 
+def test_a_long_enters_at_the_ask():
+    found = sl.label(LONE, volatility=0.01, horizon=1)
+    assert found["entry"].tolist() == LONE["ask"][:-1].tolist()
+    assert found["exit"].tolist() == LONE["bid"][1:].tolist()
+
+
 def test_a_plain_bid_and_ask_count_alone_or_on_request(alike):
     beside = TRADED[["time", "close"]].assign(bid=LONE["bid"], ask=LONE["ask"])
     alike(LONE, CLOSES)
@@ -124,6 +130,14 @@ def test_zeros_lacking_sides_and_revised_rows(alike):
     alike(*untidy())
 
 
+def test_a_last_bid_of_0_is_not_lost_in_silence():
+    bars = CLOSES.copy()
+    bars.loc[len(bars) - 1, "bid_close"] = 0
+    with pytest.raises(sl.BarError, match="total loss"):
+        sl.label(bars)
+    assert sl.label(bars.assign(final=bars["bid_close"] == 0))["ret"].iloc[-1] == -1
+
+
 def test_one_side_is_not_enough():
     with pytest.raises(sl.InputError, match="quotes need both sides"):
         sl.label(TRADED.assign(x=1), fields={"bid": "x"})
@@ -161,9 +175,12 @@ def test_an_adjusted_close_scales_the_quotes_as_it_does_the_close(alike):
 
 
 def test_hedge_takes_the_means():
-    both = pd.concat([QUOTED.assign(symbol="A"), QUOTED.assign(symbol="B")])
-    means = (QUOTED["bid_close"] + QUOTED["ask_close"]) / 2
+    bars, tidy = untidy()
+    means = (tidy["bid_close"] + tidy["ask_close"]) / 2
+    zeros = bars.drop(60)  # with no revised row to have the table mended
+    both = pd.concat([zeros.assign(symbol="A"), QUOTED.assign(symbol="B")])
     np.testing.assert_allclose(sl.hedge(both, "B", 0)["close"], means)
+    assert sl.label_trends(zeros).equals(sl.label_trends(tidy))
 
 
 def ticks():
