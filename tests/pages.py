@@ -7,6 +7,9 @@ import re
 
 import numpy as np
 
+from streamlabel.charts.paths import LEVELS, PRICES
+from streamlabel.schema import QUOTES
+
 
 def number(text):
     value = float(re.search(r"-?[\d.]+", text.replace("\u2212", "-").replace(",", ""))[0])
@@ -93,9 +96,7 @@ def read_page(path):
         for symbol in figures["symbols"]:
             symbol[name] = {key: v[first : first + symbol[kind]] for key, v in columns.items()}
             first += symbol[kind]
-            for key in {"open", "high", "low", "close", "entry", "exit", "upper", "lower"} & {
-                *columns
-            }:
+            for key in {*PRICES, *QUOTES, *LEVELS} & {*columns}:
                 if symbol["base"]:
                     symbol[name][key] = symbol[name][key].astype(float) + symbol["base"]
     return figures
@@ -111,3 +112,23 @@ def _column(kind, bytes):
         return np.frombuffer(planes.T.tobytes(), "<f8").cumsum().astype(np.int64)
     steps = np.frombuffer(planes.T.tobytes(), "<u4")
     return np.where(steps & 1, ~(steps >> 1), steps >> 1).cumsum(dtype="<u4").view("<f4")
+
+
+def with_quotes(bars):
+    """The bars' prices as bids, under asks with a spread that varies."""
+    spread = 0.1 + 0.05 * (np.arange(len(bars)) % 7)
+    quotes = {f"bid_{name}": bars[name] for name in PRICES}
+    quotes |= {f"ask_{name}": bars[name] + spread for name in PRICES}
+    return bars.drop(columns=list(PRICES)).assign(**quotes)
+
+
+def assert_draws_its_quote(page, bars, label):
+    """For one symbol's bars, all of which the page has."""
+    quote = "bid" if label.side > 0 else "ask"
+    traces = page.traces()
+    rows = np.array(traces["wicks"]["x"], int)
+    np.testing.assert_allclose(traces["wicks"]["base"], bars[f"{quote}_low"][rows], rtol=1e-6)
+    np.testing.assert_allclose(traces["bodies"]["base"], bars[f"{quote}_open"][rows], rtol=1e-6)
+    np.testing.assert_allclose(traces["touch"]["y"], [label.entry, label.exit], rtol=1e-6)
+    assert f"<b>{quote}</b>" in [note["text"] for note in page.layout()["annotations"]]
+    assert label.outcome == "timeout" or label.ambiguous or quote in page.text("#picked .story")

@@ -1,20 +1,23 @@
 """The price paths that windows are drawn on, as the engine sees them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from streamlabel.config import Config
 from streamlabel.engine.batch import admitted, bar_values, label_columns
-from streamlabel.engine.columns import BarColumns, Column
+from streamlabel.engine.columns import BarColumns, Column, has_quoted, mean_prices
 from streamlabel.schema import LABEL, OUTCOMES, Label, Window
 
 #: The `deadline` of a window that has no vertical barrier, or none whose bar we know.
 NO_DEADLINE = -1
 LEVELS = ("entry", "exit", "upper", "lower")
 PRICES = ("open", "high", "low", "close")
+#: By a window's side, the quote on which its barriers are tested.
+TESTED_ON = {1: "bid", -1: "ask"}
 #: The fields of a bar that say whether it opens a window, and where its price barriers stand.
 _BET = ("side", "profit", "stop", "profit_price", "stop_price", "volatility")
 
@@ -35,12 +38,27 @@ class Paths:
     close: Column
     #: If any was restated, each row's prices have been multiplied and then shifted by these.
     adjustment: tuple[Column, Column] | None = field(default=None, repr=False)
+    #: With quotes, the prices above are means, and these are the `PRICES` of "bid" and "ask".
+    quotes: dict[str, dict[str, Column]] = field(default_factory=dict, repr=False)
 
     def spans(self) -> Iterator[slice]:
         return (slice(*pair) for pair in pairwise(self.bounds.tolist()))
 
     def has_ranges(self, rows: slice) -> bool:
         return bool((self.high[rows] > self.low[rows]).any())
+
+    def has_quotes(self, rows: slice) -> bool:
+        return bool((self.tested(1).close[rows] != self.tested(-1).close[rows]).any())
+
+    def tested(self, side: int) -> "Paths":
+        """The prices that end a window of this side, and at which one of the other side enters."""
+        prices: dict[str, Any] = self.quotes.get(TESTED_ON[side], {})
+        return replace(self, **prices)
+
+    def columns(self) -> dict[str, Column]:
+        """All the prices, under the names of a bar's fields."""
+        quotes = {f"{q}_{name}": own[name] for q, own in self.quotes.items() for name in PRICES}
+        return {name: getattr(self, name) for name in PRICES} | quotes
 
     def adjusted(self, prices: Column, rows: Column | slice) -> Column:
         """Prices as they were quoted at `rows`, restated as the paths are."""
@@ -79,7 +97,7 @@ def trace_paths(bars: BarColumns, config: Config) -> Paths:
         open=values.fields["open"][in_session],
         high=values.fields["high"][in_session],
         low=values.fields["low"][in_session],
-        close=bars.fields["close"][rows],
+        close=mean_prices(bars.fields, "close")[rows],
     )
     factor = values.fields["factor"]
     cash = values.fields["shift"]
@@ -88,7 +106,33 @@ def trace_paths(bars: BarColumns, config: Config) -> Paths:
         paths.adjustment = scale[in_session], shift[in_session]
         for name in PRICES:
             setattr(paths, name, paths.adjusted(getattr(paths, name), slice(None)))
+    if has_quoted(bars.fields):
+        given = {name: own[rows] for name, own in bars.fields.items()}
+        paths.quotes = {q: _trace_quote(paths, given, q, config) for q in TESTED_ON.values()}
     return paths
+
+
+def _trace_quote(
+    paths: Paths, given: dict[str, Column], quote: str, config: Config
+) -> dict[str, Column]:
+    """One side's prices. Where it lacks one, the bar's own stands in, moved to that side."""
+    mean = mean_prices(given, "close")
+    is_quoted = ~np.isnan(given["bid_close"] + given["ask_close"])
+    close = np.where(is_quoted, given[f"{quote}_close"], mean)
+    prices = {}
+    for name in PRICES:
+        own = np.where(is_quoted, given.get(f"{quote}_{name}", np.nan), np.nan)
+        moved = mean_prices(given, name)
+        if config.returns == "difference":
+            moved = moved + (close - mean)
+        else:
+            moved = moved * np.divide(close, mean, out=np.ones(len(mean)), where=mean != 0)
+        own = np.where(np.isnan(own), moved, own)
+        prices[name] = paths.adjusted(own, slice(None))
+    codes = np.repeat(np.arange(len(paths.symbols)), np.diff(paths.bounds))
+    bars = BarColumns(paths.symbols, codes, {"time": np.arange(len(codes)), **prices})
+    completed = bar_values(bars, Config(returns="difference", volatility=1.0)).fields
+    return prices | {name: completed[name] for name in ("open", "high", "low")}
 
 
 def _since(factor: Column, cash: Column, bounds: Column) -> tuple[Column, Column]:
@@ -163,6 +207,9 @@ def place_logged(labels: dict[str, Column], bars: BarColumns, config: Config) ->
     labels["complete"] = complete[first]
     for name in LEVELS:
         labels[name] = paths.adjusted(labels[name], last)
+    if config.trail:  # a signal's own width is not at hand
+        unit = 1 if config.returns == "difference" else labels["entry"]
+        labels["stop_distance"] = config.stop * labels["volatility"] * unit
     return paths
 
 
@@ -182,7 +229,10 @@ def _first_and_last(
     final_rows = paths.bounds[codes + 1] - 1
     first = np.minimum(paths.rows_at(codes, labels["start"]), final_rows)
     last = np.minimum(paths.rows_at(codes, labels["end"]), final_rows)
-    entries = paths.close if config.entry == "close" else np.roll(paths.open, -1)
+    bids, asks = (
+        own.close if config.entry == "close" else np.roll(own.open, -1)
+        for own in (paths.tested(1), paths.tested(-1))
+    )
 
     own = np.arange(len(codes))
     rows = np.maximum(first, last - labels["bars"])
@@ -192,7 +242,8 @@ def _first_and_last(
         own, rows, ends = own[fits], rows[fits], ends[fits]
         fits = (paths.time[rows] == labels["start"][own]) & (paths.time[ends] == labels["end"][own])
         entry = paths.adjusted(labels["entry"][own], ends)
-        is_it = fits & np.isclose(entries[rows], entry, rtol=1e-9, atol=0)
+        offered = np.where(labels["side"][own] > 0, asks[rows], bids[rows])
+        is_it = fits & np.isclose(offered, entry, rtol=1e-9, atol=0)
         first[own[is_it]] = rows[is_it]
         last[own[is_it]] = ends[is_it]
         own = own[fits & ~is_it]
@@ -209,4 +260,5 @@ def box_columns(labels: dict[str, Column], first_row: int) -> dict[str, Column]:
         "length": labels["last"] - first,
         "horizon": np.where(deadline == NO_DEADLINE, 0, deadline - first),
         **{n: labels[n] for n in ("bars", "outcome", "label", "side", "ambiguous", "gapped")},
+        **{name: labels[name] for name in labels.keys() & {"stop_distance"}},
     }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from streamlabel.charts.paths import LEVELS, PRICES, as_columns, box_columns, place_logged
+from streamlabel.charts.paths import LEVELS, as_columns, box_columns, place_logged
 from streamlabel.engine.columns import BarColumns
 from streamlabel.engine.streaming import Engine
 from streamlabel.schema import OUTCOMES, Bar, Label, Window
@@ -104,7 +104,7 @@ def chart(recent: Recent, engine: Engine) -> dict[str, Any] | None:
     paths = place_logged(labels, columns, config)
     if not len(paths.time):
         return None
-    candle = {name: getattr(paths, name) for name in PRICES}
+    candle = paths.columns()
     candle["time"] = paths.time // _MILLISECOND
     box = box_columns(labels, 0) | {name: labels[name] for name in (*LEVELS, *_MEASURES)}
     box["duration"] = labels["end"] // _MILLISECOND - labels["start"] // _MILLISECOND
@@ -112,6 +112,7 @@ def chart(recent: Recent, engine: Engine) -> dict[str, Any] | None:
     has_ranges = paths.has_ranges(slice(None))
     return {
         "ranges": has_ranges,
+        "quoted": paths.has_quotes(slice(None)),
         "closesOnly": config.touch == "close" or not has_ranges,
         "adjusted": paths.adjustment is not None,
         "candle": {name: values.tolist() for name, values in candle.items()},

@@ -88,22 +88,36 @@ def trailing_stop(
 
     It kept its distance from the best price so far, and the label tells where it last stood.
     """
-    prices = labelled.prices
+    prices = labelled.prices.tested(box["side"])
     is_long = box["side"] > 0
     extremes = prices.high if is_long else prices.low
     if labelled.config.touch == "close":
         extremes = prices.close
     held = box["last"] - box["first"]
-    movers = held if OUTCOMES[box["outcome"]] == "timeout" else held - 1
-    seen = np.append(box["entry"], extremes[box["first"] + 1 :][:movers])
+    seen = np.append(box["entry"], extremes[box["first"] + 1 :][:held])
     best = (np.maximum if is_long else np.minimum).accumulate(seen)
     last_level = box["lower" if is_long else "upper"]
-    if labelled.config.returns == "difference":
-        levels = last_level + best - best[-1]
-    else:
-        levels = last_level * best / best[-1]
+
+    def levels_after(movers: int) -> Column:
+        if labelled.config.returns == "difference":
+            return np.asarray(last_level + best[: movers + 1] - best[movers])
+        return np.asarray(last_level * best[: movers + 1] / best[movers])
+
+    def misfit(movers: int) -> float:
+        return float(
+            abs(box["side"] * (box["entry"] - levels_after(movers)[0]) - box["stop_distance"])
+        )
+
+    movers = held
+    outcome = OUTCOMES[box["outcome"]]
+    if outcome != "timeout":
+        # The last bar met the stop where it stood, or moved it and then closed beyond it.
+        is_beyond = (
+            outcome == "stop" and box["side"] * (prices.close[box["last"]] - last_level) <= 0
+        )
+        movers = min(held - 1, held, key=misfit) if is_beyond else held - 1
     moved_at = np.minimum(np.arange(1, movers + 1) + 0.5, held)
-    return np.array([entered, *moved_at, held]), np.append(levels, last_level)
+    return np.array([entered, *moved_at, held]), np.append(levels_after(movers), last_level)
 
 
 def draw_box(

@@ -55,12 +55,17 @@ def broken(breaks: Breaks, x: Column, *series: Column) -> list[Column]:
     return [np.insert(x, places, x[places]), *(np.insert(y, places, np.nan) for y in series)]
 
 
-def path(ax: "Axes", x: Column, prices: Paths, rows: slice, breaks: Breaks = ()) -> None:
+def path(
+    ax: "Axes", x: Column, prices: Paths, rows: slice, breaks: Breaks = (), quote: str = ""
+) -> None:
+    """`quote` is "bid" or "ask", if these prices are one side's."""
+    prefix = f"{quote} " if quote else ""
     x, low, high, close = broken(breaks, x, prices.low[rows], prices.high[rows], prices.close[rows])
     if prices.has_ranges(rows):
         at, low, high = thinned(x, (low, np.fmin), (high, np.fmax))
-        ax.fill_between(at, low, high, color=COLOURS["range"], lw=0.6, label="low to high")
-    ax.plot(*extremes(x, close), color=COLOURS["price"], lw=1.1, label="close")
+        ax.fill_between(at, low, high, color=COLOURS["range"], lw=0.6, label=f"{prefix}low to high")
+    style = "--" if quote == "ask" else "-"
+    ax.plot(*extremes(x, close), style, color=COLOURS["price"], lw=1.1, label=f"{prefix}close")
 
 
 def candles(ax: "Axes", x: Column, prices: Paths, rows: slice) -> None:

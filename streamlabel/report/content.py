@@ -1,5 +1,6 @@
 """Everything that the page shows, as plain values and packed columns."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -51,6 +52,7 @@ def page_content(
         candles.append(_candles(labelled, rows, starts, base))
         boxes.append(_boxes(labelled, rows, take(labels, kept), base))
         chart = {"focus": at, "candles": len(starts), "boxes": len(kept), "base": base}
+        chart["quoted"] = prices.has_quotes(rows)
         symbols.append({"name": prices.symbols[code], **chart, **scopes.of_symbol(code)})
 
     figures = {
@@ -136,14 +138,16 @@ def _candles(
     labelled: LabelledPrices, rows: slice, starts: Column, base: float
 ) -> dict[str, Column]:
     prices = labelled.prices
-    return {
-        "bar": starts,
-        "time": labelled.clock.page_times(prices.time[rows][starts]),
-        "open": prices.open[rows][starts] - base,
-        "high": np.maximum.reduceat(prices.high[rows], starts) - base,
-        "low": np.minimum.reduceat(prices.low[rows], starts) - base,
-        "close": prices.close[rows][np.append(starts[1:], 0) - 1] - base,
+    merge: dict[str, Callable[[Column], Column]] = {
+        "open": lambda values: values[starts],
+        "high": lambda values: np.maximum.reduceat(values, starts),
+        "low": lambda values: np.minimum.reduceat(values, starts),
+        "close": lambda values: values[np.append(starts[1:], 0) - 1],
     }
+    candles = {"bar": starts, "time": labelled.clock.page_times(prices.time[rows][starts])}
+    for name, values in prices.columns().items():
+        candles[name] = merge[name.rpartition("_")[2]](values[rows]) - base
+    return candles
 
 
 def _boxes(

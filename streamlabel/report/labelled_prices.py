@@ -26,6 +26,7 @@ COLUMNS = (*LABEL_COLUMNS[1:], "meta", "gapped", "nth", "known", "uniqueness", "
 #: What is kept of a window without a label, beside its `symbol` and `reason`.
 WINDOW_COLUMNS = ("start", "bars", "entry", "upper", "lower")
 _PLACES = ("row", "end_row", "deadline_row", "complete")
+_QUIETLY: dict[str, Any] = {"with_unresolved": True, "on_no_labels": lambda cause: None}
 
 
 @dataclass
@@ -35,7 +36,8 @@ class LabelledPrices:
     clock: MarketClock
     #: One array a column, by symbol then start. Times are nanoseconds, symbols and outcomes are
     #: codes, and levels are adjusted as the prices are. `first`, `last` and `deadline` are rows of
-    #: `prices`, and a label is `complete` if its whole horizon lies within them.
+    #: `prices`, and a label is `complete` if its whole horizon lies within them. With `trail`,
+    #: `stop_distance` is how far from the entry its stop began.
     labels: dict[str, Column]
     #: Likewise the windows and signals without a label. `reason` indexes `schema.REASONS`, and a
     #: signal that found no bar has -1 as its `first`.
@@ -92,7 +94,7 @@ def label_prices(
     checker = Checker(config)
     checker.add_bars(table, given)
     causes: list[str] = []
-    wanted = [*COLUMNS, *_PLACES]
+    wanted = [*COLUMNS, *_PLACES, *checker.fields]
     found = label_table(
         table, config, wanted, signals=given, with_unresolved=True, on_no_labels=causes.append
     )
@@ -101,6 +103,10 @@ def label_prices(
     prices = trace_paths(columns, config)
     clock = MarketClock(table.clock, prices, config, table.file_zone)
     labels, windows = _placed(found, prices)
+    if config.trail:
+        fixed = config.replace(trail=False)
+        same = label_table(table, fixed, wanted, signals=given, **_QUIETLY)
+        labels["stop_distance"] = _stop_distances(same, found, prices)
     if not any("horizon" in own.fields for own in (columns, given) if own is not None):
         labels["deadline"] = deadlines(labels["deadline"], labels["first"], config)
 
@@ -134,6 +140,14 @@ def _placed(found: LabelColumns, prices: Paths) -> tuple[dict[str, Column], dict
     for name in LEVELS:
         labels[name] = prices.adjusted(labels[name], labels["last"])
     return labels, windows
+
+
+def _stop_distances(fixed: LabelColumns, found: LabelColumns, prices: Paths) -> Column:
+    """For each label that was `found`, from the same windows with stops that stand still."""
+    own = take(fixed.fields, found.fields["outcome"] < len(OUTCOMES))
+    stop = np.where(own["side"] > 0, own["lower"], own["upper"])
+    last = prices.rows_of(own["end_row"])
+    return np.asarray(abs(prices.adjusted(own["entry"], last) - prices.adjusted(stop, last)))
 
 
 def only_symbols(rows: pd.DataFrame, symbols: list[str]) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from streamlabel.charts.paths import NO_DEADLINE
+from streamlabel.charts.paths import NO_DEADLINE, TESTED_ON
 from streamlabel.config import Config, resolve
 from streamlabel.engine.columns import Column
 from streamlabel.errors import ConfigError, InputError
@@ -56,9 +56,10 @@ def window(
     if symbol is None and row is not None:
         symbol = getattr(row, "symbol", None)
     labelled = _label(bars, config, symbol, signals, settings)
-    prices = labelled.prices
     name, rows = _one_symbol(labelled, symbol)
     box = _find(labelled, rows, start if row is None else row.start, row)
+    prices = labelled.prices.tested(box["side"])
+    quote = TESTED_ON[box["side"]] if labelled.prices.has_quotes(rows) else ""
     first = box["first"]
     held = box["last"] - first
     horizon = None if box["deadline"] == NO_DEADLINE else box["deadline"] - first
@@ -72,7 +73,7 @@ def window(
     if ranged and len(x) <= _MOST_CANDLES:
         canvas.candles(ax, x, prices, shown)
     else:
-        canvas.path(ax, x, prices, shown)
+        canvas.path(ax, x, prices, shown, quote=quote)
     right = min(horizon or held, reach + room)
     entered = _NEXT_OPEN if labelled.config.entry == "next_open" else 0
     trail = barrier_lines.trailing_stop(labelled, box, entered) if labelled.config.trail else None
@@ -85,7 +86,7 @@ def window(
         outcome += " (ambiguous)"
     ax.locator_params(axis="x", integer=True)
     ax.set_xlabel("bars from entry")
-    return canvas.finish(ax, f"{name}, {when}: {outcome}", _price_name(labelled))
+    return canvas.finish(ax, f"{name}, {when}: {outcome}", _price_name(labelled, quote))
 
 
 def barriers(
@@ -126,7 +127,12 @@ def barriers(
         barrier_lines.draw_bands(ax, labelled, own)
     time = prices.time[shown]
     breaks = barrier_lines.reopenings(time, labelled.config)
-    canvas.path(ax, labelled.clock.local(time), prices, shown, breaks)
+    x = labelled.clock.local(time)
+    sides = np.unique(own["side"]).tolist() if prices.has_quotes(rows) else []
+    for side in sides:
+        canvas.path(ax, x, prices.tested(side), shown, breaks, TESTED_ON[side])
+    if not sides:
+        canvas.path(ax, x, prices, shown, breaks)
     return canvas.finish(ax, title, _price_name(labelled))
 
 
@@ -198,8 +204,9 @@ def _with_labels(labels: pd.DataFrame) -> pd.DataFrame:
     return labels[labels["reason"].isna()]
 
 
-def _price_name(labelled: LabelledPrices) -> str:
-    return "price" if labelled.prices.adjustment is None else "adjusted price"
+def _price_name(labelled: LabelledPrices, quote: str = "") -> str:
+    name = quote or "price"
+    return name if labelled.prices.adjustment is None else f"adjusted {name}"
 
 
 def _choose(names: list[str], symbol: Any) -> int:

@@ -7,7 +7,7 @@ from streamlabel.learn.catalogue import make_learner
 from streamlabel.learn.process import LearnerProcess
 from streamlabel.wire.broker import as_broker
 from tests.markets import random_bars
-from tests.pages import Report, number
+from tests.pages import Report, assert_draws_its_quote, number, with_quotes
 from tests.service.helpers import bar
 
 pytestmark = pytest.mark.slow
@@ -184,3 +184,17 @@ def test_one_of_ten_thousand_symbols_is_found(served, open_live):
     live.until(lambda: len(live.rows("#symbols")) == 1)
     live.page.click("#symbols td button")
     live.until(lambda: live.traces()["close"]["y"] == [7778, 7779, 7780])
+
+
+def test_the_chart_draws_the_quote_that_decided_the_label(served, open_live):
+    bars = with_quotes(random_bars(5, 60, "A"))
+    served.start(sl.Config()).replay(bars)
+    live = open_live()
+    labels = sl.label(bars)
+    live.until(lambda: number(live.headline()["Labels"][0]) == len(labels))
+    live.page.mouse.click(*live.point_at(bars.time.searchsorted(labels.start[0])))
+    live.until(lambda: live.picked()["start"] == start_of(labels.iloc[0]))
+    assert set(labels.side[:8]) == {1, -1}
+    for label in labels[:8].itertuples():
+        assert_draws_its_quote(live, bars, label)
+        live.page.keyboard.press("ArrowRight")

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 import streamlabel as sl
 from tests.markets import FIXED, closes, random_bars, untidy_case
+from tests.pages import assert_draws_its_quote, with_quotes
 
 
 def drawn(bars, start, *config, **options):
@@ -17,6 +18,12 @@ def drawn(bars, start, *config, **options):
 def as_shown(times, figures):
     local = times.dt.tz_convert(figures["zone"]).dt.tz_localize(None)
     return local.dt.as_unit("ms").astype("int64").tolist()
+
+
+def quoted(candle, price, sides, rows):
+    """The bid for each +1, and the ask for each -1."""
+    bids, asks = (candle.get(f"{quote}_{price}", candle[price])[rows] for quote in ("bid", "ask"))
+    return np.where(sides > 0, bids, asks)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -35,13 +42,13 @@ def test_each_box_stands_on_its_bars(written, seed):
         assert candle["time"][box["bar"]].tolist() == as_shown(own.start, figures)
         assert candle["time"][last].tolist() == as_shown(own.end, figures)
         assert (candle["time"][last] + box["wait"]).tolist() == as_shown(own.known, figures)
-        entry = candle["close"][box["bar"]]
+        entry = quoted(candle, "close", -box["side"], box["bar"])
         if config.entry == "next_open":
-            entry = candle["open"][box["bar"] + 1]
+            entry = quoted(candle, "open", -box["side"], box["bar"] + 1)
         np.testing.assert_allclose(box["entry"], entry, rtol=1e-5)
         # An exit is at a price that its bar had, or else at a barrier that the bar passed.
-        assert (box["exit"] <= candle["high"][last] * (1 + 1e-5)).all()
-        assert (box["exit"] >= candle["low"][last] * (1 - 1e-5)).all()
+        assert (box["exit"] <= quoted(candle, "high", box["side"], last) * (1 + 1e-5)).all()
+        assert (box["exit"] >= quoted(candle, "low", box["side"], last) * (1 - 1e-5)).all()
         timeouts = (own.outcome == "timeout").to_numpy()
         assert (box["horizon"] == box["length"])[timeouts].all()
         assert ((box["horizon"] >= box["length"]) | (box["horizon"] == 0)).all()
@@ -94,9 +101,11 @@ TRAILING = [
 ]
 
 
+@pytest.mark.parametrize("quoted", [False, True])
 @pytest.mark.parametrize("rules", TRAILING)
-def test_a_trailing_stop_starts_where_a_fixed_one_stands(rules):
+def test_a_trailing_stop_starts_where_a_fixed_one_stands(rules, quoted):
     bars = random_bars(5, 90, "A")
+    bars = with_quotes(bars) if quoted else bars
     rules = {"profit": 6, "stop": 2, "horizon": 5} | rules
     fixed = sl.label(bars, **rules).set_index("start")
     labels = sl.label(bars, trail=True, **rules)
@@ -108,6 +117,28 @@ def test_a_trailing_stop_starts_where_a_fixed_one_stands(rules):
         assert y[0] == pytest.approx(fixed[level][label.start])
         assert (x[-1], y[-1]) == (label.bars, pytest.approx(getattr(label, level)))
         assert (label.side * np.diff(y) >= -1e-9).all()
+
+
+#: Both last bars reach 58 and close at 49. The first stays above a stop at 46, the second meets 52.
+THROUGH = closes(50, 49).assign(open=50.0, high=[50, 58], low=[50, 49])
+MET = closes(50, 56, 49).assign(open=[50, 50, 56], high=[50, 56, 58], low=[50, 50, 49])
+POINTS = {"trail": True, "profit": 0, "stop": 4, "volatility": 1, "returns": "difference"}
+
+
+@pytest.mark.parametrize("own_width", [False, True])
+def test_a_bar_that_moves_the_stop_and_closes_beyond_it(own_width):
+    rules = POINTS | ({"stop": 40, "fields": {"stop": "width"}} if own_width else {})
+    for bars, steps in ((THROUGH, [46, 54, 54]), (MET, [46, 52, 52])):
+        line = drawn(bars.assign(width=4), bars.time[0], **rules)["trailing stop"]
+        assert line[:, 1].tolist() == steps
+
+
+@pytest.mark.slow
+def test_the_page_tells_of_a_close_beyond_the_moved_stop(open_report):
+    for bars, steps in ((THROUGH, [46, 54, 54]), (MET, [46, 52, 52])):
+        report = open_report(bars, focus=bars.time[0], **POINTS)
+        assert report.traces()["trailing stop"]["y"] == steps
+        assert ("closed beyond it" in report.text("#picked .story")) == (bars is THROUGH)
 
 
 def barriers(bars, **rules):
@@ -201,3 +232,45 @@ def test_they_say_why_the_settings_leave_no_labels(written):
     for show in (written, sl.plot.barriers, lambda bars, **rules: drawn(bars, "2024", **rules)):
         with pytest.raises(sl.InputError, match="none of the 3 bars lies inside the session"):
             show(bars, **shut)
+
+
+@pytest.mark.parametrize("returns", ["simple", "difference"])
+def test_a_side_with_only_closes_is_drawn_with_the_range_that_it_was_tested_on(returns):
+    bars = random_bars(5, 60, "A")
+    bars = bars.assign(bid_close=bars.close - 0.3, ask_close=bars.close + 0.3)
+    rules = {"entry": "next_open", "returns": returns}
+    for label in sl.label(bars, **rules).groupby("side").tail(1).itertuples():
+        other = bars.assign(side=-label.side)
+        ax = sl.plot.window(other, label.start, ax=Figure().subplots(), **rules)
+        opens = {round(body.get_center()[0]): body.get_y() for body in ax.patches}
+        assert opens[1] == pytest.approx(label.entry, rel=1e-12)
+
+
+@pytest.mark.parametrize("rules", [{}, {"entry": "next_open"}])
+def test_a_window_is_drawn_on_the_quote_that_decided_it(rules):
+    bars = with_quotes(random_bars(5, 60, "A"))
+    labels = sl.label(bars, **rules)
+    for label in labels.groupby(["outcome", "side"]).tail(1).itertuples():
+        quote = "bid" if label.side > 0 else "ask"
+        ax = sl.plot.window(bars, label, ax=Figure().subplots(), **rules)
+        wicks = np.array(ax.collections[0].get_segments())
+        rows = bars.time.searchsorted(label.start) + wicks[:, 0, 0].astype(int)
+        np.testing.assert_allclose(
+            wicks[:, :, 1], bars.loc[rows, [f"{quote}_low", f"{quote}_high"]]
+        )
+        assert ax.get_ylabel() == quote
+    both = barriers(bars)
+    for quote in ("bid", "ask"):
+        np.testing.assert_allclose(both[f"{quote} close"].get_ydata(), bars[f"{quote}_close"])
+    assert "ask close" not in barriers(bars.drop(columns="side"))
+
+
+@pytest.mark.slow
+def test_the_page_draws_the_quote_that_decided_the_label(open_report):
+    bars = with_quotes(random_bars(5, 60, "A"))
+    labels = sl.label(bars)[:8]
+    assert set(labels.side) == {1, -1}
+    report = open_report(bars, focus=labels.start[0])
+    for label in labels.itertuples():
+        assert_draws_its_quote(report, bars, label)
+        report.page.keyboard.press("ArrowRight")

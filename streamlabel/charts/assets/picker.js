@@ -4,14 +4,16 @@ function story(box) {
   const outcome = OUTCOMES[box.outcome];
   const after = `After ${plural(box.bars, "bar")}`;
   const barrier = outcome === "stop" && rules.trail ? "trailing stop" : `${outcome} barrier`;
+  const tested = quoteOf(view.symbol, box) || "price";
   if (Number.isNaN(box.entry)) return "It enters at the next bar's open.";
   if (outcome === "open") return `${after} it has touched no barrier, and has time left.`;
   if (box.wait) return `${after} the deadline passed with no barrier touched, so the exit is the last close before it.`;
   if (outcome === "timeout") return `${after} the window ran out with no barrier touched, so the exit is the close.`;
-  if (view.symbol.closesOnly) return `${after} the price closed at or beyond the ${barrier}.`;
-  if (box.gapped) return `${after} the price opened beyond the ${barrier}, so the exit is the open.`;
+  if (view.symbol.closesOnly) return `${after} the ${tested} closed at or beyond the ${barrier}.`;
+  if (box.gapped) return `${after} the ${tested} opened beyond the ${barrier}, so the exit is the open.`;
+  if (rules.trail && trailingSteps(box).closedBeyond) return `${after} the ${tested} moved the trailing stop, and then closed beyond it.`;
   if (box.ambiguous) return `${after} one bar reached both barriers. The tie setting gave it to the ${outcome}.`;
-  return `${after} the price reached the ${barrier} first.`;
+  return `${after} the ${tested} reached the ${barrier} first.`;
 }
 
 function factsOf(box) {

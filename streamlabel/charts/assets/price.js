@@ -93,21 +93,34 @@ const entryOf = (bar) => (rules.entry === "next_open" ? bar + 0.7 : bar);
 
 // The stop that each bar was tested against. It kept its distance from the best price so far, and
 // the label tells where it last stood.
-function trailingStop(box, lastLevel) {
-  const { candle, closesOnly } = view.symbol;
-  const extremes = closesOnly ? candle.close : box.side > 0 ? candle.high : candle.low;
+function trailingSteps(box) {
+  const candle = pricesOf(view.symbol, quoteOf(view.symbol, box));
+  const extremes = view.symbol.closesOnly ? candle.close : box.side > 0 ? candle.high : candle.low;
   const better = box.side > 0 ? Math.max : Math.min;
+  const lastLevel = box.side > 0 ? box.lower : box.upper;
   const end = box.bar + box.length;
-  const lastMover = OUTCOMES[box.outcome] === "timeout" || box.outcome === OPEN ? end : end - 1;
-  const x = [entryOf(box.bar)];
-  const best = [box.entry];
-  for (let i = candleAt(view.symbol, box.bar) + 1; candle.bar[i] <= lastMover; i++) {
-    x.push(Math.min(candle.bar[i] + 0.5, end));
-    best.push(better(best.at(-1), extremes[i]));
-  }
-  const y = best.map((value) => (inPoints ? lastLevel + value - best.at(-1) : (lastLevel * value) / best.at(-1)));
+  const movedUntil = (lastMover) => {
+    const x = [entryOf(box.bar)];
+    const best = [box.entry];
+    for (let i = candleAt(view.symbol, box.bar) + 1; candle.bar[i] <= lastMover; i++) {
+      x.push(Math.min(candle.bar[i] + 0.5, end));
+      best.push(better(best.at(-1), extremes[i]));
+    }
+    const y = best.map((value) => (inPoints ? lastLevel + value - best.at(-1) : (lastLevel * value) / best.at(-1)));
+    return { x: [...x, end], y: [...y, lastLevel] };
+  };
+  if (OUTCOMES[box.outcome] === "timeout" || box.outcome === OPEN) return movedUntil(end);
+  // The last bar met the stop where it stood, or moved it and then closed beyond it.
+  const [met, moved] = [movedUntil(end - 1), movedUntil(end)];
+  const isBeyond = OUTCOMES[box.outcome] === "stop" && box.side * (candle.close[candleAt(view.symbol, end)] - lastLevel) <= 0;
+  const misfit = ({ y }) => Math.abs(box.side * (box.entry - y[0]) - box.stop_distance);
+  return isBeyond && misfit(moved) < misfit(met) ? { ...moved, closedBeyond: true } : met;
+}
+
+function trailingStop(box) {
+  const { x, y } = trailingSteps(box);
   const line = { color: colour("stop"), width: 2, shape: "hv" };
-  return { type: "scatter", name: "trailing stop", mode: "lines", hoverinfo: "skip", x: [...x, end], y: [...y, lastLevel], line };
+  return { type: "scatter", name: "trailing stop", mode: "lines", hoverinfo: "skip", x, y, line };
 }
 
 function entryAndExit(box) {
@@ -132,7 +145,7 @@ function entryAndExit(box) {
 function barriersOf(box) {
   return [box.upper, box.lower].map((level, below) => {
     const name = !below === box.side > 0 ? "profit" : "stop";
-    const trail = name === "stop" && rules.trail && Number.isFinite(level) ? trailingStop(box, level) : null;
+    const trail = name === "stop" && rules.trail && Number.isFinite(level) ? trailingStop(box) : null;
     return { name, level, trail, first: trail ? trail.y[0] : level };
   });
 }
@@ -186,24 +199,26 @@ function openWindowTraces() {
 
 function drawPrices() {
   const { symbol, left, right } = view;
-  const points = pointsBetween(symbol, left, right);
   const box = view.picked < 0 ? null : boxAt(view.picked);
+  const quote = quoteOf(symbol, box);
+  const points = pointsBetween(symbol, left, right, quote);
   const visible = box && !Number.isNaN(box.entry) && box.bar <= right && box.bar + Math.max(box.length, box.horizon) >= left;
   const barriers = visible ? barriersOf(box) : [];
   const open = openWindowTraces().filter((trace) => trace.x.length);
-  const levels = [...barriers.map(({ first }) => first), visible && box.exit, ...open.flatMap((trace) => trace.y)];
+  const levels = [...barriers.map(({ first }) => first), ...(visible ? [box.entry, box.exit] : []), ...open.flatMap((trace) => trace.y)];
   const scale = priceAxis([...points.flatMap((point) => [point.low, point.high]), ...levels.filter(Number.isFinite)], 0.06);
   const parts = visible ? boxParts(box, barriers, scale) : { shapes: [], annotations: [], traces: [] };
   const candles = symbol.ranges && !symbol.closesOnly && (right - left) * PIXELS_PER_CANDLE < plotWidth();
   const traces = [...(candles ? candleTraces(points) : pathTraces(points, 1.4)), ...ribbonTraces(), hoverTrace(points, scale.digits)];
   const stripName = { text: "labels", xref: "paper", x: 0, xanchor: "right", xshift: -5, yref: "y2", y: 0.5, showarrow: false };
+  const quoteName = { text: `<b>${quote || "mean of bid and ask"}</b>`, xref: "paper", x: 0, xanchor: "left", yref: "paper", y: 1, showarrow: false };
   return draw("price", [...traces, ...open, ...parts.traces], {
     margin: MARGIN,
     barmode: "overlay",
     hovermode: "x",
     hoverdistance: -1,
     shapes: parts.shapes,
-    annotations: [...parts.annotations, stripName],
+    annotations: [...parts.annotations, stripName, ...(symbol.quoted ? [quoteName] : [])],
     xaxis: { ...timeAxis(symbol, left, right, plotWidth()), fixedrange: false, anchor: "y2", showline: false },
     yaxis: { ...scale.axis, domain: [0.07, 1] },
     yaxis2: { domain: [0, 0.045], range: [0, 1], visible: false, fixedrange: true },

@@ -18,9 +18,17 @@ function bisect(values, value) {
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const candleAt = (symbol, bar) => clamp(bisect(symbol.candle.bar, Math.floor(bar) + 1) - 1, 0, symbol.candles - 1);
 
+// With quotes, a long ends on the bid and a short on the ask. Otherwise, or with no box, this is "".
+const quoteOf = (symbol, box) => (symbol.quoted && box ? (box.side > 0 ? "bid" : "ask") : "");
+
+function pricesOf({ candle }, quote) {
+  const names = quote ? ["open", "high", "low", "close"] : [];
+  return { ...candle, ...Object.fromEntries(names.map((name) => [name, candle[`${quote}_${name}`]])) };
+}
+
 // The candles from bar `left` to bar `right`, merged down to what a screen can show.
-function pointsBetween(symbol, left, right) {
-  const { bar, time, open, high, low, close } = symbol.candle;
+function pointsBetween(symbol, left, right, quote = "") {
+  const { bar, time, open, high, low, close } = pricesOf(symbol, quote);
   const points = [];
   const step = (right - left) / MOST_POINTS;
   for (let i = candleAt(symbol, left), last = candleAt(symbol, right + 1); i <= last; i++) {

@@ -4,10 +4,10 @@ const BARS_IN_VIEW = 90;
 let isConnected = false;
 
 // JSON has null for NaN.
-function asSymbol(name, { candle, box, ranges, closesOnly }) {
+function asSymbol(name, { candle, box, ranges, closesOnly, quoted }) {
   const bars = candle.time.length;
   const columns = Object.entries(box).map(([field, values]) => [field, Float64Array.from(values, (value) => value ?? NaN)]);
-  return { name, ranges, closesOnly, bars, candles: bars, candle: { ...candle, bar: [...candle.time.keys()] }, box: Object.fromEntries(columns) };
+  return { name, ranges, closesOnly, quoted, bars, candles: bars, candle: { ...candle, bar: [...candle.time.keys()] }, box: Object.fromEntries(columns) };
 }
 
 const windowId = ({ candle, box }, row) => `${candle.time[box.bar[row]]} ${box.nth[row]}`;

@@ -54,7 +54,7 @@ async function unpackPage() {
     symbol.candle = sliceTable(candles, candle, symbol.candles);
     symbol.box = sliceTable(boxes, box, symbol.boxes);
     if (symbol.base) {
-      addBase(symbol.candle, ["open", "high", "low", "close"], symbol.base);
+      addBase(symbol.candle, Object.keys(candles).filter((name) => name !== "bar" && name !== "time"), symbol.base);
       addBase(symbol.box, ["entry", "exit", "upper", "lower"], symbol.base);
     }
     candle += symbol.candles;
