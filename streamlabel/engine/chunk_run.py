@@ -113,7 +113,9 @@ class ChunkRun:
 
     def labels(self, fields: list[str]) -> tuple[LabelColumns, list[Label]]:
         """The labels, and the censored windows."""
-        order = self._order()
+        # One symbol's labels have no order to see, if none of their fields is wanted.
+        is_ordered = fields or self.written.censored or self._featured or self._chunk.symbols > 1
+        order = self._order() if is_ordered else np.arange(self.written.counts.sum())
         if not self.written.censored:
             return self._take(order, fields), []
         is_label = self.written.columns["outcome"][order] < len(OUTCOMES)
