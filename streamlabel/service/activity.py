@@ -11,7 +11,7 @@ from streamlabel.engine.columns import BarColumns, LabelColumns
 from streamlabel.errors import BarError, LookAheadError, SignalError, StaleBarError
 from streamlabel.schema import OUTCOMES, Bar, CensorReason, Label, Window
 from streamlabel.service.losses import Account, Losses
-from streamlabel.service.processing.symbol_state import EARLIEST, SymbolState
+from streamlabel.service.processing.symbol_state import EARLIEST, InputState
 from streamlabel.wire.protocol import Refused, encode
 
 #: Refusals are remembered for this many symbols, since anyone can make up more.
@@ -86,7 +86,7 @@ class Recent:
 class Activity:
     """Counts by class are lists that a label indexes: those of 0, of +1 and of -1."""
 
-    def __init__(self, states: Mapping[str, SymbolState] | None = None) -> None:
+    def __init__(self, states: Mapping[str, InputState] | None = None) -> None:
         """`states` are the symbols that are in memory."""
         self._states = {} if states is None else states
         self.losses = Losses(self._kept)

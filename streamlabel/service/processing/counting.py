@@ -13,8 +13,8 @@ from streamlabel.service.processing.symbol_state import (
     OWN_VALUES,
     PRICES,
     Held,
+    InputState,
     Phase,
-    SymbolState,
     are_alike,
 )
 from streamlabel.service.processing.symbol_table import SymbolTable
@@ -39,7 +39,7 @@ class Counting:
         self._settings = settings
         self._notes_holes = notes_holes
 
-    def _count(self, item: Bar | Trade, state: SymbolState, sender: str) -> bool:
+    def _count(self, item: Bar | Trade, state: InputState, sender: str) -> bool:
         """Whether it is new. Raises InputError."""
         if state.restored:
             state = self._after_restore(item, state)
@@ -52,7 +52,7 @@ class Counting:
             self._count_built(built, state, sender)
         return True
 
-    def _take_stale(self, item: Bar | Trade, state: SymbolState, sender: str) -> None:
+    def _take_stale(self, item: Bar | Trade, state: InputState, sender: str) -> None:
         """Skip a repeat, and apply a revision. Raises StaleBarError for what is late."""
         resumes = sender not in ("", state.sender)  # a new sender goes over old ground
         cause = "it is older than the symbol's last, at {}"
@@ -100,14 +100,14 @@ class Counting:
         self.tally.revisions += 1
         self._table.activity.revisions[symbol] += 1
 
-    def _count_built(self, built: BuiltBar, state: SymbolState, sender: str) -> None:
+    def _count_built(self, built: BuiltBar, state: InputState, sender: str) -> None:
         bar = built.as_bar(self._settings.trade_features)
         try:
             self._count(bar, state, sender)
         except InputError as error:
             self._refuse(bar, error)
 
-    def _after_restore(self, item: Bar | Trade, state: SymbolState) -> SymbolState:
+    def _after_restore(self, item: Bar | Trade, state: InputState) -> InputState:
         """New input follows a hole, unless its `seq` follows on or the last has come again."""
         symbol = item.symbol
         if symbol not in self._table.states:
@@ -120,7 +120,7 @@ class Counting:
             self._table.make(changes.Resumed(symbol))
         return self._table.find(symbol)
 
-    def _count_bar(self, bar: Bar, state: SymbolState, sender: str) -> None:
+    def _count_bar(self, bar: Bar, state: InputState, sender: str) -> None:
         if state.has_lost_bars_before(bar):
             bar.after_gap = True  # which the log of bars keeps, so that it gives the same labels
         full = self._table.labelers.with_windows(self._settings.max_open_windows)
@@ -153,7 +153,7 @@ class Counting:
             is_ahead = not is_refused and time > max(state.time, state.complete)
             table.make((changes.Begun if is_ahead else changes.Missed)(symbol, time))
 
-    def _wake(self, symbol: str, state: SymbolState) -> SymbolState:
+    def _wake(self, symbol: str, state: InputState) -> InputState:
         return self._table.make(changes.Woke(symbol)) if state.phase is Phase.IDLE else state
 
     def _check_values(self, item: Bar | Trade) -> None:
@@ -180,7 +180,7 @@ class Counting:
         return f"{name!r} has reached max_open_windows ({self._settings.max_open_windows:,})"
 
 
-def _repeats_last(bar: Bar, state: SymbolState) -> bool:
+def _repeats_last(bar: Bar, state: InputState) -> bool:
     """Whether it says the same as the symbol's last bar, or as the latest revision of that."""
     names = ("close",) if state.time == state.close_only else OWN_VALUES
     versions = [one for one in (state.last, state.revision) if one and one.time == bar.time]

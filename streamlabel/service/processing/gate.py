@@ -36,7 +36,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from streamlabel.schema import HOLE_FLAGS, Bar
-from streamlabel.service.processing.symbol_state import Held, SymbolState
+from streamlabel.service.processing.symbol_state import Held, InputState
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import DAY, SECOND, duration_nanoseconds
@@ -79,7 +79,7 @@ class Gate:
                 strays.append(held)
         return kept, strays
 
-    def waits(self, queue: list[Held], state: SymbolState) -> bool:
+    def waits(self, queue: list[Held], state: InputState) -> bool:
         """Whether the head of the queue, which follows the symbol's last, cannot count yet."""
         head = queue[0]
         if self.settle and self._is_settling(head, queue):
@@ -119,10 +119,10 @@ class Gate:
         """Whether the wall clock may yet end its wait."""
         return held.came > 0 and self.now < held.came + max(PATIENCE, self.settle)
 
-    def is_forming(self, held: Held, state: SymbolState) -> bool:
+    def is_forming(self, held: Held, state: InputState) -> bool:
         return state.forming > 0 and held.bar is not None and not held.closed
 
-    def shows_hole(self, bar: Bar, state: SymbolState) -> bool | None:
+    def shows_hole(self, bar: Bar, state: InputState) -> bool | None:
         """Whether a bar before this one is still to come, or None if nothing tells."""
         last = state.last
         if last is None or not state.bars or last.final or True in _hole_flags(bar):
@@ -133,7 +133,7 @@ class Gate:
             return self._hours.expects_bar_between(state.time, int(bar.time))
         return None
 
-    def leaps(self, held: Held, state: SymbolState) -> bool:
+    def leaps(self, held: Held, state: InputState) -> bool:
         """Whether it is ahead of the wall clock, or far ahead of its symbol and of the market."""
         time = held.time
         step = time - state.latest
@@ -146,11 +146,11 @@ class Gate:
         unexplained = step - max(self._hours.elapsed(state.heard, self._table.clock), 0)
         return unexplained > self.max_jump and step > _UNUSUAL * state.widest * DAY
 
-    def discredits_last(self, state: SymbolState) -> bool:
+    def discredits_last(self, state: InputState) -> bool:
         """Whether one more bar that overtakes the symbol's last shows that to be a stray."""
         return len(state.overtakers) >= max(self._reorder, 1)
 
-    def _is_borne_out(self, queue: list[Held], state: SymbolState, leaps: bool) -> bool:
+    def _is_borne_out(self, queue: list[Held], state: InputState, leaps: bool) -> bool:
         later = [held for held in queue[1:] if not held.passed]
         if not later or len(later) >= self._reorder:
             return bool(later)

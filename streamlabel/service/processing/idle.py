@@ -3,11 +3,11 @@
 import heapq
 from collections.abc import Mapping
 
-from streamlabel.service.processing.symbol_state import SymbolState
+from streamlabel.service.processing.symbol_state import InputState
 
 
 class IdleWatch:
-    def __init__(self, states: Mapping[str, SymbolState]) -> None:
+    def __init__(self, states: Mapping[str, InputState]) -> None:
         self._states = states
         # Each symbol is filed no later than when it was last heard from, and refiled when due.
         self._heap: list[tuple[int, str]] = []

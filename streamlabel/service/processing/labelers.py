@@ -13,7 +13,7 @@ from streamlabel.kernel.rules.admission import ACCEPTED
 from streamlabel.schema import TERMS, Bar, CensorReason, Label, Window
 from streamlabel.service.processing import traces
 from streamlabel.service.processing.output import LogOutput
-from streamlabel.service.processing.symbol_state import SymbolState
+from streamlabel.service.processing.symbol_state import InputState
 from streamlabel.wire.items import Signal
 
 
@@ -83,7 +83,7 @@ class Labelers:
         except (InputError, OverflowError):
             return False
 
-    def update(self, bar: Bar, state: SymbolState, full: Sequence[str]) -> InputError | None:
+    def update(self, bar: Bar, state: InputState, full: Sequence[str]) -> InputError | None:
         """Raises InputError if no rules take the bar, and returns it if only some do."""
         faults = {}
         self._exact.clear()
@@ -112,7 +112,7 @@ class Labelers:
         return fault
 
     def censor(
-        self, symbol: str, time: int, state: SymbolState, names: Iterable[str] | None = None
+        self, symbol: str, time: int, state: InputState, names: Iterable[str] | None = None
     ) -> None:
         """Censor the open windows that a bar with this stamp lies in, under these rules or all."""
         for name in names or self.engines:
@@ -120,7 +120,7 @@ class Labelers:
             self._pass_on(name, [], state)
 
     def revise(
-        self, counted: Bar, bar: Bar, state: SymbolState, names: Iterable[str] | None = None
+        self, counted: Bar, bar: Bar, state: InputState, names: Iterable[str] | None = None
     ) -> None:
         """Censor the open windows that this version of a bar changes."""
         for name in names or self.engines:
@@ -131,14 +131,14 @@ class Labelers:
                 engine.censor(bar.symbol, np.int64(bar.time))
             self._pass_on(name, [], state)
 
-    def advance(self, symbol: str, time: int, state: SymbolState) -> None:
+    def advance(self, symbol: str, time: int, state: InputState) -> None:
         for name, engine in self.engines.items():
             if symbol in engine.symbols:
                 # A plain integer would be checked for being an epoch in another unit.
                 self._pass_on(name, engine.advance(np.int64(time), symbol), state)
                 self._note_reached(name, symbol, time, state)
 
-    def is_featured(self, name: str, state: SymbolState) -> bool:
+    def is_featured(self, name: str, state: InputState) -> bool:
         """Whether the learners' log follows the symbol under these rules."""
         return state.featured or name in self._with_indicators
 
@@ -173,7 +173,7 @@ class Labelers:
             raise SignalError(f'the service runs no rules{named} with events = "signal"')
         return takers
 
-    def signal(self, name: str, signal: Signal, state: SymbolState) -> bool:
+    def signal(self, name: str, signal: Signal, state: InputState) -> bool:
         """Whether it is new to these rules. Raises InputError."""
         engine = self.engines[name]
         terms = {term: getattr(signal, term) for term in TERMS}
@@ -194,7 +194,7 @@ class Labelers:
         self,
         symbol: str,
         reason: CensorReason,
-        state: SymbolState,
+        state: InputState,
         names: Iterable[str] | None = None,
         is_unsettled: Callable[[str, Window], bool] = lambda *_: True,
     ) -> None:
@@ -236,7 +236,7 @@ class Labelers:
         traces.write(self._output, bars, found, self._with_indicators)
         return True
 
-    def _pass_on(self, name: str, labels: list[Label], state: SymbolState) -> None:
+    def _pass_on(self, name: str, labels: list[Label], state: InputState) -> None:
         """What an engine's last call has resolved, and what it has censored."""
         if labels:
             self._output.labelled(name, labels, self.is_featured(name, state))
@@ -244,11 +244,11 @@ class Labelers:
             self._report(name, self._censored, state)
             self._censored.clear()
 
-    def _note_reached(self, name: str, symbol: str, time: int, state: SymbolState) -> None:
+    def _note_reached(self, name: str, symbol: str, time: int, state: InputState) -> None:
         if self.is_featured(name, state):
             self._output.reached(name, symbol, time, self.engines[name].opened(symbol))
 
-    def _report(self, name: str, windows: list[Window], state: SymbolState) -> None:
+    def _report(self, name: str, windows: list[Window], state: InputState) -> None:
         if not state.reported:
             self._output.censored(name, windows, self.is_featured(name, state))
         elif revised := [window for window in windows if window.reason == "revised"]:

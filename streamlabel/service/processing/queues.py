@@ -10,8 +10,8 @@ from streamlabel.service.processing.symbol_state import (
     EARLIEST,
     PRICES,
     Held,
+    InputState,
     Phase,
-    SymbolState,
     are_alike,
     order,
 )
@@ -46,7 +46,7 @@ class Queues(Counting):
         else:
             self.tally.note(item, self._count(item, state, sender))
 
-    def _joined(self, new: Held, state: SymbolState) -> list[Held]:
+    def _joined(self, new: Held, state: InputState) -> list[Held]:
         """The symbol's queue with the new item in its place, or in that of an earlier version."""
         queue = state.held
         for place in reversed(range(len(queue))):
@@ -87,7 +87,7 @@ class Queues(Counting):
             self.tally.skipped += len(state.held) - len(queue)
             self._work_through(symbol, queue)
 
-    def _overtakes_last(self, bar: Bar, state: SymbolState) -> bool:
+    def _overtakes_last(self, bar: Bar, state: InputState) -> bool:
         """Whether it belongs just before the last, which no `seq`, clock or later bar bears out."""
         time = int(bar.time)
         if not (state.bars and EARLIEST < state.previous < time < state.time) or state.held:
@@ -97,7 +97,7 @@ class Queues(Counting):
             return False
         return state.complete < time and time not in state.late and not state.restored
 
-    def _doubt_last(self, bar: Bar, state: SymbolState, sender: str) -> None:
+    def _doubt_last(self, bar: Bar, state: InputState, sender: str) -> None:
         """The bar is late, unless the last was a stray. Then the symbol starts afresh with it."""
         self._check_values(bar)
         symbol = bar.symbol
@@ -112,7 +112,7 @@ class Queues(Counting):
         self._miss(symbol, stray)
         self._table.activity.note(symbol, "stray")
 
-    def _replaces_first(self, item: Bar | Trade, state: SymbolState) -> bool:
+    def _replaces_first(self, item: Bar | Trade, state: InputState) -> bool:
         """A first bar has nothing to be judged by, so an earlier bar or other prices undo it."""
         first = state.last
         is_only = state.bars == 1 and state.previous == state.trade_time == EARLIEST
@@ -123,7 +123,7 @@ class Queues(Counting):
         is_same = state.is_in_place_of_last(item) and are_alike(item, first, PRICES)
         return not (is_same or self._table.labelers.has_signals(item.symbol))
 
-    def _take_back_first(self, item: Bar | Trade, state: SymbolState) -> SymbolState:
+    def _take_back_first(self, item: Bar | Trade, state: InputState) -> InputState:
         self._check_values(item)
         assert state.last is not None
         queue = [Held(state.last, None, state.sender, self.now), *state.held]
@@ -135,7 +135,7 @@ class Queues(Counting):
             self._miss(item.symbol, time)
         return self._table.states[item.symbol]
 
-    def _newest_finished(self, state: SymbolState) -> int:
+    def _newest_finished(self, state: InputState) -> int:
         """The stamp of the newest item that waits and is no forming candle, or else the last's."""
         queue = state.held
         if queue and self.gate.is_forming(queue[-1], state):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from streamlabel.schema import Bar
 from streamlabel.service.processing.gate import Gate
-from streamlabel.service.processing.symbol_state import EARLIEST, Held, SymbolState
+from streamlabel.service.processing.symbol_state import EARLIEST, Held, InputState
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.processing.tally import ItemTally
 
@@ -27,9 +27,9 @@ class Run:
         self.parts: list[tuple[ItemTally, int, list[Bar], int]] = []
         self.size = 0
         #: Copies of the symbols' states, as far on as the gate needs them.
-        self.reached: dict[str, SymbolState] = {}
+        self.reached: dict[str, InputState] = {}
         #: Those of them whose queues may have changed.
-        self.queued: dict[str, SymbolState] = {}
+        self.queued: dict[str, InputState] = {}
         self._table = table
         self._gate = gate
 
@@ -102,7 +102,7 @@ class Run:
         self.reached.clear()
         self.queued.clear()
 
-    def _pass(self, symbol: str, state: SymbolState, *new: Held) -> None:
+    def _pass(self, symbol: str, state: InputState, *new: Held) -> None:
         if symbol not in self.queued:
             self.queued[symbol] = state
             state.held = state.held.copy()  # only now, since most symbols never need one
@@ -115,14 +115,14 @@ class Run:
             state.last = bar
             self.bars.append(bar)
 
-    def _reach(self, symbol: str) -> SymbolState | None:
+    def _reach(self, symbol: str) -> InputState | None:
         state = self._table.states.get(symbol)
         if state is None or not state.is_plain or (state.held and not self._are_plain(state)):
             return None
         state = self.reached[symbol] = replace(state)
         return state
 
-    def _are_plain(self, state: SymbolState) -> bool:
+    def _are_plain(self, state: InputState) -> bool:
         time = state.time
         for held in state.held:
             bar = held.bar

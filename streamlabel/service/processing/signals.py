@@ -2,7 +2,7 @@
 
 from streamlabel.errors import InputError, LookAheadError, SignalError
 from streamlabel.service.processing.queues import Queues
-from streamlabel.service.processing.symbol_state import SymbolState
+from streamlabel.service.processing.symbol_state import InputState
 from streamlabel.wire.items import Signal
 
 
@@ -41,7 +41,7 @@ class Signals(Queues):
             raise fault
         return is_new
 
-    def _signal_among_held(self, signal: Signal, state: SymbolState, takers: list[str]) -> None:
+    def _signal_among_held(self, signal: Signal, state: InputState, takers: list[str]) -> None:
         """Its sender may have seen the bars that are held, though they have not counted."""
         table = self._table
         time = int(signal.time)

@@ -85,7 +85,7 @@ class Held(Struct, omit_defaults=True, gc=False):
         return None not in (self.item.seq, other.item.seq) and self.place[1] > other.place[1]
 
 
-class SymbolState(Struct, omit_defaults=True, gc=False):
+class InputState(Struct, omit_defaults=True, gc=False):
     """The last input that counted, and what is needed to judge the next. Stored by name."""
 
     phase: Phase = Phase.NEW
@@ -247,7 +247,7 @@ class SymbolState(Struct, omit_defaults=True, gc=False):
 class StoredSymbol(Struct, omit_defaults=True):
     """A symbol as the state file holds it."""
 
-    state: SymbolState
+    state: InputState
     #: Its engines' state, by the name of the rules.
     snapshots: dict[str, bytes] = {}
     #: The bar that its trades have not finished yet.

@@ -28,9 +28,9 @@ from streamlabel.service.processing.symbol_state import (
     EARLIEST,
     PRICES,
     Held,
+    InputState,
     Phase,
     StoredSymbol,
-    SymbolState,
     are_alike,
 )
 from streamlabel.service.settings import IntakeSettings
@@ -67,7 +67,7 @@ class SymbolTable:
         self.counted = CountedBars()
         self.hours = MarketHours(configs)
         #: The symbols that are in memory.
-        self.states: dict[str, SymbolState] = {}
+        self.states: dict[str, InputState] = {}
         #: Those with a queue at the gate, and how many items wait: in all, and by sender.
         self.holding: set[str] = set()
         self.held_count = 0
@@ -90,15 +90,15 @@ class SymbolTable:
     def activity(self) -> Activity:
         return self._output.activity
 
-    def find(self, symbol: str) -> SymbolState:
+    def find(self, symbol: str) -> InputState:
         """The symbol's state, in whatever phase."""
         if symbol in self.states:
             return self.states[symbol]
         stored = self._stored(symbol)
-        return stored.state if stored else SymbolState()
+        return stored.state if stored else InputState()
 
     def count_bar(
-        self, bar: Bar, state: SymbolState, sender: str, full: tuple[str, ...]
+        self, bar: Bar, state: InputState, sender: str, full: tuple[str, ...]
     ) -> InputError | None:
         """As `Labelers.update`. The symbol must not be IDLE."""
         fault = self.labelers.update(bar, state, full)
@@ -117,7 +117,7 @@ class SymbolTable:
         self.recorder.add(changes.BarsCounted.of(fields, sender, ()))
         return True
 
-    def count_trade(self, trade: Trade, state: SymbolState, sender: str) -> BuiltBar | None:
+    def count_trade(self, trade: Trade, state: InputState, sender: str) -> BuiltBar | None:
         """Returns the bar that it finished, which has yet to count. Raises InputError."""
         assert self.builder is not None
         symbol = trade.symbol
@@ -164,7 +164,7 @@ class SymbolTable:
         if not keep == len(old) == len(queue):
             self.make(changes.HeldChanged(symbol, queue[keep:], skip, keep))
 
-    def make(self, change: changes.Decided) -> SymbolState:
+    def make(self, change: changes.Decided) -> InputState:
         """Make a change that needs no answer from the engines, and return the symbol's state."""
         symbol = change.symbol
         state = self.find(symbol)
@@ -248,7 +248,7 @@ class SymbolTable:
             self.labelers.close(symbol, "closed", state, [name])
         self._changed.update(self.states)
 
-    def adopt(self, warmed: Labelers, symbol: str, seen: SymbolState) -> None:
+    def adopt(self, warmed: Labelers, symbol: str, seen: InputState) -> None:
         """Take over a symbol from new rules that have labelled its past, and have it as `seen`."""
         state = self.find(symbol)
         if not state.bars:
@@ -291,7 +291,7 @@ class SymbolTable:
         self._evicted.clear()
         self._changed.clear()
 
-    def _note_bar(self, bar: Bar, state: SymbolState, sender: str, full: tuple[str, ...]) -> None:
+    def _note_bar(self, bar: Bar, state: InputState, sender: str, full: tuple[str, ...]) -> None:
         if bar.symbol not in self.states:
             self._enter(bar.symbol, state)
         self._note_bars((bar,), sender)
@@ -334,7 +334,7 @@ class SymbolTable:
         if self._output.activity.watched:
             self._output.activity.note_bars(bars)
 
-    def _note_revision(self, bar: Bar, state: SymbolState, before: int, is_alike: bool) -> None:
+    def _note_revision(self, bar: Bar, state: InputState, before: int, is_alike: bool) -> None:
         was_forming = state.forming
         state.note_revision(bar, before, not is_alike)
         if state.forming and not was_forming:
@@ -354,14 +354,14 @@ class SymbolTable:
         self._changed.add(change.symbol)
         self.recorder.add(change)
 
-    def _enter(self, symbol: str, state: SymbolState) -> None:
+    def _enter(self, symbol: str, state: InputState) -> None:
         state.phase = Phase.LIVE
         self.states[symbol] = state
         self._evicted.pop(symbol, None)
         if self.max_idle is not None:
             self.idle_watch.add(symbol)
 
-    def _change_held(self, change: changes.HeldChanged, state: SymbolState) -> None:
+    def _change_held(self, change: changes.HeldChanged, state: InputState) -> None:
         symbol = change.symbol
         if symbol not in self.states:
             state.heard = max(change.held[0].time, self.clock)
@@ -383,7 +383,7 @@ class SymbolTable:
         else:
             self.holding.discard(symbol)
 
-    def _free(self, symbol: str, reason: CensorReason, state: SymbolState) -> None:
+    def _free(self, symbol: str, reason: CensorReason, state: InputState) -> None:
         self.labelers.close(symbol, reason, state)
         if self.states.pop(symbol, None):
             self._count_held(symbol, state.held, -1)

@@ -11,14 +11,14 @@ from streamlabel.service.processing.changes import BarsCounted, Break, Closed, R
 from streamlabel.service.processing.labelers import Labelers
 from streamlabel.service.processing.lifecycle import MAX_RUN_BARS, MIN_COLUMN_BARS
 from streamlabel.service.processing.output import LogOutput
-from streamlabel.service.processing.symbol_state import SymbolState
+from streamlabel.service.processing.symbol_state import InputState
 from streamlabel.service.processing.symbol_table import SymbolTable
 
 
 class WarmStart:
     def __init__(self, configs: Sequence[Config], output: LogOutput) -> None:
         self._labelers = Labelers(configs, output)
-        self._states: dict[str, SymbolState] = defaultdict(SymbolState)
+        self._states: dict[str, InputState] = defaultdict(InputState)
 
     def work_through(self, history: Iterable[BarsCounted | Break]) -> Iterator[None]:
         """Yields now and then, for the caller to store the output."""

@@ -12,9 +12,9 @@ from streamlabel.schema import Bar
 from streamlabel.service.processing.symbol_state import (
     EARLIEST,
     Held,
+    InputState,
     Phase,
     StoredSymbol,
-    SymbolState,
 )
 from streamlabel.wire.items import Trade
 
@@ -54,7 +54,7 @@ class Symbol(Struct):
 
     def upgraded(self, symbol: str) -> StoredSymbol:
         old = self.track
-        state = SymbolState(**{name: old[name] for name in _KEPT})
+        state = InputState(**{name: old[name] for name in _KEPT})
         if state.time != EARLIEST:
             place = {name: old[name] for name in ("time", "close", "seq", "nth")}
             state.last = Bar(symbol=symbol, **place)
