@@ -43,21 +43,30 @@ def position_size(
     return units if isinstance(units, pd.Series | np.ndarray) else float(units)
 
 
-def bet_size(probability: Any, side: Any = 1, *, classes: int = 2, step: float = 0) -> Any:
+def bet_size(
+    probability: Any, side: Any = 1, *, payoff: Any = 1, classes: int = 2, step: float = 0
+) -> Any:
     """The share of a full position, from 0 to 1 times `side`, that a model's confidence warrants.
 
-    It is 2 N(z) - 1, where z = (p - 1 / classes) / sqrt(p (1 - p)). A probability that is no better
-    than chance, or missing, gives 0. A pandas column gives one like it, and any other an array.
+    It is 2 N(z) - 1, where z = (p - b) / sqrt(p (1 - p)), and the bet breaks even at
+    b = 1 / (1 + payoff). A probability that is no better than that, or missing, gives 0. A pandas
+    column gives one like it, and any other an array.
 
     Args:
         probability: that the bet is right, such as a meta-model's. A number or a column.
-        side: +1 for long and -1 for short. A number or a column.
-        classes: how many the model chose from.
+        side: +1 for long and -1 for short. A number or a column. Leave it out for sizes that
+            multiply a label's `ret`, as in `backtest`: `ret` already counts the side.
+        payoff: the gain of a win over the loss of a loss, such as `profit / stop`. A number or a
+            column.
+        classes: how many the model chose from, for a bet that need only beat chance: b is then
+            1 / classes. Give this or `payoff`.
         step: sizes are rounded to multiples of this, so that small changes cause no trades.
 
     Example:
         >>> bet_size(0.8, side=-1, step=0.25)
         -0.5
+        >>> bet_size([0.25, 0.45], payoff=3).round(2).tolist()
+        [0.0, 0.31]
     """
     if not isinstance(classes, int | np.integer) or classes < 2:
         raise ConfigError(f"classes: must be a whole number, 2 or more, not {classes!r:.40}")
@@ -66,8 +75,16 @@ def bet_size(probability: Any, side: Any = 1, *, classes: int = 2, step: float =
     chance = np.asarray(probability, np.float64)
     if chance.ndim > 1 or ((chance < 0) | (chance > 1)).any():
         raise InputError("a probability is from 0 to 1, and there is one for each bet")
+    odds = np.asarray(payoff, np.float64)
+    if not np.all(np.isfinite(odds) & (odds > 0)):
+        raise ConfigError("payoff: must be a finite number above 0, such as profit / stop")
+    if odds.ndim > 1 or (odds.ndim and chance.ndim and len(odds) != len(chance)):
+        raise InputError("payoff: give one number, or one for each bet")
+    if classes != 2 and (odds != 1).any():
+        raise ConfigError("payoff and classes each set where a bet breaks even: give only one")
+    break_even = 1 / (1 + odds) if classes == 2 else 1 / classes
     with np.errstate(divide="ignore"):
-        z = np.fmax((chance - 1 / classes) / np.sqrt(chance * (1 - chance)), 0)
+        z = np.fmax((chance - break_even) / np.sqrt(chance * (1 - chance)), 0)
     sizes = np.vectorize(math.erf, [float])(z / math.sqrt(2))
     if step:
         sizes = np.minimum(np.round(sizes / step) * step, 1)

@@ -74,8 +74,28 @@ def test_bet_size_is_the_normal_distribution_s():
     assert bet_size(0.8, -1, step=0.25) == -0.5
 
 
+def test_a_bet_has_a_size_just_where_it_is_expected_to_gain():
+    chance, payoff = np.random.default_rng(0).uniform([0, 0.1], [1, 4], (500, 2)).T
+    sizes = bet_size(chance, payoff=payoff)
+    gain = chance * payoff - (1 - chance)
+    deviation = np.sqrt(chance * payoff**2 + (1 - chance) - gain**2)
+    assert np.allclose(sizes, np.maximum(2 * norm.cdf(gain / deviation) - 1, 0))
+    assert bet_size(0.45, payoff=3) == pytest.approx(0.3123, abs=1e-4)
+    assert bet_size([0.65, 0.75], payoff=1 / 3).tolist() == [0, 0]
+
+
 @pytest.mark.parametrize(
-    "given", [{"probability": 60}, {"probability": [[0.4, 0.6]]}, {"classes": 1}, {"step": 2}]
+    "given",
+    [
+        {"probability": 60},
+        {"probability": [[0.4, 0.6]]},
+        {"classes": 1},
+        {"step": 2},
+        {"payoff": 0},
+        {"payoff": np.nan},
+        {"payoff": [1, 2, 3], "probability": [0.6, 0.7]},
+        {"payoff": 3, "classes": 3},
+    ],
 )
 def test_impossible_bets(given):
     with pytest.raises(sl.StreamlabelError, match=next(iter(given))):
