@@ -15,7 +15,7 @@ features = [*market.FEATURES, "close"]
 labels = sl.label(market.load(), timeout="sign", weights=True, features=features)
 x, y = labels[[*features, "volatility"]], labels.label
 weights = {"sample_weight": labels.uniqueness}
-print(f"{len(labels):,} labels, worth {labels.uniqueness.sum():,.0f} that do not overlap")
+print(f"{len(labels):,} labels, with a mean uniqueness of {labels.uniqueness.mean():.2f}")
 
 forest = RandomForestClassifier(30, random_state=0)
 purged = PurgedKFold(labels, n_splits=5, embargo="10D")

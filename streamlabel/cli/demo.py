@@ -106,5 +106,5 @@ def _say_score(pipeline: "Pipeline", latest: deque[PublishedPrediction]) -> None
     _say(f"\nThe model {pipeline.model!r} predicted each label as its window opened. The latest:\n")
     for said in latest:
         _say(models.describe(said))
-    _say(f"\nWith only the labels that had resolved by then: {pipeline.learner.scores}.")
-    _say("A model has found something only if it beats both of these baselines.")
+    _say(f"\nWith only the labels that had resolved by then: {pipeline.learner.scores}")
+    _say("It takes a lead of over two standard errors to show skill.")

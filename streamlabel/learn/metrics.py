@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from streamlabel.verdicts import VERDICTS
 from streamlabel.wire.predictions import LearnerStatus
 
 _PREFIX = "streamlabel_learner_"
@@ -38,10 +39,22 @@ class LearnerMetrics(Collector):
         meaning = "The score of the model and of each baseline"
         keys = ["model", "metric", "span", "of"]
         scores = GaugeMetricFamily(_PREFIX + "score", meaning, labels=keys)
+        keys = ["model", "metric", "span"]
+        meaning = "By how much the model beats the better baseline"
+        margins = GaugeMetricFamily(_PREFIX + "margin", meaning, labels=keys)
+        meaning = "The standard error of the margin"
+        errors = GaugeMetricFamily(_PREFIX + "margin_error", meaning, labels=keys)
+        keys = ["model", "span", "verdict"]
+        meaning = "1 for the verdict on the margin, and 0 for the others"
+        verdicts = GaugeMetricFamily(_PREFIX + "verdict", meaning, labels=keys)
         for span, own in ("total", status.total), ("rolling", status.rolling):
             for of in "model", "majority", "last_label":
                 scores.add_metric([model, own.metric, span, of], _number(getattr(own, of)))
-        yield from (predictions, labels, scores)
+            margins.add_metric([model, own.metric, span], _number(own.margin))
+            errors.add_metric([model, own.metric, span], _number(own.error))
+            for verdict in VERDICTS:
+                verdicts.add_metric([model, span, verdict], verdict == own.verdict)
+        yield from (predictions, labels, scores, margins, errors, verdicts)
 
 
 def _number(value: float | None) -> float:

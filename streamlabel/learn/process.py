@@ -140,7 +140,7 @@ class LearnerProcess:
 
 
 def _published(scores: Scores) -> PublishedScores:
-    return PublishedScores(*map(_plain, astuple(scores)))
+    return PublishedScores(*map(_plain, (*astuple(scores), scores.verdict)))
 
 
 def _plain(value: Any) -> Any:

@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from streamlabel.verdicts import Verdict, judge
+
 
 class Prediction(Struct, gc=False):
     """What the model and the baselines said when a window opened. None means no answer yet."""
@@ -42,6 +44,18 @@ class Scores(Struct, frozen=True):
     late: int
     #: Neither learned nor scored: features were missing, or the target is not among `classes`.
     skipped: int
+    #: By how much the model beats the better baseline, in the metric's units. Above 0 is better.
+    margin: float = math.nan
+    #: The margin's standard error, which allows for windows that overlap and for symbols that move
+    #: together. NaN while the labels cover too little time.
+    error: float = math.nan
+    #: The labels behind the margin: all that were scored, but for those of release 0.2.0 or before.
+    judged: int = 0
+
+    @property
+    def verdict(self) -> Verdict:
+        """One of "skill", "could be luck", "worse than luck" and "too little evidence"."""
+        return judge(self.margin, self.error)
 
     def __str__(self) -> str:
         form = ".1%" if self.metric == "accuracy" else ".4g"
@@ -51,4 +65,22 @@ class Scores(Struct, frozen=True):
             f"{self.metric} {self.model:{form}} on {self.scored:,} labels, "
             f"majority {self.majority:{form}}, last label {self.last_label:{form}}"
         )
-        return (figures if self.scored else "no label scored") + (f" ({rest})" if rest else "")
+        rest = f" ({rest})" if rest else ""
+        if not self.scored:
+            return f"no label scored{rest}"
+        return f"{figures}{rest}\n{self.verdict}: {self._grounds()}"
+
+    def _grounds(self) -> str:
+        labels = "the labels"
+        if self.judged < self.scored:
+            labels = f"the {self.judged:,} labels since the upgrade"
+        if math.isnan(self.error):
+            return f"{labels} cover too little time to tell skill from luck"
+        margin = f"{abs(self.margin):.3g}"
+        error = f"{self.error:.3g}"
+        if self.metric == "accuracy":
+            margin = f"{100 * abs(self.margin):.2f} points"
+            error = f"{100 * self.error:.2f}"
+        place = "behind" if self.margin < 0 else "ahead of"
+        grounds = f"{margin} {place} the better baseline, with a standard error of {error}"
+        return grounds if self.judged == self.scored else f"{grounds}, on {labels}"

@@ -6,6 +6,7 @@ from statistics import fmean, variance
 from typing import Any
 
 from streamlabel.learn import stored
+from streamlabel.learn.evidence import Evidence
 from streamlabel.learn.records import Prediction, Scores
 from streamlabel.learn.stored import State
 
@@ -26,6 +27,10 @@ class Scoreboard:
         #: Hits or squared errors: of the model, the majority and the last label.
         self._totals = [0.0, 0.0, 0.0]
         self._latest: deque[tuple[float, float, float]] = deque(maxlen=ROLLING)
+        #: The start, `known` and target of the latest labels. Like the evidence, these cover only
+        #: the labels since a checkpoint of release 0.2.0 or before, which kept no times.
+        self._latest_labels: deque[tuple[int, int, float]] = deque(maxlen=ROLLING)
+        self._evidence = Evidence(is_regressor)
         self._scored = 0
         self.unscored = 0
         self.late = 0
@@ -36,12 +41,17 @@ class Scoreboard:
         return {
             **stored.attributes(self, _STORED),
             "latest": list(self._latest),
+            "latest_labels": list(self._latest_labels),
+            "evidence": self._evidence.state(),
             "drift": stored.attributes(self._drift, _Drift.STORED),
         }
 
     def restore(self, state: State) -> None:
         stored.set_attributes(self, _STORED, state)
         self._latest.extend(map(tuple, state.get("latest", ())))
+        self._latest_labels.extend(map(tuple, state.get("latest_labels", ())))
+        if "evidence" in state:
+            self._evidence.restore(state["evidence"])
         stored.set_attributes(self._drift, _Drift.STORED, state.get("drift", {}))
 
     def score(self, made: Prediction, y: Any, known: int) -> None:
@@ -53,30 +63,44 @@ class Scoreboard:
             majority = float(made.majority - y) ** 2
             last_label = float(made.last_label - y) ** 2
             loss = model
+            target = float(y)
         else:
             model = float(made.prediction == y)
             majority = float(made.majority == y)
             last_label = float(made.last_label == y)
             loss = 1 - model
+            target = 0.0
         self._scored += 1
         self._totals[0] += model
         self._totals[1] += majority
         self._totals[2] += last_label
         self._latest.append((model, majority, last_label))
+        self._latest_labels.append((made.start, known, target))
+        self._evidence.add(model, majority, last_label, made.start, known, target)
         self._drift.add(loss, made.start, known)
 
     def total(self) -> Scores:
-        return self._scores(self._totals, self._scored, self.unscored, self.late, self.skipped)
+        counts = self._scored, self.unscored, self.late, self.skipped
+        return self._scores(self._totals, self._evidence, *counts)
 
     def rolling(self) -> Scores:
         totals = [sum(row[place] for row in self._latest) for place in range(3)]
-        return self._scores(totals, len(self._latest), unscored=0, late=0, skipped=0)
+        evidence = Evidence(self._is_regressor)
+        for row, label in zip(reversed(self._latest), reversed(self._latest_labels), strict=False):
+            evidence.add(*row, *label)
+        return self._scores(totals, evidence, len(self._latest), unscored=0, late=0, skipped=0)
 
     def drift(self) -> float:
         return self._drift.standard_errors()
 
     def _scores(
-        self, totals: list[float], scored: int, unscored: int, late: int, skipped: int
+        self,
+        totals: list[float],
+        evidence: Evidence,
+        scored: int,
+        unscored: int,
+        late: int,
+        skipped: int,
     ) -> Scores:
         metric = "accuracy"
         means = [total / (scored or math.nan) for total in totals]
@@ -84,7 +108,8 @@ class Scoreboard:
             metric = "rmse"
             means = [math.sqrt(mean) for mean in means]
         model, majority, last_label = means
-        return Scores(metric, model, majority, last_label, scored, unscored, late, skipped)
+        counts = scored, unscored, late, skipped
+        return Scores(metric, model, majority, last_label, *counts, *evidence.margin())
 
 
 class _Drift:

@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from streamlabel.verdicts import Verdict
+
 
 class PublishedPrediction(Struct, gc=False):
     """What a model said when a window opened."""
@@ -32,6 +34,11 @@ class PublishedScores(Struct):
     unscored: int
     late: int
     skipped: int
+    # A broker may retain the status of a learner from before these.
+    margin: float | None = None
+    error: float | None = None
+    judged: int = 0
+    verdict: Verdict = "too little evidence"
 
 
 class LearnerStatus(Struct, kw_only=True):

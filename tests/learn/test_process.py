@@ -83,6 +83,8 @@ async def test_predictions_and_status_are_published(broker, tmp_path):
         len(said),
     )
     assert status["total"]["model"] == status["rolling"]["model"] == table.scores.model
+    for name in "margin", "error", "verdict":
+        assert status["total"][name] == getattr(table.scores, name)
 
 
 async def test_only_the_latest_bar_of_now_is_not_catching_up(broker, tmp_path):
@@ -248,6 +250,9 @@ async def test_a_model_from_research_predicts_and_is_measured(broker, tmp_path, 
     scores = assert_as_on_table(said, labels, learner=Learner(model)).scores
     found = re.search(r'learner_score\{.*of="model",span="total"\} (.*)', metrics)
     assert float(found[1]) == scores.model
+    for name, value in ("margin", scores.margin), ("margin_error", scores.error):
+        assert float(re.search(rf'learner_{name}{{.*span="total"}} (.*)', metrics)[1]) == value
+    assert re.findall(r'span="total",verdict="(.*)"} 1', metrics) == [scores.verdict] == ["skill"]
     assert Learner.load(tmp_path / "streamlabel-boosted.learner").scores == scores
 
 

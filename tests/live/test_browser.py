@@ -1,10 +1,12 @@
 """The live page in headless Chromium."""
 
+import msgspec
 import pytest
 
 import streamlabel as sl
 from streamlabel.learn.catalogue import make_learner
 from streamlabel.learn.process import LearnerProcess
+from streamlabel.verdicts import VERDICTS
 from streamlabel.wire.broker import as_broker
 from tests.markets import random_bars
 from tests.pages import Report, assert_draws_its_quote, number, with_quotes
@@ -149,7 +151,7 @@ def test_users_text_stays_text(served, open_live):
     assert live.page.locator("#x, img").count() == 0
 
 
-def test_a_learners_scores_stand_beside_the_baselines(served, open_live):
+def test_a_learners_verdict_stands_before_its_scores(served, open_live):
     bars = BARS.assign(size=BARS.high / BARS.low)
     served.start(sl.Config())
     served.run(sl.replay(bars, served.broker, features=["size"]))
@@ -164,13 +166,29 @@ def test_a_learners_scores_stand_beside_the_baselines(served, open_live):
     def is_shown():
         scores = learner.scores
         shares = (f"{share:.1%}" for share in (scores.model, scores.majority, scores.last_label))
-        return [str(scores.scored), *shares] in [row[3:] for row in live.rows("#learners")]
+        margin = f"{100 * scores.margin:+.2f} ± {100 * scores.error:.2f} points"
+        margin = margin.replace("-", "\N{MINUS SIGN}")
+        cells = [scores.verdict, margin, "accuracy", str(scores.scored), *shares]
+        return cells in [row[3:] for row in live.rows("#learners")]
 
     live.until(is_shown)
+    assert set(live.page.locator("#learners b").all_inner_texts()) <= set(VERDICTS)
     running.cancel()
     live.until(lambda: live.rows("#learners")[0][:2] == ["mine", "offline"])
     served.send("learners/mine", b"", retain=True)
     live.until(lambda: not live.page.is_visible("#learners-card"))
+
+    # A regressor, whose recent scores are as release 0.2.0 published them.
+    recent = {"metric": "rmse", "model": 0.75, "majority": 0.5, "last_label": 0.875}
+    recent |= {"scored": 900, "unscored": 0, "late": 0, "skipped": 0}
+    total = recent | {"margin": -0.25, "error": 0.0625, "judged": 700, "verdict": "worse than luck"}
+    status = msgspec.to_builtins(process.status()) | {"total": total, "rolling": recent}
+    served.send("learners/mine", msgspec.json.encode(status), retain=True)
+    live.until(lambda: live.page.is_visible("#learners-card"))
+    assert [row[3:6] for row in live.rows("#learners")] == [
+        ["worse than luck", "\N{MINUS SIGN}0.25 ± 0.0625, on the last 700", "rmse"],
+        ["too little evidence", "\N{EN DASH}", "rmse"],
+    ]
 
 
 def test_one_of_ten_thousand_symbols_is_found(served, open_live):

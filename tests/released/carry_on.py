@@ -113,7 +113,7 @@ def learner(restored, following):
     return {
         "before": before,
         "said": lines(said.round(10).to_dict("records"), [*ANSWERS, "scored"]),
-        "after": str(restored.scores),
+        "after": str(restored.scores).splitlines()[0],  # the second line is the verdict
     }
 
 

@@ -131,3 +131,14 @@ def test_tidy_bars_get_the_released_labels(first):
     digests = json.loads((archive.FOLDER / "digests.json").read_text())
     for seed in range(first, first + 50):
         assert carry_on.digest(seed) == digests[seed], inputs.settings(seed)
+
+
+@pytest.mark.parametrize("name", archive.names("learner"))
+def test_a_learner_from_before_is_judged_only_on_later_labels(name, tmp_path):
+    following, _ = archive.unpack(name, tmp_path)
+    learner = Learner.load(tmp_path / "learner.checkpoint")
+    before = learner.scores
+    assert before.scored and (before.judged, before.verdict) == (0, "too little evidence")
+    assert learner.rolling.verdict == "too little evidence"
+    carry_on.learner(learner, following)
+    assert learner.scores.judged == learner.scores.scored - before.scored > 0

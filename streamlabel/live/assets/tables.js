@@ -76,14 +76,31 @@ function learnerState({ online, catching_up: behind, drifting }) {
   return (behind ? "catching up" : "live") + (drifting ? ", drifting" : "");
 }
 
+function marginText({ metric, margin, error, judged, scored }) {
+  if (error === null || margin === null) return "–";
+  const isAccuracy = metric === "accuracy";
+  const size = (value) => (isAccuracy ? (100 * value).toFixed(2) : threeDigits(value));
+  const text = `${margin < 0 ? "−" : "+"}${size(Math.abs(margin))} ± ${size(error)}${isAccuracy ? " points" : ""}`;
+  return judged < scored ? `${text}, on the last ${whole(judged)}` : text;
+}
+
+function scoreCells(span, scores) {
+  const text = (value) => (value === null ? "–" : scores.metric === "accuracy" ? percent(value, 1) : threeDigits(value));
+  const verdict = element("b", "verdict", scores.verdict);
+  verdict.dataset.verdict = scores.verdict;
+  const figures = [scores.model, scores.majority, scores.last_label].map(text);
+  return [span, verdict, marginText(scores), scores.metric, whole(scores.scored), ...figures];
+}
+
 function showLearners(learners) {
   byId("learners-card").hidden = !learners.length;
   const rows = learners.flatMap((learner) =>
-    Object.entries({ "all so far": learner.total, recent: learner.rolling }).map(([span, scores]) => {
-      const text = (value) => (!scores.scored || value === null ? "–" : scores.metric === "accuracy" ? percent(value, 1) : threeDigits(value));
-      const figures = [element("b", "", text(scores.model)), text(scores.majority), text(scores.last_label)];
-      return [learner.model, learnerState(learner), `${scores.metric}, ${span}`, whole(scores.scored), ...figures];
-    }),
+    Object.entries({ "all so far": learner.total, recent: learner.rolling }).map(([span, scores]) => [
+      learner.model,
+      learnerState(learner),
+      ...scoreCells(span, scores),
+    ]),
   );
-  replaceTable("learners", ["learner", "state", "score", "labels", "model", "majority", "last label"], rows);
+  const names = ["learner", "state", "span", "verdict", "margin", "score", "labels", "model", "majority", "last label"];
+  replaceTable("learners", names, rows);
 }
