@@ -24,7 +24,7 @@ from streamlabel.tables.stamps import (
 from streamlabel.tables.table import Table
 from streamlabel.tables.values import factorize
 
-#: In a frame's `attrs`, this says that its opens are only copies of its closes.
+#: In a frame's `attrs`, this says that its other prices are only copies of its closes.
 CLOSES_ONLY = "closes_only"
 #: And this holds the `fields` under which its columns mean what they did in their file.
 SETTLED = "fields"
@@ -77,10 +77,11 @@ def read_table(
         before = None if whole else last
         spans = {} if spans is None else spans
         table = _read_frame(frame, chosen, features, symbol, adjust, trades, before, spans)
-    # Real opens may since have taken the place of the copies.
-    may_be_copies = attrs.get(CLOSES_ONLY) and "open" in table.fields.keys() - table.naming.chosen
-    if may_be_copies and np.array_equal(table.fields["open"], table.fields["close"], True):
-        del table.fields["open"]
+    if attrs.get(CLOSES_ONLY):
+        for name in table.fields.keys() & {"open", "high", "low"} - table.naming.chosen:
+            # Real prices may since have taken the place of the copies.
+            if np.array_equal(table.fields[name], table.fields["close"], True):
+                del table.fields[name]
     if RAW_STOCKS in attrs:
         table.naming = table.naming._replace(raw_stocks=attrs[RAW_STOCKS])
     table.was_adjusted = WAS_ADJUSTED in attrs

@@ -383,3 +383,11 @@ def test_local_midnights_end_on_the_days_that_dates_do(tmp_path):
     rules = {"horizon": "28D", "profit": 0, "stop": 0}
     ends = sl.label(read(tmp_path, zoned.to_csv()), **rules).end
     assert list(ends.dt.date) == list(sl.label(bars, **rules).end.dt.date)
+
+
+def test_a_negative_close_among_closes_alone_is_no_placeholder(tmp_path):
+    path = tmp_path / "oil.csv"
+    path.write_text("date,close\n2020-04-17,18.3\n2020-04-20,-37.6\n2020-04-21,8.9\n")
+    for bars in (sl.read_bars(path), pd.read_csv(path)):
+        with pytest.raises(sl.BarError, match="at or below zero"):
+            sl.label(bars, **RULES)

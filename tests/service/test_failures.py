@@ -279,7 +279,7 @@ async def test_a_retained_bar_does_not_count_when_we_subscribe(any_url, tmp_path
         await client.send("bars/A", bar(5), retain=True)
         async with service(any_url, tmp_path) as running:
             await client.send("bars/A", [bar(0), bar(1)])
-            await eventually(lambda: running.status().counts.bars)
+            await eventually(lambda: running.status().counts.bars >= 2)
             assert (running.status().counts.bars, running.status().counts.refused) == (2, 0)
 
 
