@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _from_files(args: argparse.Namespace) -> "LabelledPrices":
-    from streamlabel.report.calls import Source
+    from streamlabel.report.calls import BarsOrigin
     from streamlabel.report.labelled_prices import label_prices
 
     config = load_config(args)
@@ -95,7 +95,9 @@ def _from_files(args: argparse.Namespace) -> "LabelledPrices":
     if "actions" in options:
         options["actions"] = [_without_folder(name) for name in options["actions"]]
     names = [_without_folder(name) for name in args.files]
-    labelled.source = Source(names, options, only, args.signals and _without_folder(args.signals))
+    labelled.source = BarsOrigin(
+        names, options, only, args.signals and _without_folder(args.signals)
+    )
     labelled.notes.append(f"R{summary[1:]}.")
     return labelled
 

@@ -12,7 +12,7 @@ from streamlabel.engine.columns import BarColumns
 from streamlabel.engine.streaming import Engine
 from streamlabel.schema import OUTCOMES, Bar, Label, Window
 from streamlabel.service import queries
-from streamlabel.service.activity import RECENT_BARS, Recent
+from streamlabel.service.activity import RECENT_BARS, RecentActivity
 from streamlabel.service.processing.symbol_state import EARLIEST
 from streamlabel.service.storage.journal import Journal
 from streamlabel.service.storage.marks import place_of
@@ -24,7 +24,7 @@ _MILLISECOND = 10**6
 _MEASURES = ("ret", "score", "volatility", "uniqueness", "mae", "mfe", "nth")
 
 
-class Request(Struct):
+class PageChoices(Struct):
     """What a page has chosen. Empty text leaves the choice to us."""
 
     name: str = ""
@@ -46,7 +46,7 @@ def totals(journal: Journal, name: str) -> dict[str, Any]:
     }
 
 
-def symbol_rows(journal: Journal, name: str, request: Request, now: int) -> dict[str, Any]:
+def symbol_rows(journal: Journal, name: str, request: PageChoices, now: int) -> dict[str, Any]:
     symbols = list(queries.known_symbols(journal))
     if find := request.find.casefold():
         symbols = [symbol for symbol in symbols if find in symbol.casefold()]
@@ -79,7 +79,7 @@ def _sort_key(journal: Journal, name: str, sort: str) -> Callable[[str], Any]:
     return keys.get(sort, str)
 
 
-def chart(recent: Recent, engine: Engine) -> dict[str, Any] | None:
+def chart(recent: RecentActivity, engine: Engine) -> dict[str, Any] | None:
     """A symbol's candles, and the labels and open windows that began on them. None without bars."""
     bars: list[Bar] = []
     for bar in recent.bars:

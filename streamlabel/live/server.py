@@ -97,14 +97,14 @@ class _State:
 
     async def answer(self, request: web.Request) -> web.Response:
         try:
-            chosen = msgspec.convert(dict(request.query), content.Request, strict=False)
+            chosen = msgspec.convert(dict(request.query), content.PageChoices, strict=False)
         except msgspec.ValidationError as error:
             raise web.HTTPBadRequest(text=f"{error}\n") from None
         async with self._budget.turn():
             body = msgspec.json.encode(self._describe(chosen))
         return web.Response(body=body, content_type="application/json")
 
-    def _describe(self, request: content.Request) -> dict[str, Any]:
+    def _describe(self, request: content.PageChoices) -> dict[str, Any]:
         journal = self._service.journal
         table = journal.intake.table
         engines = table.labelers.engines

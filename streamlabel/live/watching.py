@@ -14,7 +14,7 @@ from itertools import islice, zip_longest
 from streamlabel.errors import StateError
 from streamlabel.live.budget import Budget
 from streamlabel.schema import BAR, Bar
-from streamlabel.service.activity import RECENT_BARS, RECENT_LABELS, Recent
+from streamlabel.service.activity import RECENT_BARS, RECENT_LABELS, RecentActivity
 from streamlabel.service.processing import label_blocks
 from streamlabel.service.processing.changes import BarsCounted
 from streamlabel.service.processing.output import lines_in
@@ -41,7 +41,7 @@ class Watcher:
         #: The symbol that was asked for last comes last.
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
-    def recent(self, symbol: str) -> Recent:
+    def recent(self, symbol: str) -> RecentActivity:
         if symbol in self._watched:
             self._timers.pop(symbol).cancel()
         else:
@@ -66,7 +66,7 @@ class Watcher:
         # The file as it is now ends just where the collecting begins.
         store = Store(self._journal.store.path, read_only=True)
         store.freeze()
-        recent = self._watched[symbol] = Recent(symbol)
+        recent = self._watched[symbol] = RecentActivity(symbol)
         wanted = min(RECENT_BARS, self._journal.intake.table.states[symbol].bars)
         reader = self._readers[symbol] = asyncio.create_task(self._read(store, recent, wanted))
         reader.add_done_callback(lambda _: store.close())
@@ -76,7 +76,7 @@ class Watcher:
         self._timers.pop(symbol).cancel()
         self._readers.pop(symbol).cancel()
 
-    async def _read(self, store: Store, recent: Recent, wanted: int) -> None:
+    async def _read(self, store: Store, recent: RecentActivity, wanted: int) -> None:
         give_up = time.monotonic() + _LONGEST_READ
         bars = _older_bars(store, recent, wanted)
         labels = _older_labels(store, recent, wanted)
@@ -92,7 +92,7 @@ class Watcher:
             logging.getLogger("streamlabel").warning("the live page lacks older bars: %s", error)
 
 
-def _older_bars(store: Store, recent: Recent, wanted: int) -> Generator[None, None, None]:
+def _older_bars(store: Store, recent: RecentActivity, wanted: int) -> Generator[None, None, None]:
     """Puts them before those that `recent` has, and yields after each row of the file."""
     for runs in bar_log.newest_first(store, containing=recent.symbol.encode()):
         for run in reversed(runs):
@@ -112,7 +112,7 @@ def _own_bars(run: BarsCounted, symbol: str) -> Iterator[Bar]:
             yield Bar(**{name: values[place] for name, values in columns.items()})
 
 
-def _older_labels(store: Store, recent: Recent, wanted: int) -> Generator[None, None, None]:
+def _older_labels(store: Store, recent: RecentActivity, wanted: int) -> Generator[None, None, None]:
     """As `_older_bars`, back to the first that ended before those bars."""
     for (value,) in store.rows("SELECT value FROM labels ORDER BY first DESC"):
         data = store.unseal(value)

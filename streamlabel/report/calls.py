@@ -11,7 +11,7 @@ _SIGNAL_OPTIONS = ("timezone", "dayfirst")
 
 
 @dataclass
-class Source:
+class BarsOrigin:
     """Where the bars came from."""
 
     #: The files' names. Without any, the bars were a frame.
@@ -24,7 +24,7 @@ class Source:
     is_state_file: bool = False
 
 
-def calls(source: Source, config: Config) -> dict[str, str | None]:
+def calls(source: BarsOrigin, config: Config) -> dict[str, str | None]:
     """The text under the keys `python` and `command`. A frame has no command."""
     rules = _changed_rules(config)
     inputs = "bars"

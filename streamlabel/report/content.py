@@ -12,7 +12,7 @@ from streamlabel.engine.columns import Column
 from streamlabel.report import thinning
 from streamlabel.report.calls import calls
 from streamlabel.report.figures import describe, unlabelled
-from streamlabel.report.grid import Grid, balance_grid, has_own_terms
+from streamlabel.report.grid import SweepGrid, balance_grid, has_own_terms
 from streamlabel.report.labelled_prices import LabelledPrices, take
 from streamlabel.report.packing import pack_column, shortened
 from streamlabel.schema import OUTCOMES
@@ -183,7 +183,7 @@ def _settings(config: Config) -> dict[str, Any]:
     }
 
 
-def _axes(grid: Grid, labelled: LabelledPrices) -> dict[str, Any]:
+def _axes(grid: SweepGrid, labelled: LabelledPrices) -> dict[str, Any]:
     horizons = [format_duration(h) if isinstance(h, timedelta) else h for h in grid.horizons]
     cells = [[calls(labelled.source, config) for config in row] for row in grid.configs]
     return {"widths": grid.widths, "horizons": horizons, "calls": cells}

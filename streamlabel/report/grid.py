@@ -18,7 +18,7 @@ _WIDTHS_IF_OFF = (0, 1, 2, 3, 4)
 
 
 @dataclass
-class Grid:
+class SweepGrid:
     #: Pairs of profit and stop.
     widths: list[tuple[float, float]]
     horizons: list[int | timedelta]
@@ -41,7 +41,7 @@ def has_own_terms(labelled: LabelledPrices) -> bool:
     return any(not _OWN_TERMS.isdisjoint(table.fields) for table in tables)
 
 
-def balance_grid(labelled: LabelledPrices) -> Grid | None:
+def balance_grid(labelled: LabelledPrices) -> SweepGrid | None:
     """None if there are no bars to label again, or nothing to vary."""
     bars = labelled.bars
     if bars is None or has_own_terms(labelled):
@@ -57,7 +57,7 @@ def balance_grid(labelled: LabelledPrices) -> Grid | None:
     totals = sweep_columns(bars, rules, widths, horizons, signals=labelled.signals)
     zeros = totals["labels"] - totals["positive"] - totals["negative"]
     counts = np.stack([totals["positive"], totals["negative"], zeros], axis=-1)
-    return Grid(widths, horizons, configs, np.moveaxis(counts, 2, 0))
+    return SweepGrid(widths, horizons, configs, np.moveaxis(counts, 2, 0))
 
 
 def _widths(config: Config) -> list[tuple[float, float]]:

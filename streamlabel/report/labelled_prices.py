@@ -13,14 +13,14 @@ from streamlabel.engine.arrange import in_nanoseconds
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.errors import InputError
 from streamlabel.findings.checker import Checker
-from streamlabel.report.calls import Source
+from streamlabel.report.calls import BarsOrigin
 from streamlabel.report.market_clock import MarketClock
 from streamlabel.schema import LABEL_COLUMNS, OUTCOMES
 from streamlabel.tables.batch import label_table
 from streamlabel.tables.hours import check_bars
 from streamlabel.tables.results import as_names
 from streamlabel.tables.shapes import read_table
-from streamlabel.tables.signals import read_signals, signal_columns
+from streamlabel.tables.signals import with_signals
 
 COLUMNS = (*LABEL_COLUMNS[1:], "meta", "gapped", "nth", "known", "uniqueness", "mae", "mfe")
 #: What is kept of a window without a label, beside its `symbol` and `reason`.
@@ -49,7 +49,7 @@ class LabelledPrices:
     notes: list[str] = field(default_factory=list)
     #: What `check` says of the bars, a line each.
     findings: list[str] = field(default_factory=list)
-    source: Source = field(default_factory=Source)
+    source: BarsOrigin = field(default_factory=BarsOrigin)
     #: If there are none, and the settings are at fault.
     why_no_labels: str | None = None
 
@@ -87,10 +87,7 @@ def label_prices(
         raise InputError("these are labels: pass the bars, and the settings that you gave label()")
     table = read_table(bars, as_names(features), symbol, fields, adjust, whole=True)
     check_bars(table, config)
-    given = None
-    if signals is not None:
-        config = config.replace(events="signal")
-        given = signal_columns(read_signals(signals), table, config)
+    given, config = with_signals(signals, table, config)
     checker = Checker(config)
     checker.add_bars(table, given)
     causes: list[str] = []

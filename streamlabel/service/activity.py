@@ -69,7 +69,7 @@ class RecentLabels:
         return self._records
 
 
-class Recent:
+class RecentActivity:
     """A watched symbol's latest bars and labels, oldest first."""
 
     def __init__(self, symbol: str) -> None:
@@ -106,7 +106,7 @@ class Activity:
         #: The symbols and kinds of the notes that are yet to be logged, oldest first.
         self.news: dict[tuple[str, str], None] = {}
         #: The symbols that a live page shows.
-        self.watched: dict[str, Recent] = {}
+        self.watched: dict[str, RecentActivity] = {}
 
     def note_labels(self, name: str, labels: list[Label]) -> None:
         if self.watched:
