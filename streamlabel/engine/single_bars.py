@@ -19,6 +19,7 @@ from streamlabel.engine.symbol_state import SymbolState
 from streamlabel.engine.symbols import Symbols
 from streamlabel.errors import BarError
 from streamlabel.kernel import layout, one_bar
+from streamlabel.kernel.one_bar import NEEDS_CARE
 from streamlabel.kernel.rules import admission
 from streamlabel.kernel.runtime.boxing import ROW_FIELDS, makers_for
 from streamlabel.kernel.runtime.jit import without_dispatch
@@ -113,7 +114,7 @@ class SingleBars(Symbols):
                 close = math.nan
         labels: list[Label] = []
         try:
-            verdict = one_bar.NEEDS_CARE
+            verdict = NEEDS_CARE
             if features is None and not more:
                 step = self._step  # called as a method, it would be looked up the slow way
                 try:
@@ -203,7 +204,7 @@ class SingleBars(Symbols):
         resolved: list[Label] = []
         self._unfinished = partial(self._finish_step, state, resolved)
         verdict = self._call_step(state, mode, resolved, symbol, bar)
-        if verdict == one_bar.NEEDS_CARE:
+        if verdict == NEEDS_CARE:
             self._make_output(2 * state.most_rows)
             verdict = self._call_step(state, mode, resolved, symbol, bar)
         self._begin()

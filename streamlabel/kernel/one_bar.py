@@ -1,4 +1,4 @@
-"""The kernel's entry points for one symbol at a time. `work` and `symbol` are addresses."""
+"""The kernel's entry points for one symbol at a time. They take its state by address."""
 
 import math
 
@@ -10,7 +10,7 @@ from streamlabel.kernel.layout import AFTER_QUOTES, BAR_WORDS, COLUMN, FIRST_QUO
 from streamlabel.kernel.rules import clock, misprints, quotes
 from streamlabel.kernel.rules.admission import ACCEPTED, NOT_FINITE, REPEAT, absent_word, verdict
 from streamlabel.kernel.runtime import output
-from streamlabel.kernel.runtime.boxing import OBJECT, append_label
+from streamlabel.kernel.runtime.boxing import OBJECT, append_label, int_of
 from streamlabel.kernel.runtime.jit import brief, inlined, routine
 from streamlabel.kernel.runtime.memory import floats_of, ints_at, record_at, words_of
 from streamlabel.kernel.settle import LABELLED
@@ -32,7 +32,7 @@ SPARE_ROWS = 3
 
 _MAYBE = types.optional(types.f8)
 STEP_SIGNATURE = (
-    *(types.i8, types.i8, types.i8, OBJECT, OBJECT, OBJECT, types.i8, types.f8),
+    *(OBJECT, OBJECT, OBJECT, OBJECT, OBJECT, OBJECT, types.i8, types.f8),
     *(_MAYBE, _MAYBE, _MAYBE, _MAYBE, types.optional(types.i8), _MAYBE, _MAYBE, _MAYBE),
     types.optional(types.UniTuple(_MAYBE, len(QUOTES))),
 )
@@ -75,8 +75,8 @@ def _take_other(work: Work, state: State, mode: int, time: int) -> int:
 @brief
 def step(
     work_address: int,
-    symbol: int,
-    mode: int,
+    state_address: int,
+    given_mode: int,
     labels: list[Label],
     makers: object,
     name: str,
@@ -97,7 +97,9 @@ def step(
     It holds the GIL throughout, so the usual bar needs no lock: whoever takes the lock sets
     `job.careful`, which turns away callers that have not.
     """
-    work = record_at(work_address, Work)
+    symbol = int_of(state_address)
+    mode = int_of(given_mode)
+    work = record_at(int_of(work_address), Work)
     state = record_at(symbol, State)
     job = work.job
     bars = work.bars

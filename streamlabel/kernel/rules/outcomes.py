@@ -24,7 +24,7 @@ from streamlabel.kernel.rules.touch import touches
 from streamlabel.kernel.runtime.jit import inlined, routine
 
 
-@routine
+@inlined
 def take_ranges(work: Work, state: State, is_latest: bool, windows: Windows, count: int) -> None:
     """Give each window the prices of the bar `windows.at`, the first to touch it or expire it."""
     if is_latest or not state.has_quotes:
@@ -44,7 +44,7 @@ def _take_range(bars: Bars, windows: Windows, k: int) -> None:
     windows.bottom[k] = bars.bottom[i]
 
 
-@routine
+@inlined
 def take_closes(state: State, bars: Bars, windows: Windows, count: int) -> None:
     """And that bar's close and stamp."""
     for k in range(count):

@@ -34,6 +34,20 @@ unbox(_Borrowed)(lambda _type, value, _context: NativeValue(value))
 OBJECT = _Borrowed("borrowed")
 
 
+def _int_of(_: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = ir.FunctionType(cgutils.intp_t, [args[0].type])
+        function = cgutils.get_or_insert_function(builder.module, kind, "PyLong_AsSsize_t")
+        return builder.call(function, args)
+
+    return types.intp(number), generate
+
+
+#: The value of an OBJECT that is surely an int, such as an address. numba's own unboxing is made
+#: for any number, and takes several times as long.
+int_of: Callable[[object], int] = intrinsic(_int_of)
+
+
 def _call(api: Any, function: Any, arguments: list[Any]) -> Any:
     """A vector call, which unlike the calls that numba offers needs no tuple and no heap."""
     builder = api.builder
