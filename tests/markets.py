@@ -154,7 +154,7 @@ def _add_quotes_and_costs(rng, config, bars):
         return rng.random(len(bars)) < rng.choice(shares)
 
     if rng.random() < 0.3:
-        unit = 100 if config.returns == "difference" else 1
+        unit = 40 if config.returns == "difference" else 1  # below 1, to suit any other rules too
         bars["cost"] = pd.Series(unit * rng.choice([0, 0.002, 0.02], len(bars))).where(some([0.7]))
     if rng.random() < 0.5:
         return
