@@ -14,6 +14,7 @@ from streamlabel.client.history import as_bars
 from streamlabel.files.bars import History
 from streamlabel.names import PRICES, resolve_keys
 from streamlabel.schema import QUOTES
+from tests.files.files import in_chunks
 from tests.markets import random_bars
 
 HERE = Path(__file__).parent
@@ -161,6 +162,8 @@ def test_the_command_in_chunks_and_check(tmp_path):
     with History(tmp_path / "a.csv", chunk_rows=7) as history:
         found = [labeler.update_many(table).to_pandas() for table in history.in_time_order()]
     assert pd.concat(found).sort_values("start")["ret"].tolist() == list(labels(tidy)[:, 3])
+    with History(tmp_path / "a.csv", chunk_rows=7) as history:  # a symbol larger than memory
+        assert list(in_chunks(history, sl.Config())["ret"]) == list(labels(tidy)[:, 3])
     bars.loc[20, ["bid_high", "ask_high"]] *= 100
     assert "misprint" in sl.check(bars)["kind"].tolist()
 
