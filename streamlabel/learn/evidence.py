@@ -13,6 +13,8 @@ together. But long stretches of time are nearly independent. So the error is tha
 """
 
 import math
+import operator
+from functools import reduce
 from typing import NamedTuple
 
 from streamlabel.learn import stored
@@ -24,7 +26,7 @@ WINDOWS_IN_BLOCK = 4
 LEAST_BLOCKS = 10
 #: More would add little, and longer ones also allow for slow changes, as of volatility.
 MOST_BLOCKS = 40
-MOST_SLOTS = 512
+MOST_SLOTS = 256
 
 #: Some labels' count, and the summed hits or squared errors of the model and of each baseline.
 Sums = list[float]
@@ -69,15 +71,17 @@ class Evidence:
     ) -> None:
         """One label's three hits or squared errors, its times and, for a regressor, its target."""
         self._length += known - start
-        self._targets += target
-        self._squares += target * target
-        sums = self._slots.get(known >> self._shift)
+        if target:
+            self._targets += target
+            self._squares += target * target
+        slot = known >> self._shift
+        sums = self._slots.get(slot)
         if sums is None:
-            self._slots[known >> self._shift] = [1.0, model, majority, last_label]
+            self._slots[slot] = [1.0, model, majority, last_label]
             while len(self._slots) > MOST_SLOTS:
                 self._double_slots()
         else:
-            sums[_COUNT] += 1
+            sums[_COUNT] += 1.0
             sums[_MODEL] += model
             sums[_MAJORITY] += majority
             sums[_LAST_LABEL] += last_label
@@ -86,7 +90,7 @@ class Evidence:
         """Above 0 where the model is better. The error is NaN until there are enough blocks."""
         if not self._slots:
             return Margin(math.nan, math.nan, 0)
-        total = _joined(*self._slots.values())
+        total = reduce(_joined, self._slots.values())
         count = total[_COUNT]
         better = min if self._is_regressor else max
         baseline = better(_MAJORITY, _LAST_LABEL, key=total.__getitem__)
@@ -132,9 +136,9 @@ class Evidence:
             else:
                 blocks[-1] = _joined(blocks[-1], sums)
         # Nothing has ended the last one, so it may be short.
-        blocks[-2:] = [_joined(*blocks[-2:])]
+        blocks[-2:] = [reduce(_joined, blocks[-2:])]
         return blocks
 
 
-def _joined(*parts: Sums) -> Sums:
-    return [sum(column) for column in zip(*parts, strict=True)]
+def _joined(first: Sums, second: Sums) -> Sums:
+    return list(map(operator.add, first, second))

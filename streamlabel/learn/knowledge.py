@@ -52,13 +52,18 @@ class BarLengths:
 
     def closed_by(self, symbol: Hashable, start: int, end: int, bars: int, known: int) -> int:
         """The first stamp at which other symbols may know this label."""
-        step = min((end - start) // (bars or 1), self._steps.get(symbol, MAX_STAMP))
+        # This runs for every label, and a comparison is several times faster than `min`.
+        step = self._steps.get(symbol, MAX_STAMP)
+        per_bar = (end - start) // (bars or 1)
+        if per_bar < step:
+            step = per_bar
         since_last = abs(end - self._ends.get(symbol, end))
         if 0 < since_last < step:
             step = since_last
         self._steps[symbol] = step
         self._ends[symbol] = end
-        return min(known + longest_bar(step), MAX_STAMP)
+        closed = known + longest_bar(step)
+        return closed if closed < MAX_STAMP else MAX_STAMP
 
 
 def unknown_until(labels: pd.DataFrame) -> Column:

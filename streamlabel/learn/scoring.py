@@ -26,10 +26,9 @@ class Scoreboard:
         self._is_regressor = is_regressor
         #: Hits or squared errors: of the model, the majority and the last label.
         self._totals = [0.0, 0.0, 0.0]
-        self._latest: deque[tuple[float, float, float]] = deque(maxlen=ROLLING)
-        #: The start, `known` and target of the latest labels. Like the evidence, these cover only
-        #: the labels since a checkpoint of release 0.2.0 or before, which kept no times.
-        self._latest_labels: deque[tuple[int, int, float]] = deque(maxlen=ROLLING)
+        #: The latest labels' three figures, then their start, `known` and target. Release 0.2.0
+        #: stored only the figures, and without its times a label is no evidence.
+        self._latest: deque[tuple[Any, ...]] = deque(maxlen=ROLLING)
         self._evidence = Evidence(is_regressor)
         self._scored = 0
         self.unscored = 0
@@ -41,7 +40,6 @@ class Scoreboard:
         return {
             **stored.attributes(self, _STORED),
             "latest": list(self._latest),
-            "latest_labels": list(self._latest_labels),
             "evidence": self._evidence.state(),
             "drift": stored.attributes(self._drift, _Drift.STORED),
         }
@@ -49,7 +47,6 @@ class Scoreboard:
     def restore(self, state: State) -> None:
         stored.set_attributes(self, _STORED, state)
         self._latest.extend(map(tuple, state.get("latest", ())))
-        self._latest_labels.extend(map(tuple, state.get("latest_labels", ())))
         if "evidence" in state:
             self._evidence.restore(state["evidence"])
         stored.set_attributes(self._drift, _Drift.STORED, state.get("drift", {}))
@@ -65,19 +62,20 @@ class Scoreboard:
             loss = model
             target = float(y)
         else:
-            model = float(made.prediction == y)
-            majority = float(made.majority == y)
-            last_label = float(made.last_label == y)
-            loss = 1 - model
+            model = 1.0 if made.prediction == y else 0.0
+            majority = 1.0 if made.majority == y else 0.0
+            last_label = 1.0 if made.last_label == y else 0.0
+            loss = 1.0 - model
             target = 0.0
         self._scored += 1
-        self._totals[0] += model
-        self._totals[1] += majority
-        self._totals[2] += last_label
-        self._latest.append((model, majority, last_label))
-        self._latest_labels.append((made.start, known, target))
-        self._evidence.add(model, majority, last_label, made.start, known, target)
-        self._drift.add(loss, made.start, known)
+        totals = self._totals
+        totals[0] += model
+        totals[1] += majority
+        totals[2] += last_label
+        start = made.start
+        self._latest.append((model, majority, last_label, start, known, target))
+        self._evidence.add(model, majority, last_label, start, known, target)
+        self._drift.add(loss, start, known)
 
     def total(self) -> Scores:
         counts = self._scored, self.unscored, self.late, self.skipped
@@ -86,8 +84,9 @@ class Scoreboard:
     def rolling(self) -> Scores:
         totals = [sum(row[place] for row in self._latest) for place in range(3)]
         evidence = Evidence(self._is_regressor)
-        for row, label in zip(reversed(self._latest), reversed(self._latest_labels), strict=False):
-            evidence.add(*row, *label)
+        for row in self._latest:
+            if len(row) > len(totals):
+                evidence.add(*row)
         return self._scores(totals, evidence, len(self._latest), unscored=0, late=0, skipped=0)
 
     def drift(self) -> float:

@@ -61,10 +61,13 @@ def replay(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
         predictions = []
         for enters, row, code, stamp in events:
             if enters:
-                predictions.append(Prediction(symbols[code], stamp))
-                pending[row] = trainer.enter(predictions[-1], next(features))
+                prediction = Prediction(symbols[code], stamp)
+                predictions.append(prediction)
+                pending[row] = trainer.enter(prediction, next(features))
             else:
-                trainer.resolve(pending.pop(row), *next(resolutions))
+                # Named, since a call with * is slow.
+                last, held, known_at, y, weight = next(resolutions)
+                trainer.resolve(pending.pop(row), last, held, known_at, y, weight)
         trainer.predict_and_score()
         answers.write(opened, predictions)
     trainer.finish()

@@ -198,7 +198,9 @@ class Trainer:
             while waiting and waiting[0][0] <= now:
                 due.append(heapq.heappop(waiting)[-1])
         else:
-            due = sorted([place[-1] for place in waiting], key=attrgetter("turn"))
+            due = [place[-1] for place in waiting]
+            if len(due) > 1:
+                due.sort(key=attrgetter("turn"))
             waiting.clear()
         previous = None
         for sample in due:
@@ -222,8 +224,9 @@ class Trainer:
             mean = self._majority or 0.0
             self._majority = mean + (y - mean) / self._known
         else:
-            self._class_counts[y] += 1
-            if self._class_counts[y] > self._class_counts.get(self._majority, 0):
+            counts = self._class_counts
+            counts[y] += 1
+            if y is not self._majority and counts[y] > counts.get(self._majority, 0):
                 self._majority = y
 
     def _learn_if_due(self) -> None:

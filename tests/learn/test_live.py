@@ -18,6 +18,7 @@ import streamlabel as sl
 from streamlabel.client.publisher import Publisher
 from streamlabel.client.replay import replay
 from streamlabel.learn import Learner, reorder_buffer
+from streamlabel.learn.catalogue import make_learner
 from streamlabel.service.inputs import Signal
 from streamlabel.service.storage.reader import StateReader
 from streamlabel.wire.errors import OffsetError
@@ -109,6 +110,23 @@ async def test_a_replay_holds_back_the_labels_of_longer_bars_as_a_table_does(url
         learner = river()
         predictions = await catch_up(learner, url)
     assert_as_on_a_table(river, bars, rules, learner, predictions)
+
+
+async def test_a_regressors_margin_and_error_survive_a_restart(url, tmp_path):
+    def regressor():
+        return make_learner("linear", features=FEATURES)
+
+    bars, path = market(15, 330, edge=1), tmp_path / "learner"
+    async with service(url, tmp_path, RULES):
+        await replay(with_features(bars), url)
+        await take(600, regressor().follow(url, forever=False, checkpoint=path))
+        live = Learner.load(path)
+        assert 0 < live.scores.judged < 600
+        await catch_up(live, url)
+    table = regressor()
+    table.run(sl.label(with_features(bars), RULES))
+    assert live.scores == table.scores and table.scores.error > 0
+    assert live.rolling == table.rolling and table.rolling.error > 0
 
 
 async def test_an_exported_log_is_a_table_like_any_other(url, tmp_path):

@@ -61,7 +61,7 @@ def distinct(listener):
 
 
 async def test_predictions_and_status_are_published(broker, tmp_path):
-    bars = market(0, 150, edge=1).replace({"symbol": {"S0": "BTC/USDT"}})
+    bars = market(0, 330, edge=1).replace({"symbol": {"S0": "BTC/USDT"}})
     symbols = list(bars.symbol.unique())
     async with service(broker.url, tmp_path, RULES), plain(broker.url, "predictions/#") as heard:
         await replay(bars, broker.url, features=FEATURES)
@@ -228,7 +228,7 @@ def test_a_mistake_gets_one_line(words, cause, broker, capsys, tmp_path, monkeyp
 
 @pytest.mark.slow
 async def test_a_model_from_research_predicts_and_is_measured(broker, tmp_path, monkeypatch):
-    bars = market(4, 150, edge=1)
+    bars = market(4, 330, edge=1)
     labels = sl.label(bars, features=FEATURES)
     model = lightgbm.LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1)
     (tmp_path / "model.pickle").write_bytes(pickle.dumps(model.fit(labels[FEATURES], labels.label)))

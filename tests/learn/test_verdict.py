@@ -167,8 +167,8 @@ def test_memory_is_bounded_and_stamps_may_be_anywhere():
     assert judged == 20_002 and margin == pytest.approx(-1 / 6, abs=1e-3) and error < 0.01
 
 
-def scoreboards(count, forgotten=()):
-    """One that scored every label, and one that was restored half way."""
+def scoreboards(count, as_released=False):
+    """One that scored every label, and one that was restored before the last 500."""
     rng = np.random.default_rng(4)
     whole = Scoreboard(is_regressor=False)
     boards = [whole]
@@ -176,7 +176,10 @@ def scoreboards(count, forgotten=()):
         if day == count - 500:
             state = msgspec.msgpack.decode(msgspec.msgpack.encode(whole.state()))
             boards.append(Scoreboard(is_regressor=False))
-            boards[1].restore({name: state[name] for name in state if name not in forgotten})
+            if as_released:
+                del state["evidence"]
+                state["latest"] = [row[:3] for row in state["latest"]]
+            boards[1].restore(state)
         guess = 1 if day < count - 500 else int(rng.integers(2))
         majority, last_label = rng.integers(2, size=2).tolist()
         made = Prediction(
@@ -194,7 +197,7 @@ def test_the_evidence_goes_through_a_checkpoint():
 
 
 def test_labels_that_were_stored_without_times_are_not_judged():
-    whole, restored = scoreboards(2000, forgotten=("evidence", "latest_labels"))
+    whole, restored = scoreboards(2000, as_released=True)
     assert restored.total().model == whole.total().model > 0.85
     for scores in restored.total(), restored.rolling():
         assert (scores.judged, scores.verdict) == (500, "could be luck")
