@@ -137,7 +137,7 @@ class Pipeline:
 
             others = [] if self._process is None else [LearnerMetrics(self._process.status)]
             where = settings.metrics_host, settings.metrics_port
-            await stack.enter_async_context(monitoring(service, *where, others))
+            await stack.enter_async_context(monitoring(service, *where, others, self._problem))
         if settings.web_port or self.page:
             from streamlabel.live import live_page
 
@@ -150,6 +150,9 @@ class Pipeline:
                 if settings.web_port:
                     raise
                 logger.info("%s", error)
+
+    def _problem(self) -> str | None:
+        return None if self.learner is None else self.learner.follower.problem
 
     async def _clients(self, service: Service) -> None:
         self._labels_read = service.status().labels.end

@@ -38,7 +38,8 @@ def run(args: argparse.Namespace) -> int:
     flags = options.overrides(ServiceSettings, args)[1]
     monitor = ServiceSettings(**{k: v for k, v in flags.items() if k.startswith("metrics_")})
     broker.log_to_stderr()
-    learner, model = models.load_learner(args, features=split_names(args.features))
+    made = models.load_model(args)
+    learner, model = models.load_learner(args, made, features=split_names(args.features))
     process = LearnerProcess(
         learner,
         model,

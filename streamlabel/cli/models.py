@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("streamlabel.learn")
 
+_DEFAULT_MODEL = "logistic"
 MODEL_HELP = "logistic (the default), tree, forest, linear, or your own as module:factory"
 #: The flags that mean nothing without a model.
 LEARNER_FLAGS = ("model", "published_as", "target", "weight", "classes", "batch")
@@ -38,19 +39,29 @@ def add_learner(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_learner(
-    args: argparse.Namespace, features: Sequence[str] = (), known_features: Sequence[str] = ()
-) -> tuple["Learner", str]:
-    """A new learner, and its name in topics."""
-    from streamlabel.learn.catalogue import make_learner, name_of
+def load_model(args: argparse.Namespace) -> Any:
+    """A model, or a whole learner."""
+    from streamlabel.learn.catalogue import make_model
 
-    model = args.model or "logistic"
+    return make_model(args.model or _DEFAULT_MODEL)
+
+
+def load_learner(
+    args: argparse.Namespace,
+    made: Any,
+    features: Sequence[str] = (),
+    known_features: Sequence[str] = (),
+) -> tuple["Learner", str]:
+    """A new learner from what `load_model` made, and its name in topics."""
+    from streamlabel.learn.catalogue import as_learner, name_of
+
+    model = args.model or _DEFAULT_MODEL
     settings = {name: getattr(args, name) for name in ("target", "weight", "batch")}
     settings["features"] = features or None
     if args.classes:
         settings["classes"] = [_class(text) for text in split_names([args.classes])]
     given = {name: value for name, value in settings.items() if value is not None}
-    return make_learner(model, known_features, **given), args.published_as or name_of(model)
+    return as_learner(model, made, known_features, **given), args.published_as or name_of(model)
 
 
 def _class(text: str) -> Any:

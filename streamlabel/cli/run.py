@@ -97,15 +97,28 @@ def run(args: argparse.Namespace) -> int:
 
 
 def add_learner(pipeline: "Pipeline", args: argparse.Namespace) -> None:
-    """A model needs features, so without any the rules get the standard indicators."""
+    """Without any features the rules get the standard indicators, unless the model has its own."""
+    from streamlabel.learn.catalogue import has_own_features
+    from streamlabel.learn.task import absent_features
+    from streamlabel.pipeline import Replay
+
+    made = models.load_model(args)
     first, *others = pipeline.configs
     features = [*files.split_names(args.features), *pipeline.settings.trade_features]
-    if not features and not first.indicators:
+    if not features and not first.indicators and not has_own_features(made):
         first = first.replace(indicators="standard")
     pipeline.configs = [first, *others]
     features += first.indicator_names
-    pipeline.learner, pipeline.model = models.load_learner(args, known_features=features)
+    pipeline.learner, pipeline.model = models.load_learner(args, made, known_features=features)
     pipeline.patience = args.patience
+    # Beside a vendor's bars, signals may bring features. The learner's first window then tells.
+    if first.takes_signals and not isinstance(pipeline.source, Replay):
+        return
+    if absent := absent_features(pipeline.learner.features, features):
+        raise ConfigError(
+            f"the model needs the features {absent!r:.200}: name a file's columns by "
+            "--features or, if the model was made for indicators, name those by --indicators"
+        )
 
 
 def _names_a_vendor(words: Sequence[str]) -> bool:

@@ -44,13 +44,14 @@ class Announcer:
         online = [status for status in self.services.values() if status.online]
         if not online:
             return "no service is online"
-        name = self._status().name
+        own = self._status()
+        name = own.name
         if name is not None and not any(name in status.names for status in online):
             return (
                 f"no service runs the rules {name!r}: "
                 "to go on with others, restart with --forget-log and --name"
             )
-        return None
+        return own.problem
 
     async def publish(self, lines: Mapping[str, list[bytes]]) -> None:
         """Return once the broker has each symbol's predictions, whatever connections that takes."""

@@ -8,7 +8,8 @@ from typing import Any
 
 from streamlabel.errors import ConfigError, MissingExtraError
 from streamlabel.learn.learner import Learner
-from streamlabel.learn.models.scikit import fitted_features
+from streamlabel.learn.models.scikit import fitted_features, is_fitted
+from streamlabel.learn.task import AT_ENTRY
 
 
 def _logistic() -> Any:
@@ -49,15 +50,25 @@ def name_of(model: str) -> str:
     return model.rpartition(":")[2].rpartition(".")[2]
 
 
-def make_learner(model: str, known_features: Sequence[str] = (), **settings: Any) -> Learner:
+def make_learner(model: str, **settings: Any) -> Learner:
     """A new learner, with `Learner`'s own keywords.
 
     Args:
         model: "logistic", "tree", "forest" or "linear"; or "module:factory", which returns a model
             or a whole `Learner`.
-        known_features: The inputs of a model that needs their names and has not been given any.
     """
-    made = _make(model)
+    return as_learner(model, make_model(model), (), **settings)
+
+
+def has_own_features(made: Any) -> bool:
+    """Whether what `make_model` gave was made for certain features, so that no others will do."""
+    if isinstance(made, Learner):
+        return any(name not in AT_ENTRY for name in made.features or ())
+    return is_fitted(made)
+
+
+def as_learner(model: str, made: Any, known_features: Sequence[str], **settings: Any) -> Learner:
+    """`known_features` are the inputs of a model that needs their names and has none."""
     if isinstance(made, Learner):
         if settings:
             raise ConfigError(f"{next(iter(settings))}: {model} returns a Learner, so set it there")
@@ -69,7 +80,7 @@ def make_learner(model: str, known_features: Sequence[str] = (), **settings: Any
     return Learner(made, **settings)
 
 
-def _make(model: str) -> Any:
+def make_model(model: str) -> Any:
     if model in READY:
         try:
             return READY[model]()

@@ -71,6 +71,11 @@ class Learner:
         return self._trainer.adapter.model
 
     @property
+    def features(self) -> list[str] | None:
+        """The names of the model's inputs, or None if it takes whatever a window has."""
+        return self._task.features
+
+    @property
     def scores(self) -> Scores:
         """The `Scores` of the model and both baselines, over every label so far."""
         return self._trainer.scoreboard.total()

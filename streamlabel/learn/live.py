@@ -33,7 +33,7 @@ SAVE_INTERVAL = 2.0
 
 #: The log's records, then the error that ended it or None.
 _Queue = asyncio.Queue[Entry | Exception | None]
-_STORED = ("offsets", "name", "_history")
+_STORED = ("offsets", "name", "_history", "_has_started")
 _log = logging.getLogger(__name__)
 
 
@@ -64,8 +64,17 @@ class Follower:
         self._pending: dict[tuple[str, int, int], Sample] = {}
         self._unsent: deque[Prediction] = deque()
         self._warned = False
+        #: It has had a window with all of its features.
+        self._has_started = False
+        #: What is wrong with each symbol whose latest window lacked a feature.
+        self._absences: dict[str, str] = {}
         #: False in the middle of a step, and for good if the step failed.
         self.consistent = True
+
+    @property
+    def problem(self) -> str | None:
+        """Why some symbol gets no predictions."""
+        return next(iter(self._absences.values()), None)
 
     def state(self) -> State:
         return {
@@ -76,6 +85,7 @@ class Follower:
         }
 
     def restore(self, state: State) -> None:
+        self._has_started = bool(state["offsets"])  # releases up to 0.2.0 did not store it
         stored.set_attributes(self, _STORED, state)
         for sample in restore_samples(state["pending"]):
             self._pending[_key(sample.prediction)] = sample
@@ -204,6 +214,8 @@ class Follower:
     def _take(self, record: Entry) -> None:
         if record.offset < self.offsets.get(record.log, 0):  # an earlier `follow` is still going
             return
+        if not self._has_started and isinstance(record, Window):
+            self._check_first_window(record, record.name)
         self.consistent = False
         if self.name is None and getattr(record, "features", None) is not None:
             self.name = record.name
@@ -217,6 +229,20 @@ class Follower:
             )
         self.offsets[record.log] = record.offset + 1
         self.consistent = True
+
+    def _check_first_window(self, window: Window, name: str) -> None:
+        """Before it is taken, so that the learner is still whole if it stops here."""
+        is_ours = name == self.name or (self.name is None and window.features is not None)
+        is_new = window.start >= self._history.get(window.symbol, -math.inf)
+        if not is_ours or not is_new or window.reason is not None:
+            return
+        if self._features(window) is None:
+            raise InputError(
+                f"{self._task.describe_absence(window.symbol, window.features or {})}. It is the "
+                f"learner's first, under the rules {name!r}. Send every feature, with null for a "
+                "missing value; to pass over old windows, use --forget-log --start now"
+            )
+        self._has_started = True
 
     def _step(self) -> bool:
         """Pass on the records of one moment, if any are due."""
@@ -249,8 +275,14 @@ class Follower:
             entry=window.entry,
             upper=window.upper,
             lower=window.lower,
+            volatility=window.volatility,
         )
-        sample = self._trainer.enter(prediction, self._features(window))
+        features = self._features(window)
+        if features is None:
+            self._note_absence(window)
+        else:
+            self._absences.pop(window.symbol, None)
+        sample = self._trainer.enter(prediction, features)
         self._unsent.append(prediction)
         if prediction.late and not self._warned:
             self._warned = True
@@ -262,16 +294,24 @@ class Follower:
             )
         return sample
 
+    def _note_absence(self, window: Window) -> None:
+        absence = self._task.describe_absence(window.symbol, window.features or {})
+        problem = f"{absence}, so it gets no prediction"
+        if not self._absences:
+            _log.warning("%s", problem)
+        self._absences[window.symbol] = problem
+
     def _resolve(self, sample: Sample | None, label: Label) -> None:
         task = self._task
         weight = 1.0 if task.weight is None else _field(label, task.weight)
         if sample is None:
-            x = self._trainer.adapter.encode(self._features(label))
+            features = self._features(label)
+            x = None if features is None else self._trainer.adapter.encode(features)
             sample = Sample(Prediction(label.symbol, label.start), x, entered=False)
         y = _field(label, task.target)
         self._trainer.resolve(sample, label.end, label.bars, known_at(label), y, weight)
 
-    def _features(self, window: Window | Label) -> Features:
+    def _features(self, window: Window | Label) -> Features | None:
         names = self._task.features or ()
         terms = {name: getattr(window, name) for name in names if name in AT_ENTRY}
         return self._task.choose(window.features, terms)

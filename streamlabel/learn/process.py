@@ -100,6 +100,7 @@ class LearnerProcess:
             rolling=_published(learner.rolling),
             drift=_plain(drift),
             drifting=drift > DRIFT_ALARM,
+            problem=follower.problem,
         )
 
     async def _learn(self) -> None:

@@ -27,6 +27,8 @@ class Prediction(Struct, gc=False):
     last_label: Any = None
     #: The model already knew a label from after `start`, so this prediction is never scored.
     late: bool = False
+    #: The window's. It places the stop under `entry="next_open"`, where the prices are still NaN.
+    volatility: float = math.nan
 
 
 class Scores(Struct, frozen=True):

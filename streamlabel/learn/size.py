@@ -98,8 +98,15 @@ def _entry_and_stop(window: Any) -> tuple[Any, Any]:
     if hasattr(window, "__arrow_c_stream__") and not isinstance(window, pd.Series):
         window = columns_of(window, ("entry", "side", "upper", "lower"))
     try:
-        return window.entry, np.where(window.side > 0, window.lower, window.upper)
+        entry = window.entry
+        stop = np.where(window.side > 0, window.lower, window.upper)
     except AttributeError:
         raise InputError(
             "give a stop price, or a window or labels with side, entry, upper and lower"
         ) from None
+    if np.any(pd.isna(entry)):
+        raise InputError(
+            'a window has no entry price yet, as under entry="next_open" until the next bar. Give '
+            "the price that you expect and its stop, price * (1 - side * stop * volatility)"
+        )
+    return entry, stop

@@ -1,7 +1,7 @@
 """Replays a table of labels to a trainer as it would have happened."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from numbers import Real
 from operator import attrgetter
 from typing import Any, cast
@@ -17,7 +17,7 @@ from streamlabel.learn.models.base import Classes
 from streamlabel.learn.models.scikit import TableModel
 from streamlabel.learn.records import Prediction
 from streamlabel.learn.spans import read_known, read_spans, require_columns
-from streamlabel.learn.task import Task
+from streamlabel.learn.task import AT_ENTRY, Task, absent_features
 from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, RESOLUTION, Sample, Trainer
 from streamlabel.schema import OUTCOMES, Features
 
@@ -34,7 +34,7 @@ def replay(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
     known = np.where(resolved, read_known(labels, end), start + 1)
     _check_columns(task, labels)
     if isinstance(trainer.adapter, TableModel):
-        _refuse_words(task, labels)
+        _refuse_words(task, labels, trainer.adapter.categories)
     if trainer.adapter.classes is None and labels[task.target].dtype.kind not in "biuf":
         raise InputError(f"target: a regressor needs numbers, and {task.target!r} holds none")
     codes, symbols = _read_symbols(labels)
@@ -44,6 +44,8 @@ def replay(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
         weights = task.check_weights(labels[task.weight].where(resolved, 0))
     bars = read_bar_counts(labels)
     is_entry, rows = _order_of_knowledge(labels, codes, start, known, resolved)
+    if len(rows):
+        _check_first_window(task, labels, rows[0], symbols[codes[rows[0]]])
     _meet_symbols(trainer, symbols, codes, start)
 
     answers = _Answers(len(labels), trainer.adapter.classes)
@@ -116,10 +118,24 @@ def _check_columns(task: Task, labels: pd.DataFrame) -> None:
         require_columns(labels, task.features)
 
 
-def _refuse_words(task: Task, labels: pd.DataFrame) -> None:
+def _check_first_window(task: Task, labels: pd.DataFrame, row: int, symbol: str) -> None:
+    if "features" not in labels:
+        return
+    own = _as_dict(_plain(labels["features"].array.take([row]))[0]) or {}
+    elsewhere = [name for name in task.features or () if name not in own]
+    require_columns(labels, [name for name in elsewhere if name in AT_ENTRY])
+    present = [*own, *(name for name in elsewhere if name in labels)]
+    if absent_features(task.features, present):
+        raise InputError(
+            f"{task.describe_absence(symbol, present)}. It is the table's first: mend the names, "
+            "or write None for a value that is missing"
+        )
+
+
+def _refuse_words(task: Task, labels: pd.DataFrame, categorical: Container[str]) -> None:
     """A bad value here and there is a missing one. A whole column of them is a mistake."""
     for name in task.features or ():
-        if name in labels and labels[name].dtype.kind not in "biuf":
+        if name in labels and name not in categorical and labels[name].dtype.kind not in "biuf":
             given = labels[name].dropna().astype(str)
             if len(given) and pd.to_numeric(given, errors="coerce").isna().all():
                 raise InputError(f"scikit-learn needs features that are numbers, unlike {name!r}")
@@ -186,7 +202,7 @@ def _resolved_after_an_entry(
     return later
 
 
-def _features(task: Task, labels: pd.DataFrame, rows: Column) -> Iterator[Features]:
+def _features(task: Task, labels: pd.DataFrame, rows: Column) -> Iterator[Features | None]:
     names = [name for name in task.features or () if name in labels]
     columns = [_plain(labels[name].array.take(rows)) for name in names]
     values = zip(*columns, strict=True) if names else itertools.repeat((), len(rows))

@@ -1,7 +1,6 @@
 """What a model is given, and what it has to predict."""
 
-import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,18 @@ from streamlabel.schema import EXTRA_COLUMNS, LABEL_COLUMNS, Features
 AT_ENTRY = ("symbol", "start", "side", "volatility", "nth")
 _LATER = {*LABEL_COLUMNS, *EXTRA_COLUMNS} - {*AT_ENTRY}
 
-_log = logging.getLogger(__name__)
+
+def absent_features(named: Iterable[str] | None, present: Container[str]) -> list[str]:
+    """Those that are neither present nor columns of every label."""
+    return [name for name in named or () if name not in present and name not in AT_ENTRY]
 
 
 class Task:
     def __init__(self, features: Iterable[str] | None, target: str, weight: str | None) -> None:
         if features is not None:
             features = [features] if isinstance(features, str) else list(features)
+            # NumPy's own strings would show as such in messages.
+            features = [str(name) if isinstance(name, str) else name for name in features]
             if not features:
                 raise ConfigError("features: name at least one")
         if not isinstance(target, str):
@@ -31,7 +35,6 @@ class Task:
         self.features: list[str] | None = features
         self.target = target
         self.weight = weight
-        self._warned: set[str] = set()
 
     def refuse_look_ahead(self) -> None:
         for name in self.features or ():
@@ -42,21 +45,24 @@ class Task:
                     "feature of your own, rename it"
                 )
 
-    def choose(self, frozen: Features | None, others: Mapping[str, Any]) -> Features:
-        """The named features: from the window's own or, failing that, from `others`."""
+    def choose(self, frozen: Features | None, others: Mapping[str, Any]) -> Features | None:
+        """The named features, from the window's own or else `others`. None if any is absent."""
         frozen = frozen or {}
         if self.features is None:
             return frozen
-        chosen = {}
-        for name in self.features:
-            if name in frozen:
-                chosen[name] = frozen[name]
-            elif name in others:
-                chosen[name] = others[name]
-            elif frozen and name not in self._warned:
-                self._warned.add(name)
-                _log.warning("a window has no feature %r, only %.200r", name, list(frozen))
-        return chosen
+        try:
+            return {
+                name: frozen[name] if name in frozen else others[name] for name in self.features
+            }
+        except KeyError:
+            return None
+
+    def describe_absence(self, symbol: str, present: Collection[str]) -> str:
+        absent = absent_features(self.features, present)
+        return (
+            f"a window of {symbol!r:.80} lacks the features {absent!r:.200}, "
+            f"and has {list(present)!r:.200}"
+        )
 
     def check_weights(self, given: Any) -> Column:
         weights = np.asarray(given, np.float64)

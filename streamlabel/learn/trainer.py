@@ -126,14 +126,17 @@ class Trainer:
         elif symbol != self._first_symbol and stamp < self._shared_from:
             self._shared_from = stamp
 
-    def enter(self, prediction: Prediction, features: Features) -> Sample:
-        """A window opens. `prediction` is complete after the next `predict_and_score`."""
+    def enter(self, prediction: Prediction, features: Features | None) -> Sample:
+        """A window opens. `prediction` is complete after the next `predict_and_score`.
+
+        `features` is None where one is absent. The window is then neither predicted nor learned.
+        """
         start = prediction.start
         is_shared = start >= self._shared_from
         if self._waiting:
             self._reveal(start, is_shared)
         prediction.late = start < self._known_until or (is_shared and start < self._closed_until)
-        sample = Sample(prediction, self.adapter.encode(features))
+        sample = Sample(prediction, None if features is None else self.adapter.encode(features))
         if not prediction.late:
             prediction.majority = self._majority
             prediction.last_label = self._last_of.get(prediction.symbol, self._last)

@@ -93,12 +93,16 @@ async def listening(app: web.Application, host: str, port: int, setting: str) ->
 
 
 def monitoring(
-    service: Service, host: str, port: int, others: Sequence[Collector] = ()
+    service: Service,
+    host: str,
+    port: int,
+    others: Sequence[Collector] = (),
+    find_other_problem: Callable[[], str | None] = lambda: None,
 ) -> AbstractAsyncContextManager[None]:
     """Serve the service's /metrics, with those of `others`, and its /health during the block."""
     return serving(
         [_Metrics(service), *others],
-        lambda: service.status().problem,
+        lambda: service.status().problem or find_other_problem(),
         host,
         port,
         lambda: service.status().warnings(),

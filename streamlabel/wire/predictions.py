@@ -63,6 +63,8 @@ class LearnerStatus(Struct, kw_only=True):
     #: By how many standard errors the model has got worse of late, and whether that is no chance.
     drift: float | None
     drifting: bool
+    #: Why some symbol gets no predictions.
+    problem: str | None = None
 
 
 _statuses = msgspec.json.Decoder(LearnerStatus)

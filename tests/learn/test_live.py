@@ -347,7 +347,7 @@ async def test_mistakes_are_named(url, tmp_path, caplog):
             await catch_up(river(), url, name="default")
         learner = river()
         assert len(await catch_up(learner, url, name="wide")) == 150
-        assert learner.scores.unscored > 10  # the windows that opened before features came
+        assert learner.scores.skipped > 10  # the windows that opened before features came
         for options in {"start": 5}, {"patience": -1}, {"patience": float("inf")}:
             with pytest.raises(sl.ConfigError, match=next(iter(options))):
                 await catch_up(river(), url, **options)
@@ -374,3 +374,27 @@ async def test_checkpoints_are_guarded(url, tmp_path, monkeypatch):
         path.write_bytes(content)
         with pytest.raises(sl.StateError, match=message):
             Learner.load(path)
+
+
+async def test_an_absent_feature_stops_a_learner_at_its_start(url, tmp_path):
+    learner = river()
+    async with service(url, tmp_path, RULES):
+        await replay(market(0, 30), url, features=["change", "hint"])
+        for _ in range(2):
+            with pytest.raises(sl.InputError, match=r"lacks the features \['momentum'\]"):
+                await catch_up(learner, url, checkpoint=tmp_path / "learner")
+            learner = Learner.load(tmp_path / "learner")
+
+
+async def test_a_prediction_for_the_next_open_is_sized_from_a_price(url, tmp_path):
+    bars = market(0, 30, symbols=1)
+    bars = with_features(bars.assign(open=bars.close))
+    rules = RULES.replace(entry="next_open", stop=1.5)
+    async with service(url, tmp_path, rules):
+        await replay(bars, url)
+        said = (await catch_up(river(), url))[0]
+    with pytest.raises(sl.InputError, match=r"no entry price yet.*next_open"):
+        sl.position_size(1000, said)
+    label = next(sl.label(bars, rules).sort_values("start").itertuples())
+    stop = label.entry * (1 - said.side * rules.stop * said.volatility)
+    assert sl.position_size(1000, label.entry, stop) == pytest.approx(sl.position_size(1000, label))

@@ -5,6 +5,7 @@ import random
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 from river import ensemble, forest, linear_model, multiclass, naive_bayes, neighbors, tree
 from river.preprocessing import OneHotEncoder, StandardScaler
@@ -221,12 +222,53 @@ def test_outputs_that_are_no_probabilities_are_refused(labels):
         Learner(Margins(), FEATURES, target="meta")
 
 
-def test_a_misspelt_name_in_feature_dicts_is_reported_once(labels, caplog):
-    with_dicts = labels.assign(features=[{"rsi": 1.0}] * len(labels))
-    Learner(linear_model.SoftmaxRegression(), ["rsi", "RSI"]).run(with_dicts)
-    assert [record.message for record in caplog.records] == [
-        "a window has no feature 'RSI', only ['rsi']"
-    ]
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_an_absent_feature_stops_a_table_at_its_start_and_later_gets_no_answer(is_fitted, labels):
+    names = ["change", "hint"]
+    model = boosted(labels[names], labels.meta) if is_fitted else Logistic()
+    learner = Learner(model, np.array(names), target="meta")
+    table = labels.drop(columns=FEATURES)
+    with pytest.raises(sl.InputError, match=r"lacks the features \['hint'\], and has \['change'\]"):
+        learner.run(table.assign(features=labels[["change"]].to_dict("records")))
+    dicts = labels[names].to_dict("records")
+    dicts[50:53] = None, {"change": 1, "HINT": 1}, {"change": 1, "hint": None}
+    said = learner.run(table.assign(features=dicts))
+    assert np.flatnonzero(said.prediction.isna()).tolist() == [50, 51]
+    assert learner.scores.skipped == 2
+
+
+@pytest.mark.parametrize("form", ["estimator", "booster", "text"])
+def test_lightgbm_gets_its_categories(form, labels):
+    sector = np.where(labels.hint > 0, "tech", np.where(labels.hint > -1, "oil", "bank"))
+    table = labels.assign(sector=sector, size=np.where(labels.change > 0, 50, 10))
+    kinds = dict.fromkeys(["sector", "symbol", "size"], "category")
+    names = ["sector", "momentum", "symbol", "size"]
+    model = boosted(table[names].astype(kinds), table.meta)
+    given = {
+        "estimator": model,
+        "booster": model.booster_,
+        "text": lightgbm.Booster(model_str=model.booster_.model_to_string()),
+    }
+    # One sector is gone, one is new, and some are missing.
+    table["sector"] = table.sector.replace("bank", "air").where(table.index % 9 > 0)
+    expected = model.predict_proba(table[names].astype(kinds))[:, 1]
+    assert np.ptp(expected) > 0.2
+    for frame in table, table.astype(kinds):
+        said = Learner(given[form], target="meta").run(frame)
+        np.testing.assert_array_equal(said.probability, expected)
+
+
+def test_columns_that_cannot_be_matched_to_a_fit_are_refused(labels):
+    ordered = labels[FEATURES].assign(hint=pd.qcut(labels.hint, 2, labels=["low", "high"]))
+    with pytest.raises(sl.ConfigError, match="unordered pandas category"):
+        Learner(boosted(ordered, labels.label))
+    nameless = boosted(labels[FEATURES].to_numpy(), labels.label).booster_
+    with pytest.raises(sl.ConfigError, match="names of its columns"):
+        Learner(nameless)
+    with pytest.raises(sl.ConfigError, match=r"fitted on 3 columns, not \['hint'\]"):
+        Learner(nameless, ["hint"])
+    with pytest.raises(sl.ConfigError, match=r"fitted on \['change', "):
+        Learner(boosted(labels[FEATURES], labels.label), FEATURES[::-1])
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,23 @@ async def test_a_mistyped_name_is_unhealthy_and_can_be_put_right(broker, tmp_pat
             await eventually(lambda: process.announcer.problem is None)
 
 
+async def test_an_absent_feature_gets_no_answer_and_bad_health_until_it_is_back(broker, tmp_path):
+    bars, said = market(1, 60, symbols=1), []
+    bars.loc[[20, 45], "hint"] = math.nan
+    learner = make_learner("logistic", features=FEATURES)
+    options = {"learner": learner, "symbols": ["S0"], "on_prediction": said.append}
+    async with service(broker.url, tmp_path, RULES), learning(broker.url, **options) as process:
+        await eventually(lambda: process.announcer.problem is None)
+        for first, last, names in (0, 50, FEATURES), (50, 51, ["hint"]), (51, 52, []):
+            await replay(bars[first:last], broker.url, features=names)
+            await eventually(lambda last=last: len(said) == last - 20)
+            assert ("lacks the features" in str(process.announcer.problem)) == (names != FEATURES)
+        await replay(bars[52:], broker.url, features=FEATURES)
+        await eventually(lambda: len(said) == 40)
+        assert process.announcer.problem is None
+    assert [n for n in range(20, 40) if said[n].prediction is None] == [30, 31]
+
+
 async def test_it_says_when_its_service_or_its_rules_are_gone(broker, tmp_path, caplog):
     async with learning(broker.url, symbols=SYMBOLS) as process:
         async with service(broker.url, tmp_path, RULES):

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import pickle
 import re
 import signal
 import socket
 import sys
+from pathlib import Path
 
 import aiohttp
+import lightgbm
 import msgspec
 import numpy as np
 import pandas as pd
@@ -238,6 +241,54 @@ def test_a_mistake_is_named(words, cause, capfd):
     prices(3, bars=60).to_csv("bars.csv", index=False)
     code, _, err = run(capfd, *words)
     assert code == 1 and cause in err.splitlines()[-1]
+
+
+def deploy(model):
+    """The flags that have `run` load this model."""
+    Path("model.pickle").write_bytes(pickle.dumps(model))
+    Path("deployed.py").write_text(
+        "import pathlib, pickle\n"
+        "def fit(): return pickle.loads(pathlib.Path('model.pickle').read_bytes())"
+    )
+    return "--learn", "--model", "deployed:fit"
+
+
+def test_no_indicator_stands_in_for_a_models_own_feature(capfd):
+    bars = market(0, 120, edge=2).rename(columns={"hint": "ret_5"})
+    bars["sector"] = bars.change.gt(0).map({True: "oil", False: "tech"})
+    bars.to_csv("bars.csv", index=False)
+    names = ["ret_5", "sector"]
+    labels = sl.label(sl.read_bars("bars.csv", features=names), features=names)
+    model = lightgbm.LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1)
+    for inputs, cause in [
+        (labels[["ret_5"]], "needs the features ['ret_5']"),
+        (labels[["ret_5"] * 9].to_numpy(), "names of its columns"),
+    ]:
+        code, said, err = run(capfd, "bars.csv", *deploy(model.fit(inputs, labels.label)))
+        assert (code, said) == (1, []) and cause in err
+    inputs = labels[[*names, "symbol"]].astype({"sector": "category", "symbol": "category"})
+    words = deploy(model.fit(inputs, labels.label))
+    code, said, _ = run(capfd, "bars.csv", *words, "--features", ",".join(names))
+    assert code == 0
+    assert_as_on_table(said, labels, learner=Learner(model))
+
+
+async def test_an_absent_feature_fails_the_health_check_of_the_whole():
+    bars = market(0, 40, symbols=1)
+    bars["features"] = [{"hint" if n < 30 else "renamed": 1.0} for n in range(40)]
+    port = free_port()
+    pipeline = Pipeline(Replay(bars), ServiceSettings(metrics_port=port), [sl.Config()], False)
+    pipeline.learner = make_learner("logistic", features=["hint"])
+    pipeline.learner.follower.buffer.expect(["S0"])
+    pipeline.learner.follower._has_read_all = lambda: False  # as on a feed, which has no end
+    task = asyncio.create_task(pipeline.run())
+    try:
+        await eventually(lambda: pipeline.learner.follower.problem)
+        async with aiohttp.request("GET", f"http://127.0.0.1:{port}/health") as reply:
+            assert reply.status == 503 and "['hint']" in await reply.text()
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 def test_a_port_that_is_taken_is_named(capfd):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,7 @@ import pandas as pd
 
 from streamlabel.errors import ConfigError
 from streamlabel.learn.models.base import CLASSES, Answer, Classes, choose_classes
+from streamlabel.learn.models.categories import Categories, fitted_categories
 from streamlabel.learn.models.inputs import Numbers
 from streamlabel.schema import Features
 
@@ -19,11 +21,21 @@ _log = logging.getLogger(__name__)
 
 def fitted_features(model: Any) -> list[str] | None:
     """The columns on which a scikit-learn or LightGBM model was fitted, if it knows them."""
+    names = []
     if hasattr(model, "feature_names_in_"):
-        return list(model.feature_names_in_)
-    if hasattr(model, "feature_name"):
-        return list(model.feature_name())
-    return None
+        names = list(map(str, model.feature_names_in_))
+    elif hasattr(model, "feature_name"):
+        names = list(model.feature_name())
+    # LightGBM makes these up for an array.
+    return None if names == [f"Column_{place}" for place in range(len(names))] else names
+
+
+def is_fitted(model: Any) -> bool:
+    """Whether it has been trained already. River's models do not say."""
+    if hasattr(model, "learn_one"):
+        return False
+    can_be_trained = hasattr(model, "fit") or hasattr(model, "partial_fit")
+    return not can_be_trained or hasattr(steps_of(model)[-1], "n_features_in_")
 
 
 class TableModel:
@@ -37,12 +49,16 @@ class TableModel:
             )
         self.model = model
         self._names = features
-        self._numbers = Numbers()
+        _check_count(model, features)
+        self.categories: dict[str, Categories] = fitted_categories(model, features)
+        numbers = Numbers()
+        self._readers = [self.categories.get(name, numbers).read for name in features]
         self._takes_nan = False
         self._has_warned = False
 
     def encode(self, features: Features) -> tuple[float, ...] | None:
-        row = tuple(map(self._numbers.read, self._names, map(features.get, self._names)))
+        values = map(features.get, self._names)
+        row = tuple(map(operator.call, self._readers, self._names, values))
         if self._takes_nan or not math.isnan(sum(row)):
             return row
         if not self._has_warned:
@@ -54,7 +70,10 @@ class TableModel:
     def _table(self, xs: Sequence[tuple[float, ...]]) -> Any:
         """A model that was fitted on a frame gets one, and so checks the order of its columns."""
         if hasattr(self.model, "feature_names_in_"):
-            return pd.DataFrame(xs, columns=self._names)
+            frame = pd.DataFrame(xs, columns=self._names)
+            for name, categories in self.categories.items():
+                frame[name] = categories.column(frame[name].to_numpy())
+            return frame
         return np.array(xs)
 
 
@@ -186,6 +205,15 @@ def _gives_odds(model: Any) -> bool:
         return True
     objective = model.dump_model(num_iteration=1).get("objective", "custom")
     return objective.split()[0] in ("binary", "multiclass", "multiclassova", "cross_entropy")
+
+
+def _check_count(model: Any, names: list[str]) -> None:
+    count = len(names)
+    if hasattr(model, "num_feature"):
+        count = model.num_feature()
+    count = getattr(model, "n_features_in_", count)
+    if count != len(names):
+        raise ConfigError(f"features: the model was fitted on {count} columns, not {names!r:.200}")
 
 
 def _check_columns(model: Any, names: list[str]) -> None:
