@@ -40,7 +40,7 @@ async def photograph(address: str) -> None:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = await browser.new_page(viewport={"width": 1280, "height": 800})
         await page.goto(address)
-        await page.wait_for_selector("#learners >> text=live", timeout=120_000)
+        await page.wait_for_selector("#learners >> text=points", timeout=120_000)
         await page.wait_for_timeout(3000)
         await page.screenshot(path=Path(__file__).with_name("live.png"), full_page=True)
 

@@ -186,7 +186,7 @@ def test_a_learners_verdict_stands_before_its_scores(served, open_live):
     served.send("learners/mine", msgspec.json.encode(status), retain=True)
     live.until(lambda: live.page.is_visible("#learners-card"))
     assert [row[3:6] for row in live.rows("#learners")] == [
-        ["worse than luck", "\N{MINUS SIGN}0.25 ± 0.0625, on the last 700", "rmse"],
+        ["worse than luck", "\N{MINUS SIGN}0.250 ± 0.0625, on the last 700", "rmse"],
         ["too little evidence", "\N{EN DASH}", "rmse"],
     ]
 

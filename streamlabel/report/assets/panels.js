@@ -90,6 +90,6 @@ function drawDistributions(scope) {
   byId("uniqueness-note").textContent =
     "The share of its window that a label has to itself. Overlapping windows see the same returns, so" +
     ` ${whole(scope.labels)} labels carry about as much as ${whole(scope.effective)} that do not overlap.` +
-    (report.symbolCount > 1 ? " Overlap is counted within a symbol, not between symbols." : "") +
+    (report.symbolCount > 1 ? " Overlap is counted within a symbol, not between symbols, so this overstates the evidence where they move together." : "") +
     drawHistogram("uniqueness", scope.uniqueness, { title: axisTitle("uniqueness") });
 }
