@@ -44,7 +44,7 @@ def _groups(scale: float, data: Path | None) -> dict[str, Iterable[Any]]:
         "tenfold": cases.tenfold(scale),
         "trading": trading.comparisons(scale, data),
         "settings": trading.overheads(scale),
-        "research": research.comparisons(scale),
+        "research": research.comparisons(scale, data),
         "scaling": [*scaling.costs(scale), *research.costs(scale)],
         "start": processes.starts(),
         "memory": processes.peaks(scale),

@@ -150,3 +150,10 @@ def real(path: Path, *, ranges: bool = False) -> Market:
         fields |= {"open": prices[0], "high": prices.max(axis=0), "low": prices.min(axis=0)}
     time = pd.DatetimeIndex(pd.to_datetime(bars.index, utc=True)).as_unit("ns")
     return Market(time.to_numpy("int64"), fields)
+
+
+def real_panel(path: Path) -> Market:
+    """The closes in a Parquet file of many symbols. A missing day repeats the one before."""
+    closes = pd.read_parquet(path).pivot_table("close", "date", "symbol", observed=True).ffill()
+    time = pd.DatetimeIndex(closes.index).as_unit("ns")
+    return Market(time.to_numpy("int64"), {"close": closes.to_numpy().T})

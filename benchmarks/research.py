@@ -1,10 +1,11 @@
-"""The rows on sweeps, trends, resampling and imbalance bars."""
+"""The rows on sweeps, trends, resampling, backtests and imbalance bars."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 from benchmarks.compare import Comparison
-from benchmarks.inputs import spans, trades, walk
+from benchmarks.inputs import Market, real_panel, spans, trades, walk
 from benchmarks.scaling import Cost
 from benchmarks.workers import Entry
 
@@ -16,7 +17,9 @@ NOTES = """\
   up its labels. The loop asks `label` for only the four columns that a sweep's row needs.
 - Bootstraps are random, so the sides are checked on the uniqueness of the labels that they draw
   from. The peers' indicator matrix is built beforehand, and not timed.
-- purgedcv's intervals are half open, so it is given ends that are one nanosecond later."""
+- purgedcv's intervals are half open, so it is given ends that are one nanosecond later.
+- In the backtests every bar has a bet of its own size, long or short, which ends at a close.
+  vectorbt is handed the weights, and is not timed for making them of the labels."""
 
 
 def _sweeps(scale: float) -> Iterator[Comparison]:
@@ -51,7 +54,29 @@ def _imbalance_bars(measure: str, count: int, size: int) -> Comparison:
     return Comparison(f"{measure}-imbalance", work, market, ours, [peer], 3)
 
 
-def comparisons(scale: float) -> Iterator[Comparison]:
+def _backtests(scale: float, data: Path | None) -> Iterator[Comparison]:
+    bars = int(1_000_000 * scale)
+    markets: dict[str, tuple[str, Callable[[], Market]]] = {
+        "panel": (f"{bars:,} labels of 400 symbols", partial(walk, 400, bars // 400 + 10)),
+        "one": (f"{bars:,} labels of one symbol", partial(walk, 1, bars + 10)),
+    }
+    if data:
+        stocks = partial(real_panel, data / "us_stocks_daily.parquet")
+        markets["stocks"] = ("88 stocks' daily labels", stocks)
+    ours, peers = Entry("ours", "backtest"), [Entry("vectorbt", "backtest")]
+    for key, (work, market) in markets.items():
+        yield Comparison(f"backtest-{key}", f"backtest of {work}", market, ours, peers, 3)
+    trials = {"sharpes": [-0.02, 0.0, 0.01, 0.015, 0.03]}
+    yield Comparison(
+        "deflated",
+        "deflated Sharpe ratio of 2,500 returns",
+        partial(walk, 1, 2500, fat_tails=True),
+        Entry("ours", "deflated", trials),
+        [Entry("purgedcv", "deflated", trials)],
+    )
+
+
+def comparisons(scale: float, data: Path | None = None) -> Iterator[Comparison]:
     yield from _sweeps(scale)
     yield _trends("short", "pymlfinance", int(200_000 * scale), 20, 5)
     yield _trends("long", "pymlfinance", int(50_000 * scale), 100, 5)
@@ -59,6 +84,7 @@ def comparisons(scale: float) -> Iterator[Comparison]:
     peers = ["risklab", "pymlfinance"]
     yield _on_spans("bootstrap", "sequential bootstrap", int(2000 * scale), peers, 20)
     yield _on_spans("folds", "15 combinatorial folds", int(60_000 * scale), ["purgedcv"], 2)
+    yield from _backtests(scale, data)
     yield _imbalance_bars("tick", int(1_000_000 * scale), 100)
     yield _imbalance_bars("volume", int(1_000_000 * scale), 1000)
 

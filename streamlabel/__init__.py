@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from streamlabel.files.signals import read_signals
     from streamlabel.findings.frames import check
     from streamlabel.learn import position_size
+    from streamlabel.portfolio.frames import backtest
+    from streamlabel.portfolio.result import Backtest
     from streamlabel.report import plot
     from streamlabel.report.page import write_report
     from streamlabel.schema import Bar, Label, Position, Window
@@ -49,6 +51,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `--help` and the service do not wait for pandas.
 _HOMES = {
+    "Backtest": "portfolio.result",
     "Bar": "schema",
     "BrokerSettings": "wire.broker",
     "Config": "config",
@@ -65,6 +68,7 @@ _HOMES = {
     "Signal": "wire.items",
     "Trade": "wire.items",
     "Window": "schema",
+    "backtest": "portfolio.frames",
     "build_bars": "bars.frames",
     "check": "findings.frames",
     "hedge": "tables.hedge",
@@ -82,6 +86,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Backtest",
     "Bar",
     "BarError",
     "BrokerError",
@@ -112,6 +117,7 @@ __all__ = [
     "StreamlabelError",
     "Trade",
     "Window",
+    "backtest",
     "build_bars",
     "check",
     "hedge",

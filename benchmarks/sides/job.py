@@ -117,3 +117,13 @@ def fold_rows(folds: Sequence[tuple[Array, Array]], count: int) -> Answer:
     at = [number * count + np.concatenate(fold) for number, fold in enumerate(folds)]
     tested = [np.repeat([False, True], list(map(len, fold))) for fold in folds]
     return {"at": np.concatenate(at), "tested": np.concatenate(tested)}
+
+
+def bet_sizes(market: Market) -> Array:
+    """A seeded size for the bet on each bar, long or short."""
+    return np.random.default_rng(4).uniform(-1, 1, market.close.shape)
+
+
+def held_returns(market: Market) -> Array:
+    """The first symbol's, as one bet that is always open earns them."""
+    return np.append(0, market.close[0, 1:] / market.close[0, :-1] - 1)

@@ -9,7 +9,7 @@ import pandas as pd
 import streamlabel as sl
 from benchmarks.agreement import Answer
 from benchmarks.inputs import Array, Market
-from benchmarks.sides.job import Job, fold_rows, streaming
+from benchmarks.sides.job import Job, bet_sizes, fold_rows, streaming
 
 
 def label(
@@ -157,3 +157,24 @@ def folds(market: Market) -> Job:
         return list(CombinatorialPurgedKFold(labels, 6, 2).split(labels))
 
     return Job(run, lambda found: fold_rows(found, len(labels)))
+
+
+def backtest(market: Market, horizon: int = 10) -> Job:
+    bars = market.frame()
+    labels = sl.label(bars, profit=0, stop=0, horizon=horizon, volatility=1)
+    symbols = pd.Index(market.symbols).get_indexer(labels["symbol"]).clip(0)
+    size = bet_sizes(market)[symbols, market.index.get_indexer(labels["start"])]
+
+    def answer(returns: "pd.Series[float]") -> Answer:
+        return {"at": market.index.get_indexer(returns.index), "returns": returns.to_numpy()}
+
+    return Job(lambda: sl.backtest(labels, bars, size).returns, answer)
+
+
+def deflated(market: Market, sharpes: list[float]) -> Job:
+    bars = market.frame()
+    held = sl.backtest(sl.label(bars, profit=0, stop=0, horizon=1, volatility=1), bars)
+    yearly = np.multiply(sharpes, held.periods_per_year**0.5).tolist()
+    return Job(
+        lambda: held.deflated(yearly), lambda ratio: {"at": np.zeros(1), "ratio": np.array([ratio])}
+    )

@@ -1,10 +1,11 @@
-"""vectorbt's breakout labels, on whichever engine and memory order is the fastest for the input."""
+"""vectorbt's labels and portfolio, on whichever engine and memory order is the fastest."""
 
 from collections.abc import Callable
 from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import vectorbt as vbt
 from vectorbt.generic.nb import ewm_std_1d_nb, ewm_std_nb
 from vectorbt.labels.nb import breakout_labels_nb
@@ -12,7 +13,7 @@ from vectorbt_rust.generic import ewm_std_rs
 from vectorbt_rust.labels import breakout_labels_rs
 
 from benchmarks.inputs import Array, Market
-from benchmarks.sides.job import SPAN, Job, fastest, windows
+from benchmarks.sides.job import SPAN, Job, bet_sizes, fastest, windows
 
 _BREAKOUT = {"numba": breakout_labels_nb, "rust": breakout_labels_rs}
 
@@ -102,3 +103,34 @@ def sweep(market: Market, profit: list[float], stop: list[float], horizon: list[
         return Job(run, answer, note=f"{breakout} kernel")
 
     return fastest(market, list(product(["numba"], _BREAKOUT)), build)
+
+
+def _target_weights(market: Market, horizon: int) -> pd.DataFrame:
+    """The mean of each symbol's open bets, scaled to a gross of at most 1."""
+    sizes = pd.DataFrame(np.where(np.isnan(market.close), np.nan, bet_sizes(market)).T)
+    sizes.iloc[-horizon:] = np.nan
+    weights = sizes.rolling(horizon, min_periods=1).mean().fillna(0)
+    return weights.div(weights.abs().sum(axis=1).clip(lower=1), axis=0)
+
+
+def backtest(market: Market, horizon: int = 10) -> Job:
+    """From weights that are worked out beforehand to the portfolio's returns."""
+
+    def build(market: Market, engine: str) -> Job:
+        close = market.frame()
+        weights = _target_weights(market, horizon).to_numpy()
+        # One symbol has no cash to share, and is quicker without.
+        sharing = {"group_by": True, "cash_sharing": True, "call_seq": "auto"}
+        options = sharing if len(market.close) > 1 else {}
+
+        def run() -> Any:
+            return vbt.Portfolio.from_orders(
+                close, weights, "targetpercent", init_cash=1e9, engine=engine, **options
+            ).returns()
+
+        def answer(returns: Any) -> dict[str, Array]:
+            return {"at": np.arange(len(returns)), "returns": np.ravel(returns)}
+
+        return Job(run, answer, note=f"`from_orders` on {engine}")
+
+    return fastest(market, ["numba", "rust"], build)

@@ -38,6 +38,8 @@ class Paths:
     close: Column
     #: If any was restated, each row's prices have been multiplied and then shifted by these.
     adjustment: tuple[Column, Column] | None = field(default=None, repr=False)
+    #: With it, the multipliers of all bars, counted or not, and each row's place among those.
+    all_scales: tuple[Column, Column] | None = field(default=None, repr=False)
     #: With quotes, the prices above are means, and these are the `PRICES` of "bid" and "ask".
     quotes: dict[str, dict[str, Column]] = field(default_factory=dict, repr=False)
 
@@ -88,15 +90,17 @@ def trace_paths(bars: BarColumns, config: Config) -> Paths:
     """From bars whose times are nanoseconds. Raises BarError."""
     values = bar_values(bars, config)
     in_session = ~np.isnan(values.fields["open"])
-    rows = values.rows[in_session]
+    left_out = np.flatnonzero(~in_session)
+    kept = in_session if len(left_out) else slice(None)  # which copies nothing
+    rows = values.rows[kept]
     paths = Paths(
         symbols=[str(symbol) for symbol in bars.symbols],
-        bounds=np.append(0, np.cumsum(in_session))[values.bounds],
+        bounds=values.bounds - np.searchsorted(left_out, values.bounds),
         source_rows=rows,
         time=bars.fields["time"][rows],
-        open=values.fields["open"][in_session],
-        high=values.fields["high"][in_session],
-        low=values.fields["low"][in_session],
+        open=values.fields["open"][kept],
+        high=values.fields["high"][kept],
+        low=values.fields["low"][kept],
         close=mean_prices(bars.fields, "close")[rows],
     )
     factor = values.fields["factor"]
@@ -104,6 +108,7 @@ def trace_paths(bars: BarColumns, config: Config) -> Paths:
     if (factor != 1).any() or cash.any():
         scale, shift = _since(factor, cash, values.bounds)
         paths.adjustment = scale[in_session], shift[in_session]
+        paths.all_scales = scale, np.append(np.flatnonzero(in_session), len(scale) - 1)
         for name in PRICES:
             setattr(paths, name, paths.adjusted(getattr(paths, name), slice(None)))
     if has_quoted(bars.fields):
