@@ -20,7 +20,7 @@ log = logging.getLogger("streamlabel.learn")
 _DEFAULT_MODEL = "logistic"
 MODEL_HELP = "logistic (the default), tree, forest, linear, or your own as module:factory"
 #: The flags that mean nothing without a model.
-LEARNER_FLAGS = ("model", "published_as", "target", "weight", "classes", "batch")
+LEARNER_FLAGS = ("model", "published_as", "target", "weight", "classes", "batch", "trained_until")
 
 
 def add_learner(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +30,7 @@ def add_learner(parser: argparse.ArgumentParser) -> None:
     add("--weight", metavar="COLUMN", help="what a label counts for, such as uniqueness")
     add("--classes", metavar="VALUES", help="skip other labels: --classes=-1,1 skips timeouts")
     add("--batch", type=int, metavar="N", help="learn once so many labels are known (default: 1)")
+    add("--trained-until", metavar="TIME", help="score a fitted model only on later windows")
     add(
         "--patience",
         type=float,
@@ -56,7 +57,9 @@ def load_learner(
     from streamlabel.learn.catalogue import as_learner, name_of
 
     model = args.model or _DEFAULT_MODEL
-    settings = {name: getattr(args, name) for name in ("target", "weight", "batch")}
+    settings = {
+        name: getattr(args, name) for name in ("target", "weight", "batch", "trained_until")
+    }
     settings["features"] = features or None
     if args.classes:
         settings["classes"] = [_class(text) for text in split_names([args.classes])]

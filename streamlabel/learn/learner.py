@@ -12,18 +12,21 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 from streamlabel.client.subscriber import subscribe
 from streamlabel.errors import ConfigError, StateError
 from streamlabel.learn import checkpoint as checkpoints
+from streamlabel.learn import stored
 from streamlabel.learn.live import Follower
 from streamlabel.learn.models import adapt
-from streamlabel.learn.models.scikit import fitted_features
+from streamlabel.learn.models.scikit import fitted_features, is_fitted
 from streamlabel.learn.records import Prediction, Scores
 from streamlabel.learn.stored import Pickled, State
 from streamlabel.learn.table import replay
 from streamlabel.learn.task import Task
 from streamlabel.learn.trainer import Trainer
+from streamlabel.learn.training_period import TrainingPeriod, is_same_fit
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings
 from streamlabel.wire.errors import OffsetError
 
@@ -38,6 +41,10 @@ class Learner:
     `target` and `weight` name columns of the labels. Labels outside `classes` are skipped; by
     default these are all the values of `label`, `meta` or `outcome`. The model learns once at least
     `batch` labels are known, which makes scikit-learn much faster.
+
+    A model that comes trained is scored only on windows that start after `trained_until`, the
+    latest `end` among its training labels. Without that, a fitted model is scored live from when
+    this fit was first seen, and on a table not at all.
     """
 
     def __init__(
@@ -49,6 +56,7 @@ class Learner:
         weight: str | None = None,
         classes: Iterable[Any] | None = None,
         batch: int = 1,
+        trained_until: Any = None,
     ) -> None:
         if not isinstance(batch, int | np.integer) or batch < 1:
             raise ConfigError("batch: must be a whole number, 1 or more")
@@ -57,6 +65,7 @@ class Learner:
         task = Task(features, target, weight)
         task.refuse_look_ahead()
         self._assemble(model, task, classes, int(batch))
+        self._training = TrainingPeriod.of(is_fitted(model), trained_until)
         self._id = uuid.uuid4().hex
 
     def _assemble(self, model: Any, task: Task, classes: Iterable[Any] | None, batch: int) -> None:
@@ -78,7 +87,8 @@ class Learner:
     @property
     def scores(self) -> Scores:
         """The `Scores` of the model and both baselines, over every label so far."""
-        return self._trainer.scoreboard.total()
+        scores = self._trainer.scoreboard.total()
+        return replace(scores, reason=self._training.reason()) if scores.in_sample else scores
 
     @property
     def rolling(self) -> Scores:
@@ -101,7 +111,7 @@ class Learner:
         Returns, on the same index, what the model and the baselines said at each entry, and whether
         that was `scored`.
         """
-        return replay(self._trainer, self._task, labels)
+        return replay(self._trainer, self._task, self._training, labels)
 
     async def follow(
         self,
@@ -147,6 +157,7 @@ class Learner:
         if not patience >= 0 or (patience == math.inf and symbols is None):
             raise ConfigError("patience: must be 0 or more seconds, and finite without symbols")
         self._check_consistent()
+        self._trainer.scored_after = self._training.end_live()
         follower = self.follower
         follower.choose(name)
         if symbols is not None:
@@ -189,6 +200,7 @@ class Learner:
         state = {
             "model": Pickled(self.model),
             "settings": {**self._settings(), "classes": Pickled(self._trainer.adapter.classes)},
+            "training": self._training,
             "trainer": self._trainer.state(),
             "follower": self.follower.state(),
         }
@@ -210,6 +222,7 @@ class Learner:
         """Become the learner that was saved, which must have had the same settings.
 
         A model that only predicts is kept, so that one fitted anew takes over from the saved one.
+        The scores then begin afresh, as they do under another `trained_until`.
         """
         learner_id, state = checkpoints.read(Path(path))
         saved = {**state["settings"], "model": type(state["model"]).__name__}
@@ -219,9 +232,16 @@ class Learner:
                     f"{path} holds a learner with {name} = {saved[name]!r:.200}, not {own!r:.200}: "
                     "remove it to start afresh, or give this learner another name"
                 )
-        model = state["model"] if self._trainer.adapter.learns else self.model
+        learns = self._trainer.adapter.learns
+        model = state["model"] if learns else self.model
+        training = self._training
         self._assemble(model, self._task, saved["classes"], saved["batch"])
         self._restore(learner_id, state)
+        is_new_fit = not learns and not is_same_fit(state["model"], model)
+        if is_new_fit or training.until != self._training.until:
+            self._training = training
+            self._trainer.restart_scores()
+            self.follower.leave_pending_unscored()
 
     def _settings(self) -> State:
         return {
@@ -234,6 +254,10 @@ class Learner:
 
     def _restore(self, learner_id: str, state: State) -> None:
         self._id = learner_id
+        # Releases up to 0.2.0 did not store it, so their fits are first seen now.
+        self._training = TrainingPeriod.of(is_fitted=not self._trainer.adapter.learns)
+        if "training" in state:
+            self._training = stored.record(TrainingPeriod, state["training"])
         self._trainer.restore(state["trainer"])
         self.follower.restore(state["follower"])
 

@@ -166,6 +166,11 @@ class Follower:
             )
         self.name = name or self.name
 
+    def leave_pending_unscored(self) -> None:
+        """The predictions that wait for their labels count for none of the scores to come."""
+        for sample in self._pending.values():
+            sample.entered = False
+
     def bar_length(self, symbol: str) -> int:
         """As far as the symbol's labels have shown it, and otherwise 0."""
         return self._trainer.lengths.of(symbol)

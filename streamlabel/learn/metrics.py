@@ -34,7 +34,7 @@ class LearnerMetrics(Collector):
         predictions.add_metric([model], status.predictions)
         meaning = "Labels in the learner's life, by what became of them"
         labels = CounterMetricFamily(_PREFIX + "labels", meaning, labels=["model", "use"])
-        for use in "scored", "unscored", "late", "skipped":
+        for use in "scored", "unscored", "late", "skipped", "in_sample":
             labels.add_metric([model, use], getattr(status.total, use))
         meaning = "The score of the model and of each baseline"
         keys = ["model", "metric", "span", "of"]

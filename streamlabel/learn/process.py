@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 import numpy as np
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from streamlabel.errors import ConfigError
 from streamlabel.learn.announcer import Announcer
@@ -141,7 +141,8 @@ class LearnerProcess:
 
 
 def _published(scores: Scores) -> PublishedScores:
-    return PublishedScores(*map(_plain, (*astuple(scores), scores.verdict)))
+    figures = {name: _plain(value) for name, value in asdict(scores).items()}
+    return PublishedScores(**figures, verdict=scores.verdict)
 
 
 def _plain(value: Any) -> Any:

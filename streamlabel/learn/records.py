@@ -53,6 +53,9 @@ class Scores(Struct, frozen=True):
     error: float = math.nan
     #: The labels behind the margin: all that were scored, but for those of release 0.2.0 or before.
     judged: int = 0
+    #: Not scored, since the model may have been fitted on them, and the rule for that in words.
+    in_sample: int = 0
+    reason: str | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -60,6 +63,11 @@ class Scores(Struct, frozen=True):
         return judge(self.margin, self.error)
 
     def __str__(self) -> str:
+        if not self.in_sample:
+            return self._summary()
+        return f"{self._summary()}\n{self.in_sample:,} labels are left out: {self.reason}"
+
+    def _summary(self) -> str:
         form = ".1%" if self.metric == "accuracy" else ".4g"
         counts = {"unscored": self.unscored, "late": self.late, "skipped": self.skipped}
         rest = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)

@@ -5,6 +5,8 @@ from collections import deque
 from statistics import fmean, variance
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamlabel.learn import stored
 from streamlabel.learn.evidence import Evidence
 from streamlabel.learn.records import Prediction, Scores
@@ -18,7 +20,7 @@ DRIFT_ALARM = 4.0
 _LEAST_IN_BLOCK = 50
 _RECENT_BLOCKS = 20
 _EARLIER_BLOCKS = 100
-_STORED = ("_totals", "_scored", "unscored", "late", "skipped")
+_STORED = ("_totals", "_scored", "unscored", "late", "skipped", "in_sample")
 
 
 class Scoreboard:
@@ -34,6 +36,7 @@ class Scoreboard:
         self.unscored = 0
         self.late = 0
         self.skipped = 0
+        self.in_sample = 0
         self._drift = _Drift()
 
     def state(self) -> State:
@@ -79,7 +82,8 @@ class Scoreboard:
 
     def total(self) -> Scores:
         counts = self._scored, self.unscored, self.late, self.skipped
-        return self._scores(self._totals, self._evidence, *counts)
+        scores = self._scores(self._totals, self._evidence, *counts)
+        return replace(scores, in_sample=self.in_sample)
 
     def rolling(self) -> Scores:
         totals = [sum(row[place] for row in self._latest) for place in range(3)]

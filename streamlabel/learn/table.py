@@ -19,6 +19,7 @@ from streamlabel.learn.records import Prediction
 from streamlabel.learn.spans import read_known, read_spans, require_columns
 from streamlabel.learn.task import AT_ENTRY, Task, absent_features
 from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, RESOLUTION, Sample, Trainer
+from streamlabel.learn.training_period import TrainingPeriod
 from streamlabel.schema import OUTCOMES, Features
 
 #: Rows become Python objects this many at a time, so that memory follows the open windows.
@@ -26,11 +27,15 @@ _BLOCK = 8192
 _TARGETS = ("prediction", "majority", "last_label")
 
 
-def replay(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
+def replay(
+    trainer: Trainer, task: Task, training: TrainingPeriod, labels: pd.DataFrame
+) -> pd.DataFrame:
     """Each row's prediction and baselines, with the index and order of `labels`."""
     require_columns(labels, ("start", "end"))
     resolved = _read_resolved(labels)
-    start, end, _ = read_spans(labels.assign(end=labels["end"].where(resolved, labels["start"])))
+    ends = labels["end"].where(resolved, labels["start"])
+    start, end, has_dates = read_spans(labels.assign(end=ends))
+    trainer.scored_after = training.end_on_table(has_dates)
     known = np.where(resolved, read_known(labels, end), start + 1)
     _check_columns(task, labels)
     if isinstance(trainer.adapter, TableModel):
@@ -74,7 +79,9 @@ def replay(trainer: Trainer, task: Task, labels: pd.DataFrame) -> pd.DataFrame:
         answers.write(opened, predictions)
     trainer.finish()
     shown = labels[[name for name in ("symbol", "start", "end", task.target) if name in labels]]
-    return shown.assign(**answers.columns(labels[task.target].where(resolved)))
+    columns = answers.columns(labels[task.target].where(resolved))
+    columns["scored"] &= start > trainer.scored_after
+    return shown.assign(**columns)
 
 
 class _Answers:

@@ -72,7 +72,9 @@ class Trainer:
     def __init__(self, adapter: Adapter, batch: int) -> None:
         self.adapter = adapter
         self.batch = batch
-        self.scoreboard = Scoreboard(is_regressor=adapter.classes is None)
+        self.restart_scores()
+        #: The model may have been fitted on the windows that start up to this stamp.
+        self.scored_after: float = -math.inf
         #: Maps a target to its class as the user wrote it: 1.0 to 1, say. None for a regressor.
         self._classes = None if adapter.classes is None else {c: c for c in adapter.classes}
         #: The latest `known` and `closed_by` among the labels that have been revealed.
@@ -96,6 +98,9 @@ class Trainer:
         self._majority: Any = None
         self._last: Any = None
         self._last_of: dict[str, Any] = {}
+
+    def restart_scores(self) -> None:
+        self.scoreboard = Scoreboard(is_regressor=self.adapter.classes is None)
 
     def state(self) -> State:
         self.predict_and_score()  # only an interrupted run has left any to do
@@ -167,6 +172,8 @@ class Trainer:
             self.scoreboard.unscored += 1
         elif made.late:
             self.scoreboard.late += 1
+        elif made.start <= self.scored_after:
+            self.scoreboard.in_sample += 1
         else:
             self._to_score.append(sample)
         self._last_of[made.symbol] = y

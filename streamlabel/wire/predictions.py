@@ -39,6 +39,8 @@ class PublishedScores(Struct):
     error: float | None = None
     judged: int = 0
     verdict: Verdict = "too little evidence"
+    in_sample: int = 0
+    reason: str | None = None
 
 
 class LearnerStatus(Struct, kw_only=True):

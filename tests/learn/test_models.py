@@ -183,7 +183,7 @@ def boosted(x, y):
 def test_a_fitted_model_that_cannot_learn_predicts_and_is_scored(fit, labels, tmp_path):
     holed = labels.assign(momentum=labels.momentum.where(labels.index % 7 > 0))
     model = fit(holed[FEATURES][::2], holed.label[::2])
-    Learner(model).save(tmp_path / "file")
+    Learner(model, trained_until="2019-01-01").save(tmp_path / "file")
     learner = Learner.load(tmp_path / "file")
     said = learner.run(holed)
     assert said.prediction.tolist() == model.predict(holed[FEATURES]).tolist()

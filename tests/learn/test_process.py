@@ -195,7 +195,7 @@ def test_a_checkpoint_keeps_its_settings_and_a_refitted_model_takes_over(tmp_pat
     old.run(labels)
     old.save(path)
     new.resume(path)
-    assert (new.model.n_estimators, new.scores) == (2, old.scores)
+    assert (new.model.n_estimators, new.scores.in_sample) == (2, 0)
 
 
 @pytest.mark.parametrize("name", READY)
@@ -234,6 +234,7 @@ def test_no_feature_stops_a_ready_model(name):
         (["--as", "a/b"], "letters, digits"),
         (["--features", "ret"], "look-ahead"),
         (["--batch", "0"], "1 or more"),
+        (["--trained-until", "June"], "trained_until"),
     ],
 )
 def test_a_mistake_gets_one_line(words, cause, broker, capsys, tmp_path, monkeypatch):
@@ -255,6 +256,7 @@ async def test_a_model_from_research_predicts_and_is_measured(broker, tmp_path, 
     monkeypatch.chdir(tmp_path)
     port = free_port()
     words = ["learn", "research:boosted", "--broker", broker.url, "--metrics-port", port]
+    words += ["--trained-until", "2020-01-02"]
     async with service(broker.url, tmp_path, RULES), plain(broker.url, "predictions/#") as heard:
         await replay(bars, broker.url, features=FEATURES)
         async with command(tmp_path, "learn", *words, "--symbols", ",".join(SYMBOLS)) as process:
@@ -264,7 +266,8 @@ async def test_a_model_from_research_predicts_and_is_measured(broker, tmp_path, 
             process.send_signal(signal.SIGTERM)
             assert await asyncio.to_thread(process.wait, 60) == 0
     said = heard.items("predictions/boosted/")
-    scores = assert_as_on_table(said, labels, learner=Learner(model)).scores
+    table = Learner(model, trained_until="2020-01-02")
+    scores = assert_as_on_table(said, labels, learner=table).scores
     found = re.search(r'learner_score\{.*of="model",span="total"\} (.*)', metrics)
     assert float(found[1]) == scores.model
     for name, value in ("margin", scores.margin), ("margin_error", scores.error):

@@ -268,9 +268,12 @@ def test_no_indicator_stands_in_for_a_models_own_feature(capfd):
         assert (code, said) == (1, []) and cause in err
     inputs = labels[[*names, "symbol"]].astype({"sector": "category", "symbol": "category"})
     words = deploy(model.fit(inputs, labels.label))
-    code, said, _ = run(capfd, "bars.csv", *words, "--features", ",".join(names))
-    assert code == 0
-    assert_as_on_table(said, labels, learner=Learner(model))
+    words = "bars.csv", *words, "--features", ",".join(names)
+    code, said, err = run(capfd, *words)
+    assert code == 0 and "no label scored" in err and "give trained_until" in err
+    table = assert_as_on_table(said, labels, learner=Learner(model, trained_until="2020-01-04"))
+    assert table.scores.scored > 50
+    assert str(table.scores) in run(capfd, *words, "--trained-until", "2020-01-04")[2]
 
 
 async def test_an_absent_feature_fails_the_health_check_of_the_whole():

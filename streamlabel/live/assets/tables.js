@@ -88,6 +88,7 @@ function scoreCells(span, scores) {
   const text = (value) => (value === null ? "–" : scores.metric === "accuracy" ? percent(value, 1) : threeDigits(value));
   const verdict = element("b", "verdict", scores.verdict);
   verdict.dataset.verdict = scores.verdict;
+  if (scores.reason) verdict.title = `${whole(scores.in_sample)} labels are left out: ${scores.reason}`;
   const figures = [scores.model, scores.majority, scores.last_label].map(text);
   return [span, verdict, marginText(scores), scores.metric, whole(scores.scored), ...figures];
 }
