@@ -29,6 +29,8 @@ class Prediction(Struct, gc=False):
     late: bool = False
     #: The window's. It places the stop under `entry="next_open"`, where the prices are still NaN.
     volatility: float = math.nan
+    #: Which fit said it. Under `refit`, that is the fit's time.
+    version: str | None = None
 
 
 class Scores(Struct, frozen=True):
