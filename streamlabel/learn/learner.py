@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 import uuid
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable
@@ -27,6 +28,7 @@ from streamlabel.learn.table import replay
 from streamlabel.learn.task import Task
 from streamlabel.learn.trainer import Trainer
 from streamlabel.learn.training_period import TrainingPeriod, is_same_fit
+from streamlabel.times import format_stamp
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings
 from streamlabel.wire.errors import OffsetError
 
@@ -96,6 +98,11 @@ class Learner:
         return self._trainer.scoreboard.rolling()
 
     @property
+    def scores_by_version(self) -> dict[str, Scores]:
+        """The `Scores` of each fit's own predictions, for the latest 100 versions."""
+        return {name: own.scores() for name, own in self._trainer.scoreboard.versions.items()}
+
+    @property
     def drift(self) -> float:
         """By how many standard errors the model has got worse of late. NaN until it can tell."""
         return self._trainer.scoreboard.drift()
@@ -158,6 +165,8 @@ class Learner:
             raise ConfigError("patience: must be 0 or more seconds, and finite without symbols")
         self._check_consistent()
         self._trainer.scored_after = self._training.end_live()
+        if self._trainer.version is None:
+            self._trainer.version = format_stamp(time.time_ns() // 10**6 * 10**6)
         follower = self.follower
         follower.choose(name)
         if symbols is not None:
@@ -240,7 +249,8 @@ class Learner:
         is_new_fit = not learns and not is_same_fit(state["model"], model)
         if is_new_fit or training.until != self._training.until:
             self._training = training
-            self._trainer.restart_scores()
+            self._trainer.version = None
+            self._trainer.scoreboard.restart()
             self.follower.leave_pending_unscored()
 
     def _settings(self) -> State:

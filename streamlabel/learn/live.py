@@ -56,6 +56,8 @@ class Follower:
         self.latest: dict[str, int] = {}
         #: While this says so, the log is being filled with history, and patience does not run out.
         self.is_loading: Callable[[], bool] = lambda: False
+        #: Is given each new prediction before it counts. It may put an earlier answer in its place.
+        self.keep: Callable[[Prediction], None] = lambda made: None
         #: Where `follow` returns, once somebody knows where the logs will end.
         self.end_at: dict[str, int] | None = None
         self._other_names: set[str] = set()
@@ -167,12 +169,12 @@ class Follower:
         self.name = name or self.name
 
     def leave_pending_unscored(self) -> None:
-        """The predictions that wait for their labels count for none of the scores to come."""
+        """The predictions that wait for their labels count only for the fit that made them."""
         for sample in self._pending.values():
             sample.entered = False
 
     def bar_length(self, symbol: str) -> int:
-        """As far as the symbol's labels have shown it, and otherwise 0."""
+        """As far as the symbol's labels have shown it, and otherwise 1 nanosecond."""
         return self._trainer.lengths.of(symbol)
 
     def _has_read_all(self) -> bool:
@@ -253,6 +255,7 @@ class Follower:
         """Pass on the records of one moment, if any are due."""
         self.consistent = False
         due = self.buffer.pop()
+        entered = []
         for record in due:
             self._trainer.meet(record.symbol, record.start)
         for record in due:
@@ -266,8 +269,13 @@ class Follower:
                 self._pending.pop(key, None)
             elif record.start >= learned_until:
                 self._pending[key] = self._enter(record)
+                entered.append(self._pending[key])
         if due:
             self._trainer.predict_and_score()
+        for sample in entered:
+            version = sample.prediction.version
+            self.keep(sample.prediction)
+            sample.entered = sample.prediction.version == version
         self.consistent = True
         return bool(due)
 
@@ -281,6 +289,9 @@ class Follower:
             upper=window.upper,
             lower=window.lower,
             volatility=window.volatility,
+            version=self._trainer.version,
+            made_at=time.time_ns(),
+            in_sample=window.start <= self._trainer.scored_after,
         )
         features = self._features(window)
         if features is None:

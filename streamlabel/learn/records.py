@@ -29,8 +29,12 @@ class Prediction(Struct, gc=False):
     late: bool = False
     #: The window's. It places the stop under `entry="next_open"`, where the prices are still NaN.
     volatility: float = math.nan
-    #: Which fit said it. Under `refit`, that is the fit's time.
+    #: Which fit said it. Under `refit`, that is the fit's time, and otherwise when it went live.
     version: str | None = None
+    #: When it was first made, in nanoseconds by the wall clock.
+    made_at: int | None = None
+    #: The fit may have been trained on this window, so this prediction is never scored.
+    in_sample: bool = False
 
 
 class Scores(Struct, frozen=True):

@@ -36,6 +36,7 @@ _STORED = (
     "_resolved",
     "_first_symbol",
     "_shared_from",
+    "version",
 )
 #: These hold values of the user's target.
 _BASELINES = ("_class_counts", "_majority", "_last", "_last_of")
@@ -72,7 +73,9 @@ class Trainer:
     def __init__(self, adapter: Adapter, batch: int) -> None:
         self.adapter = adapter
         self.batch = batch
-        self.restart_scores()
+        self.scoreboard = Scoreboard(is_regressor=adapter.classes is None)
+        #: What the predictions carry, once the model is live.
+        self.version: str | None = None
         #: The model may have been fitted on the windows that start up to this stamp.
         self.scored_after: float = -math.inf
         #: Maps a target to its class as the user wrote it: 1.0 to 1, say. None for a regressor.
@@ -98,9 +101,6 @@ class Trainer:
         self._majority: Any = None
         self._last: Any = None
         self._last_of: dict[str, Any] = {}
-
-    def restart_scores(self) -> None:
-        self.scoreboard = Scoreboard(is_regressor=self.adapter.classes is None)
 
     def state(self) -> State:
         self.predict_and_score()  # only an interrupted run has left any to do
@@ -170,9 +170,11 @@ class Trainer:
         self._resolved += 1
         if not sample.entered:
             self.scoreboard.unscored += 1
+            if not (made.late or made.in_sample):
+                self.scoreboard.score_version(made, y, known)
         elif made.late:
             self.scoreboard.late += 1
-        elif made.start <= self.scored_after:
+        elif made.in_sample or made.start <= self.scored_after:
             self.scoreboard.in_sample += 1
         else:
             self._to_score.append(sample)
