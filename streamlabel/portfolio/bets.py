@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from streamlabel.engine.columns import Column
+from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.errors import InputError
 from streamlabel.names import listed
-from streamlabel.schema import MISSING
+from streamlabel.schema import ALL_OUTCOMES, MISSING
 from streamlabel.tables.clock import read_times
 from streamlabel.tables.frames import Frame, as_frame
 from streamlabel.tables.values import as_floats, factorize
@@ -71,6 +71,22 @@ def read_bets(labels: Any) -> Bets:
     codes, symbols = factorize(_column(frame, "symbol"))
     in_logs = _are_logs(side * ret, entry, exit)
     return Bets(list(symbols), codes, start, end, bars, side, entry, exit, cost, is_open, in_logs)
+
+
+def bets_of(labels: LabelColumns, in_logs: bool) -> Bets:
+    """From the engine's own rows, which must have `outcome` and `net` too."""
+    missing = labels.missing or {}
+
+    def column(name: str, absent: float, unit: int = 1) -> Column:
+        return np.where(missing.get(name, False), absent, labels.fields[name] * unit)
+
+    start, end = (column(name, MISSING, labels.tick) for name in ("start", "end"))
+    bars, side, entry, exit, ret, net = (column(name, np.nan) for name in (*_NEEDED[3:], "net"))
+    is_open = labels.fields["outcome"] == ALL_OUTCOMES.index("open")
+    symbols = list(labels.symbols)
+    with np.errstate(invalid="ignore"):
+        cost = ret - net
+    return Bets(symbols, labels.codes, start, end, bars, side, entry, exit, cost, is_open, in_logs)
 
 
 def read_sizes(size: Any, labels: Any, count: int) -> Column:

@@ -11,6 +11,7 @@ from streamlabel.config import Config
 from streamlabel.engine.columns import Column
 from streamlabel.report import thinning
 from streamlabel.report.calls import calls
+from streamlabel.report.equity import equity_figures
 from streamlabel.report.figures import describe, unlabelled
 from streamlabel.report.grid import SweepGrid, balance_grid, has_own_terms
 from streamlabel.report.labelled_prices import LabelledPrices, take
@@ -68,6 +69,7 @@ def page_content(
         "settings": _settings(labelled.config),
         "call": calls(labelled.source, labelled.config),
         "grid": scopes.grid and _axes(scopes.grid, labelled),
+        "backtest": equity_figures(labelled),
         "symbolCount": int(np.count_nonzero(sizes)),
         "symbols": symbols,
         "all": scopes.of_all() if len(shown) > 1 else None,

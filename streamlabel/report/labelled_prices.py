@@ -13,6 +13,7 @@ from streamlabel.engine.arrange import in_nanoseconds
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.errors import InputError
 from streamlabel.findings.checker import Checker
+from streamlabel.portfolio.bets import Bets, bets_of
 from streamlabel.report.calls import BarsOrigin
 from streamlabel.report.market_clock import MarketClock
 from streamlabel.schema import LABEL_COLUMNS, OUTCOMES
@@ -45,6 +46,8 @@ class LabelledPrices:
     #: What to label again under other rules. The bars are None if the source lacks some.
     bars: BarColumns | None = None
     signals: BarColumns | None = None
+    #: The windows to trade, if signals or sides chose them and their returns are relative.
+    bets: Bets | None = None
     #: What a reader should know of the source, a sentence each.
     notes: list[str] = field(default_factory=list)
     #: What `check` says of the bars, a line each.
@@ -92,6 +95,9 @@ def label_prices(
     checker.add_bars(table, given)
     causes: list[str] = []
     wanted = [*COLUMNS, *_PLACES, *checker.fields]
+    is_traded = (config.takes_signals or "side" in table.fields) and config.returns != "difference"
+    if is_traded:
+        wanted.append("net")
     found = label_table(
         table, config, wanted, signals=given, with_unresolved=True, on_no_labels=causes.append
     )
@@ -108,6 +114,8 @@ def label_prices(
         labels["deadline"] = deadlines(labels["deadline"], labels["first"], config)
 
     labelled = LabelledPrices(config, prices, clock, labels, windows, columns, given)
+    if is_traded and len(labels["ret"]):
+        labelled.bets = bets_of(found, config.returns == "log")
     labelled.findings = checker.texts()
     labelled.why_no_labels = next(iter(causes), None)
     if dropped := len(columns) - len(prices.time):

@@ -23,6 +23,7 @@ class MarketClock:
     def __init__(
         self, clock: FrameClock, prices: Paths, config: Config, written: str | None
     ) -> None:
+        self.frame = clock
         #: False if the times are plain integers.
         self.is_dated = clock.unit is not None
         self.zone = clock.zone

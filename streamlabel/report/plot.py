@@ -1,7 +1,8 @@
 """Plots of labels, public as `streamlabel.plot`. Each returns its axes: `ax`, or new ones.
 
 `window` and `barriers` take bars and settings as `label` does, since a label alone does not say
-where its vertical barrier stood. The others take the labels.
+where its vertical barrier stood. `equity` and `drawdown` take a backtest, and the rest take
+labels.
 """
 
 import re
@@ -14,6 +15,7 @@ from streamlabel.charts.paths import NO_DEADLINE, TESTED_ON
 from streamlabel.config import Config, resolve
 from streamlabel.engine.columns import Column
 from streamlabel.errors import ConfigError, InputError
+from streamlabel.portfolio.result import Backtest
 from streamlabel.report import barrier_lines, canvas
 from streamlabel.report.canvas import COLOURS
 from streamlabel.report.labelled_prices import LabelledPrices, label_prices
@@ -23,7 +25,7 @@ from streamlabel.schema import OUTCOMES
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["barriers", "labels", "outcomes", "volatility", "window"]
+__all__ = ["barriers", "drawdown", "equity", "labels", "outcomes", "volatility", "window"]
 
 _MOST_CANDLES = 200
 #: With more events than this, their barriers merge into bands.
@@ -184,6 +186,33 @@ def outcomes(
     ax.bar_label(drawn, [f"{n:,} ({n / max(len(own), 1):.1%})" for n in counts], padding=3)
     ax.margins(y=0.12)
     return canvas.finish(ax, f"{title} of {len(own):,} labels", "labels")
+
+
+def equity(result: Backtest, *, ax: "Axes | None" = None) -> "Axes":
+    """What 1 has grown to in a backtest, with a line for each path."""
+    ax = _history(result, "equity", ax, COLOURS["entry"])
+    ax.axhline(1, color=COLOURS["timeout"], lw=0.8)
+    return canvas.finish(ax, str(result).replace(" (", "\n("), "equity")
+
+
+def drawdown(result: Backtest, *, ax: "Axes | None" = None) -> "Axes":
+    """The share of its peak that a backtest's equity has lost, with a line for each path."""
+    ax = _history(result, "drawdowns", ax, COLOURS["stop"])
+    ax.set_ylim(max(ax.get_ylim()), 0)
+    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    return canvas.finish(ax, f"Greatest drawdown: {np.max(result.drawdown):.1%}", "drawdown")
+
+
+def _history(result: Backtest, name: str, ax: "Axes | None", colour: str) -> "Axes":
+    if not isinstance(result, Backtest):
+        raise InputError(f"this plot needs the result of backtest(), not a {type(result).__name__}")
+    paths = pd.DataFrame(getattr(result, name))
+    x = wall_times(paths.index.to_series())
+    ax = canvas.axes(ax)
+    opacity = 1 if paths.shape[1] == 1 else 0.5
+    for path in paths.to_numpy().T:
+        ax.plot(*canvas.extremes(x, path), color=colour, lw=1.1, alpha=opacity)
+    return ax
 
 
 def _label(

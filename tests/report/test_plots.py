@@ -24,6 +24,21 @@ def points(ax):
     return {name: np.column_stack(xy).tolist() for name, xy in lines(ax).items()}
 
 
+def test_equity_and_drawdown_have_a_line_for_each_path():
+    bars = closes(100, 110, 99, 99)
+    labels = sl.label(bars, profit=0, stop=0, horizon=1, **FIXED)
+    result = sl.backtest(labels, bars, [[1] * 3, [0.5] * 3])
+    top, bottom = Figure().subplots(2)
+    assert sl.plot.equity(result, ax=top).get_title("left").startswith("could be luck")
+    assert sl.plot.drawdown(result, ax=bottom).get_title("left") == "Greatest drawdown: 10.0%"
+    drawn = [line.get_ydata() for line in (*top.lines[:2], *bottom.lines)]
+    equity = [[1, 1.1, 0.99, 0.99], [1, 1.05, 0.9975, 0.9975]]
+    np.testing.assert_allclose(drawn, [*equity, [0, 0, 0.1, 0.1], [0, 0, 0.05, 0.05]])
+    assert bottom.yaxis_inverted()
+    with pytest.raises(sl.InputError, match="result of backtest"):
+        sl.plot.equity(labels)
+
+
 def test_a_window(ax):
     bars = closes(100, 101, 99, 97, 96, 95, 95)
     assert sl.plot.window(bars, "2024-01-01", horizon=5, ax=ax, **FIXED) is ax

@@ -10,6 +10,8 @@ function showScope() {
   byId("extent").textContent = `${amount}${stamp(scope.span[0])} to ${stamp(scope.span[1])}${zone}`;
   for (const card of document.querySelectorAll("[data-needs-labels]")) card.hidden = !scope.labels;
   showHeadline(scope);
+  byId("backtest").hidden = !report.backtest || scope !== scopes[0];
+  if (!byId("backtest").hidden) drawEquity(report.backtest);
   showGrid(scope);
   showUnlabelled(scope);
   if (scope.labels) {

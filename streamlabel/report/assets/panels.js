@@ -55,6 +55,26 @@ function drawOverTime({ overTime: { edges, counts, period }, classes }) {
     " Classes are counted on complete entries, whose whole horizon lies within the data: of the others, only the quick have a label.";
 }
 
+function drawEquity({ time, equity, drawdowns, sharpe, tValue, verdict }) {
+  const figure = (value) => (value === null ? "–" : minus(value.toFixed(2)));
+  const ratio = clock.dated ? "Sharpe ratio" : "Sharpe ratio for one bar";
+  byId("backtest-verdict").replaceChildren(
+    element("b", "", verdict[0].toUpperCase() + verdict.slice(1)),
+    `: t-value ${figure(tValue)}, ${ratio} ${figure(sharpe)}, return ${move(equity.at(-1) - 1)}, greatest drawdown ${size(Math.max(...drawdowns))}.`,
+  );
+  const x = clock.dated ? time.map((own) => isoText(own).slice(0, -1)) : time;
+  const trace = (name, y, ink) => ({ name, x, y, mode: "lines", line: { color: colour(ink), width: 1.5 } });
+  const below = { yaxis: "y2", fill: "tozeroy", fillcolor: tint("stop", 0.2), hovertemplate: "%{y:.2%}" };
+  draw("equity", [{ ...trace("equity", equity, "accent"), hovertemplate: "%{y:.4f}" }, { ...trace("drawdown", drawdowns, "stop"), ...below }], {
+    hovermode: "x unified",
+    hoversubplots: "axis",
+    margin: { l: 64, r: 8, t: 8, b: 36 },
+    xaxis: { type: clock.dated ? "date" : "linear", anchor: "y2" },
+    yaxis: { domain: [0.36, 1], title: axisTitle("equity") },
+    yaxis2: { domain: [0, 0.28], title: axisTitle("drawdown"), autorange: "reversed", tickformat: "~%", gridcolor: colour("rule"), zeroline: false, fixedrange: true },
+  });
+}
+
 // Returns a sentence on the outliers, which the end bins take in.
 function drawHistogram(id, { low, width, counts, beyond }, xaxis) {
   const traces = LEFT_TO_RIGHT.map((code) => ({
@@ -89,7 +109,8 @@ function drawDistributions(scope) {
   if (!scope.uniqueness) return;
   byId("uniqueness-note").textContent =
     "The share of its window that a label has to itself. Overlapping windows see the same returns, so" +
-    ` ${whole(scope.labels)} labels carry about as much as ${whole(scope.effective)} that do not overlap.` +
-    (report.symbolCount > 1 ? " Overlap is counted within a symbol, not between symbols, so this overstates the evidence where they move together." : "") +
+    ` in training ${whole(scope.labels)} labels weigh as much as ${whole(scope.effective)} that do not overlap.` +
+    " That is no count of independent trials, so it cannot tell skill from luck." +
+    (report.symbolCount > 1 ? " Overlap is counted within a symbol, not between symbols." : "") +
     drawHistogram("uniqueness", scope.uniqueness, { title: axisTitle("uniqueness") });
 }
