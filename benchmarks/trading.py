@@ -100,6 +100,9 @@ def overheads(scale: float) -> Iterator[Overhead]:
 
     panel = partial(walk, 500, bars // 100, ranges=True)
     yield Overhead("update-many", panel, Entry("ours", "panel"), {"call": "update_many"}, 1.5)
+    stocks = partial(walk, 100, bars // 100, ranges=True)
+    yield Overhead("hedge", stocks, Entry("ours", "hedged"), {"against": "S00000"})
+    yield Overhead("hedge-span", stocks, Entry("ours", "hedged"), {"against": "S00000", "span": 60})
 
     clocks: dict[str, dict[str, Any]] = {
         "deadline": {"horizon": "10min"},

@@ -27,6 +27,8 @@ from streamlabel.times import format_duration, parse_duration
 MAX_HORIZON_BARS = 10**12
 MAX_HORIZON = timedelta(days=36_500)
 MAX_SPAN = 10**7
+#: The settings that say which bars count, and where the holes are.
+BAR_SETTINGS = ("session", "stamped", "interval", "max_idle", "misprint")
 #: What is often taken for a setting, and where it belongs.
 _NOT_SETTINGS = {
     **dict.fromkeys(("side", *BARRIER_PRICES), "it is a column of the bars or the signals"),

@@ -147,7 +147,9 @@ _FOUND_APART = ("time", "clock", "suffix")
 _EXTREMES = ("max", "min", "highest", "lowest")
 
 _QUOTING = frozenset((*SIDES, *QUOTES))
-_QUOTE_NAMES = frozenset(alias for field in _QUOTING for alias in ALIASES[field])
+QUOTE_NAMES = frozenset(alias for field in _QUOTING for alias in ALIASES[field])
+#: The side whose close a column of this name is.
+SIDE_OF_CLOSE = {name: side for side in SIDES for name in ALIASES[side] + ALIASES[f"{side}_close"]}
 
 _OF_A_TRADE = {
     "symbol": ("symbol",),
@@ -268,6 +270,13 @@ def match(
 
     # The user's choice is not to be replaced by the table's own close, adjusted or not.
     close = chosen.get("close")
+    if close is not None and (side := SIDE_OF_CLOSE.get(words.get(close, ""))):
+        # One side's close goes with that side's range, and not with that of another close.
+        for price in {"open", "high", "low"}.difference(chosen):
+            if own := candidates(f"{side}_{price}", free):
+                found[price] = own[0]
+            elif not present.isdisjoint(CLOSE_NAMES):
+                found.pop(price, None)
     if close is not None or chosen.get("price") is not None:
         found.pop("close", None)
         found.pop("price", None)
@@ -276,7 +285,7 @@ def match(
     for field, choice in chosen.items():
         if choice is not None and field not in _FOUND_APART:
             found[field] = choice
-    if not (present.isdisjoint(_QUOTE_NAMES) and _QUOTING.isdisjoint(chosen)):
+    if not (present.isdisjoint(QUOTE_NAMES) and _QUOTING.isdisjoint(chosen)):
         look_for(_quotes_that_count(found, chosen, words))
         _pair_quotes(found)
         if any(chosen.get(side) is not None for side in SIDES) and not has_quotes(found):
@@ -308,6 +317,13 @@ def _pair_quotes(found: Places) -> None:
     if has_close(found) and not has_quotes(found):
         for field in QUOTES:
             found.pop(field, None)
+
+
+def last_beside_quotes(words: Mapping[int, str], chosen: Chosen) -> list[int]:
+    """The places of a trade's price that keeps a plain bid and ask from counting."""
+    if chosen.keys().isdisjoint(CLOSES) and all(candidates(side, words) for side in SIDES):
+        return candidates("price", words)
+    return []
 
 
 def has_quotes(found: Collection[str]) -> bool:
@@ -396,6 +412,16 @@ def choose_for_trades(found: Places, chosen: Collection[str] = ()) -> Places:
     elif "aggressor" in fields and "buyer_maker" in fields:
         del fields["aggressor" if "buyer_maker" in chosen else "buyer_maker"]
     return fields
+
+
+def unnested(record: dict[str, Any]) -> dict[str, Any]:
+    """OANDA's `{"bid": {"c": 1}}` as `{"bid.c": 1}`. Its `mid` holds the bar's own prices."""
+    for key in (*SIDES, "mid"):
+        if isinstance(inner := record.get(key), dict):
+            prefix = "" if key == "mid" else f"{key}."
+            rest = {name: value for name, value in record.items() if name != key}
+            record = {prefix + name: value for name, value in inner.items()} | rest
+    return record
 
 
 def locate(names: Sequence[str], name: str) -> int | None:

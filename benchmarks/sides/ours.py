@@ -81,6 +81,12 @@ def panel(market: Market, call: str = "label") -> Job:
     return Job(lambda: sl.label(bars) if call == "label" else sl.Labeler().update_many(bars))
 
 
+def hedged(market: Market, **hedge: Any) -> Job:
+    """With any of `hedge`'s arguments, the labels are of the hedged bars."""
+    bars = market.long_frame()
+    return Job(lambda: sl.label(sl.hedge(bars, **hedge) if hedge else bars))
+
+
 def dollar_bars(market: Market, size: float) -> Job:
     return _built_bars(market, f"dollar:{size}")
 

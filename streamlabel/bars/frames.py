@@ -10,6 +10,7 @@ from streamlabel.bars.builder import BarBuilder
 from streamlabel.bars.days import LocalDays, SessionDays, days_of
 from streamlabel.bars.direction import runs_backward
 from streamlabel.bars.quotes import QuoteBuilder
+from streamlabel.config import Config
 from streamlabel.engine.columns import Column, LabelColumns, has_quoted
 from streamlabel.errors import BarError, ConfigError, InputError, StaleBarError
 from streamlabel.schema import MISSING, QUOTED_CLOSES
@@ -29,6 +30,7 @@ def build_bars(
     fields: Mapping[str, Any] | None = None,
     timezone: str | None = None,
     session: str | None = None,
+    returns: str = "simple",
 ) -> Any:
     """Bars from trades or from ticks of quotes, in the order in which they were finished.
 
@@ -44,11 +46,13 @@ def build_bars(
         fields: the column that holds a field, such as `{"price": "px"}`.
         timezone: the zone whose midnights divide bars of whole days; by default UTC.
         session: makes each "time:1D" bar of one session's trades.
+        returns: as for `label`. A price of 0 counts only under "difference".
     """
     builder: BarBuilder | QuoteBuilder = BarBuilder(spec)
     table = read_table(trades, symbol=symbol, fields=fields, trades=True)
     if has_quoted(table.fields):
         builder = QuoteBuilder(spec)
+    rows = _priced_rows(table, Config().replace(returns=returns).returns == "difference")
     times = table.time
     tick = table.clock.tick
     if builder.spec.kind == "time":
@@ -63,20 +67,38 @@ def build_bars(
         raise ConfigError(f"timezone or session: {error}") from None
     if days and table.clock.zone is None:
         raise InputError("to follow a zone or a session, the trades' times need a zone")
-    columns = (
-        _build(builder, table, times) if days is None else _by_day(builder, table, times, days)
-    )
+    if days is None:
+        columns = _build(builder, table, times, rows)
+    else:
+        columns = _by_day(builder, table, times, rows, days)
     bars = LabelColumns(table.symbols, columns.pop("symbol"), columns, tick)
     return results.to_table(table, bars, list(columns), {})
 
 
+def _priced_rows(table: Table, zero_is_a_price: bool) -> Column | None:
+    """None for all. A side of 0 becomes one that its tick lacks."""
+    if has_quoted(table.fields):
+        for name in () if zero_is_a_price else QUOTED_CLOSES:
+            table.fields[name] = np.where(table.fields[name] == 0, np.nan, table.fields[name])
+        unpriced = np.isnan(table.fields["bid_close"]) & np.isnan(table.fields["ask_close"])
+    elif zero_is_a_price:
+        return None
+    else:
+        unpriced = table.fields["close"] == 0
+    return np.flatnonzero(~unpriced) if unpriced.any() else None
+
+
 def _by_day(
-    builder: BarBuilder | QuoteBuilder, table: Table, times: Column, days: LocalDays | SessionDays
+    builder: BarBuilder | QuoteBuilder,
+    table: Table,
+    times: Column,
+    rows: Column | None,
+    days: LocalDays | SessionDays,
 ) -> dict[str, Column]:
     if (times == MISSING).any():
         raise BarError(f"row {times.argmin()}: the trade has no time")
     codes = table.symbol_codes()
-    rows = _in_time_order(codes, times)
+    rows = _in_time_order(codes, times, rows)
     midnights, inside = days.of(times[rows])
     rows = rows[inside]
     fields = {name: values[rows] for name, values in table.fields.items()}
@@ -84,14 +106,16 @@ def _by_day(
     return bars | {"time": days.starts(bars["time"])}
 
 
-def _in_time_order(codes: Column, times: Column) -> Column:
-    rows = np.arange(len(times))
+def _in_time_order(codes: Column, times: Column, rows: Column | None) -> Column:
+    rows = np.arange(len(times)) if rows is None else rows
     if runs_backward(codes, times):
         rows = rows[::-1]
     return rows[np.argsort(times[rows], kind="stable")]
 
 
-def _build(builder: BarBuilder | QuoteBuilder, table: Table, times: Column) -> dict[str, Column]:
+def _build(
+    builder: BarBuilder | QuoteBuilder, table: Table, times: Column, rows: Column | None = None
+) -> dict[str, Column]:
     names = list(map(str, table.symbols))
     codes = np.zeros(len(times), np.int8) if table.codes is None else table.codes
     sizes = table.fields.get("volume")
@@ -100,12 +124,11 @@ def _build(builder: BarBuilder | QuoteBuilder, table: Table, times: Column) -> d
     prices = QUOTED_CLOSES if has_quoted(table.fields) else ("close",)
     columns = [codes, times, *(table.fields[name] for name in prices), sizes]
     columns += [table.fields[name] for name in SIDE_FIELDS if name in table.fields]
-    rows = None
     try:
         try:
-            return builder.update_many(names, *columns)
+            return builder.update_many(names, *(c if rows is None else c[rows] for c in columns))
         except StaleBarError:
-            rows = _in_time_order(codes, times)
+            rows = _in_time_order(codes, times, rows)
             return builder.update_many(names, *(column[rows] for column in columns))
     except BarError as error:
         row = error.row if rows is None else int(rows[error.row])

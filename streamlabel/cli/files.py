@@ -32,9 +32,8 @@ def add_file_arguments(
     parser.add_argument(
         flag or "files", nargs=nargs, metavar="FILE", help=_FILES_HELP, **destination
     )
-    names = [
-        name for name in ReadOptions.model_fields if name not in {*without, "fields", "session"}
-    ]
+    without = {*without, "fields", "session", "returns"}  # the last two are the rules' own flags
+    names = [name for name in ReadOptions.model_fields if name not in without]
     add_flags(parser, ReadOptions, "reading files", only=set(names) - {"dayfirst"})
     group = parser.add_argument_group()
     fields = ReadOptions.model_fields
@@ -76,7 +75,8 @@ def open_history(args: argparse.Namespace) -> "History":
         raise ConfigError("--map takes FIELD=COLUMN, such as --map time=DATA,close=FECHAMENTO")
     fields = {field: column or None for field, _, column in pairs}
     if options.get("bars"):
-        options["session"] = load_configs(args)[0].session
+        config = load_configs(args)[0]
+        options |= {"session": config.session, "returns": config.returns}
     return History(args.files, fields=fields, **options)
 
 

@@ -63,7 +63,7 @@ def read_bars(source: Paths, **options: Unpack[ReadKeywords]) -> pd.DataFrame:
         dayfirst, date_format, decimal, encoding, sheet: how the file is written.
         adjust: False takes raw prices, though the file has adjusted ones.
         actions: files of splits and dividends, for raw prices.
-        bars, session: build bars from trades, as `spec` and `session` do in `build_bars`.
+        bars, session, returns: build bars from trades, as in `build_bars`. `bars` is its `spec`.
         features: other columns to carry along.
     """
     with History(source, **options) as history:

@@ -5,12 +5,14 @@ import re
 from datetime import datetime
 from pathlib import PurePath
 
+import pyarrow.compute as pc
+
 from streamlabel.errors import InputError
 from streamlabel.files import cells
 from streamlabel.files.formats.grid import Grid
 from streamlabel.files.header import Layout, find_table
 from streamlabel.files.options import ReadOptions
-from streamlabel.names import OHLCV, Places, candidates
+from streamlabel.names import OHLCV, Places, candidates, last_beside_quotes
 from streamlabel.tables import resolver
 from streamlabel.tables.dates import is_plain_date, is_stamp
 from streamlabel.tables.text import as_trimmed_text
@@ -32,6 +34,7 @@ def find_layout(grid: Grid, options: ReadOptions, file_name: str) -> Layout | No
                 raise InputError(f"several columns are named {name!r}, so it cannot be a feature")
     if not find_time(layout):
         _take_day_from_name(layout, file_name, options.date_format)
+    _ignore_unused_last(layout)
     _find_prices(layout)
     _drop_blank_columns(layout)
     mark = vendor.trade_mark
@@ -96,6 +99,14 @@ def _lacks_clock(stamp: str) -> bool:
     if stamp.isdigit():
         return len(stamp) <= 8
     return ":" not in stamp or re.search(r"[ T]00:00(:00(\.0+)?)?$", stamp) is not None
+
+
+def _ignore_unused_last(layout: Layout) -> None:
+    """A market without trades has a last price that is empty or 0 to the end, as in MetaTrader."""
+    for place in last_beside_quotes(dict(enumerate(layout.words)), layout.chosen):
+        texts = (as_trimmed_text(batch.columns[place]) for batch in layout.scan([place]))
+        if not any(pc.any(pc.match_substring_regex(own, "[1-9]")).as_py() for own in texts):
+            layout.words[place] = ""
 
 
 def _find_prices(layout: Layout) -> None:

@@ -30,6 +30,7 @@ class ReadKeywords(TypedDict, total=False):
     actions: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
     bars: str | None
     session: str | None
+    returns: str
     features: Iterable[str] | None
 
 
@@ -71,6 +72,9 @@ class ReadOptions(Settings):
     )
     session: str | None = Field(
         default=None, description="the session whose trades make one daily bar, such as XNYS"
+    )
+    returns: Literal["simple", "log", "difference"] = Field(
+        default="simple", description="under difference, a trade or a quote at 0 counts"
     )
     features: tuple[str, ...] = Field(
         default=(), description="other columns to carry along, separated by commas"

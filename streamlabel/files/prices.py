@@ -15,7 +15,7 @@ from streamlabel.files.options import ReadOptions
 from streamlabel.files.ordering import ORIGIN, with_column
 from streamlabel.files.sources import LineError
 from streamlabel.names import ADJUSTED, PRICES, Places
-from streamlabel.schema import BAR, QUOTES
+from streamlabel.schema import BAR, QUOTED_CLOSES, QUOTES
 from streamlabel.tables import cleaning, resolver
 from streamlabel.tables.cleaning import EVENTS
 from streamlabel.tables.values import as_field
@@ -87,6 +87,17 @@ def cleaned(table: pa.Table, naming: resolver.Naming, is_first: bool) -> pa.Tabl
     # Events were given their neutral value as they were read.
     changed = {n: own for n, own in fields.items() if own is not given.get(n) or n in EVENTS}
     return with_fields(table.drop_columns(list(given.keys() - fields.keys())), changed)
+
+
+def of_ticks(table: pa.Table, options: ReadOptions) -> pa.Table:
+    """With a `close` on each trade or tick that has a price."""
+    if options.returns != "difference":
+        for name in {"close", *QUOTED_CLOSES}.intersection(table.column_names):
+            if pc.any(is_zero := pc.equal(table[name], 0.0)).as_py():
+                table = with_column(table, name, pc.if_else(is_zero, None, table[name]))
+    if "ask_close" in table.column_names:  # a tick may move only one side
+        table = with_column(table, "close", pc.coalesce(table["bid_close"], table["ask_close"]))
+    return table
 
 
 def priced_rows(table: pa.Table) -> pa.Table:

@@ -22,7 +22,7 @@ from streamlabel.files.header import Layout
 from streamlabel.files.layout import find_layout
 from streamlabel.files.numbers import parse_numbers
 from streamlabel.files.options import ReadOptions
-from streamlabel.files.ordering import FEATURE, ORIGIN, RAW, SymbolCodes, concatenate, with_column
+from streamlabel.files.ordering import FEATURE, ORIGIN, RAW, SymbolCodes, concatenate
 from streamlabel.files.sources import DAMAGE, FileSource, LineError
 from streamlabel.files.stamps import TimeColumn
 from streamlabel.tables import resolver
@@ -272,8 +272,8 @@ class _Reader:
         if not self._options.bars:
             table = prices.cleaned(table, self._naming, is_first=not self._has_begun)
             self._has_begun = True
-        elif "ask_close" in table.column_names:  # a tick may move only one side
-            table = with_column(table, "close", pc.coalesce(table["bid_close"], table["ask_close"]))
+        else:
+            table = prices.of_ticks(table, self._options)
         rows = len(table)
         table = prices.priced_rows(table)
         self._summary.skipped["rows without a price"] += rows - len(table)

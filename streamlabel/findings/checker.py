@@ -10,7 +10,7 @@ import numpy as np
 
 from streamlabel.config import Config
 from streamlabel.engine.arrange import admit, group, in_nanoseconds
-from streamlabel.engine.columns import BarColumns, Column, LabelColumns
+from streamlabel.engine.columns import BarColumns, Column, LabelColumns, has_quoted
 from streamlabel.engine.workspace import encode_rules
 from streamlabel.findings.kinds import KINDS, Finding
 from streamlabel.findings.outcomes import OutcomeCounts
@@ -43,6 +43,9 @@ class Checker:
         #: The last bars of a symbol that comes in pieces, and whether its prices are raw.
         self._tail: tuple[BarColumns, Column] | None = None
         self._is_dated = True
+        #: For each symbol, its crossed quotes less those that are not, and the first crossed bid.
+        self._crossed: Counter[Any] = Counter()
+        self._first_crossed: dict[Any, tuple[Any, int, float]] = {}
         #: How far the nearest of the far prints lies from its closes.
         self._least_factor = np.inf
         self._quiet_hours = QuietHours()
@@ -64,6 +67,8 @@ class Checker:
         self._note_outside_session(bars)
         self._quiet_hours.add(bars)
         self._note_spans(bars)
+        if has_quoted(bars.fields):
+            self._note_crossed(bars)
         if (table.is_adjusted or table.was_adjusted) and self._config.returns == "difference":
             self._figures["adjusted_differences"] = {}
         for row in zeros[np.isnan(table.fields["close"][zeros])].tolist():
@@ -167,6 +172,14 @@ class Checker:
                 close,
             )
 
+    def _note_crossed(self, bars: BarColumns) -> None:
+        for symbol, rows in _by_symbol(bars):
+            time, bid, ask = (bars.fields[n][rows] for n in ("time", "bid_close", "ask_close"))
+            is_crossed = bid > ask
+            self._crossed[symbol] += int(is_crossed.sum() - (bid < ask).sum())
+            if is_crossed[row := is_crossed.argmax()]:
+                self._first_crossed.setdefault(symbol, (symbol, int(time[row]), float(bid[row])))
+
     def _check_widths(self, bars: BarColumns, terms: BarColumns) -> None:
         """`terms` are the bars themselves, or signals, each of which meets its next bar's close."""
         names = [name for name in ("profit", "stop") if name in terms.fields]
@@ -198,7 +211,9 @@ class Checker:
         if not self._config.session and self._has_nights():
             found["no_session"] = {"quiet": self._quiet_hours.words()}
         cases["early_end"], cases["zero_end"] = self._ends()
-        counts["early_end"], counts["zero_end"] = len(cases["early_end"]), len(cases["zero_end"])
+        cases["swapped_quotes"] = [self._first_crossed[symbol] for symbol in +self._crossed]
+        for kind in ("early_end", "zero_end", "swapped_quotes"):
+            counts[kind] = len(cases[kind])
         if cases["far_print"]:
             found["far_print"] = {
                 "factor": max(np.ceil(1000 * self._least_factor) - 1, 1001) / 1000

@@ -53,6 +53,11 @@ KINDS = {
         "The range is widened to hold it, so it can touch a barrier.",
         "Correct it; if the opens are earlier closes, leave them out by --map open=.",
     ),
+    "swapped_quotes": (
+        "a symbol's bid is above its ask more often than below",
+        "Every trade earns the spread instead of paying it.",
+        "Swap the names of the bid's and the ask's columns.",
+    ),
     "early_end": (
         "a symbol ends well before the others, with no final bar",
         "Its last windows stay open, so the losses of a delisting are missing.",

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from streamlabel.charts.paths import Paths, trace_paths
-from streamlabel.config import Config, Rules, resolve
+from streamlabel.config import BAR_SETTINGS, Config, Rules, resolve
 from streamlabel.engine.arrange import in_nanoseconds
 from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import ConfigError, InputError
@@ -25,8 +25,6 @@ from streamlabel.tables.hours import check_bars
 from streamlabel.tables.shapes import read_table
 from streamlabel.times import DAY
 
-#: The settings that say which bars count.
-_SETTINGS = ("session", "stamped", "interval", "max_idle", "misprint")
 _YEAR = 365.25 * DAY
 
 
@@ -128,7 +126,7 @@ def trace_marks(bars: BarColumns, config: Config) -> Paths:
 
 
 def _marking_rules(config: Config) -> Config:
-    return Config(**{name: getattr(config, name) for name in _SETTINGS}, volatility=1.0)
+    return Config(**{name: getattr(config, name) for name in BAR_SETTINGS}, volatility=1.0)
 
 
 def _has_spread(paths: Paths, placed: Placed) -> Column:

@@ -191,6 +191,8 @@ class Decoder:
             fields = keys.renamed(self._kind, item, topic_has_symbol)
         else:
             return msgspec.convert(item, self._kind)  # which refuses it
+        if isinstance(item, dict) and issubclass(self._kind, Bar):
+            fields = _with_closed(fields, item)
         if source is not None and source.features:
             fields["features"] = source.pick_features(item)
         return msgspec.convert(_with_symbol_as_text(fields), self._kind, strict=False)
@@ -208,12 +210,16 @@ class Decoder:
             fields = item
             with suppress(ValueError):
                 fields = keys.renamed(self._kind, item, topic_has_symbol)
+        if isinstance(item, dict):
+            fields = _with_closed(fields, item)
         return _with_symbol_as_text({k: v for k, v in fields.items() if k in _PLACE})
 
     def _note_keys(self, item: Any) -> None:
         """The next message is likely to have the same keys."""
         given = tuple(item)
         if len(given) > keys.MAX_KEYS or not all(key.isidentifier() for key in given):
+            return
+        if "complete" in item or names.unnested(item) is not item:  # these do mean something
             return
         with suppress(InputError):
             found = keys.resolve(self._kind, given, False)
@@ -222,6 +228,12 @@ class Decoder:
             if is_plain and "date" not in map(names.plain, given):
                 shapes = tuple((key, _SHAPES.get(type(item[key]), _Scalar)) for key in given)
                 self._decoders = [_decoder(self._kind, shapes), _decoder(self._kind, ())]
+
+
+def _with_closed(fields: dict[str, Any], item: dict[str, Any]) -> dict[str, Any]:
+    """OANDA calls it `complete`. It counts unasked, lest an unfinished bar be labelled."""
+    complete = item.get("complete")
+    return {"closed": complete} | fields if isinstance(complete, bool) else fields
 
 
 def _with_symbol_as_text(fields: dict[str, Any]) -> dict[str, Any]:

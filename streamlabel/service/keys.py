@@ -37,7 +37,10 @@ def resolve(kind: type[Item], keys: tuple[str, ...], topic_has_symbol: bool) -> 
 
 def renamed(kind: type[Item], item: dict[str, Any], topic_has_symbol: bool) -> dict[str, Any]:
     """The object with the fields' own names for keys. Raises InputError."""
-    if kind in (Close, Clock) or len(item) > MAX_KEYS:
+    if kind in (Close, Clock):
+        return item
+    item = names.unnested(item)
+    if len(item) > MAX_KEYS:
         return item
     keys = resolve(kind, tuple(item), topic_has_symbol)
     fields = {field: item[key] for field, key in keys.items()}

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from streamlabel.config import Config
+from streamlabel.config import BAR_SETTINGS, Config
 from streamlabel.engine.batch import bar_values, label_columns
+from streamlabel.engine.checks import why_no_labels
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.names import listed
@@ -24,8 +25,6 @@ from streamlabel.tables.shapes import read_table
 from streamlabel.tables.table import Table
 from streamlabel.tables.values import as_floats
 
-#: The settings that say which bars count, and where the holes are.
-_SETTINGS = ("session", "stamped", "interval", "max_idle", "misprint")
 _COLUMNS = ["time", "close", "beta", "after_gap", "final"]
 #: Less than this share of the mean square is rounding, not variance.
 _LEAST_VARIANCE = 1e-12
@@ -60,7 +59,8 @@ def hedge(
     """Bars whose return is each symbol's less beta times the hedge's, by symbol then time.
 
     There is one for each stamp at which both trade, with `symbol`, `time`, `close`, the `beta`
-    that holds until the next, and the flags `after_gap` and `final`. They are ready for `label`.
+    that holds until the next, the flags `after_gap` and `final`, and the symbol's `side` if the
+    bars have one. They are ready for `label`.
 
     Args:
         bars, features, fields, adjust: as for `label`.
@@ -75,6 +75,12 @@ def hedge(
         >>> sl.hedge(closes, "SPY")["close"].round(3).tolist()
         [50.0, 51.5, 54.075]
     """
+    if not isinstance(against, Hashable) or hasattr(against, "columns"):
+        raise InputError(
+            f"against: must be the hedge's symbol, not a {type(against).__name__}. Put its bars "
+            "in one table with the others, as in pd.concat([bars, spy.assign(symbol='SPY')]), "
+            "and give 'SPY'"
+        )
     _check_beta(beta, span)
     config = _one_bar_rules(settings)
     features = results.as_names(features)
@@ -86,9 +92,11 @@ def hedge(
         raise InputError(f"the hedge {against!r:.40} is not among {listed(table.symbols)}")
     table.drop_zeros(config)  # the kernel gets only the means, in which it sees no bid of 0
     legs = table.run(config, partial(_find_legs, table, config))
+    if cause := why_no_labels(config, len(table.time), len(legs.row), 0):
+        raise InputError(cause)
     hedge_code = table.symbols.index(against)
     own, other = _pair_up(legs, hedge_code)
-    _report_unpaired(table.symbols, hedge_code, legs.code[own])
+    _report_unpaired(table.symbols, hedge_code, legs.code[own], config.session)
 
     starts = _changes(legs.listing[own]) | _changes(legs.listing[other])
     is_hole = _changes(legs.stretch[own]) | _changes(legs.stretch[other])
@@ -119,6 +127,8 @@ def hedge(
     codes = legs.code[own] - (legs.code[own] > hedge_code)
     found = LabelColumns(others, codes, hedged, table.clock.tick).take(kept)
     carried = {name: at_rows(table.features[name], rows[kept]) for name in features}
+    if "side" in table.fields:
+        carried.setdefault("side", table.fields["side"][rows[kept]])
     return results.to_table(table, found, _COLUMNS, carried)
 
 
@@ -134,8 +144,8 @@ def _check_beta(beta: Any, span: Any) -> None:
 def _one_bar_rules(settings: dict[str, Any]) -> Config:
     """Rules under which each label's `ret` is one bar's return, and a hole has no label."""
     for name in settings:
-        if name not in _SETTINGS:
-            raise ConfigError(f"hedge has no {name!r:.40}, only {', '.join(_SETTINGS)}")
+        if name not in BAR_SETTINGS:
+            raise ConfigError(f"hedge has no {name!r:.40}, only {', '.join(BAR_SETTINGS)}")
     if settings.get("session"):
         settings = settings | {"overnight": "hold"}
     return Config(**settings, profit=0, stop=0, horizon=1, volatility=1.0)
@@ -188,10 +198,14 @@ def _pair_up(legs: Legs, hedge_code: int) -> tuple[Column, Column]:
     return np.column_stack([own, own])[kept], np.column_stack([other, ending])[kept]
 
 
-def _report_unpaired(symbols: list[Any], hedge_code: int, paired: Column) -> None:
+def _report_unpaired(
+    symbols: list[Any], hedge_code: int, paired: Column, session: str | None
+) -> None:
     counts = np.bincount(paired, minlength=len(symbols))
     lacking = [symbols[code] for code in np.flatnonzero(counts == 0) if code != hedge_code]
     cause = f"no bar of {listed(lacking)} has the stamp of one of {symbols[hedge_code]!r:.40}"
+    if session:
+        cause += f" inside the session {session!r}"
     if not len(paired):
         raise InputError(cause if lacking else "the bars have no symbol but the hedge")
     if lacking:

@@ -185,7 +185,9 @@ def find_shape(
 
     flattened = fields.keys().isdisjoint((*OHLCV, "symbol"))
     if flattened and (groups := _by_symbol(header, _split_flattened(header, free))):
+        _refuse_sides_as_symbols(header, list(map(str, groups)), chosen)
         return Shape(groups)
+    _refuse_sides_as_symbols(header, [header.names[p] for p in header.of_numbers(free)], chosen)
     return _wide_closes(header, free, fields, chosen)
 
 
@@ -310,6 +312,18 @@ def _refuse_ticker_as_price(header: Header, free: list[int], fields: Places) -> 
         raise InputError(
             f"{name!r} may be the {other}, or a ticker among others: say which by "
             f"--map {other}={name} or --map {field}= (fields={{...}} in Python)"
+        )
+
+
+def _refuse_sides_as_symbols(header: Header, symbols: list[str], chosen: Chosen) -> None:
+    """Quotes that the user left out are no symbols, but BID and ASK may be among other tickers."""
+    if "close" in chosen or chosen.keys().isdisjoint((*SIDES, *QUOTED_CLOSES)):
+        return
+    sides = [symbol for symbol in symbols if plain(symbol) in names.QUOTE_NAMES]
+    if sides and (sides == symbols or not all(map(_TICKER.fullmatch, sides))):
+        raise InputError(
+            f"without its quotes it has no prices. Its columns are {names.listed(header.names)}. "
+            "To label one side, name its close by --map close=COLUMN (fields={...} in Python)"
         )
 
 

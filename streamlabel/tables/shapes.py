@@ -158,6 +158,9 @@ def _read_frame(
 
 def _trade_fields(frame: Frame, taken: list[int], chosen: Chosen) -> Places:
     words = {place: word for place, word in enumerate(frame.words) if place not in taken}
+    for place in frame.of_numbers(names.last_beside_quotes(words, chosen)):
+        if not (np.abs(frame.stacked([place])) > 0).any():  # a market without trades
+            del words[place]
     places = names.choose_for_trades(names.match(frame.names, words, chosen), chosen)
     if "close" not in places:
         raise frame.refusal("it has no price column")

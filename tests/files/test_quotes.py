@@ -87,6 +87,31 @@ def test_quotes_can_be_left_out_or_one_side_taken(alike):
     alike(LONE, TRADED[["time", "close"]], fields={"bid": "close"})
 
 
+def test_one_sides_close_goes_with_that_sides_range(alike, tmp_path):
+    QUOTED.to_csv(tmp_path / "quotes.csv", index=False)
+    read = sl.read_bars(tmp_path / "quotes.csv")
+    for bars in (QUOTED, read):
+        alike(bars, TRADED, fields={"close": "bid_close"})
+    closes = read.drop(columns=["bid_open", "bid_high", "bid_low"])
+    alike(closes, TRADED[["time", "close"]], fields={"close": "bid_close"})
+
+
+@pytest.mark.parametrize("field", ["bid", "ask"])
+@pytest.mark.parametrize("bars", [LONE, QUOTED, LONE.rename(columns=str.upper)])
+def test_quotes_that_are_left_out_are_no_symbols(tmp_path, bars, field):
+    bars.to_csv(tmp_path / "a.csv", index=False)
+    for read, source in ((sl.label, bars), (sl.read_bars, tmp_path / "a.csv")):
+        with pytest.raises(sl.InputError, match="without its quotes it has no prices"):
+            read(source, fields={field: None})
+
+
+def test_check_tells_swapped_sides_from_a_few_crossed_quotes():
+    swapped = CLOSES.set_axis(["time", "ask_close", "bid_close"], axis=1)
+    crossed = pd.concat([CLOSES[:60], swapped[60:]])
+    found = sl.check(pd.concat([crossed.assign(symbol="A"), swapped.assign(symbol="B")]))
+    assert found.set_index("kind").loc["swapped_quotes", "symbols"] == ["B"]
+
+
 def test_sides_as_a_level_of_the_columns():
     levels = QUOTED.set_index("time")
     levels.columns = pd.MultiIndex.from_tuples([tuple(name.split("_")) for name in levels])
@@ -111,6 +136,18 @@ def test_oandas_reply(tmp_path):
     pd.testing.assert_frame_equal(
         sl.read_bars(tmp_path / "a.json")[list(QUOTES)], QUOTED[list(QUOTES)][:-1]
     )
+
+
+@pytest.mark.parametrize("nest", [lambda prices: {"mid": prices}, lambda prices: prices])
+def test_oandas_unfinished_candle_of_means(tmp_path, nest):
+    candles = [
+        {"complete": number < 3, "time": row["time"].isoformat()}
+        | nest({name[0]: str(row[name]) for name in PRICES})
+        for number, row in TRADED[:4].iterrows()
+    ]
+    (tmp_path / "a.json").write_text(json.dumps({"candles": candles}))
+    read = sl.read_bars(tmp_path / "a.json")
+    pd.testing.assert_frame_equal(read[list(PRICES)], TRADED[list(PRICES)][:3])
 
 
 def untidy():
@@ -217,6 +254,47 @@ def test_ticks_build_each_sides_own_bars(tmp_path, spec):
     for bars in found:
         np.testing.assert_array_equal(bars.sort_values(["symbol", "seq"])[list(QUOTES)], expected)
         np.testing.assert_array_equal(labels(bars), labels(found[0]))
+
+
+@pytest.mark.parametrize("spec", ["time:1min", "tick:7"])
+@pytest.mark.parametrize("sides", [["bid", "ask"], ["price"]])
+def test_a_tick_of_0_has_no_price_but_in_differences(tmp_path, spec, sides):
+    given = ticks().assign(price=lambda own: own["ask"])[["symbol", "time", *sides]]
+    given.loc[100::9, sides[0]] = 0
+    given.loc[100::12, sides[-1]] = 0
+    tidy = given.replace(0, np.nan).dropna(subset=sides, how="all")
+    given.to_csv(path := tmp_path / "a.csv", index=False)
+
+    def lows(**options):
+        built = sl.build_bars(given, spec, **options), sl.read_bars(path, bars=spec, **options)
+        return [bars.sort_values(["symbol", "seq"])[["low", "trades"]] for bars in built]
+
+    expected = sl.build_bars(tidy, spec).sort_values(["symbol", "seq"])[["low", "trades"]]
+    for found in lows():
+        np.testing.assert_array_equal(found, expected)
+    assert [found["low"].min() for found in lows(returns="difference")] == [0, 0]
+    out = tmp_path / "out.parquet"
+    command = ["label", str(path), "--bars", spec, "--returns", "difference", "-o", str(out)]
+    assert main([*command, "--volatility", "1"]) == 0
+    bars = sl.build_bars(given, spec, returns="difference")
+    expected = sl.label(bars, returns="difference", volatility=1)
+    assert pd.read_parquet(out)["ret"].tolist() == expected["ret"].tolist()
+
+
+@pytest.mark.parametrize("last", [np.nan, 0.0])
+def test_metatraders_ticks(tmp_path, last):
+    given = ticks().query("symbol == 'A'").drop(columns="symbol")
+    given.loc[given["bid"].notna() & (given.index % 3 == 1), "ask"] = np.nan
+    export = given.assign(last=last, volume=last, flags=6)
+    day, clock = (given["time"].dt.strftime(form) for form in ("%Y.%m.%d", "%H:%M:%S.000"))
+    written = export.assign(time=clock).rename(columns=lambda name: f"<{name.upper()}>")
+    written.insert(0, "<DATE>", day)
+    written.to_csv(path := tmp_path / "a.csv", sep="\t", index=False)
+    with pytest.raises(sl.InputError, match="it holds ticks"):
+        sl.read_bars(path)
+    expected = sl.build_bars(given, "time:1min")[list(QUOTES)]
+    for bars in (sl.read_bars(path, bars="time:1min"), sl.build_bars(export, "time:1min")):
+        pd.testing.assert_frame_equal(bars[list(QUOTES)], expected)
 
 
 def test_a_bad_tick_is_named_by_its_row():

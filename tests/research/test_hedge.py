@@ -187,3 +187,26 @@ def test_mistakes_are_named(arguments, message):
     bars = pair([50, 51], [10, 10], words=list("abcd"), huge=[1, np.inf, 1, 1])
     with pytest.raises(sl.StreamlabelError, match=message):
         sl.hedge(bars, **{"against": "M"} | arguments)
+
+
+def long_pair():
+    closes = pd.DataFrame({"A": np.arange(50.0, 56), "SPY": np.arange(400.0, 406)}, DAYS[:6])
+    return closes.rename_axis("time").reset_index().melt("time", None, "symbol", "close")
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas, pa.table, lambda own: own["close"]])
+def test_the_hedge_is_a_symbol_and_no_table(kind):
+    with pytest.raises(sl.InputError, match="against: must be the hedge's symbol"):
+        sl.hedge(long_pair(), kind(long_pair()))
+
+
+def test_a_session_that_leaves_no_bars_is_named():
+    with pytest.raises(sl.InputError, match="daily bars need no session"):
+        sl.hedge(long_pair(), "SPY", session="XNYS")
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas])
+def test_each_bar_keeps_its_side(kind):
+    bars = kind(long_pair().assign(side=[1, -1, -1, 1, -1, 1] + [1] * 6))
+    found = sl.label(sl.hedge(bars, "SPY"), volatility=0.01, horizon=1)
+    assert list(found["side"]) == [1, -1, -1, 1, -1]

@@ -236,3 +236,38 @@ def test_any_input_has_the_same_effect_with_and_without_restarts(offline, script
             ours, theirs = ([e.id for e in getattr(s, stream)] for s in (steady, shaken))
             assert ours == theirs
         assert steady.states == shaken.states
+
+
+def candle(number, complete=True):
+    prices = {"bid": ("99", "99.5", "98.5", "99"), "ask": ("100", "100.5", "99.5", "100")}
+    sides = {side: dict(zip("ohlc", own, strict=True)) for side, own in prices.items()}
+    return {"time": minute(number), "volume": 3, "complete": complete, **sides}
+
+
+def test_oandas_candles_count_on_their_quotes_once_complete(offline):
+    service = offline(FIXED.replace(profit=0, stop=0, horizon=1))
+    for body in (candle(0), candle(1, complete=False)):
+        assert not service.send("bars/A", body)
+    assert not service.labels
+    assert not service.send("bars/A", candle(1))
+    assert [(label.entry, label.exit) for label in service.labels] == [(100, 99)]
+
+
+@pytest.mark.parametrize(
+    "inputs", [[], [{"topic": "fx/{symbol}", "fields": {"time": "time", "close": "close"}}]]
+)
+def test_a_bar_that_is_not_complete_is_skipped(offline, inputs):
+    service = offline(inputs=inputs)
+    for body in (bar(0, complete=True), bar(1, complete=True), bar(2, 50, complete=False)):
+        assert not service.send("fx/A" if inputs else "bars/A", body)
+    assert (service.labels, service.journal.intake.counts.skipped) == ([], 1)
+
+
+@pytest.mark.parametrize(("returns", "exits"), [("simple", [100]), ("difference", [0])])
+def test_a_trade_at_0_counts_only_in_differences(offline, returns, exits):
+    rules = FIXED.replace(returns=returns, profit=0, stop=0, horizon=1)
+    service = offline(rules, trade_bars="tick:2")
+    trades = [{"time": minute(n), "price": p} for n, p in enumerate([100, 100, 100, 0, 100])]
+    refused = service.send("trades/A", trades)
+    assert ["0 is a price only" in reason for reason in refused] == [True] * (returns == "simple")
+    assert [label.exit for label in service.labels] == exits

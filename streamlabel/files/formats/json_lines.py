@@ -17,10 +17,9 @@ from streamlabel.files.formats.grid import (
 )
 from streamlabel.files.formats.text import BLOCK_BYTES, Text
 from streamlabel.files.sources import LineError
-from streamlabel.names import SIDES
-from streamlabel.schema import QUOTED_CLOSES
+from streamlabel.names import CLOSE_NAMES, SIDE_OF_CLOSE, spell_out, unnested
 
-_OF_A_FINISHED_BAR = frozenset(("close", *QUOTED_CLOSES, "bid.c", "ask.c", "split", "dividend"))
+_OF_A_FINISHED_BAR = frozenset((*CLOSE_NAMES, *SIDE_OF_CLOSE, "split", "dividend"))
 
 
 class JsonLines(Grid):
@@ -69,13 +68,10 @@ def flattened(record: dict[str, Any]) -> dict[str, Any]:
     for key in ("hd", "features"):
         if isinstance(record.get(key), dict):
             record = record.pop(key) | record
-    is_finished = record.get("closed")
-    for side in SIDES:  # OANDA's candles
-        if isinstance(record.get(side), dict):
-            record |= {f"{side}.{key}": value for key, value in record.pop(side).items()}
-            is_finished = record.get("complete", is_finished)
-    if is_finished is False:  # not a bar yet
-        record |= dict.fromkeys(record.keys() & _OF_A_FINISHED_BAR)
+    record = unnested(record)
+    if record.get("closed", record.get("complete")) is False:  # not a bar yet
+        words = zip(record, spell_out(list(record)), strict=True)
+        record |= {key: None for key, word in words if word in _OF_A_FINISHED_BAR}
     return record
 
 

@@ -48,9 +48,19 @@ class Counting:
             return False
         if isinstance(item, Bar):
             self._count_bar(item, state, sender)
-        elif built := self._table.count_trade(item, state, sender):
+            return True
+        self._refuse_zero(item)
+        if built := self._table.count_trade(item, state, sender):
             self._count_built(built, state, sender)
         return True
+
+    def _refuse_zero(self, trade: Trade) -> None:
+        engines = self._table.labelers.engines.values()
+        if trade.price == 0 and all(one.config.returns != "difference" for one in engines):
+            raise InputError(
+                f"a trade of {trade.symbol!r:.80} is refused: 0 is a price only under "
+                'returns = "difference"'
+            )
 
     def _take_stale(self, item: Bar | Trade, state: InputState, sender: str) -> None:
         """Skip a repeat, and apply a revision. Raises StaleBarError for what is late."""
@@ -161,6 +171,7 @@ class Counting:
         if isinstance(item, Bar):
             self._table.labelers.check(item)
         elif builder := self._table.builder:
+            self._refuse_zero(item)
             builder.check(item.symbol, item.price, item.size, item.aggressor())
 
     def _check_size(self, item: Bar | Trade | Signal) -> None:
