@@ -287,6 +287,11 @@ class Config(Settings):
         return self.cost >= 1 and self.returns != "difference"
 
     @property
+    def summary(self) -> str:
+        """JSON of the settings that are not the defaults."""
+        return self.model_dump_json(exclude_defaults=True)
+
+    @property
     def exits_at_close(self) -> bool:
         return self.session is not None and self.overnight == "exit"
 

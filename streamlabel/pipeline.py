@@ -22,7 +22,7 @@ from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage.store import Store
 from streamlabel.tasks import until_one_ends
 from streamlabel.wire.entries import LoggedLabel
-from streamlabel.wire.predictions import PublishedPrediction
+from streamlabel.wire.predictions import RETENTION_MB, PublishedPrediction
 from streamlabel.wire.protocol import Progress
 
 if TYPE_CHECKING:
@@ -64,6 +64,7 @@ class Pipeline:
     learner: "Learner | None" = None
     model: str = "model"
     patience: float = 5.0
+    prediction_retention_mb: float = RETENTION_MB
     on_ready: Callable[[str], object] | None = None
     on_label: Callable[[LoggedLabel], object] | None = None
     on_prediction: Callable[[PublishedPrediction], object] | None = None
@@ -119,6 +120,7 @@ class Pipeline:
             symbols=self.source.symbols if isinstance(self.source, Feed) else None,
             name=self.configs[0].name,
             patience=self.patience,
+            retention_mb=self.prediction_retention_mb,
             on_prediction=self.on_prediction,
         )
         # A symbol whose history is still on its way is not silent, however long that takes.

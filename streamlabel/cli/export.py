@@ -1,4 +1,5 @@
 import argparse
+import glob
 import signal
 import sys
 from pathlib import Path
@@ -27,6 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--bars", action="store_true", help="the bars that counted, instead of their labels"
     )
     parser.add_argument(
+        "--predictions",
+        nargs="*",
+        type=Path,
+        metavar="FILE",
+        help="what learners have published, instead of labels (default: the .predictions files "
+        "of `run` beside the state file, and of `learn` in the working folder)",
+    )
+    parser.add_argument(
         "--follow", action="store_true", help="keep writing the labels that come through the broker"
     )
     parser.add_argument("--table", help="with --follow, the database's table (default: labels)")
@@ -47,13 +56,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.merge:
+    if args.predictions is not None:
+        _export_predictions(args)
+    elif args.merge:
         _merge(args)
     elif args.follow:
         broker.run_async(_follow(args))
     else:
         _export(args)
     return 0
+
+
+def _export_predictions(args: argparse.Namespace) -> None:
+    from streamlabel.files.writer import TableWriter
+    from streamlabel.learn.prediction_store import SUFFIX, read_frames
+
+    others = ("offset", "bars", "follow", "table", "commit_seconds", "merge", "broker")
+    if any(getattr(args, flag) not in (None, False) for flag in others):
+        raise ConfigError("--predictions takes only -o, --name and --state")
+    state = broker.state_file(args)
+    found = [*state.parent.glob(f"{glob.escape(state.name)}.*{SUFFIX}")]
+    if not args.state:
+        found += Path().glob(f"streamlabel-*{SUFFIX}")
+    paths = args.predictions or sorted({path.resolve() for path in found})
+    if not paths:
+        raise ConfigError(
+            f"there are no predictions of {state} or in this folder: name the {SUFFIX} file that "
+            "lies beside the learner's checkpoint"
+        )
+    count = 0
+    with TableWriter(args.output, inputs=paths) as out:
+        for frame in read_frames(paths, args.name):
+            out.write(frame)
+            count += len(frame)
+    print(f"exported {count:,} predictions", file=sys.stderr)
 
 
 def _merge(args: argparse.Namespace) -> None:

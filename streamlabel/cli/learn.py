@@ -49,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
         name=args.name,
         start=args.start,
         patience=args.patience,
+        retention_mb=args.prediction_retention_mb,
         on_prediction=models.prediction_printer() if args.print else None,
     )
     if args.forget_log:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamlabel.cli.files import split_names
 from streamlabel.cli.table import printable
-from streamlabel.wire.predictions import PublishedPrediction
+from streamlabel.wire.predictions import RETENTION_MB, PublishedPrediction
 from streamlabel.wire.protocol import encode
 
 if TYPE_CHECKING:
@@ -31,6 +31,13 @@ def add_learner(parser: argparse.ArgumentParser) -> None:
     add("--classes", metavar="VALUES", help="skip other labels: --classes=-1,1 skips timeouts")
     add("--batch", type=int, metavar="N", help="learn once so many labels are known (default: 1)")
     add("--trained-until", metavar="TIME", help="score a fitted model only on later windows")
+    add(
+        "--prediction-retention-mb",
+        type=float,
+        default=RETENTION_MB,
+        metavar="MB",
+        help=f"keep the newest predictions up to this size (default: {RETENTION_MB:g})",
+    )
     add(
         "--patience",
         type=float,

@@ -1,15 +1,17 @@
-"""`streamlabel status`: how each service is doing and, on request, each of its symbols."""
+"""`streamlabel status`: how each service and learner is doing and, on request, each symbol."""
 
 import argparse
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
 from streamlabel.cli import broker, options
-from streamlabel.wire.errors import ServiceError
+from streamlabel.wire.errors import DeniedError, ServiceError
 
 if TYPE_CHECKING:
+    from streamlabel.wire.predictions import LearnerStatus, PublishedScores
     from streamlabel.wire.protocol import Status, SymbolStatus
 
 _HEADINGS = (
@@ -33,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     """Exits with 0 only if every service is healthy."""
     from streamlabel.cli.listing import print_table
     from streamlabel.cli.table import printable
-    from streamlabel.client.status import forget, statuses, symbol_statuses
+    from streamlabel.client.status import forget, learner_statuses, statuses, symbol_statuses
     from streamlabel.wire.protocol import encode
 
     settings = broker.load_broker(args)
@@ -44,12 +46,16 @@ def run(args: argparse.Namespace) -> int:
     if not found:
         named = f" as {settings.instance!r}" if settings.instance else ""
         raise ServiceError(f"no service has run{named} on {settings.address}")
+    learners = []
+    with suppress(DeniedError):  # a login may be allowed only the services' topics
+        learners = broker.run_async(learner_statuses(settings))
     for status in found:
         symbols = []
         if args.symbols and status.online:
             symbols = broker.run_async(symbol_statuses(settings, status.instance))
         if args.json:
             fields = asdict(status)
+            fields["learners"] = [one for one in learners if one.name in (None, *status.names)]
             if args.symbols:
                 fields["by_symbol"] = symbols
             print(encode(fields).decode())
@@ -58,7 +64,31 @@ def run(args: argparse.Namespace) -> int:
         if symbols:
             print()
             print_table(_HEADINGS, [_symbol_row(symbol) for symbol in symbols], _TEXT)
+    for learner in () if args.json else learners:
+        print(*map(printable, _describe_learner(learner)), sep="\n")
     return int(any(status.problem for status in found))
+
+
+def _describe_learner(status: "LearnerStatus") -> list[str]:
+    state = "online" if status.online else "offline"
+    if status.online and (status.problem or status.catching_up):
+        state += f", {status.problem or 'catching up'}"
+    rows = [("total", status.total), *((f"fit {v}", own) for v, own in status.versions.items())]
+    return [
+        f"learner {status.model}: {state} (as of {status.time})",
+        f"  {'rules':<10} {status.name or 'none yet'}",
+        *(f"  {name:<10} {_scores_text(scores)}" for name, scores in rows),
+    ]
+
+
+def _scores_text(scores: "PublishedScores") -> str:
+    if scores.model is None:
+        return f"no label scored: {scores.reason}" if scores.reason else "no label scored"
+    form = ".1%" if scores.metric == "accuracy" else ".4g"
+    text = f"{scores.verdict}: {scores.metric} {scores.model:{form}} on {scores.scored:,} labels"
+    if scores.margin is None or scores.error is None:
+        return text
+    return f"{text}, margin {scores.margin:+{form}}, error {scores.error:{form}}"
 
 
 def _symbol_row(status: "SymbolStatus") -> list[str]:

@@ -1,4 +1,4 @@
-"""Asks the broker how the services are doing."""
+"""Asks the broker how the services and the learners are doing."""
 
 import asyncio
 from contextlib import suppress
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from streamlabel.wire import mqtt, presence, topics
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.wire.errors import DeniedError, ServiceError
+from streamlabel.wire.predictions import LearnerStatus, read_learner_status
 from streamlabel.wire.protocol import (
     Listed,
     ListSymbols,
@@ -36,6 +37,21 @@ async def statuses(broker: str | BrokerSettings = DEFAULT_BROKER) -> list[Status
         if status.online and name not in fresh:
             known[name] = replace(status, online=False, problem="it sends no heartbeat")
     return [status for _, status in sorted((known | fresh).items())]
+
+
+async def learner_statuses(broker: BrokerSettings) -> list[LearnerStatus]:
+    """The last word of each learner, which the broker retains."""
+    found: dict[str, LearnerStatus] = {}
+    async with mqtt.connect(broker) as link:
+        await link.subscribe([topics.learner(None)], qos=0)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(2 * presence.SETTLE):
+                while True:
+                    await link.wait(presence.SETTLE)
+                    for message in link.take():
+                        if status := read_learner_status(message.payload):
+                            found[message.topic] = status
+    return [status for _, status in sorted(found.items())]
 
 
 async def symbol_statuses(broker: BrokerSettings, instance: str) -> list[SymbolStatus]:

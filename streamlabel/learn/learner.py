@@ -23,6 +23,7 @@ from streamlabel.learn.live import Follower
 from streamlabel.learn.models import adapt
 from streamlabel.learn.models.scikit import fitted_features, is_fitted
 from streamlabel.learn.records import Prediction, Scores
+from streamlabel.learn.rules import refuse_other_rules, under_rules
 from streamlabel.learn.stored import Pickled, State
 from streamlabel.learn.table import replay
 from streamlabel.learn.task import Task
@@ -87,6 +88,11 @@ class Learner:
         return self._task.features
 
     @property
+    def target(self) -> str:
+        """The column of the labels that it predicts."""
+        return self._task.target
+
+    @property
     def scores(self) -> Scores:
         """The `Scores` of the model and both baselines, over every label so far."""
         scores = self._trainer.scoreboard.total()
@@ -118,7 +124,11 @@ class Learner:
         Returns, on the same index, what the model and the baselines said at each entry, and whether
         that was `scored`.
         """
-        return replay(self._trainer, self._task, self._training, labels)
+        rules = getattr(labels, "attrs", {}).get("rules")
+        refuse_other_rules(self.follower.rules, rules, self.target, "this table")
+        predictions = replay(self._trainer, self._task, self._training, labels)
+        self.follower.rules = self.follower.rules or rules
+        return predictions
 
     async def follow(
         self,
@@ -188,6 +198,8 @@ class Learner:
             follow=forever,
             reached=follower.read_until,
         )
+        if follower.rules is not None:
+            records = under_rules(records, broker, follower.rules, follower.name, self.target)
         if not forever:
             patience = math.inf
         try:
@@ -200,7 +212,7 @@ class Learner:
             ) from None
 
     def forget_log(self) -> None:
-        """Keep the model and scores, but drop the offsets and whatever was pending or on hold."""
+        """Keep the model and scores, but drop the offsets, the rules and whatever was pending."""
         self.follower = Follower(self._trainer, self._task)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -244,11 +256,13 @@ class Learner:
         learns = self._trainer.adapter.learns
         model = state["model"] if learns else self.model
         training = self._training
+        rules = self.follower.rules
         self._assemble(model, self._task, saved["classes"], saved["batch"])
         self._restore(learner_id, state)
         is_new_fit = not learns and not is_same_fit(state["model"], model)
         if is_new_fit or training.until != self._training.until:
             self._training = training
+            self.follower.rules = rules
             self._trainer.version = None
             self._trainer.scoreboard.restart()
             self.follower.leave_pending_unscored()

@@ -33,7 +33,7 @@ SAVE_INTERVAL = 2.0
 
 #: The log's records, then the error that ended it or None.
 _Queue = asyncio.Queue[Entry | Exception | None]
-_STORED = ("offsets", "name", "_history", "_has_started")
+_STORED = ("offsets", "name", "rules", "_history", "_has_started")
 _log = logging.getLogger(__name__)
 
 
@@ -50,6 +50,8 @@ class Follower:
         self.buffer = ReorderBuffer()
         #: The rules that it learns from. It keeps to them whatever else the service runs.
         self.name: str | None = None
+        #: The `Config.summary` of the table that the learner was run on, if that had one.
+        self.rules: str | None = None
         #: How far the log has been read, with what was filtered out or is not taken yet.
         self.read_until: dict[str, int] = {}
         #: The stamp of each symbol's last entry or mark that has been read.
@@ -64,7 +66,7 @@ class Follower:
         #: How far each symbol had been learned before this log, which may repeat that history.
         self._history: dict[str, int] = {}
         self._pending: dict[tuple[str, int, int], Sample] = {}
-        self._unsent: deque[Prediction] = deque()
+        self.unsent: deque[Prediction] = deque()
         self._warned = False
         #: It has had a window with all of its features.
         self._has_started = False
@@ -82,7 +84,7 @@ class Follower:
         return {
             **stored.attributes(self, _STORED),
             "pending": store_samples(list(self._pending.values())),
-            "unsent": list(self._unsent),
+            "unsent": list(self.unsent),
             "buffer": self.buffer.state(),
         }
 
@@ -91,7 +93,7 @@ class Follower:
         stored.set_attributes(self, _STORED, state)
         for sample in restore_samples(state["pending"]):
             self._pending[_key(sample.prediction)] = sample
-        self._unsent.extend(stored.record(Prediction, fields) for fields in state["unsent"])
+        self.unsent.extend(stored.record(Prediction, fields) for fields in state["unsent"])
         self.buffer.restore(state["buffer"])
 
     async def follow(
@@ -116,8 +118,8 @@ class Follower:
         turn = 0.0
         try:
             while True:
-                if len(self._unsent) >= at_once:
-                    yield self._unsent
+                if len(self.unsent) >= at_once:
+                    yield self.unsent
                 if time.monotonic() > turn:
                     saver.save_if_due()
                     await asyncio.sleep(0)
@@ -125,8 +127,8 @@ class Follower:
                 if self._step():
                     saver.note_change()
                     continue
-                if self._unsent and queue.empty():
-                    yield self._unsent
+                if self.unsent and queue.empty():
+                    yield self.unsent
                     saver.note_change()
                     continue
                 if ended:
@@ -290,7 +292,7 @@ class Follower:
             lower=window.lower,
             volatility=window.volatility,
             version=self._trainer.version,
-            made_at=time.time_ns(),
+            made_at=time.time_ns() // 1000 * 1000,  # as Parquet and `datetime` hold it
             in_sample=window.start <= self._trainer.scored_after,
         )
         features = self._features(window)
@@ -299,7 +301,7 @@ class Follower:
         else:
             self._absences.pop(window.symbol, None)
         sample = self._trainer.enter(prediction, features)
-        self._unsent.append(prediction)
+        self.unsent.append(prediction)
         if prediction.late and not self._warned:
             self._warned = True
             _log.warning(

@@ -54,7 +54,12 @@ class LearnerMetrics(Collector):
             errors.add_metric([model, own.metric, span], _number(own.error))
             for verdict in VERDICTS:
                 verdicts.add_metric([model, span, verdict], verdict == own.verdict)
-        yield from (predictions, labels, scores, margins, errors, verdicts)
+        meaning = "The margin of each of the latest fits, on its own predictions"
+        keys = ["model", "metric", "version"]
+        versions = GaugeMetricFamily(_PREFIX + "version_margin", meaning, labels=keys)
+        for version, own in status.versions.items():
+            versions.add_metric([model, own.metric, version], _number(own.margin))
+        yield from (predictions, labels, scores, margins, errors, verdicts, versions)
 
 
 def _number(value: float | None) -> float:

@@ -5,8 +5,9 @@ import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AsyncExitStack, aclosing, closing
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -16,6 +17,7 @@ from msgspec.structs import asdict
 from streamlabel.errors import ConfigError
 from streamlabel.learn.announcer import Announcer
 from streamlabel.learn.learner import Learner
+from streamlabel.learn.prediction_store import PredictionStore, store_beside
 from streamlabel.learn.records import Prediction, Scores
 from streamlabel.learn.scoring import DRIFT_ALARM
 from streamlabel.schema import Window, label_id
@@ -23,27 +25,39 @@ from streamlabel.tasks import until_one_ends
 from streamlabel.times import SECOND, format_stamp
 from streamlabel.wire import presence
 from streamlabel.wire.broker import BrokerSettings
-from streamlabel.wire.predictions import LearnerStatus, PublishedPrediction, PublishedScores
+from streamlabel.wire.predictions import (
+    RETENTION_MB,
+    LearnerStatus,
+    PublishedPrediction,
+    PublishedScores,
+)
 from streamlabel.wire.protocol import HEARTBEAT, encode
 
 #: In a backlog, so many predictions go out together.
 _AT_ONCE = 2000
 #: How long after its end a live bar may take to reach us: a vendor's grace period, and the way.
 _DELIVERY = 60 * SECOND
+#: Beyond that, a prediction is timely until this part of the next bar has passed.
+_TIMELY_PART = 10
+#: A status holds the scores of this many versions.
+_VERSIONS = 5
 
 _log = logging.getLogger(__name__)
+#: Symbols share their stamps, and writing one takes longer than encoding a prediction.
+_as_text = lru_cache(maxsize=64)(format_stamp)
 
 
 class LearnerProcess:
     """Resumes from `checkpoint` if that exists.
 
     A prediction leaves the checkpoint only once the broker has it. So after a crash some may come
-    again, with the same content, and none is lost.
+    again, and none is lost. They come with their first answer, from a file beside the checkpoint.
 
     Args:
         learner: A new one.
         model: Its name in topics.
         checkpoint: As for `Learner.follow`, and so are `symbols`, `name`, `start` and `patience`.
+        retention_mb: That file keeps the newest predictions up to this size.
         on_prediction: Is called with each that the broker has taken.
     """
 
@@ -58,10 +72,13 @@ class LearnerProcess:
         name: str | None = None,
         start: Literal["earliest", "now"] = "earliest",
         patience: float = 5.0,
+        retention_mb: float = RETENTION_MB,
         on_prediction: Callable[[PublishedPrediction], object] | None = None,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", model):
             raise ConfigError(f"--as: {model!r:.50} must be up to 40 letters, digits, _ or -")
+        if not retention_mb >= 1:
+            raise ConfigError("--prediction-retention-mb must be 1 or more")
         if checkpoint is not None and checkpoint.exists():
             learner.resume(checkpoint)
             _log.info("%s resumes from %s: %s", model, checkpoint, learner.scores)
@@ -70,11 +87,14 @@ class LearnerProcess:
         self._batches = learner.follow_in_batches(
             broker, checkpoint, symbols, name, start, patience, True, _AT_ONCE
         )
+        self._checkpoint = checkpoint
+        self._retention_mb = retention_mb
         self._on_prediction = on_prediction
         self.announcer = Announcer(broker, model, self.status)
         self._run = presence.new_name()
         self._published = 0
         self._behind_until = 0.0
+        self._has_caught_up = False
 
     async def run(self) -> None:
         """Until it is cancelled, or the learner's follower reaches its `end_at`."""
@@ -86,6 +106,7 @@ class LearnerProcess:
         logs = [service.windows for service in self.announcer.services.values()]
         lag = sum(max(log.end - follower.read_until.get(log.log, 0), 0) for log in logs)
         drift = learner.drift
+        versions = list(learner.scores_by_version.items())[-_VERSIONS:]
         return LearnerStatus(
             model=self.model,
             name=follower.name,
@@ -101,43 +122,86 @@ class LearnerProcess:
             drift=_plain(drift),
             drifting=drift > DRIFT_ALARM,
             problem=follower.problem,
+            versions={version: _published(scores) for version, scores in versions},
         )
 
     async def _learn(self) -> None:
         await self.announcer.ready.wait()
-        has_caught_up = False
-        async with aclosing(self._batches) as batches:
-            async for unsent in batches:
-                now = time.time_ns()
-                predictions = [self._as_published(made, now) for made in unsent]
-                lines = defaultdict(list)
-                for prediction in predictions:
-                    lines[prediction.symbol].append(encode(prediction))
-                await self.announcer.publish(lines)
-                if self._on_prediction is not None:
-                    for prediction in predictions:
-                        self._on_prediction(prediction)
-                unsent.clear()
-                self._published += len(predictions)
-                if predictions[-1].catching_up:
-                    self._behind_until = time.monotonic() + HEARTBEAT
-                elif not has_caught_up:
-                    has_caught_up = True
-                    _log.info("%s has caught up: %s", self.model, self.learner.scores)
-
-    def _as_published(self, made: Prediction, now: int) -> PublishedPrediction:
         follower = self.learner.follower
+        async with AsyncExitStack() as stack:
+            store = None
+            if self._checkpoint is not None:
+                opened = store = stack.enter_context(closing(self._open_store(self._checkpoint)))
+                follower.keep = lambda made: opened.keep(follower.name or "", made)
+                # The checkpoint may be newer than the last commit.
+                for made in follower.unsent:
+                    follower.keep(made)
+            batches = await stack.enter_async_context(aclosing(self._batches))
+            async for unsent in batches:
+                if store is not None:
+                    store.commit()
+                await self._publish(made for made in unsent if made.made_at is not None)
+                unsent.clear()
+
+    def _open_store(self, checkpoint: Path) -> PredictionStore:
+        path = store_beside(checkpoint)
+        if path.exists() and not checkpoint.exists():
+            _log.warning(
+                "the windows in %s keep an earlier learner's answers, and do not count for this "
+                "one. To start afresh, remove that file too, or use another --as",
+                path,
+            )
+        return PredictionStore(path, self.model, self.learner.target, self._retention_mb)
+
+    async def _publish(self, batch: Iterable[Prediction]) -> None:
+        now = time.time_ns()
+        stamped = self._stamped()
+        predictions = [self._as_published(made, now, stamped) for made in batch]
+        if not predictions:
+            return
+        lines = defaultdict(list)
+        for prediction in predictions:
+            lines[prediction.symbol].append(encode(prediction))
+        await self.announcer.publish(lines)
+        if self._on_prediction is not None:
+            for prediction in predictions:
+                self._on_prediction(prediction)
+        self._published += len(predictions)
+        if predictions[-1].catching_up:
+            self._behind_until = time.monotonic() + HEARTBEAT
+        elif not self._has_caught_up:
+            self._has_caught_up = True
+            _log.info("%s has caught up: %s", self.model, self.learner.scores)
+
+    def _as_published(self, made: Prediction, now: int, stamped: str | None) -> PublishedPrediction:
+        follower = self.learner.follower
+        made_at = made.made_at or now
+        length = follower.bar_length(made.symbol)
+        is_known = stamped == "close" or (stamped == "open" and length > 1)
+        # A bar that has come has closed, though a session's daily one is stamped at midnight.
+        closed = min(made.start + (length if stamped == "open" else 0), made_at)
+        timely_until = closed + _DELIVERY + length // _TIMELY_PART
         has_later_bar = follower.latest.get(made.symbol, made.start) > made.start
-        # In a feed's backfill the log's last bar is an old one, which only the clock can tell.
-        next_bar_due = made.start + 2 * follower.bar_length(made.symbol) + _DELIVERY
         return PublishedPrediction(
             id=label_id(follower.name or "", cast(Window, made)),
             symbol=made.symbol,
-            start=format_stamp(made.start),
+            start=_as_text(made.start),
             prediction=_plain(made.prediction),
             probability=_plain(made.probability),
-            catching_up=has_later_bar or now > next_bar_due,
+            catching_up=has_later_bar or now > timely_until,
+            version=made.version,
+            made_at=format_stamp(made_at),
+            bar_closed=_as_text(closed) if is_known else None,
+            timely_until=_as_text(timely_until),
         )
+
+    def _stamped(self) -> str | None:
+        """Which end of a bar its stamp is under our rules, once a service has said so."""
+        for service in self.announcer.services.values():
+            for name, stamped in zip(service.names, service.stamped, strict=False):
+                if name == self.learner.follower.name:
+                    return stamped
+        return None
 
 
 def _published(scores: Scores) -> PublishedScores:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from streamlabel.learn import stored
-from streamlabel.learn.evidence import Evidence
+from streamlabel.learn.evidence import Evidence, Margin
 from streamlabel.learn.records import Prediction, Scores
 from streamlabel.learn.stored import State
 
@@ -36,6 +36,8 @@ class Tally:
         self._totals = [0.0, 0.0, 0.0]
         self._scored = 0
         self._evidence = Evidence(is_regressor)
+        #: It is slow to work out, and asked for every second.
+        self._margin: Margin | None = None
 
     def state(self) -> State:
         return {**stored.attributes(self, self._STORED), "evidence": self._evidence.state()}
@@ -51,6 +53,7 @@ class Tally:
         Release 0.2.0 stored only the figures, and without its times a label is no evidence.
         """
         self._scored += 1
+        self._margin = None
         totals = self._totals
         totals[0] += row[0]
         totals[1] += row[1]
@@ -66,7 +69,8 @@ class Tally:
             means = [math.sqrt(mean) for mean in means]
         model, majority, last_label = means
         counts = self._scored, unscored, late, skipped
-        return Scores(metric, model, majority, last_label, *counts, *self._evidence.margin())
+        self._margin = self._margin or self._evidence.margin()
+        return Scores(metric, model, majority, last_label, *counts, *self._margin)
 
 
 class Scoreboard:

@@ -114,6 +114,7 @@ class Service:
             events=[engine.config.events for engine in table.labelers.engines.values()],
             session=[engine.config.session for engine in table.labelers.engines.values()],
             stamped=[engine.config.stamped for engine in table.labelers.engines.values()],
+            rules={name: engine.config.summary for name, engine in table.labelers.engines.items()},
             prefix=self.settings.prefix,
             owns=self._owns,
             labels_topic=self.settings.labels_topic,

@@ -139,7 +139,10 @@ def label(
     carried = at_entry(table, labels.fields["row"], with_dicts) if features or with_dicts else {}
     if bets and bets.features:
         carried.update(of_signals(bets, labels.fields["signal_row"], table.library))
-    return results.to_table(table, labels, shown, carried)
+    result = results.to_table(table, labels, shown, carried)
+    if table.library == "pandas":
+        result.attrs["rules"] = config.summary  # a learner keeps to them
+    return result
 
 
 def label_table(

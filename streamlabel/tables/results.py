@@ -39,7 +39,9 @@ _from_blocks = getattr(getattr(pd.api, "internals", None), "create_dataframe_fro
 def as_names(names: Iterable[str] | None) -> list[str]:
     if isinstance(names, str):
         return [names]
-    return [] if names is None else list(dict.fromkeys(names))
+    unique = [] if names is None else dict.fromkeys(names)
+    # NumPy's own strings would show as such in messages.
+    return [str(name) if isinstance(name, np.str_) else name for name in unique]
 
 
 def choose_columns(

@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from streamlabel.verdicts import Verdict
 
+#: By default, a learner keeps its newest predictions up to this size.
+RETENTION_MB = 256.0
+
 
 class PublishedPrediction(Struct, gc=False):
     """What a model said when a window opened."""
@@ -19,8 +22,14 @@ class PublishedPrediction(Struct, gc=False):
     prediction: Any
     #: Of the class 1.
     probability: float | None
-    #: The window's bar is no longer the latest, so it is too late to trade on this.
+    #: It is too late to trade on this: a later bar has come, or `timely_until` has passed.
     catching_up: bool
+    #: Which fit said it, and when it first did.
+    version: str | None = None
+    made_at: str | None = None
+    #: When the window's bar closed, at the latest. None until the bars' length is known.
+    bar_closed: str | None = None
+    timely_until: str | None = None
 
 
 class PublishedScores(Struct):
@@ -67,6 +76,8 @@ class LearnerStatus(Struct, kw_only=True):
     drifting: bool
     #: Why some symbol gets no predictions.
     problem: str | None = None
+    #: The scores of the latest few fits, the oldest first.
+    versions: dict[str, PublishedScores] = {}
 
 
 _statuses = msgspec.json.Decoder(LearnerStatus)

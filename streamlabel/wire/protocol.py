@@ -105,6 +105,8 @@ class Status(Struct, kw_only=True):
     events: list[str] = []
     session: list[str | None] = []
     stamped: list[str] = []
+    #: By name, JSON of the settings that are not the defaults. A learner holds its own to them.
+    rules: dict[str, str] = {}
     prefix: str
     #: The symbols that it takes. None for all, or for more than fit a status.
     owns: frozenset[str] | None = None

@@ -76,7 +76,8 @@ def assert_as_on_table(published, labels, features=None, learner=None):
     """Each label has a prediction, whose every copy is `Learner.run`'s to the bit."""
     learner = learner or make_learner("logistic", features=features)
     expected = learner.run(labels).astype({"symbol": str})
-    live = pd.DataFrame(published).drop(columns="catching_up", errors="ignore").drop_duplicates()
+    timing = ["catching_up", "bar_closed", "timely_until"]
+    live = pd.DataFrame(published).drop(columns=timing, errors="ignore").drop_duplicates()
     assert live.id.is_unique
     live = live.set_index(["symbol", pd.to_datetime(live.start)])
     live = live.loc[list(zip(expected.symbol, expected.start, strict=True))]

@@ -73,7 +73,12 @@ async def test_predictions_and_status_are_published(broker, tmp_path):
         (status,) = await eventually(lambda: watcher.on("learners/m"))
     said = heard.items("predictions/")
     table = assert_as_on_table(said, sl.label(bars, features=FEATURES), FEATURES)
-    assert list(said[0]) == ["id", "symbol", "start", "prediction", "probability", "catching_up"]
+    assert list(said[0]) == [
+        *("id", "symbol", "start", "prediction", "probability", "catching_up"),
+        *("version", "made_at", "bar_closed", "timely_until"),
+    ]
+    (version,) = {one["version"] for one in said}
+    assert status["versions"][version]["model"] == table.scores.model
     assert ids < {one["id"] for one in said} and len(said) == windows_in(bars)
     assert all(one["catching_up"] for one in said)
     assert {one["symbol"] for one in heard.items("predictions/m/BTC%2FUSDT")} == {"BTC/USDT"}
@@ -99,6 +104,35 @@ async def test_only_the_latest_bar_of_now_is_not_catching_up(broker, tmp_path):
             await eventually(lambda count=count: len(said) == count)
     assert [one.catching_up for one in said[:38]] == [True] * 38
     assert not said[-1].catching_up
+
+
+@pytest.mark.parametrize(
+    ("stamped", "stamp_age", "closed_ago", "catching_up"),
+    [
+        ("open", 115, 55, True),
+        ("open", 62, 2, False),
+        ("close", 55, 55, True),
+        ("close", 2, 2, False),
+        ("open", 20, None, False),  # as a session's daily bar, it comes before its length is over
+    ],
+)
+async def test_an_hourly_bar_is_timely_for_seven_minutes_after_its_close(
+    stamped, stamp_age, closed_ago, catching_up, broker, tmp_path
+):
+    bars, said = market(1, 60, symbols=1), []
+    began = pd.Timestamp.now("UTC")
+    bars["time"] += began - pd.Timedelta(minutes=stamp_age) - bars.time.max()
+    learner = learning(broker.url, symbols=["S0"], on_prediction=said.append)
+    async with service(broker.url, tmp_path, RULES.replace(stamped=stamped)), learner as process:
+        await eventually(lambda: process.announcer.problem is None)
+        await replay(bars, broker.url, features=FEATURES)
+        await eventually(lambda: len(said) == 40)
+    last = said[-1]
+    made_at = pd.Timestamp(last.made_at)
+    closed = made_at if closed_ago is None else began - pd.Timedelta(minutes=closed_ago)
+    assert began < made_at < pd.Timestamp.now("UTC")
+    assert (last.catching_up, pd.Timestamp(last.bar_closed)) == (catching_up, closed)
+    assert pd.Timestamp(last.timely_until) == closed + pd.Timedelta(minutes=7)
 
 
 async def test_a_mistyped_name_is_unhealthy_and_can_be_put_right(broker, tmp_path):

@@ -40,3 +40,14 @@ def choose_classes(target: str, given: Classes | None) -> Classes:
     if len(set(classes)) < max(len(classes), 2):
         raise ConfigError(f"classes: must be two or more different values, not {classes!r:.80}")
     return classes
+
+
+def refuse_other_target(outputs: Sequence[Any], target: str, given: Classes | None) -> None:
+    """Raise unless a fitted model with these classes can have been made for the target."""
+    if not set(outputs) <= set(given or CLASSES.get(target) or outputs):
+        raise ConfigError(f"target: the model gives {list(outputs)}, unlike {target!r}")
+    if not given and target == "label" and set(outputs) == set(CLASSES["meta"]):
+        raise ConfigError(
+            "target: the model gives 0 and 1, as for target='meta'. If it was fitted on 'label', "
+            "say so with classes=(0, 1)"
+        )

@@ -11,7 +11,13 @@ import numpy as np
 import pandas as pd
 
 from streamlabel.errors import ConfigError
-from streamlabel.learn.models.base import CLASSES, Answer, Classes, choose_classes
+from streamlabel.learn.models.base import (
+    CLASSES,
+    Answer,
+    Classes,
+    choose_classes,
+    refuse_other_target,
+)
 from streamlabel.learn.models.categories import Categories, fitted_categories
 from streamlabel.learn.models.inputs import Numbers
 from streamlabel.schema import Features
@@ -101,8 +107,7 @@ class FittedModel(TableModel):
         if hasattr(model, "classes_"):
             self._outputs = list(np.asarray(model.classes_).tolist())
             self.classes = choose_classes(target, classes or tuple(self._outputs))
-            if not set(self._outputs) <= set(classes or CLASSES.get(target) or self._outputs):
-                raise ConfigError(f"target: the model gives {self._outputs}, unlike {target!r}")
+            refuse_other_target(self._outputs, target, classes)
         elif not hasattr(model, "fit") and (classes or target in CLASSES) and _gives_odds(model):
             # LightGBM's own Booster gives probabilities, and knows its classes only by position.
             self.classes = choose_classes(target, classes)
@@ -167,6 +172,7 @@ class ScikitModel(TableModel):
         if is_classifier(self._final):
             if self._fitted and not classes:
                 classes = tuple(self._final.classes_.tolist())
+                refuse_other_target(classes, target, None)
             self.classes = choose_classes(target, classes or None)
 
     def predict(self, xs: Sequence[tuple[float, ...]]) -> Iterable[Answer]:
