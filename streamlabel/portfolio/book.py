@@ -15,6 +15,9 @@ from streamlabel.engine.columns import Column
 from streamlabel.kernel.runtime.jit import compiled
 from streamlabel.portfolio.placing import Placed
 
+#: What rounding leaves of stakes that cancel. It must not count as a position that needs room.
+_RESIDUE = 1e-12
+
 
 class Schedule(NamedTuple):
     """The rows in the order of time. In one turn, a symbol has at most one bar."""
@@ -29,11 +32,12 @@ class Schedule(NamedTuple):
 
 
 def schedule(paths: Paths) -> Schedule:
-    if (paths.time[1:] > paths.time[:-1]).all():  # as for one symbol, where hashing would be slow
-        numbers, stamps = np.arange(len(paths.time)), paths.time
-    else:
-        numbers, stamps = pd.factorize(paths.time, sort=True)
-    count = len(numbers)
+    count = len(paths.time)
+    if (paths.time[1:] > paths.time[:-1]).all():  # as for one symbol: each row is a turn
+        steps = np.arange(count + 1)
+        codes = np.arange(len(paths.symbols), dtype=np.int32).repeat(np.diff(paths.bounds))
+        return Schedule(paths.time, steps, steps, steps, codes)
+    numbers, stamps = pd.factorize(paths.time, sort=True)
     turns = np.zeros(len(stamps) + 1, np.int64)
     edges = np.zeros(count + 2, np.int64)
     found = Schedule(stamps, turns, edges, np.empty(count, np.int64), np.empty(count, np.int32))
@@ -137,7 +141,7 @@ def _average(bounds: Column, close: Column, wanted: Column, held: Column, gain: 
                 gain[row] = (gain[row] + staked * (close[row] / close[row - 1] - 1)) / count
             count += held[row]
             staked = staked + wanted[row] if count else 0.0
-            wanted[row] = abs(staked) / count if count else 0.0
+            wanted[row] = abs(staked) / count if abs(staked) > _RESIDUE else 0.0
 
 
 @compiled
@@ -174,9 +178,10 @@ def _scale(
             if not positions:  # rounding must not build up
                 gross = all_wanted = 0.0
             all_wanted += asked
-            scale = min(1.0, max_gross / all_wanted) if all_wanted > 0 else 1.0
-            if asked > 0:
-                scale = min(scale, max(max_gross - gross, 0.0) / asked)
+            scale = max_gross / all_wanted if all_wanted > max_gross else 1.0
+            room = max(max_gross - gross, 0.0)
+            if scale * asked > room:
+                scale = room / asked
             for place in range(edges[turn], edges[turn + 1]):
                 scales[codes[place]] = scale
                 positions += wants[codes[place]] > 0

@@ -107,9 +107,9 @@ def trade_bets(
     until = paths.time[placed.last].max(where=is_traded, initial=since)
     kept = slice(order.stamps.searchsorted(since), order.stamps.searchsorted(until, "right"))
     stamps = order.stamps[kept]
-    index = pd.Index(clock.from_nanoseconds(stamps), name="time")
+    index = pd.Index(clock.from_nanoseconds(stamps), name="time", copy=False)
     returns, exposure = (
-        pd.Series(columns[0][kept], index, name=name)
+        pd.Series(columns[0][kept], index, name=name, copy=False)
         if sizes.ndim == 1
         else pd.DataFrame(np.array(columns).T[kept], index).rename_axis(columns="path")
         for name, columns in zip(("returns", "exposure"), zip(*found, strict=True), strict=True)
@@ -139,7 +139,9 @@ def _costs(bets: Bets, placed: Placed, setting: float) -> Column:
     lacking = np.isnan(bets.cost)
     if not lacking.any():
         return bets.cost
-    if setting or lacking.all():
+    if lacking.all():
+        return np.full(len(lacking), float(setting))
+    if setting:
         return np.where(lacking, setting, bets.cost)
     order = np.argsort(placed.first, kind="stable")
     costs = np.empty(len(order))

@@ -99,6 +99,8 @@ def _seek(time: Column, low: int, high: int, guess: int, stamp: int) -> int:
 def _misfit(prices: tuple[Column, ...], row: int, stop: int, entry: float) -> float:
     """How far the entry is from this row's close or, failing that, the next open. Or infinity."""
     opening, _, _, close = prices
+    if entry == close[row]:
+        return 0.0
     at_close: float = abs(entry / close[row] - 1)
     if at_close <= ROUNDING:
         return at_close

@@ -125,7 +125,7 @@ def earns_of_bet(bet, size, path, earns, config, bars, close, split, cash, stays
 COLUMNS = ["end", "bars", "side", "entry", "exit", "ret", "net", "row"]
 
 
-@pytest.mark.parametrize("seed", [*range(26), 29, 50, 123])
+@pytest.mark.parametrize("seed", [*range(26), 29, 50, 123, 689])
 def test_untidy_panels_earn_what_a_brute_force_portfolio_does(seed):
     config, bars = untidy_case(seed, size=70, symbols=("A", "B", "C"))
     if config.returns == "difference":
