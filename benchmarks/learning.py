@@ -1,9 +1,14 @@
-"""`Learner.run` beside River's own delayed evaluation, with the same model and labels."""
+"""`Learner.run` beside River's own delayed evaluation, with the same model and labels.
+
+Also what `Learner.run` adds to the calls of a model that it refits.
+"""
 
 import argparse
 import time
 
+from lightgbm import LGBMClassifier
 from river import evaluate, linear_model, metrics
+from sklearn.base import BaseEstimator, ClassifierMixin
 
 import streamlabel as sl
 from benchmarks.inputs import walk
@@ -35,6 +40,39 @@ def rivers(labels):
     ).get()
 
 
+class Timed(ClassifierMixin, BaseEstimator):
+    """LightGBM, with the time of its own calls added up so that it can be left out."""
+
+    seconds = 0.0
+
+    def _timed(self, call, *arguments):
+        began = time.process_time()
+        result = call(*arguments)
+        Timed.seconds += time.process_time() - began
+        return result
+
+    def fit(self, x, y):
+        self.model_ = self._timed(LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1).fit, x, y)
+        self.classes_ = self.model_.classes_
+        return self
+
+    def predict(self, x):
+        return self._timed(self.model_.predict, x)
+
+    def predict_proba(self, x):
+        return self._timed(self.model_.predict_proba, x)
+
+
+def refits(labels, fits=20):
+    """The CPU seconds of `Learner.run` outside the model's own calls."""
+    period = (labels.start.max() - labels.start.min()).floor("s") // fits
+    learner = Learner(Timed(), FEATURES, target="meta", refit=period)
+    Timed.seconds = 0.0
+    began = time.process_time()
+    learner.run(labels)
+    return time.process_time() - began - Timed.seconds
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
@@ -49,9 +87,9 @@ def main():
             began = time.process_time()
             accuracy = side(labels)
             row += [duration((time.process_time() - began) / len(labels)), f"{accuracy:.2%}"]
-        rows.append(row)
+        rows.append([*row, duration(refits(labels) / len(labels))])
     header = ["symbols", "labels", "Learner.run, a label", "accuracy", "River, a label", "accuracy"]
-    print(table(header, rows))
+    print(table([*header, "20 refits, a label, without the model"], rows))
 
 
 if __name__ == "__main__":

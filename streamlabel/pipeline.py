@@ -65,6 +65,7 @@ class Pipeline:
     model: str = "model"
     patience: float = 5.0
     prediction_retention_mb: float = RETENTION_MB
+    pin: str | None = None
     on_ready: Callable[[str], object] | None = None
     on_label: Callable[[LoggedLabel], object] | None = None
     on_prediction: Callable[[PublishedPrediction], object] | None = None
@@ -121,6 +122,7 @@ class Pipeline:
             name=self.configs[0].name,
             patience=self.patience,
             retention_mb=self.prediction_retention_mb,
+            pin=self.pin,
             on_prediction=self.on_prediction,
         )
         # A symbol whose history is still on its way is not silent, however long that takes.

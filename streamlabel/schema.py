@@ -271,6 +271,8 @@ OWN_TERMS = ("profit", "stop", "horizon", "cost")
 LABEL_COLUMNS = tuple(n for n, field in LABEL.items() if not field.on_request and n != "features")
 #: The columns that a table of labels has on request.
 EXTRA_COLUMNS = tuple(name for name, field in LABEL.items() if field.on_request)
+#: In a frame's `attrs`, this lists the columns that were copied at entry, or are indicators.
+FEATURE_COLUMNS = "streamlabel.features"
 WEIGHT_COLUMNS = tuple(name for name, field in LABEL.items() if field.needs == "weights")
 
 

@@ -50,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
         start=args.start,
         patience=args.patience,
         retention_mb=args.prediction_retention_mb,
+        pin=args.pin,
         on_prediction=models.prediction_printer() if args.print else None,
     )
     if args.forget_log:

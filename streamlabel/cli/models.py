@@ -18,9 +18,11 @@ if TYPE_CHECKING:
 log = logging.getLogger("streamlabel.learn")
 
 _DEFAULT_MODEL = "logistic"
+#: The flags that are arguments of `Learner` as they stand.
+_AS_GIVEN = ("target", "weight", "batch", "trained_until", "refit")
 MODEL_HELP = "logistic (the default), tree, forest, linear, or your own as module:factory"
 #: The flags that mean nothing without a model.
-LEARNER_FLAGS = ("model", "published_as", "target", "weight", "classes", "batch", "trained_until")
+LEARNER_FLAGS = ("model", "published_as", "classes", "lookback", "pin", *_AS_GIVEN)
 
 
 def add_learner(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +33,9 @@ def add_learner(parser: argparse.ArgumentParser) -> None:
     add("--classes", metavar="VALUES", help="skip other labels: --classes=-1,1 skips timeouts")
     add("--batch", type=int, metavar="N", help="learn once so many labels are known (default: 1)")
     add("--trained-until", metavar="TIME", help="score a fitted model only on later windows")
+    add("--refit", metavar="DURATION", help="fit a scikit-learn model anew this often, such as 30D")
+    add("--lookback", metavar="N", help="on the labels of so long, such as 365D, or on so many")
+    add("--pin", metavar="VERSION", help="predict with this earlier fit, not with the latest")
     add(
         "--prediction-retention-mb",
         type=float,
@@ -64,17 +69,16 @@ def load_learner(
     from streamlabel.learn.catalogue import as_learner, name_of
 
     model = args.model or _DEFAULT_MODEL
-    settings = {
-        name: getattr(args, name) for name in ("target", "weight", "batch", "trained_until")
-    }
+    settings = {name: getattr(args, name) for name in _AS_GIVEN}
+    settings["lookback"] = args.lookback and _number_or_text(args.lookback)
     settings["features"] = features or None
     if args.classes:
-        settings["classes"] = [_class(text) for text in split_names([args.classes])]
+        settings["classes"] = [_number_or_text(text) for text in split_names([args.classes])]
     given = {name: value for name, value in settings.items() if value is not None}
     return as_learner(model, made, known_features, **given), args.published_as or name_of(model)
 
 
-def _class(text: str) -> Any:
+def _number_or_text(text: str) -> Any:
     with suppress(ValueError):
         return int(text)
     return text

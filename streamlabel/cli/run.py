@@ -112,6 +112,7 @@ def add_learner(pipeline: "Pipeline", args: argparse.Namespace) -> None:
     pipeline.learner, pipeline.model = models.load_learner(args, made, known_features=features)
     pipeline.patience = args.patience
     pipeline.prediction_retention_mb = args.prediction_retention_mb
+    pipeline.pin = args.pin
     # Beside a vendor's bars, signals may bring features. The learner's first window then tells.
     if first.takes_signals and not isinstance(pipeline.source, Replay):
         return

@@ -75,7 +75,8 @@ def as_learner(model: str, made: Any, known_features: Sequence[str], **settings:
         return made
     if model == "linear":
         settings.setdefault("target", "score")
-    if known_features and not hasattr(made, "learn_one") and fitted_features(made) is None:
+    takes_any = hasattr(made, "learn_one") or "refit" in settings
+    if known_features and not takes_any and fitted_features(made) is None:
         settings.setdefault("features", known_features)
     return Learner(made, **settings)
 

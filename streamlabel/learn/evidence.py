@@ -17,7 +17,11 @@ import operator
 from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
+
+from streamlabel.engine.columns import Column
 from streamlabel.learn import stored
+from streamlabel.learn.knowledge import last_of_each
 from streamlabel.learn.stored import State
 
 #: A block lasts at least this many times the mean length of the windows.
@@ -85,6 +89,21 @@ class Evidence:
             sums[_MODEL] += model
             sums[_MAJORITY] += majority
             sums[_LAST_LABEL] += last_label
+
+    def add_many(self, figures: Column, start: Column, known: Column, target: Column) -> None:
+        """`add` for the first labels, in order of `known`. `figures` has three rows."""
+        self._length = float((known - start).sum(dtype=float))
+        self._targets = float(target.sum())
+        self._squares = float(np.square(target).sum())
+        stamps = known[last_of_each(known)]
+        # A slot that is shorter than every step joins no labels.
+        if len(stamps) > MOST_SLOTS:
+            self._shift = int(np.diff(stamps).min()).bit_length() - 1
+        while len(stamps := stamps[last_of_each(stamps >> self._shift)]) > MOST_SLOTS:
+            self._shift += 1
+        edges = np.append(0, known.searchsorted(stamps, "right"))
+        sums = np.vstack([np.diff(edges), np.add.reduceat(figures, edges[:-1], axis=1)])
+        self._slots = dict(zip((stamps >> self._shift).tolist(), sums.T.tolist(), strict=True))
 
     def margin(self) -> Margin:
         """Above 0 where the model is better. The error is NaN until there are enough blocks."""

@@ -65,6 +65,28 @@ class BarLengths:
         closed = known + longest_bar(step)
         return closed if closed < MAX_STAMP else MAX_STAMP
 
+    def closed_by_many(
+        self, symbols: list[str], codes: Column, per_bar: Column, end: Column, known: Column
+    ) -> Column:
+        """`closed_by` for the first labels that it sees: by symbol, each in the order they came."""
+        since_last = np.abs(np.diff(end, prepend=end[0]))
+        lasts = last_of_each(codes)
+        since_last[lasts[:-1] + 1] = 0
+        steps = np.where(since_last > 0, np.minimum(per_bar, since_last), per_bar)
+        steps = pd.Series(steps).groupby(codes).cummin().to_numpy()
+        names = [symbols[code] for code in codes[lasts].tolist()]
+        self._steps.update(zip(names, steps[lasts].tolist(), strict=True))
+        self._ends.update(zip(names, end[lasts].tolist(), strict=True))
+        places, found = pd.factorize(steps)
+        lengths = np.array([longest_bar(step) for step in found.tolist()])[places]
+        closed: Column = np.minimum(known, MAX_STAMP - lengths) + lengths
+        return closed
+
+
+def last_of_each(values: Column) -> Column:
+    """The place at which each run of equal values ends."""
+    return np.flatnonzero(np.append(values[1:] != values[:-1], len(values) > 0))
+
 
 def unknown_until(labels: pd.DataFrame) -> Column:
     """Each label's last nanosecond that other rows of the table must treat as its future.

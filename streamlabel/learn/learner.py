@@ -7,13 +7,14 @@ import uuid
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from streamlabel.client.subscriber import subscribe
 from streamlabel.errors import ConfigError, StateError
@@ -21,9 +22,12 @@ from streamlabel.learn import checkpoint as checkpoints
 from streamlabel.learn import stored
 from streamlabel.learn.live import Follower
 from streamlabel.learn.models import adapt
+from streamlabel.learn.models.base import Adapter
+from streamlabel.learn.models.refitted import RefittedModel
 from streamlabel.learn.models.scikit import fitted_features, is_fitted
 from streamlabel.learn.records import Prediction, Scores
 from streamlabel.learn.rules import refuse_other_rules, under_rules
+from streamlabel.learn.schedule import Schedule
 from streamlabel.learn.stored import Pickled, State
 from streamlabel.learn.table import replay
 from streamlabel.learn.task import Task
@@ -32,6 +36,9 @@ from streamlabel.learn.training_period import TrainingPeriod, is_same_fit
 from streamlabel.times import format_stamp
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings
 from streamlabel.wire.errors import OffsetError
+
+#: In a backlog, a learner that refits predicts so many windows in one call.
+_AT_ONCE = 2000
 
 
 class Learner:
@@ -48,6 +55,10 @@ class Learner:
     A model that comes trained is scored only on windows that start after `trained_until`, the
     latest `end` among its training labels. Without that, a fitted model is scored live from when
     this fit was first seen, and on a table not at all.
+
+    With `refit`, a duration such as "30D", it takes any scikit-learn estimator and fits a clone
+    that often, by the bars' time, on the labels then known. `lookback` is a duration or a count of
+    labels; a fit otherwise gets the latest million. `features` is by default all that there are.
     """
 
     def __init__(
@@ -60,27 +71,63 @@ class Learner:
         classes: Iterable[Any] | None = None,
         batch: int = 1,
         trained_until: Any = None,
+        refit: str | timedelta | None = None,
+        lookback: str | timedelta | int | None = None,
     ) -> None:
         if not isinstance(batch, int | np.integer) or batch < 1:
             raise ConfigError("batch: must be a whole number, 1 or more")
+        if refit is None and lookback is not None:
+            raise ConfigError("lookback: needs refit")
+        if refit is not None and batch != 1:
+            raise ConfigError(
+                "batch: is for a model that learns online, so leave it out with refit"
+            )
+        schedule = None if refit is None else Schedule.of(refit, lookback)
         if features is None:
             features = fitted_features(model)
         task = Task(features, target, weight)
         task.refuse_look_ahead()
-        self._assemble(model, task, classes, int(batch))
-        self._training = TrainingPeriod.of(is_fitted(model), trained_until)
+        self._assemble(model, task, classes, int(batch), schedule)
+        self._training = TrainingPeriod.of(refit is None and is_fitted(model), trained_until)
         self._id = uuid.uuid4().hex
 
-    def _assemble(self, model: Any, task: Task, classes: Iterable[Any] | None, batch: int) -> None:
+    def _assemble(
+        self,
+        model: Any,
+        task: Task,
+        classes: Iterable[Any] | None,
+        batch: int,
+        schedule: Schedule | None,
+    ) -> None:
         chosen = None if classes is None else tuple(classes)
-        adapter = adapt(model, task.features, task.target, task.weight is not None, chosen)
+        adapter: Adapter
+        if schedule is None:
+            adapter = adapt(model, task.features, task.target, task.weight is not None, chosen)
+        else:
+            adapter = RefittedModel(model, task, chosen, schedule)
+        self._schedule = schedule
         self._task = task
         self._trainer = Trainer(adapter, batch)
         self.follower = Follower(self._trainer, task)
 
     @property
     def model(self) -> Any:
-        return self._trainer.adapter.model
+        """The model itself or, with `refit`, the fit in use once there is one."""
+        refits = self._trainer.refits
+        return ((refits and refits.in_use) or self._trainer.adapter).model
+
+    @property
+    def versions(self) -> list[str]:
+        """With `refit`, the fits that are kept, oldest first."""
+        return self._trainer.refits.versions if self._trainer.refits else []
+
+    def pin(self, version: str | None) -> None:
+        """Predict with one of `versions` from now on, or with None again with the latest fit."""
+        if self._trainer.refits:
+            self.follower.predict_and_score()
+            self._trainer.refits.pin(version)
+        elif version is not None:
+            raise ConfigError("pin: needs refit")
 
     @property
     def features(self) -> list[str] | None:
@@ -122,7 +169,7 @@ class Learner:
         """Go through a table of labels, in any row order, as it would have happened.
 
         Returns, on the same index, what the model and the baselines said at each entry, and whether
-        that was `scored`.
+        that was `scored`; with `refit`, also the `version` of the fit.
         """
         rules = getattr(labels, "attrs", {}).get("rules")
         refuse_other_rules(self.follower.rules, rules, self.target, "this table")
@@ -148,8 +195,9 @@ class Learner:
         and rules. A symbol that is behind the others is waited for up to `patience` seconds. With
         `forever=False` it needs no patience, and returns at the end of the log, as after a replay.
         """
+        at_once = _AT_ONCE if self._trainer.refits else 1
         batches = self.follow_in_batches(
-            broker, checkpoint, symbols, name, start, patience, forever, 1
+            broker, checkpoint, symbols, name, start, patience, forever, at_once
         )
         async with aclosing(batches):
             async for unsent in batches:
@@ -175,7 +223,7 @@ class Learner:
             raise ConfigError("patience: must be 0 or more seconds, and finite without symbols")
         self._check_consistent()
         self._trainer.scored_after = self._training.end_live()
-        if self._trainer.version is None:
+        if self._trainer.version is None and not self._trainer.refits:
             self._trainer.version = format_stamp(time.time_ns() // 10**6 * 10**6)
         follower = self.follower
         follower.choose(name)
@@ -218,8 +266,9 @@ class Learner:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, scores, pending predictions and offsets to one file, atomically."""
         self._check_consistent()
+        self.follower.predict_and_score()
         state = {
-            "model": Pickled(self.model),
+            "model": Pickled(self._trainer.adapter.model),
             "settings": {**self._settings(), "classes": Pickled(self._trainer.adapter.classes)},
             "training": self._training,
             "trainer": self._trainer.state(),
@@ -235,7 +284,8 @@ class Learner:
         # Its features were checked when it was made. A later release may reserve one of the names.
         learner = Learner.__new__(Learner)
         task = Task(settings["features"], settings["target"], settings["weight"])
-        learner._assemble(state["model"], task, settings["classes"], settings["batch"])
+        schedule = settings.get("refit") and stored.record(Schedule, settings["refit"])
+        learner._assemble(state["model"], task, settings["classes"], settings["batch"], schedule)
         learner._restore(learner_id, state)
         return learner
 
@@ -243,10 +293,14 @@ class Learner:
         """Become the learner that was saved, which must have had the same settings.
 
         A model that only predicts is kept, so that one fitted anew takes over from the saved one.
-        The scores then begin afresh, as they do under another `trained_until`.
+        The scores then begin afresh, as they do under another `trained_until`. With `refit`, this
+        learner's estimator makes the fits to come, and its pin holds, not the saved one's.
         """
         learner_id, state = checkpoints.read(Path(path))
-        saved = {**state["settings"], "model": type(state["model"]).__name__}
+        saved: State = {"refit": None, **state["settings"], "model": type(state["model"]).__name__}
+        refits = self._trainer.refits
+        if refits and self._task.features is None:
+            self._task.features = saved["features"]
         for name, own in {**self._settings(), "model": type(self.model).__name__}.items():
             if saved[name] != own:
                 raise StateError(
@@ -254,11 +308,12 @@ class Learner:
                     "remove it to start afresh, or give this learner another name"
                 )
         learns = self._trainer.adapter.learns
-        model = state["model"] if learns else self.model
+        model = state["model"] if learns and not refits else self._trainer.adapter.model
         training = self._training
         rules = self.follower.rules
-        self._assemble(model, self._task, saved["classes"], saved["batch"])
+        self._assemble(model, self._task, saved["classes"], saved["batch"], self._schedule)
         self._restore(learner_id, state)
+        self.pin(refits.pinned if refits else None)
         is_new_fit = not learns and not is_same_fit(state["model"], model)
         if is_new_fit or training.until != self._training.until:
             self._training = training
@@ -274,6 +329,7 @@ class Learner:
             "weight": self._task.weight,
             "classes": self._trainer.adapter.classes,
             "batch": self._trainer.batch,
+            "refit": self._schedule and asdict(self._schedule),
         }
 
     def _restore(self, learner_id: str, state: State) -> None:

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.learn import stored
@@ -17,6 +18,7 @@ from streamlabel.learn.stored import State
 from streamlabel.learn.task import AT_ENTRY, Task
 from streamlabel.learn.trainer import Sample, Trainer, restore_samples, store_samples
 from streamlabel.schema import Features, Label, Window
+from streamlabel.tasks import in_background
 from streamlabel.times import format_stamp
 from streamlabel.wire.entries import Entry, LoggedMark
 
@@ -67,6 +69,7 @@ class Follower:
         self._history: dict[str, int] = {}
         self._pending: dict[tuple[str, int, int], Sample] = {}
         self.unsent: deque[Prediction] = deque()
+        self._unanswered: list[Sample] = []
         self._warned = False
         #: It has had a window with all of its features.
         self._has_started = False
@@ -77,8 +80,9 @@ class Follower:
 
     @property
     def problem(self) -> str | None:
-        """Why some symbol gets no predictions."""
-        return next(iter(self._absences.values()), None)
+        """Why some symbol gets no predictions, or why the latest fit failed."""
+        refits = self._trainer.refits
+        return next(iter(self._absences.values()), refits.failure if refits else None)
 
     def state(self) -> State:
         return {
@@ -119,14 +123,25 @@ class Follower:
         try:
             while True:
                 if len(self.unsent) >= at_once:
+                    self.predict_and_score()
                     yield self.unsent
                 if time.monotonic() > turn:
                     saver.save_if_due()
                     await asyncio.sleep(0)
                     turn = time.monotonic() + _TURN
+                if (start := self._start_needing_fit()) is not None:
+                    self.predict_and_score()
+                    if self.unsent:
+                        yield self.unsent
+                    else:
+                        await self._refit(start)
+                    saver.note_change()
+                    continue
                 if self._step():
                     saver.note_change()
                     continue
+                if queue.empty():
+                    self.predict_and_score()
                 if self.unsent and queue.empty():
                     yield self.unsent
                     saver.note_change()
@@ -245,6 +260,8 @@ class Follower:
         is_new = window.start >= self._history.get(window.symbol, -math.inf)
         if not is_ours or not is_new or window.reason is not None:
             return
+        if self._trainer.refits and self._task.features is None:
+            self._task.take_features(window.features or ())
         if self._features(window) is None:
             raise InputError(
                 f"{self._task.describe_absence(window.symbol, window.features or {})}. It is the "
@@ -257,7 +274,6 @@ class Follower:
         """Pass on the records of one moment, if any are due."""
         self.consistent = False
         due = self.buffer.pop()
-        entered = []
         for record in due:
             self._trainer.meet(record.symbol, record.start)
         for record in due:
@@ -271,15 +287,35 @@ class Follower:
                 self._pending.pop(key, None)
             elif record.start >= learned_until:
                 self._pending[key] = self._enter(record)
-                entered.append(self._pending[key])
-        if due:
-            self._trainer.predict_and_score()
-        for sample in entered:
+                self._unanswered.append(self._pending[key])
+        self.consistent = True
+        # Between two fits the model does not change, so many moments can share one call.
+        if due and not self._trainer.refits:
+            self.predict_and_score()
+        return bool(due)
+
+    def predict_and_score(self) -> None:
+        """Complete the predictions that are due."""
+        self.consistent = False
+        self._trainer.predict()
+        for sample in self._unanswered:
             version = sample.prediction.version
             self.keep(sample.prediction)
             sample.entered = sample.prediction.version == version
+        self._unanswered.clear()
+        self._trainer.predict_and_score()
         self.consistent = True
-        return bool(due)
+
+    def _start_needing_fit(self) -> int | None:
+        refits = self._trainer.refits
+        if refits and isinstance(window := self.buffer.peek(), Window):
+            return window.start if refits.is_due(window.start) else None
+        return None
+
+    async def _refit(self, start: int) -> None:
+        """Predictions wait for it, and nothing else on the event loop does."""
+        if refits := self._trainer.refits:
+            refits.adopt(start, await in_background(partial(refits.attempt, start)))
 
     def _enter(self, window: Window) -> Sample:
         prediction = Prediction(
@@ -321,6 +357,10 @@ class Follower:
 
     def _resolve(self, sample: Sample | None, label: Label) -> None:
         task = self._task
+        if self._trainer.refits and task.features is None:
+            if not label.features:
+                return
+            task.take_features(label.features)  # its entry came before the learner began
         weight = 1.0 if task.weight is None else _field(label, task.weight)
         if sample is None:
             features = self._features(label)

@@ -58,6 +58,7 @@ class LearnerProcess:
         model: Its name in topics.
         checkpoint: As for `Learner.follow`, and so are `symbols`, `name`, `start` and `patience`.
         retention_mb: That file keeps the newest predictions up to this size.
+        pin: As for `Learner.pin`.
         on_prediction: Is called with each that the broker has taken.
     """
 
@@ -73,6 +74,7 @@ class LearnerProcess:
         start: Literal["earliest", "now"] = "earliest",
         patience: float = 5.0,
         retention_mb: float = RETENTION_MB,
+        pin: str | None = None,
         on_prediction: Callable[[PublishedPrediction], object] | None = None,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", model):
@@ -82,6 +84,8 @@ class LearnerProcess:
         if checkpoint is not None and checkpoint.exists():
             learner.resume(checkpoint)
             _log.info("%s resumes from %s: %s", model, checkpoint, learner.scores)
+        if pin is not None:
+            learner.pin(pin)
         self.learner = learner
         self.model = model
         self._batches = learner.follow_in_batches(

@@ -127,18 +127,27 @@ class ReorderBuffer:
         self._newest = max(self._newest, moment)
         self._insert(moment, self._arrivals, record)
 
-    def pop(self) -> list[Label | Window]:
-        """The records of the earliest moment, as far as they are due."""
+    def peek(self) -> Label | Window | None:
+        """The earliest record, if no symbol can still send one before it."""
         held = self._held
         if not held:
-            return []
+            return None
         moment = held[0][0]
         if len(held) > MAX_HELD:
             self._last_new_symbol = None
             self._overdue = max(self._overdue, moment)
         is_overdue = moment <= self._overdue
         if self._last_new_symbol is not None or not (is_overdue or moment <= self._watermark()):
+            return None
+        return held[0][-1]
+
+    def pop(self) -> list[Label | Window]:
+        """The records of the earliest moment, as far as they are due."""
+        if self.peek() is None:
             return []
+        held = self._held
+        moment = held[0][0]
+        is_overdue = moment <= self._overdue
         due: list[Label | Window] = []
         while held and held[0][0] == moment:
             record = held[0][-1]

@@ -2,11 +2,15 @@
 
 import math
 from collections import deque
+from itertools import pairwise
 from statistics import fmean, variance
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from msgspec.structs import replace
 
+from streamlabel.engine.columns import Column
 from streamlabel.learn import stored
 from streamlabel.learn.evidence import Evidence, Margin
 from streamlabel.learn.records import Prediction, Scores
@@ -60,6 +64,12 @@ class Tally:
         totals[2] += row[2]
         if len(row) > 3:
             self._evidence.add(*row)
+
+    def add_many(self, figures: Column, start: Column, known: Column, target: Column) -> None:
+        """`add` for the first labels, in order of `known`."""
+        self._scored = len(start)
+        self._totals = figures.sum(axis=1).tolist()
+        self._evidence.add_many(figures, start, known, target)
 
     def scores(self, unscored: int = 0, late: int = 0, skipped: int = 0) -> Scores:
         metric = "accuracy"
@@ -142,6 +152,24 @@ class Scoreboard:
                 del self.versions[next(iter(self.versions))]
         return self.versions[version]
 
+    def score_many(
+        self, said: Column, y: Column, start: Column, known: Column, versions: pd.Categorical
+    ) -> None:
+        """`score` for a new board, and labels in order of `known` that all have answers.
+
+        The rows of `said` are the answers of the model, the majority and the last label.
+        """
+        figures = (said - y) ** 2 if self._is_regressor else (said == y).astype(np.float64)
+        target = y if self._is_regressor else np.zeros(len(y))
+        self._total.add_many(figures, start, known, target)
+        latest = (column[-ROLLING:].tolist() for column in (*figures, start, known, target))
+        self._latest.extend(zip(*latest, strict=True))
+        self._drift.add_many(figures[0] if self._is_regressor else 1 - figures[0], start, known)
+        for code in pd.unique(versions.codes)[-MOST_VERSIONS:]:
+            own = np.flatnonzero(versions.codes == code)
+            tally = self.tally(versions.categories[code])
+            tally.add_many(figures.take(own, axis=1), start[own], known[own], target[own])
+
     def total(self) -> Scores:
         scores = self._total.scores(self.unscored, self.late, self.skipped)
         return replace(scores, in_sample=self.in_sample)
@@ -182,6 +210,25 @@ class _Drift:
             del self._blocks[: -(_EARLIER_BLOCKS + _RECENT_BLOCKS)]
             self._sum = 0.0
             self._count = 0
+
+    def add_many(self, loss: Column, start: Column, known: Column) -> None:
+        """`add` for the first labels, in order of `known`."""
+        # No label starts after it is known, so no block ends before this place.
+        latest_start = np.maximum.accumulate(start)
+        edges = [0]
+        while (first := edges[-1]) < len(loss):
+            opened = known[first]
+            last = max(first + _LEAST_IN_BLOCK - 1, int(latest_start.searchsorted(opened, "right")))
+            while last < len(loss) and start[last] <= opened:
+                last += 1
+            if last >= len(loss):
+                self._opened = int(opened)
+                break
+            edges.append(last + 1)
+        kept = pairwise(edges[-(_EARLIER_BLOCKS + _RECENT_BLOCKS) - 1 :])
+        self._blocks = [float(loss[first:stop].mean()) for first, stop in kept]
+        self._sum = float(loss[edges[-1] :].sum())
+        self._count = len(loss) - edges[-1]
 
     def standard_errors(self) -> float:
         """Above 0 where the model has got worse. NaN until there are enough blocks."""

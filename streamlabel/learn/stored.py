@@ -4,6 +4,7 @@ A name that an older checkpoint lacks keeps its initial value. The names are the
 to change one, add a step to `checkpoint.read`.
 """
 
+import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -19,6 +20,14 @@ class Pickled:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+
+class Part:
+    """A large value that never changes. It is pickled once, to a file beside the checkpoint."""
+
+    def __init__(self, value: Any, name: str | None = None) -> None:
+        self.value = value
+        self.name = name or uuid.uuid4().hex
 
 
 def attributes(owner: object, names: Iterable[str]) -> State:

@@ -2,8 +2,6 @@
 
 import itertools
 from collections.abc import Container, Iterator
-from numbers import Real
-from operator import attrgetter
 from typing import Any, cast
 
 import msgspec
@@ -12,19 +10,19 @@ import pandas as pd
 
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
+from streamlabel.learn.answers import Answers
 from streamlabel.learn.knowledge import read_bar_counts
-from streamlabel.learn.models.base import Classes
 from streamlabel.learn.models.scikit import TableModel
 from streamlabel.learn.records import Prediction
 from streamlabel.learn.spans import read_known, read_spans, require_columns
 from streamlabel.learn.task import AT_ENTRY, Task, absent_features
 from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, RESOLUTION, Sample, Trainer
 from streamlabel.learn.training_period import TrainingPeriod
-from streamlabel.schema import OUTCOMES, Features
+from streamlabel.learn.walk_forward import Windows, walk_forward
+from streamlabel.schema import FEATURE_COLUMNS, OUTCOMES, Features
 
 #: Rows become Python objects this many at a time, so that memory follows the open windows.
 _BLOCK = 8192
-_TARGETS = ("prediction", "majority", "last_label")
 
 
 def replay(
@@ -37,13 +35,16 @@ def replay(
     start, end, has_dates = read_spans(labels.assign(end=ends))
     trainer.scored_after = training.end_on_table(has_dates)
     known = np.where(resolved, read_known(labels, end), start + 1)
+    if trainer.refits and not has_dates:
+        raise InputError("refit: the labels' starts must be dates or times, not plain numbers")
+    if trainer.refits and task.features is None:
+        task.take_features(_own_features(labels, start))
     _check_columns(task, labels)
     if isinstance(trainer.adapter, TableModel):
         _refuse_words(task, labels, trainer.adapter.categories)
     if trainer.adapter.classes is None and labels[task.target].dtype.kind not in "biuf":
         raise InputError(f"target: a regressor needs numbers, and {task.target!r} holds none")
     codes, symbols = _read_symbols(labels)
-    targets = labels[task.target].array
     weights = np.ones(len(labels))
     if task.weight:
         weights = task.check_weights(labels[task.weight].where(resolved, 0))
@@ -51,9 +52,30 @@ def replay(
     is_entry, rows = _order_of_knowledge(labels, codes, start, known, resolved)
     if len(rows):
         _check_first_window(task, labels, rows[0], symbols[codes[rows[0]]])
+    windows = Windows(symbols, codes, start, end, known, bars, weights, is_entry, rows)
+    answers = Answers(len(labels), trainer.adapter.classes)
+    in_columns = trainer.is_new and "features" not in labels
     _meet_symbols(trainer, symbols, codes, start)
+    if trainer.refits and in_columns and resolved.any():
+        walk_forward(trainer, trainer.refits, task, labels, windows, answers)
+    else:
+        _one_by_one(trainer, task, labels, windows, answers)
+    if trainer.refits and trainer.refits.failure and not trainer.refits.versions:
+        raise InputError(f"no fit succeeded, and {trainer.refits.failure}")
+    shown = labels[[name for name in ("symbol", "start", "end", task.target) if name in labels]]
+    shown.attrs.pop(FEATURE_COLUMNS, None)
+    columns = answers.columns(labels[task.target].where(resolved))
+    columns["scored"] &= start > trainer.scored_after
+    if trainer.refits:
+        columns["version"] = answers.versions()
+    return shown.assign(**columns)
 
-    answers = _Answers(len(labels), trainer.adapter.classes)
+
+def _one_by_one(
+    trainer: Trainer, task: Task, labels: pd.DataFrame, windows: Windows, answers: Answers
+) -> None:
+    symbols, codes, start, end, known, bars, weights, is_entry, rows = windows
+    targets = labels[task.target].array
     pending: dict[int, Sample] = {}
     for first in range(0, len(rows), _BLOCK):
         kinds = is_entry[first : first + _BLOCK]
@@ -77,42 +99,18 @@ def replay(
                 trainer.resolve(pending.pop(row), last, held, known_at, y, weight)
         trainer.predict_and_score()
         answers.write(opened, predictions)
+        if trainer.refits:
+            for row, prediction in zip(opened.tolist(), predictions, strict=True):
+                answers.write_versions(row, prediction.version)
     trainer.finish()
-    shown = labels[[name for name in ("symbol", "start", "end", task.target) if name in labels]]
-    columns = answers.columns(labels[task.target].where(resolved))
-    columns["scored"] &= start > trainer.scored_after
-    return shown.assign(**columns)
 
 
-class _Answers:
-    """Predictions as columns of floats, in which NaN is no answer and a class is its position."""
-
-    def __init__(self, count: int, classes: Classes | None) -> None:
-        self._classes = classes
-        self._positions = {value: place for place, value in enumerate(classes or ())}
-        names = "prediction", "probability", "majority", "last_label", "late"
-        self._columns = {name: np.empty(count) for name in names}
-
-    def write(self, rows: Column, predictions: list[Prediction]) -> None:
-        for name, column in self._columns.items():
-            values = list(map(attrgetter(name), predictions))
-            if self._classes and name in _TARGETS:
-                values = list(map(self._positions.get, values))
-            column[rows] = np.array(values, np.float64)
-
-    def columns(self, targets: "pd.Series[Any]") -> dict[str, Any]:
-        columns = dict(self._columns)
-        answered = ~np.isnan(columns["prediction"] + columns["majority"])
-        usable = targets.isin(self._classes) if self._classes else np.isfinite(targets)
-        columns["scored"] = (
-            answered & (columns.pop("late") == 0) & usable.to_numpy(bool, na_value=False)
-        )
-        if self._classes:
-            numeric = all(isinstance(value, Real) for value in self._classes)
-            choices = np.array([*self._classes, np.nan], np.float64 if numeric else object)
-            for name in _TARGETS:
-                columns[name] = choices[np.nan_to_num(columns[name], nan=-1).astype(np.intp)]
-        return columns
+def _own_features(labels: pd.DataFrame, start: Column) -> list[str]:
+    """Those that `label` copied at entry. A column that was added later may hold the future."""
+    names = [name for name in labels.attrs.get(FEATURE_COLUMNS, ()) if name in labels]
+    if "features" in labels and len(labels):
+        names += _as_dict(_plain(labels["features"].array.take([start.argmin()]))[0]) or ()
+    return names
 
 
 def _check_columns(task: Task, labels: pd.DataFrame) -> None:
@@ -163,10 +161,10 @@ def _meet_symbols(trainer: Trainer, symbols: list[str], codes: Column, start: Co
 def _read_symbols(labels: pd.DataFrame) -> tuple[Column, list[str]]:
     """Codes that sort as the names do, which is the order that a live learner uses."""
     if "symbol" not in labels:
-        return np.zeros(len(labels), np.int32), [""]
+        return np.zeros(len(labels), np.uint8), [""]
     codes, found = pd.factorize(labels["symbol"], use_na_sentinel=False)
     names, ranks = np.unique(np.array([str(name) for name in found], object), return_inverse=True)
-    return ranks.astype(np.int32)[codes], names.tolist()
+    return ranks.astype(np.min_scalar_type(len(names)))[codes], names.tolist()
 
 
 def _order_of_knowledge(

@@ -45,6 +45,18 @@ class Task:
                     "feature of your own, rename it"
                 )
 
+    def take_features(self, names: Iterable[str]) -> None:
+        """For want of named ones. They are sorted, since a table and a log order them unalike."""
+        found = sorted({*names} - {self.target, self.weight}, key=str)
+        if not found:
+            raise InputError(
+                "there are no features to learn from: give label() or the service features or "
+                "indicators, or name the model's inputs with Learner(model, features=[...])"
+            )
+        named = Task(found, self.target, self.weight)
+        named.refuse_look_ahead()
+        self.features = named.features
+
     def choose(self, frozen: Features | None, others: Mapping[str, Any]) -> Features | None:
         """The named features, from the window's own or else `others`. None if any is absent."""
         frozen = frozen or {}

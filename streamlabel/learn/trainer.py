@@ -18,6 +18,7 @@ from msgspec import Struct
 from streamlabel.learn import stored
 from streamlabel.learn.knowledge import BarLengths
 from streamlabel.learn.models.base import Adapter
+from streamlabel.learn.models.refitted import RefittedModel
 from streamlabel.learn.records import Prediction
 from streamlabel.learn.scoring import Scoreboard
 from streamlabel.learn.stored import State
@@ -58,6 +59,19 @@ class Sample(Struct, gc=False):
     turn: int = 0
 
 
+class History(Struct):
+    """What a trainer keeps of the labels that it has been through."""
+
+    count: int = 0
+    known_until: float = -math.inf
+    closed_until: float = -math.inf
+    ends: dict[str, int] = {}
+    class_counts: dict[Any, int] = {}
+    majority: Any = None
+    last: Any = None
+    last_of: dict[str, Any] = {}
+
+
 def store_samples(samples: list[Sample]) -> State:
     return stored.table(samples, users_own=("x", "y"))
 
@@ -73,8 +87,9 @@ class Trainer:
     def __init__(self, adapter: Adapter, batch: int) -> None:
         self.adapter = adapter
         self.batch = batch
+        self.refits = adapter if isinstance(adapter, RefittedModel) else None
         self.scoreboard = Scoreboard(is_regressor=adapter.classes is None)
-        #: What the predictions carry, once the model is live.
+        #: What the predictions carry, once the model is live. With refits, each fit has its own.
         self.version: str | None = None
         #: The model may have been fitted on the windows that start up to this stamp.
         self.scored_after: float = -math.inf
@@ -112,6 +127,7 @@ class Trainer:
             "waiting": store_samples([waiting[-1] for waiting in sorted(self._waiting)]),
             "to_learn": store_samples(self._to_learn),
             "baselines": stored.Pickled(stored.attributes(self, _BASELINES)),
+            "refits": self.refits and self.refits.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -123,6 +139,16 @@ class Trainer:
             self._hold(sample)
         self._to_learn = restore_samples(state["to_learn"])
         stored.set_attributes(self, _BASELINES, state["baselines"])
+        if self.refits:
+            self.refits.restore(state["refits"])
+
+    @property
+    def is_new(self) -> bool:
+        return self._first_symbol is None
+
+    @property
+    def shared_from(self) -> float:
+        return self._shared_from
 
     def meet(self, symbol: str, stamp: int) -> None:
         """The symbol has a window from this stamp on. Say so before any entry of that stamp."""
@@ -137,6 +163,9 @@ class Trainer:
         `features` is None where one is absent. The window is then neither predicted nor learned.
         """
         start = prediction.start
+        if self.refits and self.refits.is_due(start):
+            self.predict_and_score()
+            self.refits.adopt(start, self.refits.attempt(start))
         is_shared = start >= self._shared_from
         if self._waiting:
             self._reveal(start, is_shared)
@@ -180,23 +209,46 @@ class Trainer:
             self._to_score.append(sample)
         self._last_of[made.symbol] = y
         self._hold(sample)
+        if self.refits and weight:
+            self.refits.labels.add(closed_by, sample.x, y, weight, self.refits.time, known)
 
-    def predict_and_score(self) -> None:
-        """Fill in the predictions that are due, and score those whose label is known."""
+    def predict(self) -> None:
         if self._to_predict:
             answers = self.adapter.predict([sample.x for sample in self._to_predict])
             for sample, (answer, probability) in zip(self._to_predict, answers, strict=True):
                 sample.prediction.prediction = answer
                 sample.prediction.probability = probability
+                if self.refits and answer is not None:
+                    sample.prediction.version = self.refits.version
             self._to_predict.clear()
+
+    def predict_and_score(self) -> None:
+        """Fill in the predictions that are due, and score those whose label is known."""
+        if self._to_predict:
+            self.predict()
         for sample in self._to_score:
-            self.scoreboard.score(sample.prediction, sample.y, sample.known)
+            if sample.entered:
+                self.scoreboard.score(sample.prediction, sample.y, sample.known)
+            else:  # another fit's answer has taken its place since it resolved
+                self.scoreboard.unscored += 1
+                self.scoreboard.score_version(sample.prediction, sample.y, sample.known)
         self._to_score.clear()
 
     def finish(self) -> None:
         """No entry follows for now, so the model may learn every label."""
         self._reveal(math.inf, is_shared=self._shared_from < math.inf)
         self.predict_and_score()
+
+    def take_on(self, history: History) -> None:
+        """Be as if these labels had been resolved one by one, and then `finish` called."""
+        self._known_until = history.known_until
+        self._closed_until = history.closed_until
+        self.ends = history.ends
+        self._resolved = self._known = history.count
+        self._class_counts.update(history.class_counts)
+        self._majority = history.majority
+        self._last = history.last
+        self._last_of = history.last_of
 
     def _hold(self, sample: Sample) -> None:
         place = sample.closed_by, sample.prediction.symbol, sample.turn, sample
@@ -224,7 +276,7 @@ class Trainer:
                 self._known_until = sample.known
             if sample.closed_by > self._closed_until:
                 self._closed_until = sample.closed_by
-            if sample.weight:
+            if sample.weight and not self.refits:
                 self._to_learn.append(sample)
             self._update_baselines(sample.y)
         self._learn_if_due()

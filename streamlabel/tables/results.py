@@ -16,6 +16,7 @@ from streamlabel.schema import (
     ALL_OUTCOMES,
     BAR,
     EXTRA_COLUMNS,
+    FEATURE_COLUMNS,
     LABEL,
     LABEL_COLUMNS,
     OUTCOMES,
@@ -111,7 +112,11 @@ def to_table(table: Table, labels: LabelColumns, shown: list[str], features: dic
     if table.library == "pandas":
         symbols = _symbol_column(labels)
         own = pandas_columns(labels, shown, table.clock)
-        return _to_frame({"symbol": symbols, **own}, features)
+        frame = _to_frame({"symbol": symbols, **own}, features)
+        names = [*(name for name in shown if name in labels.indicators), *features]
+        if names := [name for name in names if isinstance(name, str) and name != "features"]:
+            frame.attrs[FEATURE_COLUMNS] = names
+        return frame
     symbols = pa.array(labels.symbols, None if labels.symbols else pa.string()).take(labels.codes)
     own = arrow_columns(labels, shown, table.clock)
     return in_library(table.library, {"symbol": symbols, **own, **features})

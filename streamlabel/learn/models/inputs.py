@@ -11,7 +11,7 @@ import numpy as np
 from streamlabel.schema import Features
 
 #: Anything larger is beyond the 32-bit floats that many models work in.
-_LARGEST = 1e38
+LARGEST = 1e38
 _NUMBERS = (float, int, np.number, np.bool_)
 
 _log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Numbers:
                 self._reported.add(name)
                 _log.warning("feature %.80r is %.80r, not a number: taken as missing", name, value)
             return math.nan
-        return number if -_LARGEST < number < _LARGEST else math.nan
+        return number if -LARGEST < number < LARGEST else math.nan
 
 
 class RiverInputs:
@@ -56,7 +56,7 @@ class RiverInputs:
         for name, value in features.items():
             if isinstance(value, _NUMBERS):
                 numeric[name] = True
-                if -_LARGEST < value < _LARGEST:
+                if -LARGEST < value < LARGEST:
                     x[name] = value
             elif value is not None:
                 x[name] = value

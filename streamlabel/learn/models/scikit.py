@@ -97,7 +97,7 @@ class FittedModel(TableModel):
             unable = next(step for step in steps if not hasattr(step, "partial_fit"))
             raise ConfigError(
                 f"model: {type(unable).__name__} has no partial_fit, so it cannot learn online; "
-                "fit it first to have it only predict, or score it with PurgedKFold"
+                "give refit, such as '30D', or fit it first to have it only predict"
             )
         super().__init__(model, features)
         _check_columns(model, self._names)
