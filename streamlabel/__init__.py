@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from streamlabel.tables.trends import label_trends
     from streamlabel.tables.volatility import volatility
     from streamlabel.wire.broker import BrokerSettings
-    from streamlabel.wire.entries import LoggedLabel, LoggedMark, LoggedWindow
+    from streamlabel.wire.entries import LoggedBar, LoggedLabel, LoggedMark, LoggedWindow
     from streamlabel.wire.items import Signal, Trade
     from streamlabel.wire.protocol import Progress, Reached
 
@@ -57,6 +57,7 @@ _HOMES = {
     "Config": "config",
     "Label": "schema",
     "Labeler": "tables.labeler",
+    "LoggedBar": "wire.entries",
     "LoggedLabel": "wire.entries",
     "LoggedMark": "wire.entries",
     "LoggedWindow": "wire.entries",
@@ -97,6 +98,7 @@ __all__ = [
     "InputError",
     "Label",
     "Labeler",
+    "LoggedBar",
     "LoggedLabel",
     "LoggedMark",
     "LoggedWindow",

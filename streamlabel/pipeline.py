@@ -28,6 +28,7 @@ from streamlabel.wire.protocol import Progress
 if TYPE_CHECKING:
     from streamlabel.learn.learner import Learner
     from streamlabel.learn.process import LearnerProcess
+    from streamlabel.tables.feature_function import FeatureFunction
 
 logger = logging.getLogger("streamlabel")
 
@@ -63,6 +64,8 @@ class Pipeline:
     #: It learns from the first of `configs`, and publishes as `model`.
     learner: "Learner | None" = None
     model: str = "model"
+    #: It makes the learner's features.
+    function: "FeatureFunction | None" = None
     patience: float = 5.0
     prediction_retention_mb: float = RETENTION_MB
     pin: str | None = None
@@ -80,6 +83,8 @@ class Pipeline:
         async with AsyncExitStack() as stack:
             is_embedded = "broker" not in self.settings.model_fields_set
             changes: dict[str, object] = {"instance": self.settings.instance_name}
+            if self.function is not None:
+                changes["log_bars"] = True
             if not self.durable:
                 folder = stack.enter_context(TemporaryDirectory(prefix="streamlabel-"))
                 changes["state"] = Path(folder, "state.db")
@@ -123,6 +128,7 @@ class Pipeline:
             patience=self.patience,
             retention_mb=self.prediction_retention_mb,
             pin=self.pin,
+            function=self.function,
             on_prediction=self.on_prediction,
         )
         # A symbol whose history is still on its way is not silent, however long that takes.

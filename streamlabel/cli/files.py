@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from streamlabel.cli.options import add_flags, load_configs
 from streamlabel.errors import ConfigError
 from streamlabel.files.options import ReadOptions
+from streamlabel.user_code import load_function, names_function
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from streamlabel.files.bars import History
+    from streamlabel.tables.feature_function import FeatureFunction
     from streamlabel.tables.table import Table
 
 T = TypeVar("T")
@@ -64,12 +66,40 @@ def split_names(flags: list[str] | None) -> list[str]:
     return [name.strip() for flag in flags or () for name in flag.split(",") if name.strip()]
 
 
+def add_feature_bars(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--feature-bars",
+        type=int,
+        metavar="N",
+        help="how many bars a function may need, in --features module:function (default: 500)",
+    )
+
+
+def take_feature_function(args: argparse.Namespace) -> "FeatureFunction | None":
+    """The function that `--features` names, if it does. The flag then names no columns."""
+    names = split_names(args.features)
+    if not any(map(names_function, names)):
+        if args.feature_bars is not None:
+            raise ConfigError("--feature-bars needs --features module:function")
+        return None
+    if len(names) > 1:
+        raise ConfigError("--features takes either columns or one module:function")
+
+    from streamlabel.tables.feature_function import FEATURE_BARS, FeatureFunction
+
+    args.features = None
+    count = FEATURE_BARS if args.feature_bars is None else args.feature_bars
+    return FeatureFunction(load_function("features", names[0]), count)
+
+
 def open_history(args: argparse.Namespace) -> "History":
     from streamlabel.files.bars import History
 
     given = {name: getattr(args, name) for name in args.file_options}
     options = {name: value for name, value in given.items() if value is not None}
     options["features"] = split_names(options.get("features"))
+    if any(map(names_function, options["features"])):
+        raise ConfigError("--features: only label, run and learn take a function; name columns")
     pairs = [pair.partition("=") for pair in split_names(args.map)]
     if not all(equals for _, equals, _ in pairs):
         raise ConfigError("--map takes FIELD=COLUMN, such as --map time=DATA,close=FECHAMENTO")

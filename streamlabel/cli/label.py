@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from streamlabel.cli.files import (
+    add_feature_bars,
     add_file_arguments,
     add_signals,
     open_history,
     progress_bar,
     split_names,
+    take_feature_function,
 )
 from streamlabel.cli.options import add_rules, load_config
 from streamlabel.schema import EXTRA_COLUMNS
@@ -32,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"besides the usual ones there are {', '.join(EXTRA_COLUMNS)}",
     )
     add_signals(parser)
+    add_feature_bars(parser)
     parser.add_argument(
         "--unresolved", action="store_true", help="add a row for each window without a label"
     )
@@ -44,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config = load_config(args)
+    function = take_feature_function(args)
 
     from streamlabel.files.bars import until_settled
     from streamlabel.files.labelling import Labelling
@@ -59,6 +63,7 @@ def run(args: argparse.Namespace) -> int:
             history,
             config,
             split_names(args.columns) or None,
+            function=function,
             signals=signals,
             unresolved=args.unresolved,
             complete=args.complete,

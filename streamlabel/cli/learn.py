@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from streamlabel.cli import broker, models, options
-from streamlabel.cli.files import split_names
+from streamlabel.cli.files import add_feature_bars, split_names, take_feature_function
 from streamlabel.service.settings import ServiceSettings
 
 if TYPE_CHECKING:
@@ -18,7 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", nargs="?", metavar="MODEL", help=models.MODEL_HELP)
     models.add_learner(parser)
-    add("--features", action="append", metavar="NAMES", help="the model's inputs (default: all)")
+    add(
+        "--features",
+        action="append",
+        metavar="NAMES",
+        help="the model's inputs (default: all), or module:function, which makes them from bars",
+    )
+    add_feature_bars(parser)
     add("--checkpoint", type=Path, metavar="FILE", help="default: streamlabel-<as>.learner")
     add("--name", help="the rules to learn from (default: the first that has features)")
     add("--symbols", action="append", metavar="NAMES", help="learn from these, and wait for them")
@@ -38,6 +44,7 @@ def run(args: argparse.Namespace) -> int:
     flags = options.overrides(ServiceSettings, args)[1]
     monitor = ServiceSettings(**{k: v for k, v in flags.items() if k.startswith("metrics_")})
     broker.log_to_stderr()
+    function = take_feature_function(args)
     made = models.load_model(args)
     learner, model = models.load_learner(args, made, features=split_names(args.features))
     process = LearnerProcess(
@@ -51,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
         patience=args.patience,
         retention_mb=args.prediction_retention_mb,
         pin=args.pin,
+        function=function,
         on_prediction=models.prediction_printer() if args.print else None,
     )
     if args.forget_log:

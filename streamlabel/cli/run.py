@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_learner(parser)
     vendors.add_vendor(parser)
     files.add_file_arguments(parser, flag="--history")
+    files.add_feature_bars(parser)
     broker.add_broker(parser)
     own = ServiceSettings.model_fields.keys() - BrokerSettings.model_fields.keys()
     options.add_flags(parser, ServiceSettings, "service", own - {"inputs", "symbols"})
@@ -53,6 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     is_live = _names_a_vendor(args.words)
     settings = broker.load_service(args)
+    function = files.take_feature_function(args)
+    if function is not None and not args.learn:
+        raise ConfigError("--features module:function needs --learn, since the learner calls it")
     _refuse_idle_flags(args, settings, is_live)
     if not is_live:
         args.interval = args.bar_interval
@@ -77,6 +81,7 @@ def run(args: argparse.Namespace) -> int:
         pipeline.durable = is_live or settings.state is not None
         pipeline.on_ready = lambda url: _say_ready(pipeline, url)
         if args.learn:
+            pipeline.function = function
             add_learner(pipeline, args)
             pipeline.on_prediction = models.prediction_printer(json=args.json)
         else:
@@ -93,6 +98,10 @@ def run(args: argparse.Namespace) -> int:
     if not is_live:
         print(_summary(pipeline, time.monotonic() - began), file=sys.stderr)
     _say_scores(pipeline)
+    computed = pipeline.learner.follower.computed if pipeline.learner else None
+    if computed and computed.failed:
+        print(f"the function gave no features for {computed.failed:,} windows", file=sys.stderr)
+        return 0 if is_live else 1
     return 1 if pipeline.progress.refused else 0
 
 
@@ -105,20 +114,21 @@ def add_learner(pipeline: "Pipeline", args: argparse.Namespace) -> None:
     made = models.load_model(args)
     first, *others = pipeline.configs
     features = [*files.split_names(args.features), *pipeline.settings.trade_features]
-    if not features and not first.indicators and not has_own_features(made):
+    if not (features or pipeline.function or first.indicators or has_own_features(made)):
         first = first.replace(indicators="standard")
     pipeline.configs = [first, *others]
     features += first.indicator_names
-    pipeline.learner, pipeline.model = models.load_learner(args, made, known_features=features)
+    known = () if pipeline.function else features
+    pipeline.learner, pipeline.model = models.load_learner(args, made, known_features=known)
     pipeline.patience = args.patience
     pipeline.prediction_retention_mb = args.prediction_retention_mb
     pipeline.pin = args.pin
-    # Beside a vendor's bars, signals may bring features. The learner's first window then tells.
-    if first.takes_signals and not isinstance(pipeline.source, Replay):
+    # A function may bring features, as may signals beside a vendor's bars. The first window tells.
+    if pipeline.function or (first.takes_signals and not isinstance(pipeline.source, Replay)):
         return
     if absent := absent_features(pipeline.learner.features, features):
         raise ConfigError(
-            f"the model needs the features {absent!r:.200}: name a file's columns by "
+            f"the model needs the features {absent!r:.200}: name a function or a file's columns by "
             "--features or, if the model was made for indicators, name those by --indicators"
         )
 

@@ -29,6 +29,7 @@ from streamlabel.schema import OUTCOMES
 from streamlabel.tables import hours, results
 from streamlabel.tables.batch import label_table
 from streamlabel.tables.cleaning import ZeroEnds, refuse_flags
+from streamlabel.tables.feature_function import FeatureFunction
 from streamlabel.tables.features import ChunkFeatures, at_entry, of_signals
 from streamlabel.tables.signals import signal_columns
 from streamlabel.tables.table import Table
@@ -46,12 +47,14 @@ class Labelling:
         config: Config,
         columns: Sequence[str] | None,
         *,
+        function: FeatureFunction | None = None,
         signals: SignalFile | None = None,
         unresolved: bool = False,
         complete: bool = False,
     ) -> None:
         self._history = history
         self._features = list(history.options.features)
+        self._function = function
         self._rules = config.replace(events="signal") if signals else config
         self._columns = columns
         self._signals = signals
@@ -147,6 +150,7 @@ class Labelling:
     def _label_whole(self, bars: pa.Table) -> pa.Table:
         with self._placing_faults(bars):
             table = self._read(bars)
+            self._add_features(table)
             rows, bets = self._bets_on(table.symbols)
             self.checker.add_bars(table, bets)
             options: dict[str, Any] = {"signals": bets, "with_unresolved": True}
@@ -163,6 +167,8 @@ class Labelling:
         with self._placing_faults(first):
             table = self._read(first)
             refuse_flags(table.fields, table.naming.unasked_terms * self._config.takes_signals)
+            table.zero_ends = ZeroEnds()
+            self._add_features(table)  # for their names and types
             table.zero_ends = zero_ends = ZeroEnds()
             rows, bets = self._bets_on(table.symbols)
             require_columns(self._config, table.bar_columns(self._config), bets is not None)
@@ -181,6 +187,7 @@ class Labelling:
                     piece.zero_ends = zero_ends
                     self.checker.add_bars(piece, bets, is_piece=True)
                     piece.drop_zeros(self._config)
+                    self._add_features(piece, continues=bars is not first)
                     columns = piece.bar_columns(self._config)
                     columns.features = ChunkFeatures(piece) or None
                     yield from (as_table(labels, piece) for labels in stream.take(columns))
@@ -204,6 +211,7 @@ class Labelling:
         known = set(self._history.symbols.by_code())
         rows, others = self._bets_on([name for name in bets.symbols if name not in known])
         table = self._read(self._no_bars)
+        self._add_features(table)
         labels = label_table(
             table, self._config, self._fields, signals=others, with_unresolved=True
         )
@@ -234,6 +242,11 @@ class Labelling:
         if self._signals and self._bets is None:
             self._bets = self._all_bets(self._signals, table)
         return table
+
+    def _add_features(self, table: Table, continues: bool = False) -> None:
+        if self._function is not None:
+            self._features = self._function.add_to(table, self._config, continues)
+            self._choose_columns()
 
     def _all_bets(self, signals: SignalFile, first: Table) -> BarColumns:
         history = self._history

@@ -77,7 +77,9 @@ class ReadOptions(Settings):
         default="simple", description="under difference, a trade or a quote at 0 counts"
     )
     features: tuple[str, ...] = Field(
-        default=(), description="other columns to carry along, separated by commas"
+        default=(),
+        description="other columns to carry along, separated by commas; "
+        "for label and run also module:function, which makes them from a symbol's bars",
     )
 
     @field_validator("fields", mode="before")

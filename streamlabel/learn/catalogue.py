@@ -1,8 +1,5 @@
 """The learner that a command names: a ready River model, or one from the user's own module."""
 
-import os
-import pkgutil
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +7,7 @@ from streamlabel.errors import ConfigError, MissingExtraError
 from streamlabel.learn.learner import Learner
 from streamlabel.learn.models.scikit import fitted_features, is_fitted
 from streamlabel.learn.task import AT_ENTRY
+from streamlabel.user_code import load_function
 
 
 def _logistic() -> Any:
@@ -89,12 +87,4 @@ def make_model(model: str) -> Any:
             raise MissingExtraError(f"the model {model!r}", "learn") from None
     if ":" not in model:
         raise ConfigError(f"model: {model!r:.60} is none of {', '.join(READY)}, nor module:factory")
-    # As under `python -m`, whereas an installed command does not look in the working folder.
-    sys.path.append(os.getcwd())
-    try:
-        factory = pkgutil.resolve_name(model)
-    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-        raise ConfigError(f"model: cannot load {model}: {error}") from None
-    if not callable(factory):
-        raise ConfigError(f"model: {model} must be a function that returns the model")
-    return factory()
+    return load_function("model", model)()

@@ -21,6 +21,7 @@ from streamlabel.errors import ConfigError, StateError
 from streamlabel.learn import checkpoint as checkpoints
 from streamlabel.learn import stored
 from streamlabel.learn.live import Follower
+from streamlabel.learn.live_features import LiveFeatures
 from streamlabel.learn.models import adapt
 from streamlabel.learn.models.base import Adapter
 from streamlabel.learn.models.refitted import RefittedModel
@@ -33,6 +34,7 @@ from streamlabel.learn.table import replay
 from streamlabel.learn.task import Task
 from streamlabel.learn.trainer import Trainer
 from streamlabel.learn.training_period import TrainingPeriod, is_same_fit
+from streamlabel.tables.feature_function import FEATURE_BARS, FeatureFunction, Function
 from streamlabel.times import format_stamp
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings
 from streamlabel.wire.errors import OffsetError
@@ -187,6 +189,8 @@ class Learner:
         start: Literal["earliest", "now"] = "earliest",
         patience: float = 5.0,
         forever: bool = True,
+        features: Function | None = None,
+        feature_bars: int = FEATURE_BARS,
     ) -> AsyncGenerator[Prediction, None]:
         """Learn from a service, and yield a prediction for each window that opens.
 
@@ -194,10 +198,12 @@ class Learner:
         saved to `checkpoint` every few seconds and on leaving. `symbols` and `name` choose symbols
         and rules. A symbol that is behind the others is waited for up to `patience` seconds. With
         `forever=False` it needs no patience, and returns at the end of the log, as after a replay.
+        `features` is a function as for `label`, and needs a service with `log_bars`.
         """
+        function = None if features is None else FeatureFunction(features, feature_bars)
         at_once = _AT_ONCE if self._trainer.refits else 1
         batches = self.follow_in_batches(
-            broker, checkpoint, symbols, name, start, patience, forever, at_once
+            broker, checkpoint, symbols, name, start, patience, forever, at_once, function
         )
         async with aclosing(batches):
             async for unsent in batches:
@@ -215,6 +221,7 @@ class Learner:
         patience: float,
         forever: bool,
         at_once: int,
+        function: FeatureFunction | None,
     ) -> AsyncGenerator[deque[Prediction], None]:
         """`follow`, for a caller that removes from each batch what it has dealt with."""
         if start not in ("earliest", "now"):
@@ -246,6 +253,10 @@ class Learner:
             follow=forever,
             reached=follower.read_until,
         )
+        follower.computed = None
+        if function is not None:
+            follower.computed = LiveFeatures(function, follower.bars, follower.name)
+            records = follower.computed.added_to(records)
         if follower.rules is not None:
             records = under_rules(records, broker, follower.rules, follower.name, self.target)
         if not forever:

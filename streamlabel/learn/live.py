@@ -8,10 +8,12 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
+from itertools import chain
 
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.learn import stored
 from streamlabel.learn.knowledge import known_at
+from streamlabel.learn.live_features import LiveFeatures, RecentBars
 from streamlabel.learn.records import Prediction
 from streamlabel.learn.reorder_buffer import ReorderBuffer
 from streamlabel.learn.stored import State
@@ -20,7 +22,7 @@ from streamlabel.learn.trainer import Sample, Trainer, restore_samples, store_sa
 from streamlabel.schema import Features, Label, Window
 from streamlabel.tasks import in_background
 from streamlabel.times import format_stamp
-from streamlabel.wire.entries import Entry, LoggedMark
+from streamlabel.wire.entries import Entry, LoggedBar, LoggedMark
 
 #: Records read ahead of the model. The rest of a backlog stays in the service's log.
 _READ_AHEAD = 1024
@@ -64,6 +66,9 @@ class Follower:
         self.keep: Callable[[Prediction], None] = lambda made: None
         #: Where `follow` returns, once somebody knows where the logs will end.
         self.end_at: dict[str, int] | None = None
+        #: What stands between the log and us if a function makes the features, and its bars.
+        self.computed: LiveFeatures | None = None
+        self.bars = RecentBars()
         self._other_names: set[str] = set()
         #: How far each symbol had been learned before this log, which may repeat that history.
         self._history: dict[str, int] = {}
@@ -82,7 +87,12 @@ class Follower:
     def problem(self) -> str | None:
         """Why some symbol gets no predictions, or why the latest fit failed."""
         refits = self._trainer.refits
-        return next(iter(self._absences.values()), refits.failure if refits else None)
+        faults = self.computed.faults.values() if self.computed else ()
+        return next(chain(faults, self._absences.values()), refits.failure if refits else None)
+
+    @property
+    def awaiting_features(self) -> int:
+        return self.computed.waiting if self.computed else 0
 
     def state(self) -> State:
         return {
@@ -90,6 +100,7 @@ class Follower:
             "pending": store_samples(list(self._pending.values())),
             "unsent": list(self.unsent),
             "buffer": self.buffer.state(),
+            "bars": self.bars.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -99,6 +110,7 @@ class Follower:
             self._pending[_key(sample.prediction)] = sample
         self.unsent.extend(stored.record(Prediction, fields) for fields in state["unsent"])
         self.buffer.restore(state["buffer"])
+        self.bars = RecentBars(state.get("bars"))
 
     async def follow(
         self,
@@ -195,7 +207,7 @@ class Follower:
         return self._trainer.lengths.of(symbol)
 
     def _has_read_all(self) -> bool:
-        if self.end_at is None:
+        if self.end_at is None or self.awaiting_features:
             return False
         return all(self.read_until.get(log, 0) >= end for log, end in self.end_at.items())
 
@@ -215,7 +227,7 @@ class Follower:
             await queue.put(None)
 
     async def _wait(self, queue: _Queue, patience: float, limit: float) -> Entry | Exception | None:
-        is_loading = self.is_loading()
+        is_loading = self.is_loading() or self.awaiting_features > 0
         limit = min(limit, _POLL)
         if not is_loading:
             limit = min(limit, self.buffer.time_left(patience))
@@ -238,7 +250,10 @@ class Follower:
     def _take(self, record: Entry) -> None:
         if record.offset < self.offsets.get(record.log, 0):  # an earlier `follow` is still going
             return
-        if not self._has_started and isinstance(record, Window):
+        if isinstance(record, LoggedBar):
+            self._take_bar(record)
+            return
+        if not self._has_started and isinstance(record, Window) and not self._has_failed(record):
             self._check_first_window(record, record.name)
         self.consistent = False
         if self.name is None and getattr(record, "features", None) is not None:
@@ -253,6 +268,17 @@ class Follower:
             )
         self.offsets[record.log] = record.offset + 1
         self.consistent = True
+
+    def _take_bar(self, bar: LoggedBar) -> None:
+        """The function is ahead of us. A checkpoint needs its bars as they stood at `offsets`."""
+        if self.computed and self.name in (None, bar.name):
+            self.name = bar.name
+            self.bars.add(bar)
+            self.bars.trim(bar.symbol, self.computed.function.bars_to_keep)
+        self.offsets[bar.log] = bar.offset + 1
+
+    def _has_failed(self, window: Window | Label) -> bool:
+        return self.computed is not None and window.features is None
 
     def _check_first_window(self, window: Window, name: str) -> None:
         """Before it is taken, so that the learner is still whole if it stops here."""
@@ -332,7 +358,7 @@ class Follower:
             in_sample=window.start <= self._trainer.scored_after,
         )
         features = self._features(window)
-        if features is None:
+        if features is None and not self._has_failed(window):
             self._note_absence(window)
         else:
             self._absences.pop(window.symbol, None)
@@ -370,6 +396,8 @@ class Follower:
         self._trainer.resolve(sample, label.end, label.bars, known_at(label), y, weight)
 
     def _features(self, window: Window | Label) -> Features | None:
+        if self._has_failed(window):
+            return None
         names = self._task.features or ()
         terms = {name: getattr(window, name) for name in names if name in AT_ENTRY}
         return self._task.choose(window.features, terms)

@@ -21,6 +21,7 @@ from streamlabel.learn.prediction_store import PredictionStore, store_beside
 from streamlabel.learn.records import Prediction, Scores
 from streamlabel.learn.scoring import DRIFT_ALARM
 from streamlabel.schema import Window, label_id
+from streamlabel.tables.feature_function import FeatureFunction
 from streamlabel.tasks import until_one_ends
 from streamlabel.times import SECOND, format_stamp
 from streamlabel.wire import presence
@@ -59,6 +60,7 @@ class LearnerProcess:
         checkpoint: As for `Learner.follow`, and so are `symbols`, `name`, `start` and `patience`.
         retention_mb: That file keeps the newest predictions up to this size.
         pin: As for `Learner.pin`.
+        function: It makes the features, from the bars of a service with `log_bars`.
         on_prediction: Is called with each that the broker has taken.
     """
 
@@ -75,6 +77,7 @@ class LearnerProcess:
         patience: float = 5.0,
         retention_mb: float = RETENTION_MB,
         pin: str | None = None,
+        function: FeatureFunction | None = None,
         on_prediction: Callable[[PublishedPrediction], object] | None = None,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", model):
@@ -89,7 +92,7 @@ class LearnerProcess:
         self.learner = learner
         self.model = model
         self._batches = learner.follow_in_batches(
-            broker, checkpoint, symbols, name, start, patience, True, _AT_ONCE
+            broker, checkpoint, symbols, name, start, patience, True, _AT_ONCE, function
         )
         self._checkpoint = checkpoint
         self._retention_mb = retention_mb
@@ -109,6 +112,7 @@ class LearnerProcess:
         follower = learner.follower
         logs = [service.windows for service in self.announcer.services.values()]
         lag = sum(max(log.end - follower.read_until.get(log.log, 0), 0) for log in logs)
+        lag += follower.awaiting_features
         drift = learner.drift
         versions = list(learner.scores_by_version.items())[-_VERSIONS:]
         return LearnerStatus(
@@ -125,9 +129,15 @@ class LearnerProcess:
             rolling=_published(learner.rolling),
             drift=_plain(drift),
             drifting=drift > DRIFT_ALARM,
-            problem=follower.problem,
+            problem=self._lack_of_bars() or follower.problem,
             versions={version: _published(scores) for version, scores in versions},
         )
+
+    def _lack_of_bars(self) -> str | None:
+        services = self.announcer.services.values()
+        if self.learner.follower.computed and any(s.online and not s.log_bars for s in services):
+            return "features: the function needs the bars, so start the service with --log-bars"
+        return None
 
     async def _learn(self) -> None:
         await self.announcer.ready.wait()

@@ -115,6 +115,7 @@ class Service:
             session=[engine.config.session for engine in table.labelers.engines.values()],
             stamped=[engine.config.stamped for engine in table.labelers.engines.values()],
             rules={name: engine.config.summary for name, engine in table.labelers.engines.items()},
+            log_bars=self.settings.log_bars,
             prefix=self.settings.prefix,
             owns=self._owns,
             labels_topic=self.settings.labels_topic,

@@ -43,6 +43,9 @@ class IntakeSettings(Settings):
     trade_features: tuple[str, ...] = Field(
         default=(), description="those of buy_volume,trades,vwap that built bars carry as features"
     )
+    log_bars: bool = Field(
+        default=False, description="give learners the bars, for learn --features module:function"
+    )
     max_symbols: int = Field(default=200_000, ge=1, description="further symbols are refused")
     max_open_windows: int = Field(
         default=10_000_000, ge=1, description="beyond it, for each name, bars open no window"

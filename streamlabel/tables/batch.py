@@ -10,6 +10,7 @@ from streamlabel.config import Config, Rules, resolve
 from streamlabel.engine.batch import label_columns
 from streamlabel.engine.columns import LabelColumns
 from streamlabel.tables import hours, results
+from streamlabel.tables.feature_function import FEATURE_BARS, FeatureFunction, NamesOrFunction
 from streamlabel.tables.features import at_entry, of_signals
 from streamlabel.tables.shapes import read_table
 from streamlabel.tables.signals import read_signals, signal_columns
@@ -25,7 +26,8 @@ def label(
     config: Config | None = None,
     *,
     columns: Iterable[str] | None = None,
-    features: Iterable[str] | None = None,
+    features: NamesOrFunction = None,
+    feature_bars: int = FEATURE_BARS,
     fields: Mapping[str, Any] | None = None,
     adjust: bool = True,
     symbol: str | None = None,
@@ -43,7 +45,8 @@ def label(
     config: Config | None = None,
     *,
     columns: Iterable[str] | None = None,
-    features: Iterable[str] | None = None,
+    features: NamesOrFunction = None,
+    feature_bars: int = FEATURE_BARS,
     fields: Mapping[str, Any] | None = None,
     adjust: bool = True,
     symbol: str | None = None,
@@ -60,7 +63,8 @@ def label(
     config: Config | None = None,
     *,
     columns: Iterable[str] | None = None,
-    features: Iterable[str] | None = None,
+    features: NamesOrFunction = None,
+    feature_bars: int = FEATURE_BARS,
     fields: Mapping[str, Any] | None = None,
     adjust: bool = True,
     symbol: str | None = None,
@@ -78,7 +82,9 @@ def label(
             frame gives one of its own kind, and any other Arrow table or stream an Arrow table.
         config: the rules. `settings` are the same as keywords, and override it.
         columns: only symbol, start and these. `row` is the entry bar's position in `bars`.
-        features: columns of `bars` that come back as they stood at entry.
+        features: columns of `bars` that come back as they stood at entry. Or a function from one
+            symbol's bars, as a pandas frame, to a frame of features with the same rows.
+        feature_bars: a function's column is refused if it needs more bars, or looks ahead.
         fields: the column that holds a field, such as `{"close": "px"}`, or None if none does.
         adjust: whether to use adjusted prices, if `bars` has them.
         symbol: names bars that have no symbol.
@@ -99,7 +105,8 @@ def label(
         2  asset 2024-01-03  timeout      0
     """
     config = resolve(config, settings)
-    features = results.as_names(features)
+    function = FeatureFunction(features, feature_bars) if callable(features) else None
+    features = [] if callable(features) else results.as_names(features)
     if columns is not None:
         columns = results.as_names(columns)
     table = read_table(bars, features, symbol, fields, adjust, whole=True)
@@ -107,6 +114,8 @@ def label(
     bets = None if signals is None else read_signals(signals)
     if bets is not None:
         config = config.replace(events="signal")
+    if function is not None:
+        features = function.add_to(table, config)
     choose_columns = partial(
         results.choose_columns,
         config,

@@ -38,6 +38,11 @@ _from_blocks = getattr(getattr(pd.api, "internals", None), "create_dataframe_fro
 
 
 def as_names(names: Iterable[str] | None) -> list[str]:
+    if callable(names):
+        raise ConfigError(
+            "features: only label and a learner take a function; here, compute its columns first, "
+            "and name them"
+        )
     if isinstance(names, str):
         return [names]
     unique = [] if names is None else dict.fromkeys(names)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import accumulate, count, repeat
 from math import nan
 from operator import attrgetter
@@ -11,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, fields
 
-from streamlabel.schema import LABEL, MISSING, Label, Window, label_id
+from streamlabel.schema import LABEL, MISSING, Bar, Label, Window, label_id
 from streamlabel.wire.stamps import Memo, read_time, stamp_text
 
 
@@ -48,7 +49,25 @@ class LoggedMark(Struct, gc=False):
     log: str = ""
 
 
-Entry = LoggedLabel | LoggedWindow | LoggedMark
+class LoggedBar(Struct, gc=False):
+    """A bar that has counted, under `log_bars`. It comes before all that it opens or resolves."""
+
+    symbol: str
+    time: int
+    close: float
+    open: float | None = None
+    high: float | None = None
+    low: float | None = None
+    volume: float | None = None
+    split: float | None = None
+    #: It takes the place of the symbol's last bar, which was waiting as a possible misprint.
+    replaces: bool = False
+    offset: int = -1
+    name: str = ""
+    log: str = ""
+
+
+Entry = LoggedLabel | LoggedWindow | LoggedMark | LoggedBar
 
 
 class Address(Struct, gc=False):
@@ -92,10 +111,11 @@ _WireLabel = _on_the_wire(LoggedLabel, None)
 _MixedLabel = _on_the_wire(LoggedLabel, "label")
 _WireWindow = _on_the_wire(LoggedWindow, "window")
 _WireMark = _on_the_wire(LoggedMark, "mark")
+_WireBar = _on_the_wire(LoggedBar, "bar")
 
 _encode = msgspec.json.Encoder().encode
 _decode_labels = msgspec.json.Decoder(list[_WireLabel]).decode  # type: ignore[valid-type]
-_decode_mixed = msgspec.json.Decoder(list[_MixedLabel | _WireWindow | _WireMark]).decode  # type: ignore[valid-type]
+_decode_mixed = msgspec.json.Decoder(list[_MixedLabel | _WireWindow | _WireMark | _WireBar]).decode  # type: ignore[valid-type]
 read_address = msgspec.json.Decoder(Address).decode
 _stamp = Memo[str, int](read_time, 2**13).__getitem__
 _text = Memo[int, str](stamp_text, 2**12).__getitem__
@@ -155,6 +175,11 @@ def mark_line(symbol: str, time: int, closed: bool, name: str, offset: int, log:
     return _encode(_WireMark(symbol, stamp_text(time), closed, offset, name, log))
 
 
+def bar_line(bar: Bar, replaces: bool, name: str, offset: int, log: str) -> bytes:
+    values = bar.close, bar.open, bar.high, bar.low, bar.volume, bar.split
+    return _encode(_WireBar(bar.symbol, _text(int(bar.time)), *values, replaces, offset, name, log))
+
+
 def to_json(label: LoggedLabel) -> bytes:
     """A label as it was on the wire."""
     return _write_label(_WireLabel(*astuple(label)))
@@ -195,12 +220,17 @@ _as_label = _reader(LoggedLabel)
 _as_window = _reader(LoggedWindow)
 
 
-def _as_mark(wire: Any) -> LoggedMark:
+def _with_time(entry: Any, wire: Any) -> Any:
     wire.time = _stamp(wire.time)
-    return LoggedMark(*astuple(wire))
+    return entry(*astuple(wire))
 
 
-_READERS: dict[type, Any] = {_MixedLabel: _as_label, _WireWindow: _as_window, _WireMark: _as_mark}
+_READERS: dict[type, Any] = {
+    _MixedLabel: _as_label,
+    _WireWindow: _as_window,
+    _WireMark: partial(_with_time, LoggedMark),
+    _WireBar: partial(_with_time, LoggedBar),
+}
 
 
 def as_array(lines: Iterable[bytes]) -> bytes:

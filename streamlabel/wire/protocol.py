@@ -107,6 +107,8 @@ class Status(Struct, kw_only=True):
     stamped: list[str] = []
     #: By name, JSON of the settings that are not the defaults. A learner holds its own to them.
     rules: dict[str, str] = {}
+    #: Whether the learners' log has the bars.
+    log_bars: bool = False
     prefix: str
     #: The symbols that it takes. None for all, or for more than fit a status.
     owns: frozenset[str] | None = None

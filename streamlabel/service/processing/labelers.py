@@ -20,11 +20,14 @@ from streamlabel.wire.items import Signal
 class Labelers:
     """Stamps are in nanoseconds here, and the order of a symbol's bars is already settled."""
 
-    def __init__(self, configs: Sequence[Config], output: LogOutput) -> None:
+    def __init__(self, configs: Sequence[Config], output: LogOutput, log_bars: bool) -> None:
         self.engines = {config.name: Engine(config) for config in configs}
         self._output = output
-        self._with_indicators = {config.name for config in configs if config.indicators}
-        self._can_trace = all(traces.suits(config) for config in configs if config.indicators)
+        self._log_bars = log_bars
+        followed = [config for config in configs if config.indicators or log_bars]
+        #: The rules under which the learners' log follows every symbol.
+        self._followed = {config.name for config in followed}
+        self._can_trace = all(map(traces.suits, followed))
         #: By name, no fewer than the signals that wait. It is exact until the next bar.
         self._waiting: dict[str, int] = {}
         self._exact: set[str] = set()
@@ -99,6 +102,8 @@ class Labelers:
             except InputError as error:
                 faults[name] = error
                 continue
+            if self._log_bars:
+                self._output.counted(name, bar, replaced is not None)
             if bar.features is not None:
                 state.featured = True
             self._pass_on(name, labels, state)
@@ -140,7 +145,7 @@ class Labelers:
 
     def is_featured(self, name: str, state: InputState) -> bool:
         """Whether the learners' log follows the symbol under these rules."""
-        return state.featured or name in self._with_indicators
+        return state.featured or name in self._followed
 
     def update_together(self, bars: list[Bar], fields: dict[str, list[Any]]) -> bool:
         """Take bars without features, and their `by_field`. If any is unfit, take none: False."""
@@ -150,7 +155,7 @@ class Labelers:
             columns = BarColumns.from_fields(fields)
             if any((engine.check(columns) != ACCEPTED).any() for engine in others):
                 return False
-            if self._with_indicators:
+            if self._followed:
                 return self._can_trace and self._trace(bars, columns)
             # The first needs no check, since it takes all of the bars or none.
             labels = {first.config.name: self._update_columns(first, columns)}
@@ -233,7 +238,7 @@ class Labelers:
         if traces.restates(columns):
             return False
         found = {name: engine.trace(columns) for name, engine in self.engines.items()}
-        traces.write(self._output, bars, found, self._with_indicators)
+        traces.write(self._output, bars, found, self._followed, self._log_bars)
         return True
 
     def _pass_on(self, name: str, labels: list[Label], state: InputState) -> None:

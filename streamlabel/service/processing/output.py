@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from streamlabel.engine.columns import LabelColumns
-from streamlabel.schema import Label, Window
+from streamlabel.schema import Bar, Label, Window
 from streamlabel.service.activity import Activity
 from streamlabel.service.processing import label_blocks
 from streamlabel.service.storage.sealing import seal, unseal
@@ -131,6 +131,11 @@ class LogOutput:
             _add_window(self._censored, name, window)
             if featured:
                 _add_window(self._mixed, name, window)
+
+    def counted(self, name: str, bar: Bar, replaces: bool = False) -> None:
+        mixed = self._mixed
+        line = entries.bar_line(bar, replaces, name, mixed.end, mixed.log)
+        mixed.add([line], [(name, bar.symbol)])
 
     def reached(self, name: str, symbol: str, time: int, opened: list[Window]) -> None:
         """Log the windows or, if none has opened, a mark. Only a message's last mark is kept."""

@@ -61,7 +61,7 @@ class SymbolTable:
         output: LogOutput,
         look_up: Callable[[str], StoredSymbol | None],
     ) -> None:
-        self.labelers = Labelers(configs, output)
+        self.labelers = Labelers(configs, output, settings.log_bars)
         self.builder = _builder_for(settings)
         self.recorder = changes.Recorder()
         self.counted = CountedBars()

@@ -56,7 +56,11 @@ def _at_opening(x: Label | Window) -> Window:
 
 
 def write(
-    output: LogOutput, bars: list[Bar], traces: Mapping[str, Trace], featured: Container[str]
+    output: LogOutput,
+    bars: list[Bar],
+    traces: Mapping[str, Trace],
+    featured: Container[str],
+    log_bars: bool,
 ) -> None:
     """Each symbol's stamps must rise. The learners' log follows the names that are `featured`."""
     rows: dict[tuple[str, object], int] = {(x.symbol, x.time): n for n, x in enumerate(bars)}
@@ -66,6 +70,8 @@ def write(
     ]
     for row, bar in enumerate(bars):
         for name, is_featured, done in names:
+            if log_bars:
+                output.counted(name, bar)
             if row in done.labels:
                 output.labelled(name, done.labels[row], is_featured)
             if row in done.censored:

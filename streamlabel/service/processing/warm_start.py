@@ -16,8 +16,8 @@ from streamlabel.service.processing.symbol_table import SymbolTable
 
 
 class WarmStart:
-    def __init__(self, configs: Sequence[Config], output: LogOutput) -> None:
-        self._labelers = Labelers(configs, output)
+    def __init__(self, configs: Sequence[Config], output: LogOutput, log_bars: bool) -> None:
+        self._labelers = Labelers(configs, output, log_bars)
         self._states: dict[str, InputState] = defaultdict(InputState)
 
     def work_through(self, history: Iterable[BarsCounted | Break]) -> Iterator[None]:

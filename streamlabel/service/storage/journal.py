@@ -229,7 +229,7 @@ class Journal:
         table = self.intake.table
         count = self._bars.end - self._bars.first
         logger.info("labelling the %d kept bars under %s", count, ", ".join(self._header.cold))
-        warm = WarmStart(configs, self._output)
+        warm = WarmStart(configs, self._output, self._settings.log_bars)
         self._header.cold = []
         with store.transaction():
             for _ in warm.work_through(bar_log.history(store)):

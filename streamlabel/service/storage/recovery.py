@@ -173,7 +173,9 @@ def _censor(symbols: set[str], labels: _Audit, censored: _Audit, recovered: Reco
         *entries.read_labels(entries.as_array(labels.unlogged.values())),
         *entries.read_mixed(entries.as_array(censored.unlogged.values())),
     ):
-        if not isinstance(entry, entries.LoggedMark) and entry.id not in settled:
+        if isinstance(entry, entries.LoggedLabel | entries.LoggedWindow) and (
+            entry.id not in settled
+        ):
             settled.add(entry.id)
             unlogged[entry.symbol].append(entry)
     reached: dict[str, Bar] = {}

@@ -1,0 +1,196 @@
+"""Gives the windows in a service's log the features of a user's function.
+
+The function runs here, behind the log, and not in the service. So it sees the bars that counted in
+the order in which they did, and can neither hold up a label nor lose one.
+"""
+
+import asyncio
+import logging
+import math
+import struct
+import threading
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Future
+from contextlib import aclosing
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from streamlabel.errors import InputError
+from streamlabel.schema import Label, Window
+from streamlabel.tables.feature_function import BARS, FeatureFunction
+from streamlabel.wire.entries import Entry, LoggedBar, LoggedMark
+
+T = TypeVar("T")
+
+#: So many records are read ahead. The more there are of a backlog, the fewer calls it takes.
+_MAX_CHUNK = 200_000
+#: A window may open this many bars after its own, as when that had to wait as a possible misprint.
+_LATE_BARS = 4
+_BAR = struct.Struct("=q6d")
+_TIME = struct.Struct("=q")
+_log = logging.getLogger(__name__)
+
+
+class RecentBars:
+    """Each symbol's latest bars, packed as `BARS`."""
+
+    def __init__(self, packed: dict[str, bytes] | None = None) -> None:
+        self._packed = {symbol: bytearray(bars) for symbol, bars in (packed or {}).items()}
+
+    def state(self) -> dict[str, bytes]:
+        return {symbol: bytes(bars) for symbol, bars in self._packed.items()}
+
+    def add(self, bar: LoggedBar) -> None:
+        bars = self._packed.setdefault(bar.symbol, bytearray())
+        if bar.replaces:
+            del bars[-_BAR.size :]
+        elif bars and bar.time < _time(bars, len(bars) // _BAR.size - 1):
+            # The symbol has started afresh. Earlier windows of the chunk keep the old bars.
+            earlier = np.searchsorted(np.frombuffer(bytes(bars), BARS)["time"], bar.time)
+            bars = self._packed[bar.symbol] = bars[: earlier * _BAR.size]
+        values = bar.open, bar.high, bar.low, bar.close, bar.volume, bar.split
+        bars += _BAR.pack(bar.time, *(math.nan if value is None else value for value in values))
+
+    def trim(self, symbol: str, count: int) -> None:
+        del self._packed[symbol][: -(count + _LATE_BARS) * _BAR.size]
+
+    def find(self, symbol: str, time: int) -> tuple[bytearray, int] | None:
+        """The symbol's bars, and the row of the last that is stamped no later than this."""
+        bars = self._packed.get(symbol, bytearray())
+        for row in reversed(range(len(bars) // _BAR.size)):
+            if _time(bars, row) <= time:
+                return bars, row
+        return None
+
+
+class LiveFeatures:
+    """A window for which the function has failed is passed on with None for its features."""
+
+    def __init__(self, function: FeatureFunction, earlier: RecentBars, name: str | None) -> None:
+        self.function = function
+        #: Why each symbol's latest windows have no features, and how many have had none.
+        self.faults: dict[str, str] = {}
+        self.failed = 0
+        #: Records that have been read, and are not passed on yet.
+        self.waiting = 0
+        self._bars = RecentBars(earlier.state())
+        self._name = name
+
+    async def added_to(self, records: AsyncGenerator[Entry, None]) -> AsyncGenerator[Entry, None]:
+        """All that arrives while the function works on one chunk is the next chunk."""
+        queue: asyncio.Queue[Entry | Exception | None] = asyncio.Queue(_MAX_CHUNK)
+        reader = asyncio.create_task(self._read(records, queue))
+        try:
+            while True:
+                taken = [await queue.get(), *(queue.get_nowait() for _ in range(queue.qsize()))]
+                chunk = [record for record in taken if isinstance(record, Entry)]
+                self._note(await _in_thread(self._fill, chunk))
+                for record in taken:
+                    if record is None:
+                        return
+                    if isinstance(record, Exception):
+                        raise record
+                    yield record
+                    self.waiting -= 1
+        finally:
+            reader.cancel()
+            await asyncio.wait([reader])
+
+    async def _read(self, records: AsyncGenerator[Entry, None], queue: asyncio.Queue[Any]) -> None:
+        try:
+            async with aclosing(records):
+                async for record in records:
+                    self.waiting += 1
+                    await queue.put(record)
+        except Exception as error:
+            await queue.put(error)
+        else:
+            await queue.put(None)
+
+    def _fill(self, chunk: list[Entry]) -> dict[str, str | None]:
+        """One call for each symbol with a new window. Returns its fault, or None."""
+        wanted: dict[int, tuple[bytearray, list[int], list[Window | Label]]] = {}
+        faults: dict[str, str | None] = {}
+        grown = set()
+        for record in chunk:
+            if isinstance(record, LoggedMark) or self._name not in (None, record.name):
+                continue
+            self._name = record.name
+            if isinstance(record, LoggedBar):
+                self._bars.add(record)
+                grown.add(record.symbol)
+            elif not _may_be_entry(record):
+                continue
+            elif found := self._bars.find(record.symbol, record.start):
+                _, rows, windows = wanted.setdefault(id(found[0]), (found[0], [], []))
+                rows.append(found[1])
+                windows.append(record)
+            elif isinstance(record, Window):
+                faults[record.symbol] = (
+                    f"features: the log has no bars of {record.symbol!r:.80} for the function; "
+                    "start the service with --log-bars"
+                )
+                self._fail([record])
+        for bars, rows, windows in wanted.values():
+            faults[windows[0].symbol] = self._compute(bars, rows, windows)
+        for symbol in grown:
+            self._bars.trim(symbol, self.function.bars_to_keep)
+        return faults
+
+    def _compute(
+        self, packed: bytearray, rows: list[int], windows: list[Window | Label]
+    ) -> str | None:
+        since = min(rows)
+        bars = np.frombuffer(packed[: (max(rows) + 1) * _BAR.size], BARS)
+        try:
+            features = self.function.compute(windows[0].symbol, bars, since)
+        except InputError as error:
+            self._fail(windows)
+            return str(error)
+        names = features.columns.tolist()
+        values = features.to_numpy(object).tolist()
+        for row, window in zip(rows, windows, strict=True):
+            own = (None if value is pd.NA else value for value in values[row - since])
+            window.features = {**dict(zip(names, own, strict=True)), **(window.features or {})}
+        return None
+
+    def _fail(self, windows: list[Window | Label]) -> None:
+        for window in windows:
+            window.features = None
+            self.failed += isinstance(window, Window)
+
+    def _note(self, faults: dict[str, str | None]) -> None:
+        for symbol, fault in faults.items():
+            if fault is None:
+                self.faults.pop(symbol, None)
+                continue
+            if not self.faults:
+                _log.warning("%s. Its windows get no predictions meanwhile", fault)
+            self.faults[symbol] = fault
+
+
+def _may_be_entry(record: Window | Label) -> bool:
+    """Under `every`, a window that its first bar ends is in the log only as a label."""
+    return record.bars == 1 if isinstance(record, Label) else record.reason is None
+
+
+def _time(bars: bytearray, row: int) -> int:
+    time: int = _TIME.unpack_from(bars, row * _BAR.size)[0]
+    return time
+
+
+async def _in_thread(job: Callable[[list[Entry]], T], chunk: list[Entry]) -> T:
+    """Unlike with `asyncio.to_thread`, a call that hangs does not keep the process from ending."""
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(job(chunk))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, name="features", daemon=True).start()
+    return await asyncio.wrap_future(result)
