@@ -180,14 +180,13 @@ def has_quoted(fields: Mapping[str, Column], price: str = "close") -> bool:
 
 def mean_prices(fields: Mapping[str, Column], price: str) -> Column:
     """The bars' `open`, `high`, `low` or `close`: the mean of bid and ask, or else their own."""
-    own = fields[price] if price in fields else np.full(len(fields["close"]), np.nan)
     if not has_quoted(fields, price):
-        return own
+        return fields[price] if price in fields else np.full(len(fields["close"]), np.nan)
     mean = (fields[f"bid_{price}"] + fields[f"ask_{price}"]) / 2
     lacking = np.isnan(mean)
     if price != "close":
         lacking |= np.isnan(fields["bid_close"]) | np.isnan(fields["ask_close"])
-    return np.where(lacking, own, mean) if lacking.any() else mean
+    return np.where(lacking, fields.get(price, np.nan), mean) if lacking.any() else mean
 
 
 def bar_dtype(name: str) -> np.dtype[Any]:
