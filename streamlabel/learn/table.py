@@ -1,6 +1,7 @@
 """Replays a table of labels to a trainer as it would have happened."""
 
 import itertools
+import logging
 from collections.abc import Container, Iterator
 from typing import Any, cast
 
@@ -23,6 +24,8 @@ from streamlabel.schema import FEATURE_COLUMNS, OUTCOMES, Features
 
 #: Rows become Python objects this many at a time, so that memory follows the open windows.
 _BLOCK = 8192
+
+_log = logging.getLogger(__name__)
 
 
 def replay(
@@ -60,8 +63,10 @@ def replay(
         walk_forward(trainer, trainer.refits, task, labels, windows, answers)
     else:
         _one_by_one(trainer, task, labels, windows, answers)
-    if trainer.refits and trainer.refits.failure and not trainer.refits.versions:
-        raise InputError(f"no fit succeeded, and {trainer.refits.failure}")
+    if trainer.refits and not trainer.refits.versions:
+        if trainer.refits.failure:
+            raise InputError(f"no fit succeeded, and {trainer.refits.failure}")
+        _log.warning("no fit had labels to learn from: shorten refit, or give more history")
     shown = labels[[name for name in ("symbol", "start", "end", task.target) if name in labels]]
     shown.attrs.pop(FEATURE_COLUMNS, None)
     columns = answers.columns(labels[task.target].where(resolved))

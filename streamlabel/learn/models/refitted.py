@@ -116,7 +116,8 @@ class RefittedModel:
         version = format_stamp(self.time)
         self.failure = None
         if outcome is None:
-            _log.info("too few labels for a fit at %s; the next is a period later", version)
+            following = format_stamp(self.time + self.schedule.period)
+            _log.info("too few labels for a fit at %s; the next is at %s", version, following)
         elif isinstance(outcome, str):
             self.failure = f"the fit of {version} failed: {outcome}"
             _log.warning("%s. The fit in use is %s", self.failure, self.version)
