@@ -58,9 +58,10 @@ class TrainingSet:
 
     def fill(self, rows: TrainingRows, now: int) -> None:
         """Begin with what fits from `now` on need of these, which are in order."""
-        for first in range(self._schedule.rows(rows.closed_by, now).start, len(rows.y), BLOCK):
-            block = rows.take(slice(first, first + BLOCK))
-            self._blocks.append(Part(tuple(column.copy() for column in block)))
+        if oldest := self._schedule.rows(rows.closed_by, now).start:
+            rows = rows.take(np.arange(oldest, len(rows.y)))  # a copy, so that the rest is freed
+        for first in range(0, len(rows.y), BLOCK):
+            self._blocks.append(Part(tuple(rows.take(slice(first, first + BLOCK)))))
 
     def rows(self) -> TrainingRows | None:
         """All of them, in order. None if there are none."""

@@ -190,6 +190,14 @@ def test_a_fit_that_fails_is_named_and_the_last_good_one_goes_on(labels, monkeyp
         Learner(Fragile(), ["hint"], refit="2D").run(labels)
 
 
+def test_junk_among_numbers_is_missing_and_a_quoted_number_is_read(labels):
+    is_junk = np.arange(len(labels)) % 7 == 3
+    untidy = labels.assign(hint=labels.hint.map(repr).where(~is_junk, "n/a"))
+    said = Learner(boosted(), ["hint"], refit="2D").run(untidy)
+    tidy = labels.assign(hint=labels.hint.where(~is_junk))
+    assert_same(said, by_hand(tidy, boosted(), ["hint"], "2D"))
+
+
 def test_one_class_or_no_label_gives_no_fit(labels):
     one_class = labels.assign(label=labels.label.where(labels.end > "2020-01-06", 1))
     said = Learner(LogisticRegression(), ["hint"], refit="1D").run(one_class)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -57,10 +58,9 @@ class Words:
         found = {}
         for place, name in enumerate(names):
             if name in self._worded:
-                values = pd.unique(x[:, place])
-                codes = set(values[values >= _CODE].tolist())
-                if codes and not (values < _CODE).any():
-                    found[place] = sorted(word for word, c in self._codes.items() if c in codes)
+                counts = np.bincount(_word_numbers(x[:, place]), minlength=1)
+                if counts[1:].any() and not (counts[0] and (x[:, place] < _CODE).any()):
+                    found[place] = sorted(compress(self._codes, counts[1:].tolist()))
         return found
 
     def frame(self, x: Column, names: list[str], vocabulary: Vocabulary) -> pd.DataFrame:
@@ -78,13 +78,23 @@ class Words:
                 columns[name] = np.where(values < _CODE, values, np.nan)
                 continue
             words = vocabulary[place]
-            known = pd.Index([self._codes[word] for word in words])
-            codes = known.get_indexer(pd.Index(values, copy=False))
-            columns[name] = pd.Categorical.from_codes(codes, pd.Index(words))
+            places = np.full(len(self._codes) + 1, -1, np.min_scalar_type(-len(words) - 1))
+            places[_word_numbers(np.array([self._codes[word] for word in words]))] = range(
+                len(words)
+            )
+            codes = places.take(_word_numbers(values))
+            columns[name] = pd.Categorical.from_codes(codes, pd.Index(words), validate=False)
         frame = pd.DataFrame(x, columns=names, copy=False)
         for name, column in columns.items():
             frame[name] = column
         return frame
+
+
+def _word_numbers(values: Column) -> Column:
+    """From 1 for the words in the order that they were met, and 0 for anything else."""
+    scaled = values * (1 / _CODE)
+    numbers: Column = np.fmax(scaled, 0, out=scaled).astype(np.intp)
+    return numbers
 
 
 def _is_number(text: str) -> bool:
