@@ -96,7 +96,8 @@ def _answers(predictions: pd.DataFrame, labels: pd.DataFrame | None, target: str
     """The predictions that count, each with its window's key, `known` and target `y`."""
     said = predictions["prediction"].to_numpy()
     if "made_at" not in predictions:
-        return _outcomes(predictions, target).assign(prediction=said)[predictions["scored"].array]
+        scored = predictions["scored"].to_numpy(bool)
+        return _outcomes(predictions, target).assign(prediction=said).loc[scored]
     if labels is None:
         raise InputError("stored predictions hold no labels: give those of `streamlabel export`")
     if "name" in labels:
