@@ -327,7 +327,8 @@ class Follower:
         for sample in self._unanswered:
             version = sample.prediction.version
             self.keep(sample.prediction)
-            sample.entered = sample.prediction.version == version
+            # A learner that refits is scored on all of its fits, and any other only on its own.
+            sample.entered = bool(self._trainer.refits) or sample.prediction.version == version
         self._unanswered.clear()
         self._trainer.predict_and_score()
         self.consistent = True

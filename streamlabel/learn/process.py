@@ -161,8 +161,8 @@ class LearnerProcess:
         path = store_beside(checkpoint)
         if path.exists() and not checkpoint.exists():
             _log.warning(
-                "the windows in %s keep an earlier learner's answers, and do not count for this "
-                "one. To start afresh, remove that file too, or use another --as",
+                "the windows in %s keep an earlier learner's answers. "
+                "To start afresh, remove that file too, or use another --as",
                 path,
             )
         return PredictionStore(path, self.model, self.learner.target, self._retention_mb)

@@ -101,6 +101,36 @@ async def test_after_a_kill_and_a_new_fit_an_id_keeps_its_answer(
     )
 
 
+async def test_going_back_to_an_earlier_fit_changes_no_answer(labels, broker, tmp_path):
+    path, said = tmp_path / "m.learner", []
+
+    async def learn(count, **options):
+        learner = Learner(LogisticRegression(), INPUTS, refit="2D")
+        await replay(BARS[:count], broker.url, features=INPUTS)
+        options |= {"symbols": SYMBOLS, "on_prediction": said.append}
+        async with learning(broker.url, path, learner, **options):
+            await eventually(lambda: len({one.id for one in said}) == windows_in(BARS[:count]))
+        return learner
+
+    async with service(broker.url, tmp_path, RULES):
+        first = (await learn(300)).versions[0]
+        earlier = path.read_bytes()
+        await learn(600)
+        path.write_bytes(earlier)
+        learner = await learn(750, pin=first)
+    fields = "id", "symbol", "start", "prediction", "probability", "version", "made_at"
+    copies = pd.DataFrame([{name: getattr(one, name) for name in fields} for one in said])
+    once = copies.drop_duplicates().astype({"start": "M8[ns, UTC]"})
+    assert once.id.is_unique and len(copies) >= len(once) + 300
+    assert set(once.version[-150:]) == {first} and once.version.nunique() > 2
+    joined = once.dropna().merge(sl.label(BARS[:750]).astype({"symbol": str}))
+    hits = joined.prediction == joined.label
+    assert (learner.scores.scored, learner.scores.model) == (len(hits), hits.mean())
+    counts = {name: own.scored for name, own in learner.scores_by_version.items()}
+    assert counts == joined.version.value_counts().to_dict()
+
+
+@pytest.mark.slow
 async def test_stored_predictions_compare_as_those_of_run(labels, broker, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runs, stored = [], []

@@ -93,11 +93,7 @@ def test_a_learners_checkpoint(name, saved_again, tmp_path):
     path = tmp_path / "learner.checkpoint"
     if saved_again:
         Learner.load(path).save(path)
-    found = carry_on.learner(Learner.load(path), following)
-    if "fitted" in name:  # it predicts as it did and keeps its scores, but no table adds to them
-        expected["said"] = [said.replace("true", "false") for said in expected["said"]]
-        expected["after"] = str(Learner.load(path).scores).splitlines()[0]
-    assert_same(found, expected)
+    assert_same(carry_on.learner(Learner.load(path), following), expected)
 
 
 @pytest.mark.parametrize("name", archive.names("learner"))
