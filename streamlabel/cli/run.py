@@ -115,6 +115,7 @@ def add_learner(pipeline: "Pipeline", args: argparse.Namespace) -> None:
     first, *others = pipeline.configs
     features = [*files.split_names(args.features), *pipeline.settings.trade_features]
     if not (features or pipeline.function or first.indicators or has_own_features(made)):
+        log.info("neither --features nor --indicators is given, so it uses the standard indicators")
         first = first.replace(indicators="standard")
     pipeline.configs = [first, *others]
     features += first.indicator_names

@@ -16,6 +16,7 @@ from streamlabel.tables.cleaning import ZeroEnds, refuse_flags
 from streamlabel.tables.features import ChunkFeatures
 from streamlabel.tables.hours import check_bars
 from streamlabel.tables.instruments import Spans
+from streamlabel.tables.results import as_names
 from streamlabel.tables.shapes import read_table
 from streamlabel.tables.table import Table
 from streamlabel.wire.protocol import Status
@@ -44,13 +45,14 @@ def as_bars(
         returns="difference" if has_differences else "simple",
         **({"events": "signal"} if has_signals else {}),
     )
+    names = as_names(features)
     latest: dict[str, Bar] = {}
     spans: dict[str, Spans] = {}
     zero_ends = ZeroEnds()
     hours = {pair for own in services for pair in zip(own.session, own.stamped, strict=True)}
     for number, chunk in enumerate(chunks):
         whole = chunk is history
-        table = read_table(chunk, features, None, fields, whole=whole, last=latest.get, spans=spans)
+        table = read_table(chunk, names, None, fields, whole=whole, last=latest.get, spans=spans)
         table.zero_ends = None if whole else zero_ends
         if not number:
             refuse_flags(table.fields, table.naming.unasked_terms * has_signals)

@@ -8,11 +8,10 @@ import asyncio
 import logging
 import math
 import struct
-import threading
-from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import Future
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,9 +19,8 @@ import pandas as pd
 from streamlabel.errors import InputError
 from streamlabel.schema import Label, Window
 from streamlabel.tables.feature_function import BARS, FeatureFunction
+from streamlabel.tasks import in_background
 from streamlabel.wire.entries import Entry, LoggedBar, LoggedMark
-
-T = TypeVar("T")
 
 #: So many records are read ahead. The more there are of a backlog, the fewer calls it takes.
 _MAX_CHUNK = 200_000
@@ -86,7 +84,7 @@ class LiveFeatures:
             while True:
                 taken = [await queue.get(), *(queue.get_nowait() for _ in range(queue.qsize()))]
                 chunk = [record for record in taken if isinstance(record, Entry)]
-                self._note(await _in_thread(self._fill, chunk))
+                self._note(await in_background(partial(self._fill, chunk)))
                 for record in taken:
                     if record is None:
                         return
@@ -179,18 +177,3 @@ def _may_be_entry(record: Window | Label) -> bool:
 def _time(bars: bytearray, row: int) -> int:
     time: int = _TIME.unpack_from(bars, row * _BAR.size)[0]
     return time
-
-
-async def _in_thread(job: Callable[[list[Entry]], T], chunk: list[Entry]) -> T:
-    """Unlike with `asyncio.to_thread`, a call that hangs does not keep the process from ending."""
-    result: Future[T] = Future()
-    result.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(job(chunk))
-        except BaseException as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, name="features", daemon=True).start()
-    return await asyncio.wrap_future(result)

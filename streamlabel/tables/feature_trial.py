@@ -37,10 +37,10 @@ def try_on_cuts(on_cut: OnCut, whole: pd.DataFrame, feature_bars: int) -> None:
             "and rolling statistics in place of the whole column's mean or rank"
         )
     spare = len(whole) - feature_bars
-    if spare < 1:
+    if spare < _ROWS:
         return
     found: dict[str, list[Column]] = {name: [] for name in columns}
-    for start in np.unique(np.linspace(1, max(spare - _ROWS + 1, 1), _STARTS, dtype=int)).tolist():
+    for start in np.unique(np.linspace(1, spare - _ROWS + 1, _STARTS, dtype=int)).tolist():
         part = on_cut(start, start + feature_bars - 1 + _ROWS)
         for name, own in columns.items():
             found[name].append(own.differs(part, start, feature_bars - 1))

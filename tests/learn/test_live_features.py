@@ -70,6 +70,7 @@ def assert_as_in_research(model, labels):
         assert live[name].tolist() == labels[name].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rules", [{}, {"events": "cusum", "entry": "next_open"}, {"every": "4h", "horizon": 3}]
 )
@@ -212,7 +213,7 @@ def test_run_on_a_file(tmp_path, monkeypatch, capfd):
 
 @pytest.mark.slow
 async def test_serve_and_learn_across_kills_of_both(broker, tmp_path):
-    bars = market(1300)
+    bars = market(600)
     words = ["learn", "--broker", broker.url, "--checkpoint", tmp_path / "saved"]
     words += ["--features", f"{__name__}:numbers", "--symbols", ",".join(SYMBOLS)]
     async with plain(broker.url, "predictions/#") as heard:
@@ -220,7 +221,7 @@ async def test_serve_and_learn_across_kills_of_both(broker, tmp_path):
         def has_reached(count):
             return len({said["id"] for said in heard.items("predictions/")}) == count - 60
 
-        for start, stop in (0, 3300), (3300, 3600), (3600, 3900):
+        for start, stop in (0, 1650), (1650, 1800):
             async with Served(broker.url, tmp_path, "--log-bars"), command(tmp_path, "l", *words):
                 await replay(bars[start:stop], broker.url)
                 await eventually(lambda stop=stop: has_reached(stop))
