@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from aiohttp import web
 from msgspec.structs import asdict
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
@@ -36,7 +36,6 @@ class _Metrics(Collector):
                 yield _counter(name, value=count)
         log = status.labels
         for name, meaning, value in (
-            ("healthy", "1 if /health answers 200", status.problem is None),
             ("symbols", "Symbols in memory", status.symbols),
             ("unlabelled_symbols", "Symbols that go without labels", status.unlabelled_symbols),
             ("held", "Bars and trades that wait at the gate", status.held),
@@ -122,6 +121,8 @@ async def serving(
     for collector in collectors:
         registry.register(collector)
     ProcessCollector(registry=registry)
+    healthy = Gauge("streamlabel_healthy", "1 if /health answers 200", registry=registry)
+    healthy.set_function(lambda: not find_problem())
 
     async def metrics(_: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_LATEST}
