@@ -8,6 +8,7 @@ import asyncio
 import logging
 import math
 import struct
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
@@ -20,10 +21,15 @@ from streamlabel.errors import InputError
 from streamlabel.schema import Label, Window
 from streamlabel.tables.feature_function import BARS, FeatureFunction
 from streamlabel.tasks import in_background
+from streamlabel.times import SECOND
 from streamlabel.wire.entries import Entry, LoggedBar, LoggedMark
 
 #: So many records are read ahead. The more there are of a backlog, the fewer calls it takes.
 _MAX_CHUNK = 200_000
+#: Bars this old are history. They are gathered until a pause, or for so many seconds at most.
+_OLD = 2 * 3600 * SECOND
+_PAUSE = 0.5
+_GATHERING = 5.0
 #: A window may open this many bars after its own, as when that had to wait as a possible misprint.
 _LATE_BARS = 4
 _BAR = struct.Struct("=q6d")
@@ -54,11 +60,11 @@ class RecentBars:
     def trim(self, symbol: str, count: int) -> None:
         del self._packed[symbol][: -(count + _LATE_BARS) * _BAR.size]
 
-    def find(self, symbol: str, time: int) -> tuple[bytearray, int] | None:
+    def find(self, symbol: str, stamp: int) -> tuple[bytearray, int] | None:
         """The symbol's bars, and the row of the last that is stamped no later than this."""
         bars = self._packed.get(symbol, bytearray())
         for row in reversed(range(len(bars) // _BAR.size)):
-            if _time(bars, row) <= time:
+            if _time(bars, row) <= stamp:
                 return bars, row
         return None
 
@@ -75,6 +81,7 @@ class LiveFeatures:
         self.waiting = 0
         self._bars = RecentBars(earlier.state())
         self._name = name
+        self._latest = math.inf
 
     async def added_to(self, records: AsyncGenerator[Entry, None]) -> AsyncGenerator[Entry, None]:
         """All that arrives while the function works on one chunk is the next chunk."""
@@ -82,7 +89,9 @@ class LiveFeatures:
         reader = asyncio.create_task(self._read(records, queue))
         try:
             while True:
-                taken = [await queue.get(), *(queue.get_nowait() for _ in range(queue.qsize()))]
+                taken = [await queue.get()]
+                await self._gather_history(queue)
+                taken += [queue.get_nowait() for _ in range(queue.qsize())]
                 chunk = [record for record in taken if isinstance(record, Entry)]
                 self._note(await in_background(partial(self._fill, chunk)))
                 for record in taken:
@@ -96,11 +105,23 @@ class LiveFeatures:
             reader.cancel()
             await asyncio.wait([reader])
 
+    async def _gather_history(self, queue: asyncio.Queue[Any]) -> None:
+        """A replay comes a few bars a symbol at a time, which would take a call for each few."""
+        deadline = time.monotonic() + _GATHERING
+        count = -1
+        while count < queue.qsize() and self._latest < time.time_ns() - _OLD:
+            if queue.full() or time.monotonic() > deadline:
+                return
+            count = queue.qsize()
+            await asyncio.sleep(_PAUSE)
+
     async def _read(self, records: AsyncGenerator[Entry, None], queue: asyncio.Queue[Any]) -> None:
         try:
             async with aclosing(records):
                 async for record in records:
                     self.waiting += 1
+                    if isinstance(record, LoggedBar):
+                        self._latest = record.time
                     await queue.put(record)
         except Exception as error:
             await queue.put(error)
@@ -175,5 +196,4 @@ def _may_be_entry(record: Window | Label) -> bool:
 
 
 def _time(bars: bytearray, row: int) -> int:
-    time: int = _TIME.unpack_from(bars, row * _BAR.size)[0]
-    return time
+    return int(_TIME.unpack_from(bars, row * _BAR.size)[0])
