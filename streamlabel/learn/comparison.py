@@ -15,6 +15,8 @@ _KEY = ["symbol", "start", "nth"]
 
 
 class Comparison(Struct, frozen=True):
+    """What `compare` found: both scores, and the margin between them."""
+
     #: "accuracy", or "rmse" where a prediction is a fraction.
     metric: str
     first: float
