@@ -21,8 +21,8 @@ import psutil
 from benchmarks.service import Traffic
 from benchmarks.tables import duration, table
 from streamlabel.client.status import statuses
-from streamlabel.service.embedded import free_port
 from streamlabel.wire import mqtt, topics
+from streamlabel.wire.access import free_port
 from streamlabel.wire.broker import as_broker
 from tests.brokers import TUNED, Mosquitto
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
+
+from pydantic import SecretStr
 
 from streamlabel.client.history import History
 from streamlabel.client.replay import replay
@@ -21,6 +24,7 @@ from streamlabel.service.runner import Service
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage.store import Store
 from streamlabel.tasks import until_one_ends
+from streamlabel.wire.access import USERNAME, RunAccess, remove_stale_files
 from streamlabel.wire.entries import LoggedLabel
 from streamlabel.wire.predictions import RETENTION_MB, PublishedPrediction
 from streamlabel.wire.protocol import Progress
@@ -69,6 +73,7 @@ class Pipeline:
     patience: float = 5.0
     prediction_retention_mb: float = RETENTION_MB
     pin: str | None = None
+    #: Gets the broker's address, for standard error. It may hold the secret, so do not log it.
     on_ready: Callable[[str], object] | None = None
     on_label: Callable[[LoggedLabel], object] | None = None
     on_prediction: Callable[[PublishedPrediction], object] | None = None
@@ -85,23 +90,36 @@ class Pipeline:
             changes: dict[str, object] = {"instance": self.settings.instance_name}
             if self.function is not None:
                 changes["log_bars"] = True
+            stack.callback(remove_stale_files)
             if not self.durable:
                 folder = stack.enter_context(TemporaryDirectory(prefix="streamlabel-"))
                 changes["state"] = Path(folder, "state.db")
-            if is_embedded:
-                broker = embedded_broker(self.port, self.settings.instance_name)
-                changes["broker"] = await stack.enter_async_context(broker)
-                changes["protocol"] = "3.1.1"
             settings = self.settings.model_copy(update=changes)
+            access = RunAccess(settings.state_file)
+            if is_embedded:
+                settings = await self._start_broker(stack, settings, access)
             self._refuse_stray_checkpoint(settings)
             store = stack.enter_context(closing(Store(settings.state_file)))
+            if is_embedded:
+                # Only now, so that a second run on this state cannot replace the first one's file.
+                stack.enter_context(access.listening())
             service = Service(settings, self.configs, store)
             if is_embedded:
                 service.journal.note_filters([])  # a new broker has no session to have forgotten
             if self.learner is not None:
                 self._process = self._learner_process(self.learner, settings)
-            await self._serve_http(stack, service)
-            await until_one_ends(_serve(service), self._clients(service))
+            await self._serve_http(stack, service, access)
+            address = access.describe("broker") if is_embedded else str(settings.address)
+            await until_one_ends(_serve(service), self._clients(service, address))
+
+    async def _start_broker(
+        self, stack: AsyncExitStack, settings: ServiceSettings, access: RunAccess
+    ) -> ServiceSettings:
+        """Returns the settings that reach it."""
+        port, secret = access.choose("broker", self.port)
+        url = await stack.enter_async_context(embedded_broker(port, settings.instance_name, secret))
+        login = {"username": USERNAME, "password": SecretStr(secret), "password_file": None}
+        return settings.model_copy(update={"broker": url, "protocol": "3.1.1", **login})
 
     def _checkpoint(self, settings: ServiceSettings) -> Path:
         state = settings.state_file
@@ -139,7 +157,7 @@ class Pipeline:
             learner.follower.is_loading = lambda: True
         return process
 
-    async def _serve_http(self, stack: AsyncExitStack, service: Service) -> None:
+    async def _serve_http(self, stack: AsyncExitStack, service: Service, access: RunAccess) -> None:
         settings = service.settings
         if settings.metrics_port:
             from streamlabel.learn.metrics import LearnerMetrics
@@ -151,11 +169,11 @@ class Pipeline:
         if settings.web_port or self.page:
             from streamlabel.live import live_page
 
+            port, secret = access.choose("page", settings.web_port)
             try:
-                address = await stack.enter_async_context(
-                    live_page(service, settings.web_port or 0)
-                )
-                logger.info("the live page is at %s", address)
+                await stack.enter_async_context(live_page(service, port, secret=secret))
+                access.save()
+                print(f"the live page is at {access.describe('page')}", file=sys.stderr)
             except MissingExtraError as error:
                 if settings.web_port:
                     raise
@@ -164,11 +182,11 @@ class Pipeline:
     def _problem(self) -> str | None:
         return None if self.learner is None else self.learner.follower.problem
 
-    async def _clients(self, service: Service) -> None:
+    async def _clients(self, service: Service, address: str) -> None:
         self._labels_read = service.status().labels.end
         await service.ready.wait()
         if self.on_ready is not None:
-            self.on_ready(str(service.settings.address))
+            self.on_ready(address)
         parts = []
         if self.on_label is not None:
             parts.append(self._listen(service, self.on_label))

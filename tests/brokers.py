@@ -13,7 +13,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from streamlabel.service.embedded import embedded_broker, free_port
+from streamlabel.service.embedded import embedded_broker
+from streamlabel.wire.access import free_port
 
 __all__ = [
     "TUNED",

@@ -14,6 +14,12 @@ def market_data():
     return Path(folder)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_secrets(tmp_path_factory):
+    """Runs keep their secrets there, and not in the home folder."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
 
     def on_ready(url: str) -> None:
         source = "bars" if args.files else "daily GOOG bars from matplotlib's sample data"
-        _say(f"A broker, the service and a learner are running at {url}.")
+        _say(f"A broker, the service and a learner are running at {url}")
         _say(f"Replaying {len(bars):,} {source}. A subscriber receives:\n")
 
     speed = _watchable_speed(bars) if args.speed is None else args.speed

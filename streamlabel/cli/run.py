@@ -26,7 +26,7 @@ log = logging.getLogger("streamlabel")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s (FILE... | VENDOR SYMBOL...) [--learn] [options]"
-    parser.epilog = "Without --broker it starts a broker of its own, on 127.0.0.1."
+    parser.epilog = "Without --broker it starts a broker of its own, on 127.0.0.1, with a secret."
     add = parser.add_argument
     add(
         "words",
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--learn", action="store_true", help="train a model, and print predictions, not labels")
     add("--model", metavar="MODEL", help=models.MODEL_HELP)
-    add("--port", type=int, metavar="PORT", help="of its own broker (default: any that is free)")
+    add("--port", type=int, metavar="PORT", help="of its own broker (default: the last, or any)")
     add("--no-page", action="store_true", help="do not serve the live page")
     add("--speed", type=float, metavar="N", help="for files, N times real time (default: flat out)")
     add("--json", action="store_true", help="JSON Lines even on a terminal")
@@ -168,7 +168,7 @@ def _say_ready(pipeline: "Pipeline", url: str) -> None:
     topics = pipeline.settings.labels_topic
     if pipeline.learner is not None:
         topics += f" and predictions/{pipeline.model}/{{symbol}}"
-    log.info("the broker is at %s, with %s", url, topics)
+    print(f"the broker is at {url}, with {topics}", file=sys.stderr)
     if pipeline.durable:
         log.info("the state is in %s", pipeline.settings.state_file)
 

@@ -1,5 +1,6 @@
 """Serves the page, and the one document of state that it asks for each second."""
 
+import hashlib
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -7,7 +8,7 @@ from typing import Any
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
 from streamlabel import charts
 from streamlabel.live import content
@@ -17,6 +18,7 @@ from streamlabel.live.watching import Watcher
 from streamlabel.service import queries
 from streamlabel.service.monitor import listening
 from streamlabel.service.runner import Service
+from streamlabel.wire.access import is_secret
 from streamlabel.wire.predictions import LearnerStatus
 
 _ADDRESS = "127.0.0.1"
@@ -36,7 +38,7 @@ Learners = Callable[[], Sequence[LearnerStatus]]
 
 @asynccontextmanager
 async def live_page(
-    service: Service, port: int = 0, learners: Learners | None = None
+    service: Service, port: int = 0, learners: Learners | None = None, secret: str | None = None
 ) -> AsyncIterator[str]:
     """Serve the page during the block, on the service's event loop, and yield its address.
 
@@ -44,11 +46,14 @@ async def live_page(
         service: the one to show. It need not be connected yet.
         port: on 127.0.0.1; 0 takes any that is free.
         learners: gives the statuses of the learners to show. By default they come from the broker.
+        secret: if given, a browser must once open the address with `?token=` and this.
 
     Raises:
         ConfigError: if the port is taken.
     """
     app = web.Application(middlewares=[_own_host_only])
+    if secret is not None:
+        app.middlewares.append(_secret_only(secret))
     _add_files(app)
     async with AsyncExitStack() as stack:
         if learners is None:
@@ -70,6 +75,25 @@ async def _own_host_only(request: web.Request, handler: Handler) -> web.StreamRe
     response = await handler(request)
     response.headers.update(_HEADERS)
     return response
+
+
+def _secret_only(secret: str) -> Middleware:
+    """Moves the secret from the address to a cookie, and answers nothing without that."""
+    # The pages of all runs share the host's cookies.
+    cookie = f"streamlabel-{hashlib.sha256(secret.encode()).hexdigest()[:8]}"
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if is_secret(request.query.get("token"), secret):
+            response = web.Response(status=303, headers={"Location": "./"})
+            response.set_cookie(cookie, secret, httponly=True, samesite="Lax")
+            return response
+        if not is_secret(request.cookies.get(cookie), secret):
+            text = "open the address that `streamlabel run` gave, with its ?token=\n"
+            return web.Response(status=403, text=text)
+        return await handler(request)
+
+    return check
 
 
 def _add_files(app: web.Application) -> None:

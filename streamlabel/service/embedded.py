@@ -1,32 +1,36 @@
 """A small broker inside this process. It keeps nothing safe: the service's state file does."""
 
 import asyncio
+import io
 import logging
-import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from streamlabel.errors import ConfigError, MissingExtraError
+from streamlabel.wire.access import HOST, free_port, is_secret
 from streamlabel.wire.broker import DEFAULT_INSTANCE
 from streamlabel.wire.topics import client_id
 
 #: A client is disconnected when so many bytes wait for it to read them.
 BACKLOG_BYTES = 2**25
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+#: No CONNECT of MQTT 3.1.1 is longer.
+_CONNECT_BYTES = 2**19
+_CONNECT_SECONDS = 60
+#: How a CONNECT of MQTT 3.1.1 begins, and the CONNACKs that refuse one.
+_VERSION_311 = b"\x00\x04MQTT\x04"
+_WRONG_VERSION = b"\x20\x02\x00\x01"
+_NOT_AUTHORIZED = b"\x20\x02\x00\x05"
 
 
 @asynccontextmanager
 async def embedded_broker(
-    port: int | None = None, instance: str = DEFAULT_INSTANCE
+    port: int | None = None, instance: str = DEFAULT_INSTANCE, secret: str | None = None
 ) -> AsyncIterator[str]:
     """Runs amqtt on this loopback port or a free one, and yields its URL.
 
     The backlog of the service `instance` has no limit, since bars that it lost could be gone.
+    With a `secret`, it lets in only the clients that give it as their password.
     """
     try:
         from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
@@ -63,11 +67,23 @@ async def embedded_broker(
             else:
                 self.transport.close()
 
+    class RewoundReader(StreamReaderAdapter):  # type: ignore[misc]
+        def __init__(self, first: bytes, reader: asyncio.StreamReader) -> None:
+            super().__init__(reader)
+            self.first = io.BytesIO(first)
+
+        async def read(self, n: int = -1) -> Any:
+            return self.first.read(n) or await super().read(n)
+
     class MendedBroker(Broker):  # type: ignore[misc]
         async def stream_connected(
             self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, listener_name: str
         ) -> None:
-            adapters = StreamReaderAdapter(reader), BoundedWriter(writer)
+            first = b"" if secret is None else await _admit(reader, writer, secret)
+            if first is None:
+                writer.close()
+                return
+            adapters = RewoundReader(first, reader), BoundedWriter(writer)
             await self.external_connected(*adapters, listener_name)
 
         async def _publish_retained_messages_for_subscription(
@@ -80,7 +96,7 @@ async def embedded_broker(
     # It logs an error for each client that offers MQTT 5 before it settles for 3.1.1.
     for name in ("amqtt", "transitions"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    address = f"127.0.0.1:{port or free_port()}"
+    address = f"{HOST}:{port or free_port()}"
     anonymous = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}}
     listeners = {"default": {"type": "tcp", "bind": address}}
     broker = MendedBroker({"listeners": listeners, "plugins": anonymous})
@@ -92,3 +108,31 @@ async def embedded_broker(
         yield f"mqtt://{address}"
     finally:
         await broker.shutdown()
+
+
+async def _admit(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, secret: str
+) -> bytes | None:
+    """The client's CONNECT, if it has the secret.
+
+    amqtt's own check comes too late: by then a stranger who gives the service's client id has
+    ended the service's session.
+    """
+    from amqtt.adapters import BufferReader, StreamReaderAdapter
+    from amqtt.mqtt.connect import ConnectPacket
+    from amqtt.mqtt.packet import MQTTFixedHeader
+
+    with suppress(Exception):  # amqtt raises many kinds for a packet that it cannot parse
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            header = await MQTTFixedHeader.from_stream(StreamReaderAdapter(reader))
+            if header is None or header.remaining_length > _CONNECT_BYTES:
+                return None
+            body = await reader.readexactly(header.remaining_length)
+        if not body.startswith(_VERSION_311):
+            writer.write(_WRONG_VERSION)
+            return None
+        packet: bytes = header.to_bytes() + body
+        if is_secret((await ConnectPacket.from_stream(BufferReader(packet))).password, secret):
+            return packet
+        writer.write(_NOT_AUTHORIZED)
+    return None

@@ -21,6 +21,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties, VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 
+from streamlabel.wire.access import find_login
 from streamlabel.wire.broker import BrokerSettings
 from streamlabel.wire.errors import BrokerError, DeniedError
 from streamlabel.wire.mqtt_socket import BufferedClient
@@ -58,7 +59,9 @@ class _HandshakeError(BrokerError):
 
 class _Client(BufferedClient):
     def __init__(self, broker: BrokerSettings, session: Session | None, version5: bool) -> None:
-        address = self._address = broker.address
+        address, username, password = self._login = find_login(broker)
+        self._broker = broker
+        self._address = address
         options = _session_options(session, version5)
         if address.scheme in ("ws", "wss"):
             path = urlsplit(broker.broker)._replace(scheme="", netloc="").geturl()
@@ -66,8 +69,8 @@ class _Client(BufferedClient):
         super().__init__(
             address.host,
             address.port,
-            username=broker.login,
-            password=broker.read_password(),
+            username=username,
+            password=password,
             protocol=aiomqtt.ProtocolVersion.V5 if version5 else aiomqtt.ProtocolVersion.V311,
             tls_context=broker.tls_context(),
             keepalive=KEEPALIVE,
@@ -98,6 +101,8 @@ class _Client(BufferedClient):
             await self.__aenter__()
         except MqttConnectError as error:
             kind = DeniedError if error.rc in _LOGIN_REFUSED else _HandshakeError
+            if find_login(self._broker) != self._login:
+                kind = BrokerError  # a run has started since we looked for its secret
             raise kind(f"{self._address} refused the connection: {error.rc}") from None
         except aiomqtt.MqttError as error:
             kind = BrokerError

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 
 import streamlabel as sl
 from streamlabel.live import live_page
-from streamlabel.service.embedded import free_port
+from streamlabel.wire.access import free_port
 from tests.brokers import PATIENCE
 from tests.service.helpers import plain, service
 

@@ -8,7 +8,7 @@ from marionette_driver.keys import Keys
 from marionette_driver.marionette import Marionette
 
 import streamlabel as sl
-from streamlabel.service.embedded import free_port
+from streamlabel.wire.access import free_port
 from tests.brokers import PATIENCE
 from tests.markets import random_bars
 

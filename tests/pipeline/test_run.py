@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 from pathlib import Path
+from urllib.parse import urljoin
 
 import aiohttp
 import lightgbm
@@ -30,6 +31,7 @@ from tests.feeds.test_command import SYMBOLS, command, flags, live_binance
 from tests.feeds.vendors import Binance
 from tests.learn.cases import FEATURES, assert_as_on_table, market
 from tests.markets import ALL_COLUMNS, as_frame, assert_identical, by_start, random_bars
+from tests.pipeline.secrets import addresses, browser
 from tests.service.helpers import plain
 
 STANDARD = sl.Config(indicators="standard")
@@ -203,11 +205,13 @@ async def test_live_predictions_equal_a_table_across_kills_of_the_whole_process(
             await eventually(lambda: len(said("saved")) > count)
         async with command(tmp_path, "stopped", *words) as process:
             await eventually(lambda: live("stopped"))
-            async with plain(f"mqtt://127.0.0.1:{port}", "predictions/#", "learners/#") as heard:
+            broker, page = addresses((tmp_path / "stopped.err").read_text())
+            async with plain(broker, "predictions/#", "learners/#") as heard:
                 await eventually(lambda: len(heard.items("predictions/logistic/BTC%2FUSDT")) > 1)
                 assert heard.on("learners/logistic")[-1]["online"]
-            page = re.search(r"live page is at (\S+)", (tmp_path / "stopped.err").read_text())[1]
-            async with aiohttp.request("GET", f"{page}state") as reply:
+            async with browser() as web:
+                await web.get(page)
+                reply = await web.get(urljoin(page, "state"))
                 assert (await reply.json())["learners"][0]["total"]["scored"] > 3000
             process.send_signal(signal.SIGTERM)
             assert await asyncio.to_thread(process.wait, 60) == 0

@@ -92,10 +92,11 @@ class Plain:
 
 
 @asynccontextmanager
-async def plain(url, *filters):
-    address = as_broker(url).address
+async def plain(url, *filters, **options):
+    broker = as_broker(url)
+    options |= {"username": broker.login, "password": broker.read_password()}
     async with aiomqtt.Client(
-        address.host, address.port, timeout=PATIENCE, socket_options=[NO_DELAY]
+        *broker.address[1:], timeout=PATIENCE, socket_options=[NO_DELAY], **options
     ) as client:
         for name in filters:
             await client.subscribe(name, qos=1)

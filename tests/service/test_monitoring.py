@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 import streamlabel as sl
 from streamlabel.cli.main import main
 from streamlabel.service import activity, queries
-from streamlabel.service.embedded import free_port
 from streamlabel.service.monitor import monitoring
+from streamlabel.wire.access import free_port
 from tests.brokers import eventually
 from tests.markets import random_bars
 from tests.service.helpers import bar, plain, service
