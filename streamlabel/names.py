@@ -314,9 +314,17 @@ def _pair_quotes(found: Places) -> None:
     for side, close in zip(SIDES, QUOTED_CLOSES, strict=True):
         if side in found:
             found.setdefault(close, found.pop(side))
-    if has_close(found) and not has_quotes(found):
+    if has_quotes(found):
+        return
+    if has_close(found):
         for field in QUOTES:
             found.pop(field, None)
+    elif {field.partition("_")[0] for field in QUOTES if field in found} == set(SIDES):
+        lacking = next(close for close in QUOTED_CLOSES if close not in found)
+        raise InputError(
+            f"there are bids and asks, but no {lacking}: name it by --map {lacking}=COLUMN, or "
+            "take one side alone by --map close=COLUMN (fields={...} in Python)"
+        )
 
 
 def last_beside_quotes(words: Mapping[int, str], chosen: Chosen) -> list[int]:

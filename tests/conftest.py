@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -18,6 +19,13 @@ def market_data():
 def own_secrets(tmp_path_factory):
     """Runs keep their secrets there, and not in the home folder."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def own_log_level():
+    """A command that runs in this process sets the level, which the next test must not inherit."""
+    yield
+    logging.getLogger("streamlabel").setLevel(logging.NOTSET)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -129,7 +129,10 @@ def test_the_last_bar_ends_every_window_and_may_be_worth_nothing():
     bars = closes(100, 100, 0, side=[1, -1, 1], final=[False, False, True])
     labels = sl.label(bars, **FIXED, profit=0, unresolved=True)
     assert labels[["outcome", "ret"]].to_numpy().tolist() == [["stop", -1], ["timeout", 1]]
-    halted = sl.label(bars.drop(columns="final"), **FIXED, unresolved=True)
+    unmarked = bars.drop(columns="final")
+    with pytest.raises(sl.BarError, match="total loss"):
+        sl.label(unmarked, **FIXED)
+    halted = sl.label(unmarked.assign(volume=[1, 1, 0]), **FIXED, unresolved=True)
     assert halted["outcome"].tolist() == ["open", "open"]
 
 

@@ -324,3 +324,13 @@ def test_gbpusd_is_one_symbol(market_data):
     bars = sl.read_bars(market_data / "gbpusd_quotes_1m.csv")
     assert (len(bars), bars["symbol"].nunique()) == (8000, 1)
     assert (bars["bid_close"] > bars["ask_close"]).sum() == 67
+
+
+@pytest.mark.parametrize(("lacking", "other"), [("bid_close", "ask"), ("ask_close", "bid")])
+def test_both_sides_need_their_closes(lacking, other):
+    bars = QUOTED.drop(columns=lacking)
+    with pytest.raises(sl.InputError, match=f"no {lacking}"):
+        sl.label(bars)
+    one_side = QUOTED.rename(columns={f"{other}_{name}": name for name in PRICES})
+    expected = sl.label(one_side[["time", *PRICES]])
+    assert sl.label(bars, fields={"close": f"{other}_close"}).equals(expected)
