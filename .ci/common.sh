@@ -29,6 +29,15 @@ need_servers() {
     compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || need initdb:postgresql
 }
 
+# Debian has no Litestream.
+need_litestream() {
+    local prefix=$PWD/.venv-litestream
+    [[ -x $prefix/bin/litestream ]] ||
+        micromamba create --yes --quiet --prefix "$prefix" --override-channels \
+            --channel conda-forge 'litestream>=0.5.10,<0.6'
+    export PATH="$prefix/bin:$PATH"
+}
+
 # Unlike pip, uv can resolve to the lowest versions, and for another Python than its own.
 uv() {
     if [[ ! -x .venv-uv/bin/uv ]]; then

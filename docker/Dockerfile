@@ -8,8 +8,9 @@ RUN python -m venv /opt/streamlabel \
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /data streamlabel \
-    && install -d -o 10001 -g 10001 -m 750 /data
+    && install -d -o 10001 -g 10001 -m 750 /data /replica
 COPY --from=build /opt/streamlabel /opt/streamlabel
+COPY --from=litestream/litestream:0.5.10 /usr/local/bin/litestream /usr/local/bin/
 
 ENV PATH=/opt/streamlabel/bin:$PATH
 # The image has a kernel for the processor that built it. Any other compiles its own into the volume.

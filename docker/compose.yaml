@@ -36,11 +36,13 @@ services:
       start_period: 30s
     stop_grace_period: 60s
 
-  service:
+  service: &service
     <<: *confined
     build:
       context: ..
       dockerfile: docker/Dockerfile
+    # With a replica, whichever starts first serves, and the other stands by.
+    command: serve ${REPLICA:+--standby --replica ${REPLICA}}
     environment:
       <<: *login
       STREAMLABEL_BROKER: mqtt://broker:1883
@@ -48,6 +50,7 @@ services:
     volumes:
       - ./streamlabel.toml:/etc/streamlabel.toml:ro
       - state:/data
+      - replica:/replica
     tmpfs:
       - /tmp
     depends_on:
@@ -55,6 +58,17 @@ services:
         condition: service_healthy
     stop_grace_period: 60s
 
+  standby:
+    <<: *service
+    profiles: [standby]
+    command: serve --standby --replica ${REPLICA:-/replica}
+    volumes:
+      - ./streamlabel.toml:/etc/streamlabel.toml:ro
+      - standby:/data
+      - replica:/replica
+
 volumes:
   broker:
   state:
+  standby:
+  replica:

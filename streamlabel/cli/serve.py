@@ -6,6 +6,7 @@ import sys
 from contextlib import AsyncExitStack, closing
 
 from streamlabel.cli import broker, options
+from streamlabel.cli.kernel import load_kernel
 from streamlabel.config import Config
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.wire.broker import BrokerSettings
@@ -15,6 +16,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     own = ServiceSettings.model_fields.keys() - BrokerSettings.model_fields.keys()
     broker.add_broker(parser)
     options.add_flags(parser, ServiceSettings, "service", own - {"inputs"})
+    group = parser.add_argument_group("standby")
+    group.add_argument(
+        "--standby",
+        action="store_true",
+        help="wait until the instance's name and state file are free, and then take over",
+    )
+    group.add_argument(
+        "--replica",
+        metavar="URL",
+        help="where Litestream keeps the state for other machines, such as s3://bucket/labels",
+    )
     options.add_rules(parser)
 
 
@@ -27,11 +39,15 @@ def run(args: argparse.Namespace) -> int:
     if sys.platform != "win32":
         # A closed terminal or a log rotation sends it, and neither is a reason to stop.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    broker.run_async(_serve(settings, configs))
+    if args.standby:
+        load_kernel()  # now, so that a takeover does not wait for it
+    broker.run_async(_serve(settings, configs, args.standby, args.replica))
     return 0
 
 
-async def _serve(settings: ServiceSettings, configs: list[Config]) -> None:
+async def _serve(
+    settings: ServiceSettings, configs: list[Config], standby: bool, replica: str | None
+) -> None:
     import asyncio
 
     from streamlabel.service.runner import Service
@@ -39,8 +55,15 @@ async def _serve(settings: ServiceSettings, configs: list[Config]) -> None:
 
     logger = logging.getLogger("streamlabel")
     async with AsyncExitStack() as stack:
-        store = stack.enter_context(closing(Store(settings.state_file)))
-        service = Service(settings, configs, store)
+        if standby or replica:
+            from streamlabel.service.standby import taking_over
+
+            service = await stack.enter_async_context(
+                taking_over(settings, configs, waits=standby, replica_url=replica)
+            )
+        else:
+            store = stack.enter_context(closing(Store(settings.state_file)))
+            service = Service(settings, configs, store)
         status = service.status()
         logger.info(
             "%s has %d symbols, %d open windows and %d labels so far",

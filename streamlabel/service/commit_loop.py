@@ -6,6 +6,7 @@ from streamlabel.service import queries
 from streamlabel.service.processing.gate import PATIENCE
 from streamlabel.service.redelivery import Reorderer
 from streamlabel.service.refusals import RefusalReporter
+from streamlabel.service.replica import Replica
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage.journal import Journal
 from streamlabel.service.storage.outbox import Outbox, OutboxLog
@@ -36,7 +37,9 @@ class CommitLoop:
         published: dict[str, int],
         refusals: RefusalReporter,
         clock: ServiceClock,
+        replica: Replica | None = None,
     ) -> None:
+        self._replica = replica
         self._link = link
         self._journal = journal
         self._refusals = refusals
@@ -72,6 +75,7 @@ class CommitLoop:
         link = self._link
         journal = self._journal
         self._note_answers()
+        self._replicate()
         if take_input and journal.is_committed and not self._unanswered:
             self._unanswered = self._take()
             now = self._clock.time_ns()
@@ -84,6 +88,7 @@ class CommitLoop:
         try:
             journal.commit()
         finally:
+            self._replicate()
             for stream, outbox in self.outboxes.items():
                 if stream == "bars" and not outbox.is_empty:
                     link.flush()  # the labels do not wait for these
@@ -103,6 +108,11 @@ class CommitLoop:
             return message.topic != self._request_topic and not (route and route.numbering)
 
         self._reorderer = Reorderer(self._clock.monotonic() + seconds, needs_order)
+
+    def _replicate(self) -> None:
+        """Nothing is published or acknowledged that a standby would not find in the replica."""
+        if self._replica:
+            self._replica.sync(self._journal.intake.counts.commits)
 
     def _take(self) -> list[Message]:
         if self._reorderer is None:

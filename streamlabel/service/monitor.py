@@ -115,6 +115,7 @@ async def serving(
     host: str,
     port: int,
     find_warnings: Callable[[], list[str]] = list,
+    when_well: str = "ok",
 ) -> AsyncIterator[None]:
     """Serve /metrics and /health during the block. Warnings alone do not fail the check."""
     registry = CollectorRegistry()
@@ -131,7 +132,7 @@ async def serving(
     async def health(_: web.Request) -> web.Response:
         problem = find_problem()
         warnings = find_warnings()
-        lines = [problem or ("degraded" if warnings else "ok"), *warnings, ""]
+        lines = [problem or ("degraded" if warnings else when_well), *warnings, ""]
         return web.Response(status=503 if problem else 200, text="\n".join(lines))
 
     async def elsewhere(_: web.Request) -> web.Response:

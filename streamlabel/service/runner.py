@@ -9,16 +9,18 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from msgspec.structs import replace
 
 from streamlabel.config import Config
+from streamlabel.service.claim import Claim, name_taken
 from streamlabel.service.commit_loop import CommitLoop, ServiceClock
 from streamlabel.service.health import InputHealth
 from streamlabel.service.refusals import RefusalReporter
+from streamlabel.service.replica import Replica
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage.journal import Journal
 from streamlabel.service.storage.store import Store
 from streamlabel.times import SECOND, format_stamp
 from streamlabel.wire import mqtt, presence, topics
-from streamlabel.wire.errors import BrokerError, ServiceError, StorageError
-from streamlabel.wire.protocol import HEARTBEAT, LOST, Extent, Status, encode
+from streamlabel.wire.errors import BrokerError, StorageError
+from streamlabel.wire.protocol import HEARTBEAT, LOST, STOPPED, Extent, Status, encode
 from streamlabel.wire.reconnect import Reconnector
 from streamlabel.wire.transport import Link, Session
 
@@ -48,6 +50,9 @@ class Service:
         store: Store,
         connect: Connector = mqtt.connect,
         clock: ServiceClock = time,
+        *,
+        claim: Claim | None = None,
+        replica: Replica | None = None,
     ) -> None:
         self.settings = settings
         #: Set once the service has subscribed for the first time.
@@ -60,7 +65,9 @@ class Service:
         self._clock = clock
         self._reconnector = Reconnector()
         self._instance = settings.instance_name
-        self._run = presence.new_name()
+        self._claim = claim or Claim(settings)
+        self._replica = replica
+        self._run = self._claim.run
         self._owns: frozenset[str] | None = None
         self._refusals = RefusalReporter(topics.refused(self._instance))
         #: How far the broker had confirmed each log before this process, and this connection.
@@ -103,6 +110,7 @@ class Service:
             instance=self._instance,
             online=self._loop is not None,
             run=self._run,
+            term=self._replica.term if self._replica else 0,
             time=format_stamp(self._clock.time_ns() // SECOND * SECOND),
             uptime=round(self._clock.monotonic() - self._began, 3),
             connected=round(self._clock.monotonic() - self._connected_at, 3),
@@ -157,7 +165,10 @@ class Service:
 
     async def _connect_once(self) -> None:
         async with self._connect(self.settings, None) as probe:
-            await self._refuse_same_name(probe)
+            if self._replica:
+                await self._claim.confirm(probe)
+            else:
+                await self._refuse_same_name(probe)
         symbols = self.settings.symbols
         if symbols and len(encode(symbols)) <= min(probe.packet_bytes // 2, _MAX_LISTED_BYTES):
             self._owns = frozenset(symbols)
@@ -166,6 +177,8 @@ class Service:
         session = Session(client_id, topics.status(self._instance), will, probe.version5)
         resends_first = probe.version5 or await self._broker_has_version5()
         async with self._connect(self.settings, session) as link:
+            if self._replica:
+                self._replica.check_newest()
             # The broker confirms only after it has sent its backlog, which we must take meanwhile.
             subscribing = asyncio.create_task(self._subscribe(link, resends_first))
             try:
@@ -189,10 +202,7 @@ class Service:
         known = await presence.discover(link, self._instance)
         others = {name: status for name, status in known.items() if status.run != self._run}
         if any(status.online for status in (await presence.heartbeats(link, others)).values()):
-            raise ServiceError(
-                f"another service is running as {self._instance!r} on "
-                f"{self.settings.address}: stop it, or give this one another --instance"
-            )
+            raise name_taken(self.settings)
 
     async def _subscribe(self, link: Link, has_version5: bool) -> None:
         journal = self.journal
@@ -219,7 +229,13 @@ class Service:
     ) -> None:
         self._connected_at = self._clock.monotonic()
         loop = CommitLoop(
-            link, self.journal, self.settings, self._published, self._refusals, self._clock
+            link,
+            self.journal,
+            self.settings,
+            self._published,
+            self._refusals,
+            self._clock,
+            self._replica,
         )
         if link.resumed and not resends_first and (seconds := self.settings.redelivery_wait):
             logger.info("bars from plain publishers wait %g s for any that are resent", seconds)
@@ -283,7 +299,7 @@ class Service:
             while not loop.is_drained and self._clock.monotonic() < deadline:
                 await link.wait(_TICK)
                 loop.work(take_input=False)
-        last = replace(self.status(), online=False, problem="stopped")
+        last = replace(self.status(), online=False, problem=STOPPED)
         packet = link.publish(topics.status(self._instance), encode(last), retain=True)
         link.flush()
         # Its answer also shows that the broker has read our acknowledgements.

@@ -16,6 +16,8 @@ MAX_ASKED = 150
 
 #: The `problem` in a last will.
 LOST = "the connection to the broker was lost"
+#: The `problem` in the last status of a service that was told to stop.
+STOPPED = "stopped"
 
 #: A numbered message by which a sender confirms its bars that are held.
 CONFIRM = b"[]"
@@ -89,6 +91,8 @@ class Status(Struct, kw_only=True):
     online: bool
     #: Differs between any two processes.
     run: str
+    #: The number of the replica's folder that it writes to; 0 without a replica.
+    term: int = 0
     time: str
     #: Seconds since the process started.
     uptime: float

@@ -107,6 +107,10 @@ def status(instance: str | None) -> str:
     return f"{ROOT}/{instance or '+'}/status"
 
 
+def claim(instance: str) -> str:
+    return f"{ROOT}/{instance}/claim"
+
+
 def windows(instance: str) -> str:
     return f"{ROOT}/{instance}/windows"
 

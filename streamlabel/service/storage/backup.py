@@ -24,7 +24,7 @@ _SIDE_FILES = ("-wal", "-shm", "-journal")
 def back_up(state: Path, copy: Path) -> None:
     """Write the state as of this moment. Only an earlier backup is replaced, and only whole."""
     copy = copy.resolve()
-    if copy.exists() and not _is_backup(copy):
+    if copy.exists() and not is_backup(copy):
         raise StateError(f"{copy} exists and is not a backup; it was left as it is")
     with _draft(state, beside=copy) as draft:
         for suffix in _SIDE_FILES:
@@ -39,16 +39,21 @@ def restore(copy: Path, state: Path) -> Path | None:
         raise StateError(f"cannot restore to {state}: name the service's state file with --state")
     state.parent.mkdir(parents=True, exist_ok=True)
     with closing(lock(state)), _draft(copy, beside=state) as draft:
-        kept = Path(f"{state}.replaced-{time.time_ns() // 10**6}")
-        # The database goes first: without its write-ahead log, it would pass for an older self.
-        for suffix in ("", *_SIDE_FILES):
-            if Path(f"{state}{suffix}").exists():
-                os.rename(f"{state}{suffix}", f"{kept}{suffix}")
-        draft.replace(state)
+        return put_in_place(draft, state)
+
+
+def put_in_place(draft: Path, state: Path) -> Path | None:
+    """The caller holds the lock. Returns where the file that was there has gone."""
+    kept = Path(f"{state}.replaced-{time.time_ns() // 10**6}")
+    # The database goes first: without its write-ahead log, it would pass for an older self.
+    for suffix in ("", *_SIDE_FILES):
+        if Path(f"{state}{suffix}").exists():
+            os.rename(f"{state}{suffix}", f"{kept}{suffix}")
+    draft.replace(state)
     return kept if kept.exists() else None
 
 
-def _is_backup(path: Path) -> bool:
+def is_backup(path: Path) -> bool:
     try:
         with closing(Store(path, read_only=True)) as store:
             return bool(store.get("restored", bool))

@@ -44,6 +44,10 @@ _pack = msgspec.msgpack.Encoder().encode
 T = TypeVar("T")
 
 
+class StateInUseError(StateError):
+    """Another process holds the state file's lock."""
+
+
 def lock(path: Path) -> sqlite3.Connection:
     """Keeps other writers from a state file until it is closed, or until we die.
 
@@ -58,7 +62,7 @@ def lock(path: Path) -> sqlite3.Connection:
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                 raise StateError(f"cannot use the state file {path}: {error}") from None
-            raise StateError(
+            raise StateInUseError(
                 f"another service is using {path}: stop it, or use another --state"
             ) from None
         unless_locked.pop_all()
