@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bars", action="store_true", help="the bars that counted, instead of their labels"
     )
+    parser.add_argument("--symbols", metavar="A,B", help="with --bars, only these symbols")
     parser.add_argument(
         "--predictions",
         nargs="*",
@@ -56,6 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.symbols and not args.bars:
+        raise ConfigError("--symbols needs --bars")
     if args.predictions is not None:
         _export_predictions(args)
     elif args.merge:
@@ -140,6 +143,8 @@ def _export(args: argparse.Namespace) -> None:
     with StateReader(path) as state, TableWriter(args.output, inputs=[path]) as out:
         if args.bars:
             frames = state.bar_frames(args.name)
+            if args.symbols:
+                frames = (one[one["symbol"].isin(args.symbols.split(","))] for one in frames)
             what = "bars"
             expired = state.expired_bars
         else:

@@ -16,7 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="give up when the service makes no progress for this long (default: 60)",
     )
-    parser.add_argument(
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--warm",
+        action="store_true",
+        help="publish no labels of these bars, as for a symbol that comes from another instance",
+    )
+    mode.add_argument(
         "--unpaced",
         action="store_true",
         help="publish on bars/<symbol> without waiting for a service; a broker may drop bars",
@@ -38,12 +44,13 @@ def run(args: argparse.Namespace) -> int:
         )
         print(f"published {sent:,} bars", file=sys.stderr)
         return 0
-    done = broker.run_async(
-        replay(chunks, settings, features=features, speed=args.speed, patience=args.patience)
-    )
+    pace = {"speed": args.speed, "patience": args.patience}
+    done = broker.run_async(replay(chunks, settings, features=features, warm=args.warm, **pace))
     summary = f"the service took {done.counted:,} bars"
+    if done.repaired:
+        summary += f", of which {done.repaired:,} filled holes"
     if done.skipped:
-        summary += f", and skipped {done.skipped:,} from a stretch of time that it already had"
+        summary += f", and skipped {done.skipped:,} that it already had"
     if done.unowned:
         summary += f"; {done.unowned:,} are of symbols that no instance lists"
     if done.refused:

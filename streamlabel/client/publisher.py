@@ -65,14 +65,19 @@ class Publisher:
     Args:
         broker: A URL, or `BrokerSettings`, which may name the one `instance` to deal with.
         patience: Raise ServiceError after so many seconds without progress; by default, never.
+        warm: Its bars only warm their symbols: another instance has published their labels.
     """
 
     def __init__(
-        self, broker: str | BrokerSettings = DEFAULT_BROKER, *, patience: float | None = None
+        self,
+        broker: str | BrokerSettings = DEFAULT_BROKER,
+        *,
+        patience: float | None = None,
+        warm: bool = False,
     ) -> None:
         self._broker = as_broker(broker)
         self._patience = patience
-        self._name = presence.new_name()
+        self._name = topics.WARMING * warm + presence.new_name()
         self._link: Link | None = None
         self._reconnector = Reconnector()
         self._services = Services()
@@ -142,7 +147,8 @@ class Publisher:
     async def flush(self) -> Progress:
         """Wait until all that was sent is committed, and say what became of it.
 
-        This also confirms the bars that the service holds, after a hole or a leap in their stamps.
+        This also confirms the bars that the service holds, after a hole or a leap in their stamps,
+        and has it fill holes with those that it had missed.
         """
         await self._until(lambda: not (self._unconfirmed or self._clocks))
         if any(answer.held for answer in self._services.progress.values()):

@@ -23,10 +23,12 @@ async def replay(
     fields: Mapping[str, Any] | None = None,
     speed: float | None = None,
     patience: float | None = 60,
+    warm: bool = False,
 ) -> Progress:
     """Send what `read_bars` returns, or chunks of it, and wait until the service has committed it.
 
-    Bars that the service already has are skipped, so a replay can be repeated or resumed.
+    Bars that the service already has are skipped, so a replay can be repeated or resumed. Those
+    that it has missed fill their holes, and the windows there get their labels.
 
     Args:
         bars: A frame that `label` takes, or several that follow one another in time.
@@ -36,8 +38,9 @@ async def replay(
         speed: A multiple of real time; by default, flat out. At a speed, a silent symbol's
             clock is sent too, so that its labels come when their deadlines pass.
         patience: Raise ServiceError after so many seconds without progress.
+        warm: Publish no labels of these bars, as for a symbol that comes from another instance.
     """
-    async with Publisher(broker, patience=patience) as publisher:
+    async with Publisher(broker, patience=patience, warm=warm) as publisher:
         records = as_bars(bars, features, fields, await publisher.statuses())
         async for some, clocks in when_due(records, speed):
             if some:

@@ -61,11 +61,11 @@ class RecentBars:
         del self._packed[symbol][: -(count + _LATE_BARS) * _BAR.size]
 
     def find(self, symbol: str, stamp: int) -> tuple[bytearray, int] | None:
-        """The symbol's bars, and the row of the last that is stamped no later than this."""
+        """The symbol's bars, and the row of the last with this stamp, if it has one."""
         bars = self._packed.get(symbol, bytearray())
         for row in reversed(range(len(bars) // _BAR.size)):
             if _time(bars, row) <= stamp:
-                return bars, row
+                return (bars, row) if _time(bars, row) == stamp else None
         return None
 
 
@@ -149,7 +149,7 @@ class LiveFeatures:
             elif isinstance(record, Window):
                 faults[record.symbol] = (
                     f"features: the log has no bars of {record.symbol!r:.80} for the function; "
-                    "start the service with --log-bars"
+                    "unless they have filled a hole, start the service with --log-bars"
                 )
                 self._fail([record])
         for bars, rows, windows in wanted.values():

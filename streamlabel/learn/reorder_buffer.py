@@ -196,7 +196,7 @@ class ReorderBuffer:
     def _enter(self, symbol: str, start: int) -> None:
         if symbol in self._last_entry and start != self._last_entry[symbol]:
             self._note_step(symbol, abs(start - self._last_entry[symbol]))
-        self._last_entry[symbol] = start
+        self._last_entry[symbol] = max(start, self._last_entry.get(symbol, start))
         self._advance(symbol, start * PHASES + ENTRY)
         step, count = self._steps.get(symbol, (0, 0))
         if count >= _REGULAR:

@@ -13,7 +13,7 @@ from itertools import islice, zip_longest
 
 from streamlabel.errors import StateError
 from streamlabel.live.budget import Budget
-from streamlabel.schema import BAR, Bar
+from streamlabel.schema import Bar
 from streamlabel.service.activity import RECENT_BARS, RECENT_LABELS, RecentActivity
 from streamlabel.service.processing import label_blocks
 from streamlabel.service.processing.changes import BarsCounted
@@ -94,8 +94,8 @@ class Watcher:
 
 def _older_bars(store: Store, recent: RecentActivity, wanted: int) -> Generator[None, None, None]:
     """Puts them before those that `recent` has, and yields after each row of the file."""
-    for runs in bar_log.newest_first(store, containing=recent.symbol.encode()):
-        for run in reversed(runs):
+    for row in bar_log.rows_newest_first(store):
+        for run in reversed(bar_log.runs_in(store, row, containing=recent.symbol.encode())):
             room = RECENT_BARS - len(recent.bars)
             recent.bars.extendleft(islice(_own_bars(run, recent.symbol), room))
         if len(recent.bars) >= wanted:
@@ -106,10 +106,7 @@ def _older_bars(store: Store, recent: RecentActivity, wanted: int) -> Generator[
 def _own_bars(run: BarsCounted, symbol: str) -> Iterator[Bar]:
     """Newest first."""
     places = [place for place, own in enumerate(run.column("symbol")) if own == symbol]
-    if places:
-        columns = {name: run.column(name) for name in run.columns if name in BAR}
-        for place in reversed(places):
-            yield Bar(**{name: values[place] for name, values in columns.items()})
+    return reversed(run.bars_at(places))
 
 
 def _older_labels(store: Store, recent: RecentActivity, wanted: int) -> Generator[None, None, None]:

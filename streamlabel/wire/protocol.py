@@ -272,7 +272,7 @@ class Progress(Struct, tag="progress"):
     number: int = 0
     #: Items that the labeler took.
     counted: int = 0
-    #: Items from a stretch of time that the service already had.
+    #: Items that the service already had.
     skipped: int = 0
     refused: int = 0
     #: Items whose symbol belongs to another instance or, in a total, to none.
@@ -281,6 +281,8 @@ class Progress(Struct, tag="progress"):
     held: int = 0
     #: Why the latest refused item was refused.
     reason: str | None = None
+    #: Those of the counted bars that have filled holes.
+    repaired: int = 0
 
     @classmethod
     def total(cls, answers: "list[Progress]", items: int) -> "Progress":
@@ -289,6 +291,7 @@ class Progress(Struct, tag="progress"):
         for answer in answers:
             total.number = max(total.number, answer.number)
             total.counted += answer.counted
+            total.repaired += answer.repaired
             total.skipped += answer.skipped
             total.refused += answer.refused
             total.held += answer.held

@@ -10,6 +10,8 @@ from urllib.parse import quote, unquote
 INPUTS = ("bars", "trades", "signals", "close", "clock")
 #: Stands where the symbol would, in the topics of a publisher that numbers its messages.
 NUMBERED = "$n"
+#: Starts the name of a sender whose bars only warm their symbols, and give no labels.
+WARMING = "warm-"
 ROOT = "streamlabel"
 _NUMBERED_TAIL = re.compile(r"\$n/([\w-]{1,64})/([0-9]{1,15})/([0-9]{1,15})", re.ASCII)
 

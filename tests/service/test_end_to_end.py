@@ -159,8 +159,10 @@ async def test_a_publisher_is_told_of_each_bar_that_is_lost(mosquitto, tmp_path)
 
     async with service(mosquitto.url, tmp_path, symbols="A"):
         assert await outcome(bar(2), bar(4), bar(4, 150), bar(3, -1), bar(9)) == (3, 1, 1, 0)
-        assert await outcome(bar(2), bar(4), bar(9)) == (0, 3, 0, 0)
+        assert await outcome(bar(2), bar(4, 150), bar(9)) == (0, 3, 0, 0)
+        assert await outcome(bar(4)) == (0, 0, 1, 0)
         assert await outcome(bar(1), bar(6), bar(9, 150), bar(9, symbol="B")) == (0, 0, 3, 1)
+        assert await outcome(bar(6)) == (1, 0, 0, 0)
 
 
 async def test_a_publisher_takes_the_values_of_numpy_and_pandas(mosquitto, tmp_path):

@@ -27,6 +27,12 @@ class BarsCounted(Struct, tag="bars", omit_defaults=True):
     sender: str = ""
     #: The rules under which they opened no window, because of `max_open_windows`.
     full: tuple[str, ...] = ()
+    #: A repair has put them among the kept bars, so they have no offsets of their own.
+    is_repair: bool = False
+
+    @property
+    def logged(self) -> int:
+        return 0 if self.is_repair else self.count
 
     @classmethod
     def of(cls, fields: dict[str, list[Any]], sender: str, full: tuple[str, ...]) -> "BarsCounted":
@@ -43,6 +49,10 @@ class BarsCounted(Struct, tag="bars", omit_defaults=True):
         names = [name for name in self.columns if name in BAR_DEFAULTS]
         for values in zip(*map(self.column, names), strict=True):
             yield Bar(**dict(zip(names, values, strict=True)))
+
+    def bars_at(self, places: list[int]) -> list[Bar]:
+        columns = {n: self.column(n) for n in self.columns if places and n in BAR_DEFAULTS}
+        return [Bar(**{name: own[place] for name, own in columns.items()}) for place in places]
 
 
 class _OfSymbol(Struct):
@@ -137,8 +147,8 @@ _AtTheGate = HeldChanged | Replaced | Promised | Begun | Overtook
 Decided = _AtTheGate | Advanced | Missed | Revised | FellIdle | Woke | Resumed | Closed
 SymbolChange = TradeCounted | SignalCounted | TradesEnded | Decided
 Change = BarsCounted | SymbolChange
-#: What censors windows between two bars, and leaves no trace in either.
-Break = Missed | Closed | Revised
+#: What censors or opens windows between two bars, and leaves no trace in either.
+Break = Missed | Closed | Revised | SignalCounted
 
 
 class Recorder:

@@ -3,6 +3,8 @@
 A bar that is refused leaves a hole that we know of, and no window is labelled across it.
 """
 
+from collections import defaultdict
+
 from streamlabel.bars.builder import BuiltBar
 from streamlabel.errors import BarError, InputError, StaleBarError
 from streamlabel.schema import Bar
@@ -34,6 +36,9 @@ class Counting:
         #: For the caller to replace: the message's tally, and when it came by the wall clock.
         self.tally = ItemTally()
         self.now = 0
+        #: For the caller to take, by sender: bars that are yet to be set against the kept ones,
+        #: and with True those that were in the place of the last, and have been judged.
+        self.old_bars: dict[str, list[tuple[Bar, bool]]] = defaultdict(list)
         self.gate = Gate(settings, table)
         self._table = table
         self._settings = settings
@@ -64,7 +69,12 @@ class Counting:
 
     def _take_stale(self, item: Bar | Trade, state: InputState, sender: str) -> None:
         """Skip a repeat, and apply a revision. Raises StaleBarError for what is late."""
-        resumes = sender not in ("", state.sender)  # a new sender goes over old ground
+        resumes = state.is_resumed_by(sender)
+        if resumes and isinstance(item, Bar) and state.first <= int(item.time):
+            is_last = state.is_in_place_of_last(item)
+            self.old_bars[sender].append((item, is_last))
+            if not is_last:
+                return
         cause = "it is older than the symbol's last, at {}"
         if state.phase is Phase.CLOSED:
             cause = "it is older than the last before the symbol was closed, at {}"
@@ -74,18 +84,16 @@ class Counting:
                 return
             if int(item.time) > state.trade_time:
                 cause = "the clock had already said that no trade with this stamp was still to come"
-            raise _stale(item, "refused", cause)
+            raise stale_error(item, "refused", cause)
         counted = None
         if state.is_in_place_of_last(item):
             if _repeats_last(item, state):
                 return
             if resumes and not self._table.labelers.has_suspect(item.symbol):
                 cause = "it has the stamp of the symbol's last bar but differs from it"
-                raise _stale(item, "refused", cause)  # as in a file that was adjusted since
+                raise stale_error(item, "refused", cause)  # as in a file adjusted since
             counted = state.last
         elif state.may_have_had(item):
-            if resumes:
-                return
             counted = self._table.counted.version_of(item)
             if counted and are_alike(item, counted):
                 return
@@ -93,7 +101,7 @@ class Counting:
         if counted is None and state.phase is Phase.CLOSED and self._table.hours.is_open(time):
             self._table.make(changes.Missed(item.symbol, time))
         if counted is None or not state.bars or not self._notes_holes:
-            raise _stale(item, "refused", cause)
+            raise stale_error(item, "refused", cause)
         self._check_values(item)
         state = self._wake(item.symbol, state)
         self._note_revised(item.symbol)
@@ -150,7 +158,7 @@ class Counting:
 
     def _drop(self, queue: list[Held], cause: str) -> None:
         for held in queue:
-            self.tally.refuse(_stale(held.item, "dropped", cause), held.item.symbol)
+            self.tally.refuse(stale_error(held.item, "dropped", cause), held.item.symbol)
 
     def _miss(self, symbol: str, time: int, is_refused: bool = True) -> None:
         """Note the hole that a refused or unfinished bar leaves."""
@@ -198,6 +206,6 @@ def _repeats_last(bar: Bar, state: InputState) -> bool:
     return state.is_in_place_of_last(bar) and any(are_alike(bar, one, names) for one in versions)
 
 
-def _stale(item: Bar | Trade, fate: str, cause: str) -> StaleBarError:
+def stale_error(item: Bar | Trade, fate: str, cause: str) -> StaleBarError:
     stamp = stamp_text(int(item.time))
     return StaleBarError(f"the input for {item.symbol!r} at {stamp} is {fate}: {cause}")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from streamlabel.errors import InputError
+from streamlabel.schema import Bar
 from streamlabel.service.activity import Activity
 from streamlabel.service.delivery import Deliveries, Memory
 from streamlabel.service.inputs import Inputs, RefusedBar
@@ -43,6 +44,9 @@ class Intake:
         self.faults: list[Fault] = []
         self.heard_from: set[str] = set()
         self.deliveries = Deliveries()
+        #: For a repair: the senders that have flushed, and how many missed bars each has brought.
+        self.flushed: set[str] = set()
+        self.missed: dict[str, int] = {}
         self._symbols = Lifecycle(table, settings, notes_holes)
         self._unfinished: list[tuple[ItemTally, str, Progress | None]] = []
         self._memory = memory
@@ -65,8 +69,20 @@ class Intake:
 
     def progress(self, sender: str) -> Progress:
         progress = self._memory.senders.get(sender) or Progress()
-        progress.held = self.table.held_by[sender]
+        progress.held = self.table.held_by[sender] + self.missed.get(sender, 0)
         return progress
+
+    def take_old_bars(self) -> dict[str, list[tuple[Bar, bool]]]:
+        """See `Counting.old_bars`. They have been counted as skipped."""
+        taken = dict(self._symbols.old_bars)
+        self._symbols.old_bars.clear()
+        return taken
+
+    def count_for(self, sender: str, tally: ItemTally) -> None:
+        """Note what has become of items that the sender's earlier messages brought."""
+        if progress := self._memory.senders.get(sender):
+            self.deliveries.senders[sender] = progress
+        self._count(tally, "", progress)
 
     def take(self, message: Message, now: int) -> bool:
         """Apply a message that arrived at `now`. False if it has changed nothing at all.
@@ -95,6 +111,7 @@ class Intake:
         self._unfinished.append((tally, message.topic, progress))
         if confirms:
             symbols.confirm(sender)
+            self.flushed.add(sender)
         has_items = False
         try:
             has_items = self._apply(message.payload, route, sender, now)
@@ -220,6 +237,7 @@ class Intake:
             self.refusals.append(Refusal(topic[:300], tally.refused, tally.reasons))
         if progress is not None:
             progress.counted += tally.accepted
+            progress.repaired += tally.repaired
             progress.skipped += tally.skipped
             progress.unowned += tally.unowned
             progress.refused += tally.refused

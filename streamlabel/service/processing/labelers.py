@@ -1,7 +1,7 @@
 """Runs each named set of rules on one feed, and passes what they produce to the output."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -10,11 +10,13 @@ from streamlabel.engine.columns import BarColumns, LabelColumns, by_field
 from streamlabel.engine.streaming import Engine
 from streamlabel.errors import InputError, SignalError
 from streamlabel.kernel.rules.admission import ACCEPTED
-from streamlabel.schema import TERMS, Bar, CensorReason, Label, Window
+from streamlabel.schema import TERMS, Bar, CensorReason, Label, Window, label_id
 from streamlabel.service.processing import traces
 from streamlabel.service.processing.output import LogOutput
 from streamlabel.service.processing.symbol_state import InputState
 from streamlabel.wire.items import Signal
+
+T = TypeVar("T", Label, Window)
 
 
 class Labelers:
@@ -23,7 +25,7 @@ class Labelers:
     def __init__(self, configs: Sequence[Config], output: LogOutput, log_bars: bool) -> None:
         self.engines = {config.name: Engine(config) for config in configs}
         self._output = output
-        self._log_bars = log_bars
+        self.log_bars = log_bars
         followed = [config for config in configs if config.indicators or log_bars]
         #: The rules under which the learners' log follows every symbol.
         self._followed = {config.name for config in followed}
@@ -86,7 +88,9 @@ class Labelers:
         except (InputError, OverflowError):
             return False
 
-    def update(self, bar: Bar, state: InputState, full: Sequence[str]) -> InputError | None:
+    def update(
+        self, bar: Bar, state: InputState, full: Sequence[str], only_warms: bool = False
+    ) -> InputError | None:
         """Raises InputError if no rules take the bar, and returns it if only some do."""
         faults = {}
         self._exact.clear()
@@ -102,10 +106,14 @@ class Labelers:
             except InputError as error:
                 faults[name] = error
                 continue
-            if self._log_bars:
+            if self.log_bars:
                 self._output.counted(name, bar, replaced is not None)
             if bar.features is not None:
                 state.featured = True
+            if only_warms:
+                state.warmed = time
+                self._censored.clear()
+                continue
             self._pass_on(name, labels, state)
             self._note_reached(name, bar.symbol, time, state)
         if not faults:
@@ -210,7 +218,7 @@ class Labelers:
                 continue
             self._exact.discard(name)
             windows = [w for w in engine.close(symbol, reason) if is_unsettled(name, w)]
-            self._report(name, windows, state)
+            self._report(name, _unsettled(name, windows, state), state)
             if self.is_featured(name, state):
                 self._output.closed(name, symbol, state.time)
 
@@ -238,11 +246,16 @@ class Labelers:
         if traces.restates(columns):
             return False
         found = {name: engine.trace(columns) for name, engine in self.engines.items()}
-        traces.write(self._output, bars, found, self._followed, self._log_bars)
+        traces.write(self._output, bars, found, self._followed, self.log_bars)
         return True
 
     def _pass_on(self, name: str, labels: list[Label], state: InputState) -> None:
         """What an engine's last call has resolved, and what it has censored."""
+        if state.settled and (labels or self._censored):
+            ended = {label_id(name, one) for one in (*labels, *self._censored)}  # type: ignore[arg-type]
+            labels = _unsettled(name, labels, state)
+            self._censored[:] = _unsettled(name, self._censored, state)
+            state.settled = tuple(one for one in state.settled if one not in ended)
         if labels:
             self._output.labelled(name, labels, self.is_featured(name, state))
         if self._censored:
@@ -258,3 +271,8 @@ class Labelers:
             self._output.censored(name, windows, self.is_featured(name, state))
         elif revised := [window for window in windows if window.reason == "revised"]:
             self._output.censored(name, revised, featured=False)  # an export goes by these
+
+
+def _unsettled(name: str, ended: list[T], state: InputState) -> list[T]:
+    settled = set(state.settled)
+    return [one for one in ended if label_id(name, one) not in settled] if settled else ended

@@ -27,7 +27,8 @@ class Queues(Counting):
             raise BarError("the service builds no bars from trades: set trade_bars")
         state = table.find(symbol)
         if not state.precedes(item):
-            if self._notes_holes and isinstance(item, Bar) and self._overtakes_last(item, state):
+            is_live = self._notes_holes and not state.is_resumed_by(sender)
+            if is_live and isinstance(item, Bar) and self._overtakes_last(item, state):
                 self._doubt_last(item, state, sender)
                 return
             if not (self._notes_holes and self._replaces_first(item, state)):

@@ -131,6 +131,10 @@ class InputState(Struct, omit_defaults=True, gc=False):
     reported: bool = False
     #: The file is a restored backup, so input that counted after its last may have been lost.
     restored: bool = False
+    #: The ids of windows that a repair has opened again, though they have had their labels.
+    settled: tuple[str, ...] = ()
+    #: The stamp of its last bar whose labels another instance has published.
+    warmed: int = EARLIEST
 
     @property
     def has_windows(self) -> bool:
@@ -146,7 +150,7 @@ class InputState(Struct, omit_defaults=True, gc=False):
     def is_plain(self) -> bool:
         """Whether a bar that passes the gate needs nothing but to be labelled."""
         needs_care = self.featured or self.reported or self.restored or self.forming
-        return self.bars > 0 and not needs_care
+        return self.bars > 0 and not (needs_care or self.settled)
 
     @property
     def latest(self) -> int:
@@ -170,6 +174,10 @@ class InputState(Struct, omit_defaults=True, gc=False):
             # Trades may share a stamp, but one without a seq cannot bring a closed symbol back.
             return item.seq is not None or self.has_windows
         return time > self.trade_time
+
+    def is_resumed_by(self, sender: str) -> bool:
+        """Whether it is a new numbering sender, which may go over old ground."""
+        return sender not in ("", self.sender)
 
     def is_in_place_of_last(self, bar: Bar) -> bool:
         return self.last is not None and order(bar, self.last) == 0
@@ -242,6 +250,7 @@ class InputState(Struct, omit_defaults=True, gc=False):
         self.featured = False
         self.reported = False
         self.restored = False
+        self.settled = ()
 
 
 class StoredSymbol(Struct, omit_defaults=True):

@@ -36,6 +36,7 @@ from streamlabel.service.processing.symbol_state import (
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.times import DAY, duration_nanoseconds
 from streamlabel.wire.items import Signal, Trade
+from streamlabel.wire.topics import WARMING
 
 
 def _builder_for(settings: IntakeSettings) -> BarBuilder | None:
@@ -101,7 +102,7 @@ class SymbolTable:
         self, bar: Bar, state: InputState, sender: str, full: tuple[str, ...]
     ) -> InputError | None:
         """As `Labelers.update`. The symbol must not be IDLE."""
-        fault = self.labelers.update(bar, state, full)
+        fault = self.labelers.update(bar, state, full, sender.startswith(WARMING))
         if state.forming:
             state.forming -= 1
         self._note_bar(bar, state, sender, full)
@@ -110,7 +111,7 @@ class SymbolTable:
     def count_together(self, bars: list[Bar], sender: str) -> bool:
         """As `Labelers.update_together`. The symbols must be LIVE."""
         fields = by_field(bars)
-        if not self.labelers.update_together(bars, fields):
+        if sender.startswith(WARMING) or not self.labelers.update_together(bars, fields):
             return False
         self._note_bars(bars, sender)
         self._changed.update(fields["symbol"])
@@ -249,7 +250,7 @@ class SymbolTable:
         self._changed.update(self.states)
 
     def adopt(self, warmed: Labelers, symbol: str, seen: InputState) -> None:
-        """Take over a symbol from new rules that have labelled its past, and have it as `seen`."""
+        """Take over a symbol from engines that have labelled its past, and have it as `seen`."""
         state = self.find(symbol)
         if not state.bars:
             warmed.close(symbol, "closed", seen)
@@ -266,6 +267,14 @@ class SymbolTable:
             warmed.close(symbol, "idle", seen)
             stored.snapshots.update(snapshots)
             self._evicted[symbol] = stored
+
+    def note_repair(self, bars: list[Bar], settled: tuple[str, ...]) -> None:
+        """These bars have filled holes of one symbol, which has been adopted since."""
+        symbol = bars[0].symbol
+        state = self.find(symbol)
+        state.settled = settled
+        state.previous = max(state.previous, int(bars[-1].time))
+        self.counted.add(bars)
 
     def mark_restored(self) -> None:
         for state in self.states.values():

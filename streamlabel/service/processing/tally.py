@@ -17,6 +17,8 @@ class ItemTally(Struct):
     bars: int = 0
     trades: int = 0
     signals: int = 0
+    #: Those of the bars that have filled holes.
+    repaired: int = 0
     #: No fault, and no new bar: repeats, revisions, and orders that are out of date.
     skipped: int = 0
     #: Those of them that were another version of a bar.
@@ -45,11 +47,11 @@ class ItemTally(Struct):
         elif isinstance(item, Signal):
             self.signals += count
 
-    def refuse(self, reason: object, symbol: str = "") -> None:
-        self.refused += 1
+    def refuse(self, reason: object, symbol: str = "", count: int = 1) -> None:
+        self.refused += count
         # A reason may quote input that no encoder would take.
         text = str(reason)[:400].encode(errors="backslashreplace").decode()
         if len(self.reasons) < MAX_REASONS:
             self.reasons.append(text)
         self.faults = self.faults or {}
-        self.faults.setdefault((symbol, type(reason)), Refused(0, text)).count += 1
+        self.faults.setdefault((symbol, type(reason)), Refused(0, text)).count += count

@@ -2,19 +2,21 @@
 
 A commit may hold a single bar. So bars stay in the journal until the next checkpoint, which moves
 them to the table in rows that are large enough to compress well. The breaks between them go to a
-table of their own, each with the offset of the bar that came next.
+table of their own, each with the offset of the bar that came next. A repair rewrites rows, and
+leaves all offsets as they are.
 """
 
 import heapq
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
 import msgspec
 
-from streamlabel.engine.columns import BAR_DEFAULTS
+from streamlabel.engine.columns import BAR_DEFAULTS, by_field
 from streamlabel.service.processing.changes import BarsCounted, Break
 from streamlabel.service.processing.output import Row
 from streamlabel.service.storage.log import Log
@@ -25,6 +27,27 @@ from streamlabel.service.storage.store import Store
 _ROW_BARS = 2000
 #: So many of the latest stay at hand, packed, since they are the next to be published.
 _RECENT_BARS = 500_000
+
+
+@dataclass
+class Edits:
+    """What a repair changes: rows of bars, by their first offset, and breaks that are no more."""
+
+    rows: dict[int, list[BarsCounted]] = field(default_factory=dict)
+    mended: list[tuple[int, Break]] = field(default_factory=list)
+
+    def write(self, store: Store) -> None:
+        """Within a transaction."""
+        for first, runs in self.rows.items():
+            store.write("UPDATE bars SET value = ? WHERE first = ?", _sealed(runs), first)
+        for row, value in list(store.rows("SELECT id, value FROM breaks")) if self.mended else ():
+            old = store.unpack(value, list[tuple[int, Break]])
+            if len(new := list(self.unmended(old))) < len(old):
+                store.write("UPDATE breaks SET value = ? WHERE id = ?", _sealed(new), row)
+
+    def unmended(self, found: Iterable[tuple[int, Break]]) -> Iterator[tuple[int, Break]]:
+        mended = set(map(msgspec.msgpack.encode, self.mended))
+        return (one for one in found if msgspec.msgpack.encode(one) not in mended)
 
 
 def keep_journal(store: Store, log: Log) -> None:
@@ -62,18 +85,56 @@ def history(store: Store) -> Iterator[BarsCounted | Break]:
     yield from _in_journal(store)
 
 
+def history_of(
+    store: Store, symbols: Collection[str], edits: Edits
+) -> Iterator[BarsCounted | Break]:
+    """The `history` of these symbols up to the last checkpoint, as it will be after the edits."""
+
+    def own_runs() -> Iterator[tuple[int, BarsCounted]]:
+        for offset, runs in table_rows(store, symbols):
+            for run in edits.rows.get(offset, runs):
+                places = [n for n, symbol in enumerate(run.column("symbol")) if symbol in symbols]
+                if len(places) == run.count:
+                    yield offset, run
+                elif places:
+                    yield offset, BarsCounted.of(by_field(run.bars_at(places)), "", ())
+                offset += run.logged
+
+    own_breaks = edits.unmended(one for one in breaks(store) if one[1].symbol in symbols)
+    merged: Iterable[tuple[int, BarsCounted | Break]]
+    merged = heapq.merge(own_breaks, own_runs(), key=itemgetter(0))
+    return (change for _, change in merged)
+
+
+def table_rows(store: Store, symbols: Collection[str]) -> Iterator[tuple[int, list[BarsCounted]]]:
+    """Those that may have bars of these symbols, each with its first offset."""
+    for first, value in store.rows("SELECT first, value FROM bars ORDER BY first"):
+        data = store.unseal(value)
+        if any(symbol.encode() in data for symbol in symbols):
+            yield first, msgspec.msgpack.decode(data, type=list[BarsCounted])
+
+
+def rows_newest_first(store: Store) -> Iterator[tuple[str, int]]:
+    """The table and number of each row that may have bars."""
+    for table in ("journal", "bars"):
+        for (number,) in store.rows(f"SELECT rowid FROM {table} ORDER BY rowid DESC"):
+            yield table, number
+
+
+def runs_in(store: Store, row: tuple[str, int], containing: bytes = b"") -> list[BarsCounted]:
+    """None if its bytes do not hold that text, which is quick to see."""
+    table, number = row
+    ((value,),) = store.rows(f"SELECT value FROM {table} WHERE rowid = ?", number)
+    if containing and containing not in store.unseal(value):
+        return []
+    if table == "bars":
+        return store.unpack(value, list[BarsCounted])
+    return [one for one in store.unpack(value, Commit).changes if isinstance(one, BarsCounted)]
+
+
 def retained(store: Store, since: int = 0) -> Iterator[BarsCounted]:
     """From the run that has the bar with this offset, which counts them all from 0."""
     return (run for first, run in _numbered(store, since) if first + run.count > since)
-
-
-def newest_first(store: Store, containing: bytes) -> Iterator[list[BarsCounted]]:
-    """The runs of each row, or none if its bytes do not hold that text, which is quick to see."""
-    for (value,) in store.rows("SELECT value FROM journal ORDER BY id DESC"):
-        changes = store.unpack(value, Commit).changes if containing in store.unseal(value) else []
-        yield [change for change in changes if isinstance(change, BarsCounted)]
-    for (value,) in store.rows("SELECT value FROM bars ORDER BY first DESC"):
-        yield store.unpack(value, list[BarsCounted]) if containing in store.unseal(value) else []
 
 
 class BarLog:
@@ -99,7 +160,7 @@ class BarLog:
             runs = _numbered(self._store, offset)
         lines: list[bytes] = []
         for first, run in runs:
-            if first + run.count > offset:
+            if run.logged and first + run.count > offset:
                 lines += _lines(run)[max(offset - first, 0) :]
             if len(lines) >= _ROW_BARS:
                 break
@@ -132,7 +193,7 @@ def _numbered(store: Store, since: int) -> Iterator[tuple[int, BarsCounted]]:
     end = 0
     for offset, run in _in_table(store, since):
         yield offset, run
-        end = offset + run.count
+        end = offset + run.logged
     for change in _in_journal(store):
         if isinstance(change, BarsCounted):
             yield end, change
@@ -147,7 +208,7 @@ def _in_table(store: Store, since: int) -> Iterator[tuple[int, BarsCounted]]:
     for offset, value in store.rows(query, since):
         for run in store.unpack(value, list[BarsCounted]):
             yield offset, run
-            offset += run.count
+            offset += run.logged
 
 
 def in_chunks(runs: Iterator[BarsCounted], bars: int) -> Iterator[list[BarsCounted]]:

@@ -26,6 +26,8 @@ class CheckpointHeader(Struct):
     cold: list[str] = []
     #: By stream: each name that its log had before a backup was restored, and where it ended.
     ancestors: dict[str, dict[str, int]] = {}
+    #: The offsets between which repairs have logged their labels.
+    repairs: list[tuple[int, int]] = []
 
     @property
     def configs(self) -> list[Config]:

@@ -18,6 +18,8 @@ from streamlabel.service.processing.changes import BarsCounted, Closed
 from streamlabel.service.processing.intake import Intake
 from streamlabel.service.processing.output import STREAMS
 from streamlabel.service.processing.warm_start import WarmStart
+from streamlabel.service.repair.comparison import MissedBars, Offer
+from streamlabel.service.repair.repair import Repair
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage import bar_log
 from streamlabel.service.storage.checkpoint import (
@@ -48,6 +50,10 @@ class Journal:
         self.published = store.get("published", dict[str, int]) or dict.fromkeys(STREAMS, 0)
         #: The bars that counted, if they are to be published.
         self.bar_log: bar_log.BarLog | None = None
+        #: What a repair has made, if no checkpoint has stored it yet.
+        self._edits: bar_log.Edits | None = None
+        self._bars: Log
+        self._missed: MissedBars
         self._open(configs)
         table = self.intake.table
         table.counted.look_back = self._latest_bars
@@ -56,6 +62,7 @@ class Journal:
             self.bar_log = bar_log.BarLog(store, self._bars.end)
             published["bars"] = max(self.published.get("bars", self._bars.end), self._bars.first)
         self._put_published(published)
+        self.commit()  # a crash may have cut a repair short
 
     @property
     def has_entries(self) -> bool:
@@ -75,29 +82,35 @@ class Journal:
 
     def commit(self) -> None:
         """Raises StorageError, after which it can be tried again."""
+        if self._edits:
+            self.checkpoint()
         if not self.is_committed:
-            self.intake.finish()
+            self._finish_input()
             with self.store.transaction():
                 written = self._write_changes()
                 self._write_logs()
             self._journal_bytes += written
             self._committed()
+        for sender, offer in self._missed.flushed.items():
+            self._repair(sender, offer)
 
     def checkpoint(self) -> None:
         """A commit that also, all or nothing:
 
-        1. moves the journal's bars to the log of bars;
+        1. moves the journal's bars to the log of bars, and puts a repair's among them;
         2. writes the symbols that have changed in place of the journal;
         3. notes the settings, the receipts and where the logs end.
         """
         store = self.store
         table = self.intake.table
-        self.intake.finish()
+        self._finish_input()
         with store.transaction():
             self._write_changes()
             self._write_logs()
             # 1.
             bar_log.keep_journal(store, self._bars)
+            if self._edits:
+                self._edits.write(store)
             # 2.
             written = store.save_symbols(table.unsaved())
             store.write("DELETE FROM journal")
@@ -109,6 +122,10 @@ class Journal:
         self._checkpoint_bytes = written
         self._committed()
         self._bars.committed()
+        self._missed.forget_rows(is_edited=bool(self._edits))
+        if self._edits:
+            self._edits = None
+            self._bars = Log(store, "bars", "")  # its size has changed
         unpublished = self.published.get("bars", self._bars.end)
         self._bars.trim(_bytes(self._settings.bar_retention_mb), keep_from=unpublished)
 
@@ -131,6 +148,30 @@ class Journal:
             with self.store.transaction():
                 self.store.put("filters", filters)
 
+    def _finish_input(self) -> None:
+        self.intake.finish()
+        self._missed.compare()
+
+    def _repair(self, sender: str, offer: Offer) -> None:
+        """Its missed bars stay in the file until the one checkpoint that stores all of this."""
+        self.checkpoint()
+        log = self.logs["labels"]
+        earlier = [offsets for offsets in self._header.repairs if offsets[1] > log.first]
+        try:
+            bars = self._missed.bars(sender)
+            repair = Repair(self.store, self.intake.table, bars, offer.stretches, earlier)
+        except Exception as error:  # whatever the cause, it must not end every start from now on
+            self._missed.refuse(sender, str(error))
+        else:
+            repair.hand_over(self._output)
+            self._missed.finish(sender, repair.tally)
+            self._edits = repair.edits
+            end = self._output.batches["labels"].end
+            self._header.repairs = [*earlier, (log.end, end)]
+            logger.info("%d missed bars have given %d labels", repair.tally.repaired, end - log.end)
+        self.is_committed = False
+        self.checkpoint()
+
     def _put_published(self, published: dict[str, int]) -> None:
         if published != self.published:
             with self.store.transaction():
@@ -143,6 +184,7 @@ class Journal:
 
     def _write_changes(self) -> int:
         """Write what recovery reads as a `Commit`, and return its size."""
+        self._missed.write()
         packed = self.intake.table.recorder.packed()
         return self.store.append_journal({"changes": packed, "deliveries": self.intake.deliveries})
 
@@ -169,6 +211,7 @@ class Journal:
         if self.bar_log:
             self.bar_log.extend(recorder.bars())
         recorder.clear()
+        self._missed.committed()
         self.intake.deliveries = Deliveries()
         self.is_committed = True
 
@@ -248,6 +291,7 @@ class Journal:
         table, self._output, memory = recover(self.store, checkpoint)
         self._header = checkpoint.header
         self.intake: Intake = Intake(table, self._settings.intake, self._output, memory)
+        self._missed = MissedBars(self.store, self.intake)
         batches = self._output.batches
         self.logs = {stream: Log(self.store, stream, batches[stream].log) for stream in STREAMS}
         for stream, ancestors in self._header.ancestors.items():
