@@ -18,7 +18,7 @@ from streamlabel.service.repair import comparison
 from streamlabel.service.storage.reader import StateReader
 from streamlabel.service.storage.store import Store
 from streamlabel.wire.errors import StorageError
-from tests.markets import as_frame, assert_identical, by_start, random_config
+from tests.markets import as_frame, assert_identical, by_start, random_config, untidy_case
 from tests.service.helpers import (
     Served,
     expected_labels,
@@ -137,6 +137,22 @@ def test_any_outage_under_any_rules(offline, seed):
     assert "after_gap" not in kept or not kept["after_gap"].any()
     for symbol, own in kept.groupby("symbol"):
         assert own["close"].tolist() == bars["close"][bars["symbol"] == symbol].tolist()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_untidy_bars_give_what_a_service_without_an_outage_gives(offline, seed):
+    config, bars = untidy_case(seed, size=120)
+    bars = bars.drop(columns="final", errors="ignore").sort_values("time", kind="stable")
+    first, stop, now = (bars["time"] >= bars["time"].quantile(q) for q in (0.4, 0.5, 0.6))
+    whole, service = offline(config), offline(config)
+    replay(whole, bars, "feed")
+    replay(service, bars[~first | (stop & ~now)], "feed")
+    stood = service.labels
+    assert replay(service, bars[~now]).repaired
+    replay(service, bars[now], "feed")
+    ids = {label.id for label in stood}
+    expected = by_start(as_frame([label for label in whole.labels if label.id not in ids]))
+    assert_identical(by_start(as_frame(service.labels[len(stood) :])), expected)
 
 
 def test_two_holes_one_after_the_other_and_then_a_new_name(offline):
