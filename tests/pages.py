@@ -71,11 +71,13 @@ class Report:
     def span(self):
         return self.layout()["xaxis"]["range"]
 
-    def point_at(self, bar):
-        """Where that bar is on the screen."""
+    def point_at(self, bar, price=None):
+        """Where that bar is on the screen: at a price, or else above every barrier."""
         area = self.page.locator("#price .nsewdrag").first.bounding_box()
-        left, right = self.span()
-        return area["x"] + area["width"] * (bar - left) / (right - left), area["y"] + 200
+        layout = self.layout()
+        (left, right), (low, high) = layout["xaxis"]["range"], layout["yaxis"]["range"]
+        down = 2 if price is None else area["height"] * (high - price) / (high - low)
+        return area["x"] + area["width"] * (bar - left) / (right - left), area["y"] + down
 
     def until(self, condition):
         for _ in range(400):

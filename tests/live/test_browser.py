@@ -216,3 +216,15 @@ def test_the_chart_draws_the_quote_that_decided_the_label(served, open_live):
     for label in labels[:8].itertuples():
         assert_draws_its_quote(live, bars, label)
         live.page.keyboard.press("ArrowRight")
+
+
+def test_a_click_on_an_open_barrier_picks_its_window(served, open_live):
+    rules = {"profit": 12, "stop": 12, "horizon": 6}
+    served.start(sl.Config(**rules)).replay(EARLY)
+    served.state()
+    live = open_live()
+    windows = sl.label(EARLY, unresolved=True, **rules).query("symbol == 'A' and outcome == 'open'")
+    for _, window in windows[:3].iterrows():
+        last = live.traces()["open profit"]["x"][1] - 2
+        live.page.mouse.click(*live.point_at(last, window.upper))
+        assert live.picked()["start"] == start_of(window)

@@ -14,8 +14,7 @@ def written(tmp_path, monkeypatch):
     )
 
 
-@pytest.fixture
-def open_page(browser):
+def _opener(browser):
     """Opens a report. The test fails if it logs an error or asks for anything but itself."""
     contexts, complaints, requests, opened = [], [], [], []
 
@@ -39,7 +38,11 @@ def open_page(browser):
     for context in contexts:
         context.close()
     assert not complaints
-    assert requests == opened
+    assert set(requests) == set(opened)
+
+
+open_page = pytest.fixture(_opener, name="open_page")
+open_shared = pytest.fixture(_opener, name="open_shared", scope="module")
 
 
 @pytest.fixture

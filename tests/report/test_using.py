@@ -111,7 +111,7 @@ def test_a_day_without_a_label_says_why(open_report, monkeypatch):
         assert report.picked() == {}
         assert cause in report.text("#picked")
     report.page.fill("#goto", "2024-03-02")
-    report.page.keyboard.press("ArrowRight")
+    report.page.click("#next")
     assert "2024-03-04" < report.picked()["start"] < "2024-05"
 
 
@@ -164,8 +164,11 @@ def test_the_keyboard_steps_and_keeps_its_place(open_report):
     page.press("#kind", "ArrowRight")
     assert (page.input_value("#kind"), report.picked()["start"]) == ("Stops", stops.iloc[6])
     page.fill("#goto", stops.iloc[20])
-    page.press("#goto", "ArrowLeft")
-    assert report.picked()["start"] == stops.iloc[19]
+    for key in ("ArrowRight", "ArrowRight", "ArrowLeft"):
+        page.press("#goto", key)
+    assert report.picked()["start"] == stops.iloc[20]
+    page.keyboard.type("17")  # the cursor is on the day
+    assert page.input_value("#goto") == stops.iloc[20][:8] + "17"
     page.press("#symbols th button >> text=labels", "Enter")
     assert report.focused() == "labels ↓"
     page.press("#symbols td button >> text=B", "Enter")

@@ -27,4 +27,11 @@ function draw(id, traces, { xaxis, yaxis, ...layout }) {
   );
 }
 
+const ruler = document.createElement("canvas").getContext("2d");
+
+function textWidth(text) {
+  ruler.font = `12px ${getComputedStyle(document.body).fontFamily}`;
+  return ruler.measureText(text).width;
+}
+
 const axisTitle = (text) => ({ text, font: { size: 12 }, standoff: 8 });

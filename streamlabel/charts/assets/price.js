@@ -2,6 +2,8 @@
 
 const PIXELS_PER_CANDLE = 4;
 const MARGIN = { l: 70, r: 8, t: 8, b: 26 };
+// The strip of labels has the chart's height below this share.
+const PRICES_FROM = 0.07;
 
 const view = {
   symbol: null,
@@ -12,13 +14,18 @@ const view = {
   picked: -1,
   choices: [],
   byHand: false,
+  // The left margin, which grows with the prices' length.
+  margin: MARGIN.l,
+  // The barriers as they are drawn: level or upright lines, each with its window's row.
+  lines: [],
   // What the panel says if nothing is picked, and what it adds to the count if something is.
   excuse: "",
   remark: "",
 };
 
 const boxAt = (row) => Object.fromEntries(Object.entries(view.symbol.box).map(([name, values]) => [name, values[row]]));
-const plotWidth = () => byId("price").clientWidth - MARGIN.l - MARGIN.r;
+const plotWidth = () => byId("price").clientWidth - view.margin - MARGIN.r;
+const margins = () => ({ ...MARGIN, l: view.margin });
 
 function candleTraces(points) {
   const bodies = (name, chosen, top, bottom, width, marker) => ({
@@ -151,13 +158,13 @@ function barriersOf(box) {
 }
 
 // Plotly never removes a shape from the layer "between", so none is put there.
-function boxParts(box, barriers, { place, axis }) {
+function boxParts(box, barriers, { place, floor, ceiling, axis }) {
   const right = box.bar + (box.horizon || box.length);
-  const [floor, ceiling] = axis.range.map((edge) => (axis.type === "log" ? 10 ** edge : edge));
   const [top, bottom] = barriers.map(({ first }, below) => (Number.isFinite(first) ? Math.max(first, floor) : below ? floor : ceiling));
   // Far beyond the view, coordinates would overflow what a browser can draw.
   const [x0, x1] = [entryOf(box.bar), right].map((bar) => clamp(bar, view.left - 1, view.right + 1));
-  const roomy = (place(top) - place(bottom)) / (axis.range[1] - axis.range[0]) > 0.06;
+  const isClose = (a, b) => Math.abs(place(a) - place(b)) < 0.06 * (axis.range[1] - axis.range[0]);
+  const roomy = !isClose(box.upper, box.lower);
   const line = (name, y, style) => ({ type: "line", name, x0, x1, y0: y, y1: y, line: style, layer: "below" });
   const shapes = [line("entry", box.entry, { color: colour("soft"), width: 1, dash: "dot" })];
   const annotations = [];
@@ -179,50 +186,79 @@ function boxParts(box, barriers, { place, axis }) {
   return { shapes, annotations, traces: [...trails, entryAndExit(box)] };
 }
 
-// The barriers of the windows that are still open, as thin lines from their entries to the edge.
-function openWindowTraces() {
+// The barriers of the windows that are still open, from their entries to the edge.
+function openLines(name) {
   const { box, bars } = view.symbol;
   const open = view.choices.filter((row) => box.outcome[row] === OPEN && box.bar[row] <= view.right);
-  return ["profit", "stop"].map((name) => {
-    const levels = open.map((row) => ((name === "profit") === box.side[row] > 0 ? box.upper : box.lower)[row]);
-    return {
-      type: "scatter",
-      name: `open ${name}`,
-      mode: "lines",
-      hoverinfo: "skip",
-      x: open.flatMap((row) => [entryOf(box.bar[row]), bars + 1, null]),
-      y: levels.flatMap((level) => [level, level, null]),
-      line: { color: tint(name, 0.55), width: 1 },
-    };
+  return open.map((row) => {
+    const level = ((name === "profit") === box.side[row] > 0 ? box.upper : box.lower)[row];
+    return { row, x0: entryOf(box.bar[row]), x1: bars + 1, y0: level, y1: level };
   });
 }
 
-function drawPrices() {
+const openTrace = (name, lines) => ({
+  type: "scatter",
+  name: `open ${name}`,
+  mode: "lines",
+  hoverinfo: "skip",
+  x: lines.flatMap(({ x0, x1 }) => [x0, x1, null]),
+  y: lines.flatMap(({ y0, y1 }) => [y0, y1, null]),
+  line: { color: tint(name, 0.55), width: 1 },
+});
+
+function pickedLines(shapes, barriers) {
+  const steps = ({ x, y }) => x.slice(1).map((x1, i) => ({ x0: x[i], x1, y0: y[i], y1: y[i] }));
+  const straight = shapes.filter(({ type, name }) => type === "line" && name !== "entry");
+  const trailing = barriers.flatMap(({ trail }) => (trail ? steps(trail) : []));
+  return [...straight, ...trailing].map((line) => ({ ...line, row: view.picked }));
+}
+
+// In steps of ten pixels, so that the chart does not shift with each new price.
+function marginFor({ floor, ceiling, digits }, tags) {
+  const texts = [price(floor, digits), price(ceiling, digits), ...tags.map(({ text }) => text)];
+  return Math.max(MARGIN.l, 10 * Math.ceil(Math.max(...texts.map(textWidth)) / 10) + 10);
+}
+
+// A tag takes the place of the ticks that it would overprint.
+function hideCoveredTicks() {
+  const tags = [...byId("price").querySelectorAll(".annotation")].map((tag) => tag.getBoundingClientRect());
+  for (const tick of byId("price").querySelectorAll(".ytick")) {
+    const { top, bottom, right } = tick.getBoundingClientRect();
+    const isCovered = tags.some((tag) => tag.top < bottom && tag.bottom > top && tag.left < right);
+    tick.style.visibility = isCovered ? "hidden" : "";
+  }
+}
+
+async function drawPrices() {
   const { symbol, left, right } = view;
   const box = view.picked < 0 ? null : boxAt(view.picked);
   const quote = quoteOf(symbol, box);
   const points = pointsBetween(symbol, left, right, quote);
   const visible = box && !Number.isNaN(box.entry) && box.bar <= right && box.bar + Math.max(box.length, box.horizon) >= left;
   const barriers = visible ? barriersOf(box) : [];
-  const open = openWindowTraces().filter((trace) => trace.x.length);
+  const lines = { profit: openLines("profit"), stop: openLines("stop") };
+  const open = Object.entries(lines).map(([name, own]) => openTrace(name, own)).filter((trace) => trace.x.length);
   const levels = [...barriers.map(({ first }) => first), ...(visible ? [box.entry, box.exit] : []), ...open.flatMap((trace) => trace.y)];
   const scale = priceAxis([...points.flatMap((point) => [point.low, point.high]), ...levels.filter(Number.isFinite)], 0.06);
   const parts = visible ? boxParts(box, barriers, scale) : { shapes: [], annotations: [], traces: [] };
+  view.lines = [...pickedLines(parts.shapes, barriers), ...lines.profit, ...lines.stop];
+  view.margin = marginFor(scale, parts.annotations);
   const candles = symbol.ranges && !symbol.closesOnly && (right - left) * PIXELS_PER_CANDLE < plotWidth();
   const traces = [...(candles ? candleTraces(points) : pathTraces(points, 1.4)), ...ribbonTraces(), hoverTrace(points, scale.digits)];
   const stripName = { text: "labels", xref: "paper", x: 0, xanchor: "right", xshift: -5, yref: "y2", y: 0.5, showarrow: false };
   const quoteName = { text: `<b>${quote || "mean of bid and ask"}</b>`, xref: "paper", x: 0, xanchor: "left", yref: "paper", y: 1, showarrow: false };
-  return draw("price", [...traces, ...open, ...parts.traces], {
-    margin: MARGIN,
+  await draw("price", [...traces, ...open, ...parts.traces], {
+    margin: margins(),
     barmode: "overlay",
     hovermode: "x",
     hoverdistance: -1,
     shapes: parts.shapes,
     annotations: [...parts.annotations, stripName, ...(symbol.quoted ? [quoteName] : [])],
     xaxis: { ...timeAxis(symbol, left, right, plotWidth()), fixedrange: false, anchor: "y2", showline: false },
-    yaxis: { ...scale.axis, domain: [0.07, 1] },
+    yaxis: { ...scale.axis, domain: [PRICES_FROM, 1] },
     yaxis2: { domain: [0, 0.045], range: [0, 1], visible: false, fixedrange: true },
   });
+  hideCoveredTicks();
 }
 
 function drawOverview() {
@@ -231,7 +267,7 @@ function drawOverview() {
   const { axis } = priceAxis(points.flatMap((point) => [point.low, point.high]), 0.06);
   const shown = { type: "rect", yref: "paper", y0: 0, y1: 1, x0: view.left, x1: view.right };
   return draw("overview", pathTraces(points, 1), {
-    margin: MARGIN,
+    margin: margins(),
     hovermode: false,
     shapes: [{ ...shown, fillcolor: tint("accent", 0.14), line: { width: 1.5, color: colour("accent") } }],
     xaxis: timeAxis(symbol, -0.5, symbol.bars - 0.5, plotWidth()),

@@ -75,8 +75,9 @@ function priceAxis(values, margin) {
   const ticks = logarithmic ? { dtick: high / low > 200 ? 1 : "D2", minorloglabels: "complete" } : {};
   const largest = Math.max(-low, high);
   const digits = digitsToShow(largest, (high - low) / 2);
-  const tickformat = largest < 1e-3 || largest >= 1e6 ? `.${digits - 1}~e` : `,.${digits}~r`; // to fit the margin
-  return { place, digits, axis: { type: logarithmic ? "log" : "linear", range, tickformat, ...ticks } };
+  const tickformat = largest < 1e-3 ? `.${digits - 1}~e` : `,.${digits}~r`;
+  const [floor, ceiling] = range.map((edge) => (logarithmic ? 10 ** edge : edge));
+  return { place, digits, floor, ceiling, axis: { type: logarithmic ? "log" : "linear", range, tickformat, ...ticks } };
 }
 
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
