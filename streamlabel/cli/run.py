@@ -106,8 +106,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def add_learner(pipeline: "Pipeline", args: argparse.Namespace) -> None:
-    """Without any features the rules get the standard indicators, unless the model has its own."""
-    from streamlabel.learn.catalogue import has_own_features
+    """Only a ready model gets the standard indicators unasked: any other may be made for others."""
+    from streamlabel.learn.catalogue import READY, has_own_features
     from streamlabel.learn.task import absent_features
     from streamlabel.pipeline import Replay
 
@@ -115,6 +115,11 @@ def add_learner(pipeline: "Pipeline", args: argparse.Namespace) -> None:
     first, *others = pipeline.configs
     features = [*files.split_names(args.features), *pipeline.settings.trade_features]
     if not (features or pipeline.function or first.indicators or has_own_features(made)):
+        if args.model and args.model not in READY:
+            raise ConfigError(
+                f"{args.model} has no features to learn from: give it those of your research by "
+                "--features module:function or a file's columns, or pass --indicators standard"
+            )
         log.info("neither --features nor --indicators is given, so it uses the standard indicators")
         first = first.replace(indicators="standard")
     pipeline.configs = [first, *others]

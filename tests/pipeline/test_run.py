@@ -280,6 +280,26 @@ def test_no_indicator_stands_in_for_a_models_own_feature(capfd):
     assert str(table.scores) in run(capfd, *words, "--trained-until", "2020-01-04")[2]
 
 
+def boosted():
+    return lightgbm.LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1)
+
+
+def walking():
+    return Learner(boosted(), refit="1D")
+
+
+@pytest.mark.parametrize("model", ["walking", "boosted --refit 1D"])
+def test_a_users_model_gets_the_indicators_only_on_request(model, capfd):
+    bars = prices(3, bars=80)
+    bars.to_csv("bars.csv", index=False)
+    words = f"--learn --model {__name__}:{model}".split()
+    code, said, err = run(capfd, "bars.csv", *words, "--state", "s.db")
+    assert (code, said) == (1, []) and "--features module:function" in err
+    assert not Path("s.db").exists()
+    code, said, _ = run(capfd, "bars.csv", *words, "--indicators", "standard")
+    assert code == 0 and said
+
+
 async def test_an_absent_feature_fails_the_health_check_of_the_whole():
     bars = market(0, 40, symbols=1)
     bars["features"] = [{"hint" if n < 30 else "renamed": 1.0} for n in range(40)]
