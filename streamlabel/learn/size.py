@@ -49,8 +49,8 @@ def bet_size(
     """The share of a full position, from 0 to 1 times `side`, that a model's confidence warrants.
 
     It is 2 N(z) - 1, where z = (p - b) / sqrt(p (1 - p)), and the bet breaks even at
-    b = 1 / (1 + payoff). A probability that is no better than that, or missing, gives 0. A pandas
-    column gives one like it, and any other an array.
+    b = 1 / (1 + payoff). A probability that is no better than that gives 0. A missing one gives
+    NaN, which is no bet to `backtest`. A pandas column gives one like it, and any other an array.
 
     Args:
         probability: that the bet is right, such as a meta-model's. A number or a column.
@@ -84,7 +84,7 @@ def bet_size(
         raise ConfigError("payoff and classes each set where a bet breaks even: give only one")
     break_even = 1 / (1 + odds) if classes == 2 else 1 / classes
     with np.errstate(divide="ignore"):
-        z = np.fmax((chance - break_even) / np.sqrt(chance * (1 - chance)), 0)
+        z = np.maximum((chance - break_even) / np.sqrt(chance * (1 - chance)), 0)
     sizes = np.vectorize(math.erf, [float])(z / math.sqrt(2))
     if step:
         sizes = np.minimum(np.round(sizes / step) * step, 1)

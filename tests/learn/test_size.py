@@ -3,9 +3,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy.stats import norm
+from sklearn.linear_model import LogisticRegression
 
 import streamlabel as sl
-from streamlabel.learn import bet_size
+from streamlabel.learn import Learner, bet_size
 from tests.learn.cases import market
 
 
@@ -69,7 +70,7 @@ def test_bet_size_is_the_normal_distribution_s():
         sizes = bet_size(chance, [1, -1, 1, 0], classes=classes)
         assert np.allclose(sizes, known * [1, -1, 1, 0])
         assert sizes.index.equals(chance.index)
-    assert bet_size([0, 0.3, 0.5, np.nan, 1]).tolist() == [0, 0, 0, 0, 1]
+    np.testing.assert_equal(bet_size([0, 0.3, 0.5, np.nan, 1], step=0.1), [0, 0, 0, np.nan, 1])
     assert bet_size(pl.Series([0.55, 0.8, 1]), step=0.6).tolist() == [0, 0.6, 1]
     assert bet_size(0.8, -1, step=0.25) == -0.5
 
@@ -105,3 +106,14 @@ def test_impossible_bets(given):
 def test_sizes_for_a_polars_table():
     labels = pl.DataFrame({"entry": [50.0, 50], "side": [1, -1], "upper": 54.0, "lower": 48.0})
     assert sl.position_size(100_000, labels).tolist() == [1000, -500]
+
+
+def test_windows_before_the_first_fit_are_no_bets():
+    bars = market(0, 200, edge=1)
+    bets = sl.label(bars, features=["hint"], cost=0.001, unresolved=True)
+    said = Learner(LogisticRegression(), target="meta", refit="3D").run(bets)
+    answered = said["probability"].notna()
+    assert 0 < answered.mean() < 0.9
+    whole = sl.backtest(bets, bars, size=bet_size(said["probability"]))
+    alone = sl.backtest(bets[answered], bars, size=bet_size(said["probability"][answered]))
+    pd.testing.assert_series_equal(whole.returns, alone.returns)
