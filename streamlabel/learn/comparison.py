@@ -1,5 +1,6 @@
 """Two learners on the labels that both predicted."""
 
+import json
 import math
 
 import numpy as np
@@ -89,6 +90,7 @@ def _target_of(predictions: pd.DataFrame) -> str:
         require_columns(predictions, ("end", "scored"))
         # `run` puts the target just before its own columns.
         return str(predictions.columns[list(predictions).index("prediction") - 1])
+    require_columns(predictions, ("model", "name", "target", "classes", "in_sample"))
     if len(predictions[["model", "name", "target"]].drop_duplicates()) != 1:
         raise InputError("give the stored predictions of one model under one set of rules")
     return str(predictions["target"].iloc[0])
@@ -106,7 +108,9 @@ def _answers(predictions: pd.DataFrame, labels: pd.DataFrame | None, target: str
         labels = labels[labels["name"] == predictions["name"].iloc[0]]
     windows = _windows(predictions.assign(end=predictions["start"])).drop(columns="known")
     answers = windows.assign(prediction=said)[~predictions["in_sample"].to_numpy(bool)]
-    return answers.merge(_outcomes(labels, target), on=_KEY).dropna()
+    answers = answers.merge(_outcomes(labels, target), on=_KEY).dropna()
+    classes = predictions["classes"].iloc[0]
+    return answers if pd.isna(classes) else answers[answers["y"].isin(json.loads(classes))]
 
 
 def _outcomes(labels: pd.DataFrame, target: str) -> pd.DataFrame:

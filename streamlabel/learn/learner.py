@@ -142,6 +142,11 @@ class Learner:
         return self._task.target
 
     @property
+    def classes(self) -> tuple[Any, ...] | None:
+        """The values of the target that it learns and is scored on, or None for a regressor."""
+        return self._trainer.adapter.classes
+
+    @property
     def scores(self) -> Scores:
         """The `Scores` of the model and both baselines, over every label so far."""
         scores = self._trainer.scoreboard.total()
@@ -234,6 +239,11 @@ class Learner:
             self._trainer.version = format_stamp(time.time_ns() // 10**6 * 10**6)
         follower = self.follower
         follower.choose(name)
+        if function is None and follower.bars:
+            raise ConfigError(
+                "features: this learner has had its features from a function, so give that again "
+                "by --features module:function; to go on without it, use --forget-log"
+            )
         if symbols is not None:
             symbols = [symbols] if isinstance(symbols, str) else list(symbols)
             follower.buffer.expect(symbols)

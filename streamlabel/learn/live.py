@@ -78,6 +78,7 @@ class Follower:
         self._warned = False
         #: It has had a window with all of its features.
         self._has_started = False
+        self._has_seen_window = False
         #: What is wrong with each symbol whose latest window lacked a feature.
         self._absences: dict[str, str] = {}
         #: False in the middle of a step, and for good if the step failed.
@@ -85,7 +86,11 @@ class Follower:
 
     @property
     def problem(self) -> str | None:
-        """Why some symbol gets no predictions, or why the latest fit failed."""
+        """Why some windows get no predictions or were not learned, or why the latest fit failed."""
+        if self.computed and self.computed.error:
+            return f"{self.computed.error}. Mend it and restart, to learn the labels that it missed"
+        if self.name is None and self._has_seen_window and not self.computed:
+            return "no window has features: give it --features module:function, or use indicators"
         refits = self._trainer.refits
         faults = self.computed.faults.values() if self.computed else ()
         return next(chain(faults, self._absences.values()), refits.failure if refits else None)
@@ -122,7 +127,8 @@ class Follower:
         """Yields the predictions that wait, when there are `at_once` or nothing else is to do.
 
         The caller removes those that it has dealt with, so that a checkpoint keeps the rest.
-        `save` is called between steps, now and then, and on leaving.
+        `save` is called between steps, now and then, and on leaving. Once the feature function has
+        failed it is called no more, so that a restart meets those windows again.
         """
         if not self.offsets:
             self._history = dict(self._trainer.ends)
@@ -180,13 +186,15 @@ class Follower:
                 if record is None:
                     ended = True
                 else:
+                    if self.computed and self.computed.error and isinstance(record, Window | Label):
+                        saver.stop()
                     self._take(record)
                     saver.note_change()
         finally:
             reader.cancel()
             reminder.cancel()
-            if save is not None and self.consistent:
-                save()
+            if self.consistent:
+                saver.stop()
             await asyncio.wait([reader])
 
     def choose(self, name: str | None) -> None:
@@ -256,6 +264,7 @@ class Follower:
         if not self._has_started and isinstance(record, Window) and not self._has_failed(record):
             self._check_first_window(record, record.name)
         self.consistent = False
+        self._has_seen_window |= isinstance(record, Window)
         if self.name is None and getattr(record, "features", None) is not None:
             self.name = record.name
         if record.name == self.name or (self.name is None and isinstance(record, LoggedMark)):
@@ -413,6 +422,12 @@ class _Saver:
     def note_change(self) -> None:
         if self._due == math.inf:
             self._due = time.monotonic() + self._interval
+
+    def stop(self) -> None:
+        """Save for the last time."""
+        if self._save is not None:
+            self._save()
+        self._save = None
 
     def save_if_due(self) -> float:
         """Returns the seconds until it next is."""

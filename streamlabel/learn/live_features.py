@@ -43,6 +43,9 @@ class RecentBars:
     def __init__(self, packed: dict[str, bytes] | None = None) -> None:
         self._packed = {symbol: bytearray(bars) for symbol, bars in (packed or {}).items()}
 
+    def __bool__(self) -> bool:
+        return bool(self._packed)
+
     def state(self) -> dict[str, bytes]:
         return {symbol: bytes(bars) for symbol, bars in self._packed.items()}
 
@@ -77,6 +80,8 @@ class LiveFeatures:
         #: Why each symbol's latest windows have no features, and how many have had none.
         self.faults: dict[str, str] = {}
         self.failed = 0
+        #: The function's first error. Unlike a lack of bars, a restart may find it mended.
+        self.error: str | None = None
         #: Records that have been read, and are not passed on yet.
         self.waiting = 0
         self._bars = RecentBars(earlier.state())
@@ -167,6 +172,7 @@ class LiveFeatures:
             features = self.function.compute(windows[0].symbol, bars, since)
         except InputError as error:
             self._fail(windows)
+            self.error = self.error or str(error)
             return str(error)
         names = features.columns.tolist()
         values = features.to_numpy(object).tolist()

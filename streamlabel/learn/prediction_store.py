@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from streamlabel.errors import StateError
+from streamlabel.learn.models.base import Classes
 from streamlabel.learn.records import Prediction
 from streamlabel.schema import label_id
 
@@ -26,7 +27,7 @@ _APPLICATION_ID = int.from_bytes(b"slpr")
 _FORMAT = 1
 _SCHEMA = f"""
 BEGIN;
-CREATE TABLE learner (model TEXT NOT NULL, target TEXT NOT NULL);
+CREATE TABLE learner (model TEXT NOT NULL, target TEXT NOT NULL, classes TEXT);
 CREATE TABLE predictions (
     name TEXT, symbol TEXT, start INTEGER, nth INTEGER,
     prediction TEXT, probability REAL, version TEXT, made_at INTEGER, in_sample INTEGER,
@@ -65,13 +66,15 @@ def store_beside(checkpoint: Path) -> Path:
 
 
 class PredictionStore:
-    def __init__(self, path: Path, model: str, target: str, retention_mb: float) -> None:
+    def __init__(
+        self, path: Path, model: str, target: str, classes: Classes | None, retention_mb: float
+    ) -> None:
         self._path = path
         self._limit = retention_mb * 2**20
         with _explaining(path):
             self._db = sqlite3.connect(path)
             try:
-                self._open(model, target)
+                self._open(model, target, None if classes is None else _encode(classes).decode())
             except BaseException:
                 self.close()
                 raise
@@ -109,17 +112,19 @@ class PredictionStore:
                 pass
             self._db.commit()
 
-    def _open(self, model: str, target: str) -> None:
+    def _open(self, model: str, target: str, classes: str | None) -> None:
         if not self._one("SELECT count(*) FROM sqlite_master"):
             self._db.executescript(_SCHEMA)
-            self._db.execute("INSERT INTO learner VALUES (?, ?)", (model, target))
+            self._db.execute("INSERT INTO learner VALUES (?, ?, ?)", (model, target, classes))
             self._db.commit()
         _check_format(self._db, self._path)
-        if (stored := self._one("SELECT target FROM learner")) != target:
-            raise StateError(
-                f"{self._path} holds predictions of {stored!r}, not {target!r}: "
-                "remove it to start afresh, or give this learner another name"
-            )
+        kept = self._db.execute("SELECT target, classes FROM learner").fetchone()
+        for stored, own in zip(kept, (target, classes), strict=True):
+            if stored != own:
+                raise StateError(
+                    f"{self._path} holds predictions of {stored!r}, not {own!r}: "
+                    "remove it to start afresh, or give this learner another name"
+                )
         self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
         #: The latest start that has expired, by the rules' name and the symbol.
         self._expired: dict[tuple[str, str], int] = {}
@@ -145,7 +150,9 @@ class PredictionStore:
 def read_frames(paths: Sequence[Path], name: str | None = None) -> Iterator[pd.DataFrame]:
     """Each file's predictions in the order in which they were made, also while its learner runs."""
     types = {
-        **dict.fromkeys(("model", "id", "name", "symbol", "version", "target"), "string"),
+        **dict.fromkeys(
+            ("model", "id", "name", "symbol", "version", "target", "classes"), "string"
+        ),
         **dict.fromkeys(("prediction", "probability"), "float64"),
         "nth": "int64",
         "in_sample": "bool",
@@ -156,14 +163,14 @@ def read_frames(paths: Sequence[Path], name: str | None = None) -> Iterator[pd.D
                 types["prediction"] = "string"
     for path in paths:
         with _reading(path) as db:
-            model, target = db.execute("SELECT * FROM learner").fetchone()
+            model, target, classes = db.execute("SELECT * FROM learner").fetchone()
             for frame in pd.read_sql(_ALL, db, params=[name], chunksize=_CHUNK):
                 rows: Any = frame.itertuples()
                 frame.insert(0, "id", [label_id(row.name, row) for row in rows])
                 frame.insert(0, "model", model)
                 for column in "start", "made_at":
                     frame[column] = frame[column].astype("datetime64[ns]").dt.tz_localize("UTC")
-                yield frame.assign(target=target).astype(types)
+                yield frame.assign(target=target, classes=classes).astype(types)
 
 
 @contextmanager

@@ -165,7 +165,8 @@ class LearnerProcess:
                 "To start afresh, remove that file too, or use another --as",
                 path,
             )
-        return PredictionStore(path, self.model, self.learner.target, self._retention_mb)
+        target, classes = self.learner.target, self.learner.classes
+        return PredictionStore(path, self.model, target, classes, self._retention_mb)
 
     async def _publish(self, batch: Iterable[Prediction]) -> None:
         now = time.time_ns()

@@ -4,10 +4,12 @@ import asyncio
 import json
 import threading
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import streamlabel as sl
 from streamlabel.cli.main import main
@@ -23,6 +25,7 @@ from tests.tables.test_feature_function import features, market
 
 RULES = sl.Config()
 SYMBOLS = ["S0", "S1", "S2"]
+NUMBERS = ["mom", "trend", "place"]
 
 
 @pytest.fixture
@@ -32,7 +35,7 @@ def broker(tmp_path):
 
 
 def numbers(bars):
-    return features(bars)[["mom", "trend", "place"]]
+    return features(bars)[NUMBERS]
 
 
 def stamped(bars):
@@ -159,7 +162,65 @@ async def test_a_function_that_hangs_or_raises_costs_no_label(broker, tmp_path):
         await replay(bars[60:], broker.url)
         await eventually(lambda: len(heard.items("predictions/")) == 70)
         assert heard.items("predictions/")[-1]["prediction"] is not None
-        assert process.announcer.problem is None
+        assert "Mend it and restart" in process.announcer.problem
+
+
+def fragile(bars):
+    if Path("broken").exists() and bars.name == "S1":
+        raise KeyError("oops")
+    return numbers(bars)
+
+
+def walking():
+    return Learner(LogisticRegression(), refit="1D")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["logistic", f"{__name__}:walking"])
+def test_a_mended_function_has_lost_no_label(model, tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    monkeypatch.chdir(tmp_path)
+    bars = market(200)
+    published = []
+
+    def run(count):
+        bars[:count].to_parquet("bars.parquet")
+        words = ["run", "bars.parquet", "--no-page", "--state", "s.db", "--learn", "--model", model]
+        code = main([*words, "--features", f"{__name__}:fragile"])
+        published.extend(json.loads(line) for line in capfd.readouterr().out.splitlines())
+        return code
+
+    assert run(210) == 0
+    Path("broken").touch()
+    assert run(300) == run(390) == 1
+    Path("broken").unlink()
+    assert run(600) == 0
+    assert Learner.load(next(tmp_path.glob("*.learner"))).scores.skipped == 0
+
+    assert main(["export", "--predictions", "--state", "s.db", "-o", "said.parquet"]) == 0
+    stored = pd.read_parquet("said.parquet")
+    fields = ["id", "probability", "version"]
+    once = pd.DataFrame(published)[fields].drop_duplicates(ignore_index=True)
+    assert once["id"].is_unique and once["id"].tolist() == stored["id"].tolist()
+    np.testing.assert_array_equal(once["probability"], stored["probability"])
+    expected = make_learner(model, **({} if ":" in model else {"features": NUMBERS}))
+    expected = expected.run(sl.label(bars, features=numbers)).astype({"symbol": str})
+    both = stored.merge(expected, on=["symbol", "start"])
+    failed = (both["symbol"] == "S1") & both["start"].isin(bars["time"][210:390])
+    assert failed.sum() == 60 and both["probability_x"][failed].isna().all()
+    later = both[both["start"] >= bars["time"][390]]
+    assert later["probability_y"].nunique() > 150
+    np.testing.assert_allclose(later["probability_x"], later["probability_y"], 1e-6)
+
+
+async def test_a_forgotten_function_is_named(broker, tmp_path):
+    async with service(broker.url, tmp_path, RULES, log_bars=True):
+        await replay(market(40, 1), broker.url)
+        async with learning(broker.url) as process:
+            await eventually(lambda: "--features" in (process.status().problem or ""))
+        await follow(broker.url, Learner(Recorder()), checkpoint=tmp_path / "saved")
+        with pytest.raises(sl.ConfigError, match="--features module:function"):
+            await anext(Learner.load(tmp_path / "saved").follow(broker.url, forever=False))
 
 
 async def test_a_service_that_logs_no_bars_is_named(broker, tmp_path):
@@ -191,7 +252,7 @@ async def test_the_trial_happens_live(broker, tmp_path, function, said):
 
 def assert_same_predictions(published, bars):
     labels = sl.label(bars, features=numbers)
-    expected = make_learner("logistic", features=["mom", "trend", "place"]).run(labels)
+    expected = make_learner("logistic", features=NUMBERS).run(labels)
     live = pd.DataFrame(published).drop_duplicates("id", keep="last")
     live = live.set_index(["symbol", pd.to_datetime(live["start"])])
     live = live.loc[list(zip(expected["symbol"], expected["start"], strict=True))]

@@ -131,22 +131,27 @@ async def test_going_back_to_an_earlier_fit_changes_no_answer(labels, broker, tm
 
 
 @pytest.mark.slow
-async def test_stored_predictions_compare_as_those_of_run(labels, broker, tmp_path, monkeypatch):
+@pytest.mark.parametrize("classes", [(-1, 0, 1), (-1, 1)])
+async def test_stored_predictions_compare_as_those_of_run(classes, broker, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    labels = sl.label(BARS, features=INPUTS)
+    kept = labels[labels.label.isin(classes)]
+    assert (labels.label == 0).any()
     runs, stored = [], []
     async with service(broker.url, tmp_path, RULES):
         await replay(BARS, broker.url, features=INPUTS)
         for name, sign, until in ("a", 1, LONG_AGO), ("b", -1, "2020-01-04"):
             said = []
-            runs.append(Learner(fitted(labels, sign), trained_until=until).run(labels))
-            learner = Learner(fitted(labels, sign), trained_until=until)
+            settings = {"trained_until": until, "classes": classes}
+            runs.append(Learner(fitted(kept, sign), **settings).run(labels))
+            learner = Learner(fitted(kept, sign), **settings)
             options = {"symbols": SYMBOLS, "on_prediction": said.append}
             async with learning(broker.url, tmp_path / f"{name}.learner", learner, **options):
                 await eventually(lambda said=said: len(said) == windows_in(BARS))
                 assert main(["export", "--predictions", f"{name}.predictions", "-o", "p.csv"]) == 0
             stored.append(pd.read_csv("p.csv"))
     expected = compare(*runs)
-    assert expected.scored == (labels.start > "2020-01-04").sum() and expected.verdict == "skill"
+    assert expected.scored == (kept.start > "2020-01-04").sum() and expected.verdict == "skill"
     assert compare(*stored, labels) == compare(stored[0], runs[1], labels) == expected
     with pytest.raises(sl.InputError, match="hold no labels"):
         compare(*stored)
@@ -182,7 +187,7 @@ def test_a_comparison_needs_the_same_labels(labels):
 
 def test_the_store_keeps_its_size_and_never_answers_an_expired_window_anew(tmp_path):
     path = tmp_path / "m.predictions"
-    store = PredictionStore(path, "m", "outcome", retention_mb=1)
+    store = PredictionStore(path, "m", "outcome", None, retention_mb=1)
     for start in range(20_000):
         store.keep("default", Prediction("A", start, prediction="stop", version="old"))
         if start % 1000 == 999:
@@ -195,7 +200,7 @@ def test_the_store_keeps_its_size_and_never_answers_an_expired_window_anew(tmp_p
     (nothing,) = read_frames([path], "other")
     assert nothing.empty and nothing.dtypes.equals(kept.dtypes)
 
-    store = PredictionStore(path, "m", "outcome", retention_mb=1)
+    store = PredictionStore(path, "m", "outcome", None, retention_mb=1)
     answers = []
     for symbol, start in ("A", 0), ("A", 19_999), ("B", 0):
         made = Prediction(symbol, start, prediction=np.str_("profit"), probability=1.0)
@@ -204,7 +209,7 @@ def test_the_store_keeps_its_size_and_never_answers_an_expired_window_anew(tmp_p
     store.close()
     assert answers == [(None, True, True), ("stop", True, False), ("profit", False, False)]
     with pytest.raises(sl.StateError, match="predictions of 'outcome', not 'meta'"):
-        PredictionStore(path, "m", "meta", retention_mb=1)
+        PredictionStore(path, "m", "meta", None, retention_mb=1)
 
 
 def test_a_file_that_holds_no_predictions_is_named(tmp_path, monkeypatch, capsys):
