@@ -20,7 +20,7 @@ its own. Your editor and `help()` show the types.
 #: Each module, with its public names if it has no `__all__`.
 MODULES = {
     "streamlabel": None,
-    "streamlabel.plot": "window barriers volatility labels outcomes",
+    "streamlabel.plot": "window barriers volatility labels outcomes equity drawdown",
     "streamlabel.learn": None,
     "streamlabel.learn.catalogue": "make_learner",
     "streamlabel.feeds": None,
@@ -33,7 +33,8 @@ MEMBERS = {
     "Labeler": "update update_many signal advance censor close open_windows windows open_count "
     "waiting position snapshot restore snapshot_symbol restore_symbol",
     "Config": "replace differences indicator_names",
-    "Learner": "run follow scores rolling drift offsets forget_log save load",
+    "Learner": "run follow scores rolling scores_by_version versions pin classes drift offsets "
+    "forget_log save load",
     "PurgedKFold": "split",
     "Source": "history stream actions open close",
     "Alpaca": "",

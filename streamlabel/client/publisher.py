@@ -21,7 +21,7 @@ from streamlabel.times import to_nanoseconds
 from streamlabel.wire import mqtt, presence, topics
 from streamlabel.wire.broker import DEFAULT_BROKER, BrokerSettings, as_broker
 from streamlabel.wire.errors import DeniedError, ServiceError
-from streamlabel.wire.items import Clock, Close, Item, Signal, Trade
+from streamlabel.wire.items import ClockMessage, Close, Item, Signal, Trade
 from streamlabel.wire.protocol import (
     CONFIRM,
     MAX_ASKED,
@@ -201,7 +201,9 @@ class Publisher:
 
     def _post_clocks(self, link: Link) -> None:
         if self._clocks and self._services.statuses and len(self._unconfirmed) < WINDOW:
-            clocks = [Clock(symbol=symbol, time=stamp) for symbol, stamp in self._clocks.items()]
+            clocks = [
+                ClockMessage(symbol=symbol, time=stamp) for symbol, stamp in self._clocks.items()
+            ]
             self._clocks = {}
             for payload, some in pack(clocks, link.packet_bytes):
                 self._post(_Outgoing("clock", payload, {str(item.symbol) for item in some}))

@@ -16,13 +16,13 @@ from msgspec import Struct, msgpack
 from streamlabel.envelope import Envelope
 from streamlabel.errors import StateError
 from streamlabel.learn import checkpoint_format_1 as format_1
-from streamlabel.learn.stored import Part, Pickled, State
+from streamlabel.learn.stored import LargeValue, Pickled, State
 from streamlabel.saving import replace_file
 
 _ENVELOPE = Envelope(b"SLLC", 2, "learner's checkpoint")
 #: The MessagePack extension type that stands for a value in the pickle, by its index.
 _IN_PICKLE = 1
-#: The one that stands for a `Part`, by its name.
+#: The one that stands for a `LargeValue`, by its name.
 _IN_PART = 2
 #: The id lies within so many bytes of the start, in every format.
 _HEAD = 200
@@ -36,10 +36,10 @@ class _Body(Struct):
 
 def write(path: Path, learner_id: str, state: State) -> None:
     users_own: list[Any] = []
-    parts: dict[str, Part] = {}
+    parts: dict[str, LargeValue] = {}
 
     def set_aside(value: Any) -> msgpack.Ext:
-        if isinstance(value, Part):
+        if isinstance(value, LargeValue):
             parts[f"{value.name}.pickle"] = value
             return msgpack.Ext(_IN_PART, value.name.encode())
         index = len(users_own)
@@ -69,7 +69,7 @@ def read(path: Path) -> tuple[str, State]:
         file = _folder_of_parts(path) / f"{name}.pickle"
         if not file.exists():
             raise StateError(f"{file} is missing: keep that folder with the checkpoint")
-        return Part(pickle.loads(_ENVELOPE.unseal(file.read_bytes())), name)
+        return LargeValue(pickle.loads(_ENVELOPE.unseal(file.read_bytes())), name)
 
     try:
         if data.startswith(format_1.MAGIC):

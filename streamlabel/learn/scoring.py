@@ -29,7 +29,7 @@ _EARLIER_BLOCKS = 100
 _STORED = ("unscored", "late", "skipped", "in_sample")
 
 
-class Tally:
+class ScoreSums:
     """The sums behind the scores of some labels."""
 
     _STORED = ("_totals", "_scored")
@@ -87,12 +87,12 @@ class Scoreboard:
     def __init__(self, is_regressor: bool) -> None:
         self._is_regressor = is_regressor
         #: By the fit that made the predictions, in the order of their first labels.
-        self.versions: dict[str, Tally] = {}
+        self.versions: dict[str, ScoreSums] = {}
         self.restart()
 
     def restart(self) -> None:
         """Begin afresh, but for the scores of each version."""
-        self._total = Tally(self._is_regressor)
+        self._total = ScoreSums(self._is_regressor)
         self._latest: deque[tuple[Any, ...]] = deque(maxlen=ROLLING)
         self.unscored = 0
         self.late = 0
@@ -127,7 +127,7 @@ class Scoreboard:
         self._drift.add(row[0] if self._is_regressor else 1.0 - row[0], made.start, known)
 
     def score_version(self, made: Prediction, y: Any, known: int) -> tuple[Any, ...] | None:
-        """Count it only for the fit that made it. Returns its row of a `Tally`, if it has one."""
+        """Count it only for the fit that made it. Returns its row of `ScoreSums`, if any."""
         if made.prediction is None or made.majority is None:
             return None
         if self._is_regressor:
@@ -145,9 +145,9 @@ class Scoreboard:
             self.tally(made.version).add(row)
         return row
 
-    def tally(self, version: str) -> Tally:
+    def tally(self, version: str) -> ScoreSums:
         if version not in self.versions:
-            self.versions[version] = Tally(self._is_regressor)
+            self.versions[version] = ScoreSums(self._is_regressor)
             if len(self.versions) > MOST_VERSIONS:
                 del self.versions[next(iter(self.versions))]
         return self.versions[version]
@@ -175,7 +175,7 @@ class Scoreboard:
         return replace(scores, in_sample=self.in_sample)
 
     def rolling(self) -> Scores:
-        tally = Tally(self._is_regressor)
+        tally = ScoreSums(self._is_regressor)
         for row in self._latest:
             tally.add(row)
         return tally.scores()

@@ -22,7 +22,7 @@ class Pickled:
         self.value = value
 
 
-class Part:
+class LargeValue:
     """A large value that never changes. It is pickled once, to a file beside the checkpoint."""
 
     def __init__(self, value: Any, name: str | None = None) -> None:

@@ -19,7 +19,7 @@ from streamlabel.learn.spans import read_known, read_spans, require_columns
 from streamlabel.learn.task import AT_ENTRY, Task, absent_features
 from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, RESOLUTION, Sample, Trainer
 from streamlabel.learn.training_period import TrainingPeriod
-from streamlabel.learn.walk_forward import Windows, walk_forward
+from streamlabel.learn.walk_forward import OrderedWindows, walk_forward
 from streamlabel.schema import FEATURE_COLUMNS, OUTCOMES, Features
 
 #: Rows become Python objects this many at a time, so that memory follows the open windows.
@@ -55,7 +55,7 @@ def replay(
     is_entry, rows = _order_of_knowledge(labels, codes, start, known, resolved)
     if len(rows):
         _check_first_window(task, labels, rows[0], symbols[codes[rows[0]]])
-    windows = Windows(symbols, codes, start, end, known, bars, weights, is_entry, rows)
+    windows = OrderedWindows(symbols, codes, start, end, known, bars, weights, is_entry, rows)
     answers = Answers(len(labels), trainer.adapter.classes)
     in_columns = trainer.is_new and "features" not in labels
     _meet_symbols(trainer, symbols, codes, start)
@@ -77,7 +77,7 @@ def replay(
 
 
 def _one_by_one(
-    trainer: Trainer, task: Task, labels: pd.DataFrame, windows: Windows, answers: Answers
+    trainer: Trainer, task: Task, labels: pd.DataFrame, windows: OrderedWindows, answers: Answers
 ) -> None:
     symbols, codes, start, end, known, bars, weights, is_entry, rows = windows
     targets = labels[task.target].array

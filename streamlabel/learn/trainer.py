@@ -59,7 +59,7 @@ class Sample(Struct, gc=False):
     turn: int = 0
 
 
-class History(Struct):
+class Baselines(Struct):
     """What a trainer keeps of the labels that it has been through."""
 
     count: int = 0
@@ -239,16 +239,16 @@ class Trainer:
         self._reveal(math.inf, is_shared=self._shared_from < math.inf)
         self.predict_and_score()
 
-    def take_on(self, history: History) -> None:
+    def take_on(self, baselines: Baselines) -> None:
         """Be as if these labels had been resolved one by one, and then `finish` called."""
-        self._known_until = history.known_until
-        self._closed_until = history.closed_until
-        self.ends = history.ends
-        self._resolved = self._known = history.count
-        self._class_counts.update(history.class_counts)
-        self._majority = history.majority
-        self._last = history.last
-        self._last_of = history.last_of
+        self._known_until = baselines.known_until
+        self._closed_until = baselines.closed_until
+        self.ends = baselines.ends
+        self._resolved = self._known = baselines.count
+        self._class_counts.update(baselines.class_counts)
+        self._majority = baselines.majority
+        self._last = baselines.last
+        self._last_of = baselines.last_of
 
     def _hold(self, sample: Sample) -> None:
         place = sample.closed_by, sample.prediction.symbol, sample.turn, sample

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamlabel.engine.columns import Column
 from streamlabel.learn.schedule import Schedule
-from streamlabel.learn.stored import Part, Pickled, State
+from streamlabel.learn.stored import LargeValue, Pickled, State
 
 #: Labels in a block.
 BLOCK = 8192
@@ -32,7 +32,7 @@ class TrainingSet:
     def __init__(self, schedule: Schedule, target_type: np.dtype[Any]) -> None:
         self._schedule = schedule
         self._types: tuple[Any, ...] = np.int64, np.float64, target_type, np.float64
-        self._blocks: list[Part] = []
+        self._blocks: list[LargeValue] = []
         self._latest: list[tuple[int, tuple[float, ...], Any, float]] = []
 
     def state(self) -> State:
@@ -48,7 +48,7 @@ class TrainingSet:
         """Keeps what the last fit had, in case that is tried again, as far as the count allows."""
         self._latest.append((closed_by, x, y, weight))
         if len(self._latest) >= BLOCK:
-            self._blocks.append(Part(self._latest_as_columns()))
+            self._blocks.append(LargeValue(self._latest_as_columns()))
             self._latest = []
             stamps = np.sort(np.concatenate([block.value[0] for block in self._blocks]))
             first = self._schedule.rows(stamps, last_fit).start
@@ -61,7 +61,7 @@ class TrainingSet:
         if oldest := self._schedule.rows(rows.closed_by, now).start:
             rows = rows.take(np.arange(oldest, len(rows.y)))  # a copy, so that the rest is freed
         for first in range(0, len(rows.y), BLOCK):
-            self._blocks.append(Part(tuple(rows.take(slice(first, first + BLOCK)))))
+            self._blocks.append(LargeValue(tuple(rows.take(slice(first, first + BLOCK)))))
 
     def rows(self) -> TrainingRows | None:
         """All of them, in order. None if there are none."""

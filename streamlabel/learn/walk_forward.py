@@ -15,11 +15,11 @@ from streamlabel.learn.answers import TARGETS, Answers
 from streamlabel.learn.knowledge import last_of_each
 from streamlabel.learn.models.refitted import RefittedModel
 from streamlabel.learn.task import Task
-from streamlabel.learn.trainer import History, Trainer
+from streamlabel.learn.trainer import Baselines, Trainer
 from streamlabel.learn.training_set import TrainingRows
 
 
-class Windows(NamedTuple):
+class OrderedWindows(NamedTuple):
     """A table's columns, and then every entry and resolution in turn with its row."""
 
     symbols: list[str]
@@ -38,23 +38,23 @@ def walk_forward(
     refits: RefittedModel,
     task: Task,
     labels: pd.DataFrame,
-    windows: Windows,
+    windows: OrderedWindows,
     answers: Answers,
 ) -> None:
     """The table must have a label, and its features must be columns."""
     y = answers.as_floats(labels[task.target])
-    history = History()
+    baselines = Baselines()
     # Each symbol's entries and resolutions, in the order in which they came.
     by_symbol = np.argsort(windows.codes[windows.rows], kind="stable")
     own = windows._replace(is_entry=windows.is_entry[by_symbol], rows=windows.rows[by_symbol])
-    closed_by = _closed_by(trainer, own, history)
+    closed_by = _closed_by(trainer, own, baselines)
     resolved = windows.rows[~windows.is_entry]
     usable = resolved[~np.isnan(y[resolved])]
     trainer.scoreboard.skipped = len(resolved) - len(usable)
     answers.floats["late"][:] = 0
     if len(usable):
-        _baselines(trainer, windows, own, y, closed_by, answers, history)
-    trainer.take_on(history)
+        _baselines(trainer, windows, own, y, closed_by, answers, baselines)
+    trainer.take_on(baselines)
 
     x = np.empty((len(labels), len(task.features or ())))
     for place, name in enumerate(task.features or ()):
@@ -70,7 +70,7 @@ def walk_forward(
     _score(trainer, windows, usable, y, answers)
 
 
-def _closed_by(trainer: Trainer, own: Windows, history: History) -> Column:
+def _closed_by(trainer: Trainer, own: OrderedWindows, baselines: Baselines) -> Column:
     rows = own.rows[~own.is_entry]
     codes = own.codes[rows]
     end = own.end[rows]
@@ -80,18 +80,18 @@ def _closed_by(trainer: Trainer, own: Windows, history: History) -> Column:
         own.symbols, codes, per_bar, end, own.known[rows]
     )
     for row in rows[last_of_each(codes)].tolist():
-        history.ends[own.symbols[own.codes[row]]] = int(own.known[row])
+        baselines.ends[own.symbols[own.codes[row]]] = int(own.known[row])
     return closed_by
 
 
 def _baselines(
     trainer: Trainer,
-    windows: Windows,
-    own: Windows,
+    windows: OrderedWindows,
+    own: OrderedWindows,
     y: Column,
     closed_by: Column,
     answers: Answers,
-    history: History,
+    baselines: Baselines,
 ) -> None:
     """Writes the majority, the last label and `late` of each entry."""
     is_usable = ~np.isnan(y)
@@ -136,15 +136,15 @@ def _baselines(
     def as_target(value: float) -> Any:
         return classes[int(value)] if classes else float(value)
 
-    history.count = len(revealed)
-    history.known_until = int(own.known[own_labels].max())
-    history.closed_until = int(closed_by[own_labels].max())
-    history.majority = as_target(majority[-1])
-    history.last = as_target(revealed[-1])
+    baselines.count = len(revealed)
+    baselines.known_until = int(own.known[own_labels].max())
+    baselines.closed_until = int(closed_by[own_labels].max())
+    baselines.majority = as_target(majority[-1])
+    baselines.last = as_target(revealed[-1])
     for place, name in enumerate(classes or ()):
-        history.class_counts[name] = int(np.count_nonzero(revealed == place))
+        baselines.class_counts[name] = int(np.count_nonzero(revealed == place))
     for row in own_labels[last_of_each(own.codes[own_labels])].tolist():
-        history.last_of[own.symbols[own.codes[row]]] = as_target(y[row])
+        baselines.last_of[own.symbols[own.codes[row]]] = as_target(y[row])
 
 
 def _commonest(positions: Column) -> Column:
@@ -159,7 +159,7 @@ def _commonest(positions: Column) -> Column:
 
 
 def _fit_and_predict(
-    refits: RefittedModel, known: TrainingRows, x: Column, windows: Windows, answers: Answers
+    refits: RefittedModel, known: TrainingRows, x: Column, windows: OrderedWindows, answers: Answers
 ) -> None:
     entries = windows.rows[windows.is_entry]
     periods = last_of_each(refits.schedule.fit_time(windows.start[entries]))
@@ -176,7 +176,9 @@ def _fit_and_predict(
             answers.write_versions(rows, refits.version)
 
 
-def _score(trainer: Trainer, windows: Windows, rows: Column, y: Column, answers: Answers) -> None:
+def _score(
+    trainer: Trainer, windows: OrderedWindows, rows: Column, y: Column, answers: Answers
+) -> None:
     board = trainer.scoreboard
     floats = answers.floats
     is_late = floats["late"] > 0

@@ -19,7 +19,7 @@ from streamlabel.portfolio.placing import Placed
 _RESIDUE = 1e-12
 
 
-class Schedule(NamedTuple):
+class TimeOrder(NamedTuple):
     """The rows in the order of time. In one turn, a symbol has at most one bar."""
 
     stamps: Column
@@ -31,23 +31,23 @@ class Schedule(NamedTuple):
     codes: Column
 
 
-def schedule(paths: Paths) -> Schedule:
+def schedule(paths: Paths) -> TimeOrder:
     count = len(paths.time)
     if (paths.time[1:] > paths.time[:-1]).all():  # as for one symbol: each row is a turn
         steps = np.arange(count + 1)
         codes = np.arange(len(paths.symbols), dtype=np.int32).repeat(np.diff(paths.bounds))
-        return Schedule(paths.time, steps, steps, steps, codes)
+        return TimeOrder(paths.time, steps, steps, steps, codes)
     numbers, stamps = pd.factorize(paths.time, sort=True)
     turns = np.zeros(len(stamps) + 1, np.int64)
     edges = np.zeros(count + 2, np.int64)
-    found = Schedule(stamps, turns, edges, np.empty(count, np.int64), np.empty(count, np.int32))
+    found = TimeOrder(stamps, turns, edges, np.empty(count, np.int64), np.empty(count, np.int32))
     _sort_by_turn(paths.bounds, numbers, *found[1:])
     return found
 
 
 def trade(
     paths: Paths,
-    order: Schedule,
+    order: TimeOrder,
     placed: Placed,
     stakes: Column,
     costs: Column,

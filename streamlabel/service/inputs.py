@@ -17,7 +17,7 @@ from streamlabel.service import keys
 from streamlabel.service.settings import IntakeSettings
 from streamlabel.service.sources import InputSettings
 from streamlabel.wire import json_text, topics
-from streamlabel.wire.items import Clock, Close, Item, Signal, Trade
+from streamlabel.wire.items import ClockMessage, Close, Item, Signal, Trade
 from streamlabel.wire.stamps import read_time, stamp_text
 
 MAX_SYMBOL_LENGTH = 200
@@ -63,7 +63,7 @@ class Inputs:
             "trades": Decoder(Trade),
             "signals": Decoder(Signal),
             "close": Decoder(Close),
-            "clock": Decoder(Clock),
+            "clock": Decoder(ClockMessage),
         }
 
     def route(self, topic: str) -> topics.Route | None:

@@ -8,7 +8,7 @@ from typing import Any
 from streamlabel import names
 from streamlabel.errors import InputError
 from streamlabel.schema import BAR
-from streamlabel.wire.items import Clock, Close, Item, Trade
+from streamlabel.wire.items import ClockMessage, Close, Item, Trade
 
 #: With more keys than this, only the fields' own names count.
 MAX_KEYS = 1000
@@ -37,7 +37,7 @@ def resolve(kind: type[Item], keys: tuple[str, ...], topic_has_symbol: bool) -> 
 
 def renamed(kind: type[Item], item: dict[str, Any], topic_has_symbol: bool) -> dict[str, Any]:
     """The object with the fields' own names for keys. Raises InputError."""
-    if kind in (Close, Clock):
+    if kind in (Close, ClockMessage):
         return item
     item = names.unnested(item)
     if len(item) > MAX_KEYS:

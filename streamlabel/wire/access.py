@@ -42,7 +42,7 @@ class _Endpoint(msgspec.Struct):
     address: str
 
 
-class _Run(msgspec.Struct):
+class _RunFile(msgspec.Struct):
     host: str
     #: The state file's path, which need not be valid text.
     state: bytes
@@ -67,7 +67,7 @@ class RunAccess:
     """One run's ports and secrets, which start as those of the last run on the same state file."""
 
     def __init__(self, state: Path) -> None:
-        fresh = _Run(socket.gethostname(), os.fsencode(state.resolve()))
+        fresh = _RunFile(socket.gethostname(), os.fsencode(state.resolve()))
         name = hashlib.sha256(fresh.host.encode() + fresh.state).hexdigest()[:16]
         self.file = _folder() / f"{name}.json"
         self._run = _read(self.file) or fresh
@@ -146,14 +146,14 @@ def _folder() -> Path:
     return Path(home, "streamlabel")
 
 
-def _read(file: Path) -> _Run | None:
+def _read(file: Path) -> _RunFile | None:
     try:
-        return msgspec.json.decode(file.read_bytes(), type=_Run)
+        return msgspec.json.decode(file.read_bytes(), type=_RunFile)
     except (OSError, ValueError):
         return None
 
 
-def _runs() -> Iterator[tuple[Path, _Run]]:
+def _runs() -> Iterator[tuple[Path, _RunFile]]:
     """Those of this host, since several may share a home folder."""
     with suppress(OSError):
         for file in _folder().glob("*.json"):

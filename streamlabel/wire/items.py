@@ -59,7 +59,7 @@ class Close(Struct, kw_only=True, omit_defaults=True, gc=False, forbid_unknown_f
     forget: bool = False
 
 
-class Clock(Struct, kw_only=True, omit_defaults=True, gc=False, forbid_unknown_fields=True):
+class ClockMessage(Struct, kw_only=True, omit_defaults=True, gc=False, forbid_unknown_fields=True):
     """No bar or trade stamped at or before `time` is still to come."""
 
     #: Without one, here and in the topic, it holds for every symbol.
@@ -67,12 +67,12 @@ class Clock(Struct, kw_only=True, omit_defaults=True, gc=False, forbid_unknown_f
     time: Time
 
 
-Item = Bar | Trade | Signal | Close | Clock
+Item = Bar | Trade | Signal | Close | ClockMessage
 #: What each input topic carries.
 KINDS: dict[str, type[Item]] = {
     "bars": Bar,
     "trades": Trade,
     "signals": Signal,
     "close": Close,
-    "clock": Clock,
+    "clock": ClockMessage,
 }

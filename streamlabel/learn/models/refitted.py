@@ -14,7 +14,7 @@ from streamlabel.learn import stored
 from streamlabel.learn.models.base import Answer, Classes, choose_classes
 from streamlabel.learn.models.words import Vocabulary, Words
 from streamlabel.learn.schedule import Schedule
-from streamlabel.learn.stored import Part, State
+from streamlabel.learn.stored import LargeValue, State
 from streamlabel.learn.task import Task
 from streamlabel.learn.training_set import TrainingRows, TrainingSet
 from streamlabel.schema import Features
@@ -64,7 +64,7 @@ class RefittedModel:
         #: That of the latest fit, whatever became of it.
         self.time = -MAX_STAMP
         #: The fields of each `Fit` by its version, oldest first.
-        self._fits: dict[str, Part] = {}
+        self._fits: dict[str, LargeValue] = {}
 
     @property
     def versions(self) -> list[str]:
@@ -122,7 +122,7 @@ class RefittedModel:
             self.failure = f"the fit of {version} failed: {outcome}"
             _log.warning("%s. The fit in use is %s", self.failure, self.version)
         else:
-            self._fits[version] = Part(tuple(outcome))
+            self._fits[version] = LargeValue(tuple(outcome))
             for old in set(self.versions[:-KEPT_FITS]) - {self.pinned}:
                 del self._fits[old]
             _log.info("made the fit of %s", version)

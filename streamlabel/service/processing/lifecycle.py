@@ -12,7 +12,7 @@ from streamlabel.service.processing.signals import Signals
 from streamlabel.service.processing.symbol_state import Phase
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.settings import IntakeSettings
-from streamlabel.wire.items import Clock, Close, Item, Signal
+from streamlabel.wire.items import ClockMessage, Close, Item, Signal
 
 #: Fewer bars than this are labelled faster one by one than as columns.
 MIN_COLUMN_BARS = 64
@@ -32,7 +32,7 @@ class Lifecycle(Signals):
 
     def apply(self, item: Item, sender: str) -> None:
         """Judge one item, act on that, and note it in the tally."""
-        if isinstance(item, Clock):
+        if isinstance(item, ClockMessage):
             self._clock(item)
             return
         if type(item) is RefusedBar:
@@ -131,7 +131,7 @@ class Lifecycle(Signals):
             table.hold(symbol, state.held)
         return True
 
-    def _clock(self, clock: Clock) -> None:
+    def _clock(self, clock: ClockMessage) -> None:
         """Symbols that are not in memory have no use for it."""
         states = self._table.states
         for symbol in states.keys() & {clock.symbol} if clock.symbol else list(states):
