@@ -142,9 +142,7 @@ def _export(args: argparse.Namespace) -> None:
     count = 0
     with StateReader(path) as state, TableWriter(args.output, inputs=[path]) as out:
         if args.bars:
-            frames = state.bar_frames(args.name)
-            if args.symbols:
-                frames = (one[one["symbol"].isin(args.symbols.split(","))] for one in frames)
+            frames = state.bar_frames(args.name, args.symbols.split(",") if args.symbols else ())
             what = "bars"
             expired = state.expired_bars
         else:

@@ -107,6 +107,11 @@ class Marks:
                 self._symbols[symbol].unopened.add(start)
                 self.fields.add("side")
 
+    def open_nothing(self, symbol: str, start: int) -> None:
+        self._symbols[symbol].unopened.add(start)
+        self._symbols[symbol].revised_until = self._noted
+        self.fields.add("side")
+
     def apply(self, run: BarsCounted, names: Iterable[str]) -> dict[str, list[Any]]:
         """These columns of the next run."""
         columns = {name: run.column(name) for name in names}

@@ -1,13 +1,15 @@
 """Reads a state file, also while its service runs, and never writes to it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
+from streamlabel.engine.columns import by_field
 from streamlabel.errors import ConfigError, StateError
 from streamlabel.schema import (
     BAR,
@@ -17,8 +19,11 @@ from streamlabel.schema import (
     WEIGHT_COLUMNS,
     Bar,
     Window,
+    label_id,
 )
 from streamlabel.service.processing.changes import BarsCounted
+from streamlabel.service.repair.published import published_since
+from streamlabel.service.repair.relabelling import Relabelling
 from streamlabel.service.storage import bar_log
 from streamlabel.service.storage.checkpoint import load_checkpoint
 from streamlabel.service.storage.log import Log
@@ -119,13 +124,49 @@ class StateReader:
         for runs in bar_log.in_chunks(bar_log.retained(self._store), _CHUNK_BARS):
             yield [bar for run in runs for bar in marks.standing(run)]
 
-    def bar_frames(self, name: str | None = None) -> Iterator["pd.DataFrame"]:
+    def bar_frames(
+        self, name: str | None = None, symbols: Collection[str] = ()
+    ) -> Iterator["pd.DataFrame"]:
         """The same as one or more DataFrames, with a column for each field that any bar has.
 
         They are marked with what the service censored, under the rules of this name or under any.
-        A bar without a side gets the one that it had under those rules.
+        A bar without a side gets the one that it had under those rules. The bars of `symbols` may
+        warm another instance, so they leave no window open that has had its label.
         """
         self._check_name(name)
+        unopened: set[tuple[str, int]] = set()
+        while symbols and (found := self._labelled_yet_open(name, symbols, unopened)):
+            if found <= unopened:
+                raise StateError(f"{min(found)[0]!r} cannot move: a window would get two labels")
+            unopened |= found
+        for values in self._marked(name, symbols, unopened):
+            yield _as_frame(values, _BAR_KINDS, _BAR_TYPES)
+
+    def _labelled_yet_open(
+        self, name: str | None, symbols: Collection[str], unopened: set[tuple[str, int]]
+    ) -> set[tuple[str, int]]:
+        """By symbol and start, the windows that these bars leave open and the log may have."""
+
+        def runs() -> Iterator[BarsCounted]:
+            for values in self._marked(name, symbols, unopened):
+                rows = zip(*values.values(), strict=True)
+                if bars := [Bar(**dict(zip(values, row, strict=True))) for row in rows]:
+                    yield BarsCounted.of(by_field(bars), "", ())
+
+        again = Relabelling(self._recovered.table, dict.fromkeys(symbols, MAX_STAMP), runs())
+        windows = {series: again.windows(*series) for series in again.starts()}
+        starts = {series: min(w.start for w in own) for series, own in windows.items() if own}
+        published, expired = published_since(self._store, starts, self._checkpoint.header.repairs)
+        return {
+            (window.symbol, window.start)
+            for series, own in windows.items()
+            for window in own
+            if series in expired or label_id(series[0], window) in published
+        }
+
+    def _marked(
+        self, name: str | None, symbols: Collection[str], unopened: set[tuple[str, int]]
+    ) -> Iterator[dict[str, list[Any]]]:
         marks = Marks(name, self._censored_since())
         present = {"symbol", "time", "close"}
         lacks_side = False
@@ -137,6 +178,8 @@ class StateReader:
         if marks.has_revisions:
             revised = self._censored(name, containing=b'"revised"')
             marks.note_revised((one.name, one) for one in revised if one.reason == "revised")
+        for symbol, start in unopened:
+            marks.open_nothing(symbol, start)
         present |= marks.fields
         usual_side = self._usual_side(name) if lacks_side and "side" in present else None
         columns = [name for name in BAR if name in present]
@@ -149,9 +192,12 @@ class StateReader:
                     values[column] += own
             if usual_side is not None:
                 values["side"] = [usual_side if x is None else x for x in values["side"]]
-            yield _as_frame(values, _BAR_KINDS, _BAR_TYPES)
+            if symbols:
+                chosen = [symbol in symbols for symbol in values["symbol"]]
+                values = {column: list(compress(own, chosen)) for column, own in values.items()}
+            yield values
         if is_empty:
-            yield _as_frame({column: [] for column in columns}, _BAR_KINDS, _BAR_TYPES)
+            yield {column: [] for column in columns}
 
     def open_windows(self, name: str | None = None) -> list[Window]:
         self._check_name(name)
