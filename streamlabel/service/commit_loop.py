@@ -76,7 +76,7 @@ class CommitLoop:
         journal = self._journal
         self._note_answers()
         self._replicate()
-        if take_input and journal.is_committed and not self._unanswered:
+        if take_input and journal.is_committed and not (self._unanswered or journal.repair_is_due):
             self._unanswered = self._take()
             now = self._clock.time_ns()
             for message in self._unanswered:
@@ -86,7 +86,7 @@ class CommitLoop:
                 self._next_tick = self._clock.monotonic() + _GATE_TICK
                 journal.pass_time(now)
         try:
-            journal.commit()
+            journal.commit_input()
         finally:
             self._replicate()
             for stream, outbox in self.outboxes.items():
@@ -132,7 +132,8 @@ class CommitLoop:
     def _answer(self, messages: list[Message]) -> None:
         intake = self._journal.intake
         # Senders wait for these answers, so holding them back lets the labels catch up.
-        if intake.heard_from and not any(box.is_behind for box in self.outboxes.values()):
+        is_behind = any(box.is_behind for box in self.outboxes.values())
+        if intake.heard_from and not (is_behind or self._journal.repair_is_due):
             for sender in intake.heard_from:
                 self._reply(sender, intake.progress(sender))
             intake.heard_from.clear()

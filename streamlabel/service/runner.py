@@ -259,6 +259,8 @@ class Service:
     async def _round(self, link: Link, loop: CommitLoop) -> None:
         try:
             busy = loop.work()
+            if self.journal.repair_is_due:
+                await self._repair(link)
             if self.journal.checkpoint_is_due:
                 self._checkpoint()
             if self._clock.monotonic() >= self._next_heartbeat:
@@ -270,6 +272,19 @@ class Service:
             self._storage_fault = str(error)
             self._publish_status(link)
             await asyncio.sleep(HEARTBEAT)
+
+    async def _repair(self, link: Link) -> None:
+        """Heartbeats and /health go on meanwhile, or a standby would take over."""
+        sender = self.journal.begin_repair()
+        work = asyncio.create_task(asyncio.to_thread(self.journal.work_out_repair, sender))
+        try:
+            while not work.done():
+                self._publish_status(link)
+                await asyncio.wait([work], timeout=HEARTBEAT)
+        finally:
+            await asyncio.wait([work])  # it reads the state file, which must stay open
+        self.journal.end_repair(sender, work.result())
+        link.wake()
 
     def _maintain(self, link: Link, loop: CommitLoop, busy: bool) -> None:
         now = self._clock.monotonic()

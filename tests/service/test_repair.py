@@ -1,9 +1,11 @@
 """A replay fills the hole of an outage. The answer is `sl.label` on the complete bars."""
 
 import asyncio
+import threading
 from contextlib import contextmanager
 from itertools import count
 
+import aiohttp
 import msgspec
 import numpy as np
 import pandas as pd
@@ -14,21 +16,25 @@ import streamlabel as sl
 from streamlabel.client.history import as_bars
 from streamlabel.client.packing import pack
 from streamlabel.learn import Learner
+from streamlabel.service.monitor import monitoring
 from streamlabel.service.repair import comparison
+from streamlabel.service.repair.repair import Repair
 from streamlabel.service.storage.reader import StateReader
 from streamlabel.service.storage.store import Store
 from streamlabel.wire.errors import StorageError
+from tests.brokers import PATIENCE, eventually, free_port
 from tests.markets import as_frame, assert_identical, by_start, random_config, untidy_case
 from tests.service.helpers import (
     Served,
     expected_labels,
     minute,
+    plain,
     service,
     streamlabel,
     take,
     whole_log,
 )
-from tests.service.offline import read_log
+from tests.service.offline import message, read_log
 
 RULES = sl.Config(horizon=12, profit=3, stop=3, min_periods=5, interval="1min")
 _senders = count()
@@ -383,3 +389,99 @@ def test_warming_gives_no_labels_also_after_a_crash(offline):
     replay(service, bars.loc[100:], "feed")
     expected = sl.label(bars.drop(50), RULES)
     assert len(service.labels) == (expected["end"] > minute(99)).sum()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_replay_that_overtakes_the_feed_fills_the_hole_first(offline, seed):
+    """Nothing shows the holes, and B's is half sent when A's new bars come."""
+    rng = np.random.default_rng(seed)
+    bars = market(300, "ABC", seed)
+    rules = RULES.replace(interval=None)
+    symbol, step = bars["symbol"], bars.index
+    had = (symbol == "A") & ((step < 60) | (step == 100) | (step == 101))
+    had |= (symbol == "B") & ((step < 80) | ((step >= 200) & (step < 203)))
+    had |= (symbol == "C") & (step < 90)
+    service = offline(rules)
+    replay(service, bars[had], "feed")
+    stood = service.labels
+    done = replay(service, bars, between=lambda: rng.random() < 0.3 and service.restart())
+    assert (done.counted, done.skipped) == ((~had).sum(), had.sum())
+    assert (done.repaired, done.refused, done.held) == (160, 0, 0)
+    assert_mended(service.labels, stood, bars, rules)
+    assert len(exported(service)) == len(bars)
+    assert not list(service.store.rows("SELECT key FROM meta WHERE key GLOB 'missed*'"))
+
+
+def test_bars_that_wait_for_a_repair_outlast_a_crash_and_no_clock_overtakes_them(offline):
+    bars = market(symbols="A")
+    service = outage(offline, bars)
+    stood = service.labels
+    ((payload, _),) = pack(next(as_bars(bars.reset_index(drop=True))), 10**6)
+    service.journal.take(message("bars/$n/s/1/1", payload), service.now)
+    service.journal.take(message("clock/$n/s/2/1", {"time": minute(500)}), service.now)
+    service.journal.commit_input()
+    service.restart()
+    done = service.journal.intake.progress("s")
+    assert (done.number, done.counted, done.repaired) == (1, 90, 40)
+    assert_mended(service.labels, stood, bars, RULES)
+
+
+async def test_heartbeats_and_health_go_on_during_a_repair(mosquitto, tmp_path, monkeypatch):
+    bars, url, port = market(), mosquitto.url, free_port()
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def held_up(*arguments):
+        has_begun.set()
+        assert may_end.wait(PATIENCE)
+        return Repair(*arguments)
+
+    monkeypatch.setattr("streamlabel.service.storage.journal.Repair", held_up)
+    monkeypatch.setattr("streamlabel.service.runner.HEARTBEAT", 0.05)
+    async with service(url, tmp_path, RULES) as served, monitoring(served, "127.0.0.1", port):
+        await sl.replay(pd.concat([bars.loc[:59], bars.loc[100:149]]), url)
+        stood = await whole_log(url)
+        mending = asyncio.create_task(sl.replay(bars, url))
+        try:
+            await eventually(has_begun.is_set)
+            async with plain(url, "streamlabel/main/status") as client:
+                await eventually(lambda: len(client.messages) > 5)
+            async with aiohttp.request("GET", f"http://127.0.0.1:{port}/health") as answer:
+                assert answer.status == 200 and not mending.done()
+        finally:
+            may_end.set()
+        assert (await mending).repaired == 80
+        assert_mended(await whole_log(url), stood, bars, RULES)
+
+
+def test_old_trades_are_refused_since_they_cannot_fill_a_hole(offline):
+    service = offline(trade_bars="time:1min")
+    trades = [{"symbol": "A", "time": minute(n), "price": 100, "seq": n} for n in range(9)]
+    service.send("trades/$n/feed/1/1", trades[:3] + trades[6:8])
+    assert "nor fill a hole" in service.send("trades/$n/mender/1/1", trades)[0]
+    done = service.journal.intake.progress("mender")
+    assert (done.refused, done.skipped, done.counted) == (7, 1, 1)
+
+
+@pytest.mark.parametrize("event", ["repair", "close", "clock"])
+def test_a_move_gives_no_id_two_labels(offline, event):
+    """Bars 60 to 99 are wild, so the barriers depend on whether volatility has seen them."""
+    bars = market(symbols="A")
+    bars.loc[60:99, ["close", "high", "low"]] *= 1 + 0.05 * (np.arange(40) % 2)[:, None]
+    rules = RULES.replace(interval=None, horizon="40min", profit=1, stop=1)
+    old, new = offline(rules), offline(rules)
+    missed = range(60, 100) if event == "repair" else []
+    replay(old, bars.loc[:104].drop(missed), "feed")
+    if event == "close":
+        old.send("close/A", {})
+    replay(old, bars.loc[missed])
+    replay(old, bars.loc[105:124], "feed")
+    if event == "clock":
+        old.send("clock/A", {"time": minute(150)})
+    with StateReader(old.path) as state:
+        moved = pd.concat(state.bar_frames(symbols=["A"]))
+    replay(new, moved, "warm-1")
+    replay(new, bars.loc[125:], "feed")
+    ids = [label.id for label in old.labels + new.labels]
+    assert len(ids) == len(set(ids)) and new.labels
+    if event != "close":
+        assert len(ids) == len(sl.label(bars, rules))

@@ -167,6 +167,8 @@ async def test_a_standby_outwaits_a_broker_restart_and_follows_a_clean_stop(laun
     await eventually(lambda: primary.output.count("connected to") == 2)
     await asyncio.sleep(7)
     assert await health(port) == (200, "standing by\n")
+    async with aiohttp.request("GET", f"http://127.0.0.1:{port}/metrics") as answer:
+        assert answer.status == 200 and "streamlabel_healthy 1.0" in await answer.text()
     assert await elsewhere.stop() == 0
     assert "taking over" not in standby.output + elsewhere.output
 

@@ -195,3 +195,15 @@ async def test_a_folder_has_the_columns_of_a_single_export(target, url, tmp_path
     single = pd.read_parquet(file)
     assert (single["known"] > single["end"]).any() and "rsi_3" in single["features"][0]
     assert_identical(pd.read_parquet(target.path), single)
+
+
+async def test_the_labels_of_a_repair_are_stored_once(target, url, tmp_path):
+    bars = BARS.sort_values("time", kind="stable").reset_index(drop=True)
+    bars["seq"] = bars.groupby("symbol").cumcount()
+    async with service(url, tmp_path, CONFIG), following(target, url):
+        await sl.replay(bars[~bars["seq"].between(60, 99) & (bars["seq"] < 150)], url)
+        await catches_up(target, await whole_log(url))
+        assert (await sl.replay(bars, url)).repaired == 80
+        labels = await whole_log(url)
+        await catches_up(target, labels)
+    assert len(labels) == len(expected_labels(bars, CONFIG))

@@ -80,9 +80,11 @@ class Counting:
             cause = "it is older than the last before the symbol was closed, at {}"
         cause = cause.format(stamp_text(state.latest))
         if isinstance(item, Trade):
-            if resumes or state.has_had(item) or item.time == state.trade_time:
+            if resumes and int(item.time) < state.trade_time:
+                cause = "trades are not kept, so an old one can neither be compared nor fill a hole"
+            elif resumes or state.has_had(item) or item.time == state.trade_time:
                 return
-            if int(item.time) > state.trade_time:
+            elif int(item.time) > state.trade_time:
                 cause = "the clock had already said that no trade with this stamp was still to come"
             raise stale_error(item, "refused", cause)
         counted = None

@@ -1,6 +1,7 @@
 """Turns messages into items for the symbols, so that each counts once however often it arrives."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from streamlabel.errors import InputError
@@ -47,6 +48,10 @@ class Intake:
         #: For a repair: the senders that have flushed, and how many missed bars each has brought.
         self.flushed: set[str] = set()
         self.missed: dict[str, int] = {}
+        #: Keeps those of a sender's new bars that must wait for a repair, and returns the others.
+        self.defer: Callable[[str, list[Bar], int], list[Bar]] = lambda _, bars, __: bars
+        #: The senders that have such bars.
+        self.deferred: set[str] = set()
         self._symbols = Lifecycle(table, settings, notes_holes)
         self._unfinished: list[tuple[ItemTally, str, Progress | None]] = []
         self._memory = memory
@@ -84,6 +89,16 @@ class Intake:
             self.deliveries.senders[sender] = progress
         self._count(tally, "", progress)
 
+    def take_deferred(self, sender: str, bars: list[Bar], came: int) -> None:
+        """Apply the bars that have waited for a repair."""
+        symbols = self._symbols
+        symbols.now = came
+        symbols.tally = ItemTally()
+        symbols.apply_bars(bars, sender)
+        symbols.flush()
+        self._output.end_message()
+        self.count_for(sender, symbols.tally)
+
     def take(self, message: Message, now: int) -> bool:
         """Apply a message that arrived at `now`. False if it has changed nothing at all.
 
@@ -96,6 +111,8 @@ class Intake:
         sender = place.sender if place else ""
         if sender:
             self.heard_from.add(sender)
+        if route and route.kind != "bars" and sender in self.deferred:
+            return False  # it must not overtake those bars, and will be sent again
         # A retained message is an old one, shown again at every subscription.
         if not route or message.retained or not self._memory.take(message, place, self.deliveries):
             self.counts.skipped += 1
@@ -172,11 +189,33 @@ class Intake:
                 continue
             has_items = True
             if route.kind == "bars":
-                symbols.apply_bars(items, sender)
+                self._apply_bars(items, sender, now)
             else:
                 for item in items:
                     symbols.apply(item, sender)
         return has_items
+
+    def _apply_bars(self, bars: list[Bar], sender: str, now: int) -> None:
+        """A sender's old bars go first, since its new ones must not count across their hole."""
+        symbols = self._symbols
+        rest = iter(bars)
+        if sender not in self.missed and sender not in symbols.old_bars:
+            symbols.apply_bars(rest, sender, until_old=True)
+        if not (bars := list(rest)):
+            return
+        old = []
+        new = []
+        ahead = set()
+        for bar in bars:
+            if bar.symbol in ahead or self.table.find(bar.symbol).precedes(bar):
+                ahead.add(bar.symbol)
+                new.append(bar)
+            else:
+                old.append(bar)
+        symbols.apply_bars(old, sender)
+        if new:
+            symbols.flush()
+            symbols.apply_bars(self.defer(sender, new, now), sender)
 
     def _prepare(
         self, items: list[Any], route: topics.Route, now: int, tally: ItemTally

@@ -52,10 +52,10 @@ class Lifecycle(Signals):
             if isinstance(item, Bar):
                 self._leave_hole(item)
 
-    def apply_bars(self, bars: Iterable[Bar], sender: str) -> None:
+    def apply_bars(self, bars: Iterable[Bar], sender: str, until_old: bool = False) -> None:
         """As `apply` on each in turn, but plain bars join a run, and are in the tally at `flush`.
 
-        Call that before any other method.
+        Call that before any other method. With `until_old` it stops after one of `old_bars`.
         """
         if sender != self._run.sender or self._run.size >= MAX_RUN_BARS:
             self.flush()
@@ -65,6 +65,8 @@ class Lifecycle(Signals):
             if other.closed or not self._run.ends_before(other):
                 self.flush()
             self.apply(other, sender)
+            if until_old and sender in self.old_bars:
+                return
 
     def flush(self) -> None:
         """Finish the run: as columns if its bars are many and all fit, else one by one."""

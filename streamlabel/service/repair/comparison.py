@@ -1,7 +1,7 @@
 """Sets a new sender's old bars against those that are kept, and holds the ones that were missed.
 
-They wait in the state file until their sender flushes, since half of a hole must not be taken for
-all of it.
+Half of a hole must not be taken for all of it. So they wait in the state file until their sender
+flushes, or brings a new bar of their symbol. That bar then waits with them for the repair.
 """
 
 from collections import defaultdict
@@ -14,7 +14,8 @@ from msgspec import Struct
 from streamlabel.engine.columns import by_field
 from streamlabel.errors import InputError
 from streamlabel.schema import Bar
-from streamlabel.service.processing.changes import BarsCounted, Missed
+from streamlabel.service.inputs import RefusedBar
+from streamlabel.service.processing.changes import BarsCounted, Missed, is_storable
 from streamlabel.service.processing.counting import stale_error
 from streamlabel.service.processing.intake import Intake
 from streamlabel.service.processing.symbol_state import PRICES, order
@@ -40,6 +41,10 @@ class Stretch(Struct, gc=False):
     verdict: str
     #: A missed bar lies next to one with other prices, as in a file that was adjusted since.
     is_doubtful: bool = False
+    #: How many of them were missed.
+    count: int = 0
+    #: The offer's count when it began. The symbol's bars in earlier rows have had their repair.
+    start: int = 0
 
 
 class Offer(Struct):
@@ -49,6 +54,21 @@ class Offer(Struct):
     count: int = 0
     stretches: dict[str, Stretch] = {}
     is_flushed: bool = False
+    #: New bars of symbols with missed ones, and when they came by the wall clock.
+    deferred: list[Bar] = []
+    came: int = 0
+
+    @property
+    def waiting(self) -> int:
+        """How many of the missed bars have had no repair yet."""
+        return sum(stretch.count for stretch in self.stretches.values())
+
+    @property
+    def due(self) -> set[str]:
+        """The symbols to repair now."""
+        if self.is_flushed or (self.deferred and self.count > MAX_MISSED):
+            return set(self.stretches)
+        return {bar.symbol for bar in self.deferred}
 
 
 class MissedBars:
@@ -60,7 +80,9 @@ class MissedBars:
             for key, value in store.rows("SELECT key, value FROM meta WHERE key GLOB ?", _KEY + "*")
             if key.count("/") == 1
         }
-        intake.missed = {sender: offer.count for sender, offer in self._offers.items()}
+        intake.missed = {sender: offer.waiting for sender, offer in self._offers.items()}
+        intake.deferred = {sender for sender, offer in self._offers.items() if offer.deferred}
+        intake.defer = self._defer
         #: What `write` has to put and to delete.
         self._unwritten: dict[str, Offer | BarsCounted] = {}
         self._dropped: list[str] = []
@@ -68,50 +90,71 @@ class MissedBars:
         self._spans: dict[tuple[str, int], tuple[int, int]] = {}
 
     @property
-    def flushed(self) -> dict[str, Offer]:
-        return {sender: offer for sender, offer in self._offers.items() if offer.is_flushed}
+    def due(self) -> str | None:
+        """A sender whose bars are ready for a repair."""
+        offers = self._offers.items()
+        return next((name for name, offer in offers if offer.is_flushed or offer.deferred), None)
+
+    def stretches(self, sender: str) -> dict[str, Stretch]:
+        return self._offers[sender].stretches
 
     def compare(self) -> None:
         """Judge the old bars that have come since the last call."""
         intake = self._intake
-        for sender, bars in intake.take_old_bars().items():
-            self._compare(sender, bars)
+        self._compare_old()
         for sender in intake.flushed & intake.missed.keys():
             self._offers[sender].is_flushed = True
             self._unwritten[_KEY + sender] = self._offers[sender]
         intake.flushed.clear()
         while len(self._offers) > MAX_SENDERS:
             sender = min(self._offers, key=intake.missed.__contains__)
+            self._offers[sender].is_flushed = True
             self.refuse(sender, f"over {MAX_SENDERS} senders have brought missed bars at once")
 
     def bars(self, sender: str) -> Iterator[Bar]:
-        """Those that are committed. Raises InputError if there were too many to keep."""
-        if self._offers[sender].count > MAX_MISSED:
+        """Those that are committed and due. Raises InputError if there were too many to keep."""
+        offer = self._offers[sender]
+        if offer.count > MAX_MISSED:
             raise InputError(f"the limit is {MAX_MISSED:,}, so replay fewer symbols at a time")
-        query = "SELECT value FROM meta WHERE key GLOB ? ORDER BY rowid"
-        for (value,) in self._store.rows(query, f"{_KEY}{sender}/*"):
-            yield from self._store.unpack(value, BarsCounted).bars()
+        since = {symbol: offer.stretches[symbol].start for symbol in offer.due}
+        query = "SELECT key, value FROM meta WHERE key GLOB ? ORDER BY rowid"
+        for key, value in self._store.rows(query, f"{_KEY}{sender}/*"):
+            end = int(key.rpartition("/")[2])
+            bars = self._store.unpack(value, BarsCounted).bars()
+            yield from (bar for bar in bars if since.get(bar.symbol, end) < end)
 
     def refuse(self, sender: str, reason: str) -> None:
         tally = ItemTally()
-        if count := self._offers[sender].count:
+        offer = self._offers[sender]
+        if count := sum(offer.stretches[symbol].count for symbol in offer.due):
             tally.refuse(f"{count:,} missed bars are refused: {reason}", count=count)
         self.finish(sender, tally)
 
     def finish(self, sender: str, tally: ItemTally) -> None:
-        """The tally says what has become of the sender's missed bars."""
-        del self._offers[sender]
-        if self._intake.missed.pop(sender, 0):
-            self._intake.count_for(sender, tally)
-            self._dropped.append(sender)
+        """The tally says what has become of those that were due."""
+        intake = self._intake
+        offer = self._offers[sender]
+        for symbol in offer.due:
+            del offer.stretches[symbol]
+        if intake.missed.pop(sender, 0):
+            intake.count_for(sender, tally)
+        if offer.waiting:
+            intake.missed[sender] = offer.waiting
+            self._unwritten[_KEY + sender] = offer
+        else:
+            self._drop(sender)
+        if bars := offer.deferred:
+            offer.deferred = []
+            intake.deferred.remove(sender)
+            intake.take_deferred(sender, bars, offer.came)
 
     def write(self) -> None:
         """Within a transaction. Call `committed` if that succeeds."""
-        for key, value in self._unwritten.items():
-            self._store.put(key, value)
         for sender in self._dropped:
             key = _KEY + sender
             self._store.write("DELETE FROM meta WHERE key = ? OR key GLOB ?", key, key + "/*")
+        for key, value in self._unwritten.items():
+            self._store.put(key, value)
 
     def committed(self) -> None:
         self._unwritten.clear()
@@ -121,6 +164,41 @@ class MissedBars:
         """A checkpoint has emptied the journal, and may have edited the rows of bars."""
         spans = self._spans.items()
         self._spans = {row: span for row, span in spans if row[0] == "bars" and not is_edited}
+
+    def _drop(self, sender: str) -> None:
+        """Its rows go. Until it flushes, its stretches may still show the edge of a hole."""
+        offer = self._offers[sender]
+        offer.count = 0
+        for stretch in offer.stretches.values():
+            stretch.start = 0
+        if offer.is_flushed:
+            del self._offers[sender]
+        self._dropped.append(sender)
+        rows = self._unwritten.items()
+        self._unwritten = {key: value for key, value in rows if key.split("/")[1] != sender}
+
+    def _defer(self, sender: str, bars: list[Bar], now: int) -> list[Bar]:
+        """See `Intake.defer`. Unfit bars give no label, so they need not wait."""
+        self._compare_old()
+        if sender not in self._intake.missed:
+            return bars
+        offer = self._offers[sender]
+        others = []
+        for bar in bars:
+            stretch = offer.stretches.get(bar.symbol)
+            if stretch and stretch.count and type(bar) is not RefusedBar and is_storable(bar):
+                offer.deferred.append(bar)
+            else:
+                others.append(bar)
+        if len(others) < len(bars):
+            offer.came = now
+            self._intake.deferred.add(sender)
+            self._unwritten[_KEY + sender] = offer
+        return others
+
+    def _compare_old(self) -> None:
+        for sender, bars in self._intake.take_old_bars().items():
+            self._compare(sender, bars)
 
     def _compare(self, sender: str, bars: list[tuple[Bar, bool]]) -> None:
         offer = self._offers[sender] = self._offers.pop(sender, Offer())  # the latest comes last
@@ -144,7 +222,9 @@ class MissedBars:
             elif self._is_fit(bar, tally):
                 verdict = "missed"
                 missed.append(bar)
-            stretch = offer.stretches.setdefault(bar.symbol, Stretch(time, time, verdict))
+            first = Stretch(time, time, verdict, start=offer.count)
+            stretch = offer.stretches.setdefault(bar.symbol, first)
+            stretch.count += verdict == "missed"
             stretch.is_doubtful |= {verdict, stretch.verdict} == {"missed", "other"}
             stretch.last = time
             stretch.verdict = verdict
@@ -155,7 +235,7 @@ class MissedBars:
             run = BarsCounted.of(by_field(missed), sender, ())
             self._unwritten[f"{_KEY}{sender}/{offer.count}"] = run
         if offer.count:
-            self._intake.missed[sender] = offer.count
+            self._intake.missed[sender] = offer.waiting
             self._unwritten[_KEY + sender] = offer
 
     def _is_fit(self, bar: Bar, tally: ItemTally) -> bool:

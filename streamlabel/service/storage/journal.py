@@ -18,7 +18,7 @@ from streamlabel.service.processing.changes import BarsCounted, Closed
 from streamlabel.service.processing.intake import Intake
 from streamlabel.service.processing.output import STREAMS
 from streamlabel.service.processing.warm_start import WarmStart
-from streamlabel.service.repair.comparison import MissedBars, Offer
+from streamlabel.service.repair.comparison import MissedBars
 from streamlabel.service.repair.repair import Repair
 from streamlabel.service.settings import ServiceSettings
 from streamlabel.service.storage import bar_log
@@ -72,6 +72,11 @@ class Journal:
     def checkpoint_is_due(self) -> bool:
         return self._journal_bytes > max(JOURNAL_BYTES, 2 * self._checkpoint_bytes)
 
+    @property
+    def repair_is_due(self) -> bool:
+        """If so, take no input until `end_repair`."""
+        return self._missed.due is not None
+
     def take(self, message: Message, now: int) -> None:
         if self.intake.take(message, now):
             self.is_committed = False
@@ -81,7 +86,13 @@ class Journal:
             self.is_committed = False
 
     def commit(self) -> None:
-        """Raises StorageError, after which it can be tried again."""
+        """With the repairs that are due. Raises StorageError, after which it can be tried again."""
+        self.commit_input()
+        while self.repair_is_due:
+            sender = self.begin_repair()
+            self.end_repair(sender, self.work_out_repair(sender))
+
+    def commit_input(self) -> None:
         if self._edits:
             self.checkpoint()
         if not self.is_committed:
@@ -91,8 +102,35 @@ class Journal:
                 self._write_logs()
             self._journal_bytes += written
             self._committed()
-        for sender, offer in self._missed.flushed.items():
-            self._repair(sender, offer)
+
+    def begin_repair(self) -> str:
+        """Returns its sender, whose bars stay in the file until `end_repair` has stored it all."""
+        self.checkpoint()
+        return self._missed.due or ""
+
+    def work_out_repair(self, sender: str) -> Repair | Exception:
+        """The long part. It changes nothing, so it may run in a thread."""
+        missed = self._missed
+        try:
+            table = self.intake.table
+            earlier = self._earlier_repairs()
+            return Repair(self.store, table, missed.bars(sender), missed.stretches(sender), earlier)
+        except Exception as error:  # whatever the cause, it must not end every start from now on
+            return error
+
+    def end_repair(self, sender: str, repair: Repair | Exception) -> None:
+        if isinstance(repair, Exception):
+            self._missed.refuse(sender, str(repair))
+        else:
+            repair.hand_over(self._output)
+            self._edits = repair.edits
+            first = self.logs["labels"].end
+            end = self._output.batches["labels"].end
+            self._header.repairs = [*self._earlier_repairs(), (first, end)]
+            logger.info("%d missed bars have given %d labels", repair.tally.repaired, end - first)
+            self._missed.finish(sender, repair.tally)
+        self.is_committed = False
+        self.checkpoint()
 
     def checkpoint(self) -> None:
         """A commit that also, all or nothing:
@@ -152,25 +190,9 @@ class Journal:
         self.intake.finish()
         self._missed.compare()
 
-    def _repair(self, sender: str, offer: Offer) -> None:
-        """Its missed bars stay in the file until the one checkpoint that stores all of this."""
-        self.checkpoint()
-        log = self.logs["labels"]
-        earlier = [offsets for offsets in self._header.repairs if offsets[1] > log.first]
-        try:
-            bars = self._missed.bars(sender)
-            repair = Repair(self.store, self.intake.table, bars, offer.stretches, earlier)
-        except Exception as error:  # whatever the cause, it must not end every start from now on
-            self._missed.refuse(sender, str(error))
-        else:
-            repair.hand_over(self._output)
-            self._missed.finish(sender, repair.tally)
-            self._edits = repair.edits
-            end = self._output.batches["labels"].end
-            self._header.repairs = [*earlier, (log.end, end)]
-            logger.info("%d missed bars have given %d labels", repair.tally.repaired, end - log.end)
-        self.is_committed = False
-        self.checkpoint()
+    def _earlier_repairs(self) -> list[tuple[int, int]]:
+        first = self.logs["labels"].first
+        return [offsets for offsets in self._header.repairs if offsets[1] > first]
 
     def _put_published(self, published: dict[str, int]) -> None:
         if published != self.published:

@@ -222,7 +222,8 @@ class Store:
 
     def _connect(self, path: Path, mode: str) -> sqlite3.Connection:
         uri = f"{path.resolve().as_uri()}?mode={mode}"
-        connection = sqlite3.connect(uri, isolation_level=None, uri=True)
+        # A repair reads in a thread, while nothing writes.
+        connection = sqlite3.connect(uri, isolation_level=None, uri=True, check_same_thread=False)
         self._connections.append(connection)
         return connection
 
