@@ -2,6 +2,8 @@
 groups:
   - name: streamlabel
     rules:
+      # A standby answers while it waits. Its port is closed during a takeover, so if your state
+      # file takes over a minute to restore, wait longer here.
       - alert: StreamlabelDown
         expr: up{job="streamlabel"} == 0
         for: 1m
