@@ -88,11 +88,11 @@ class Report:
 
 
 def read_page(path):
-    """The figures, with each symbol's `candle` and `box` columns."""
+    """The figures, with each symbol's `candle`, `box` and `unlabelled` columns."""
     packed = dict(re.findall(r'<script id="packed-(\w+)"[^>]*>([^<]*)<', path.read_text("utf-8")))
     figures = json.loads(_inflate(packed["figures"]))
     for (kind, columns), name in zip(
-        json.loads(packed["columns"]).items(), ("candle", "box"), strict=True
+        json.loads(packed["columns"]).items(), ("candle", "box", "unlabelled"), strict=True
     ):
         columns, first = {key: _column(**column) for key, column in columns.items()}, 0
         for symbol in figures["symbols"]:

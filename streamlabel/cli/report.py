@@ -81,12 +81,16 @@ def _from_files(args: argparse.Namespace) -> "LabelledPrices":
     config = load_config(args)
     with open_history(args) as history:
         bars = read_whole(history)
+        offsets = None if config.session else history.offsets()
     summary = history.summary()
     signals = load_signals(args, history)
-    only = split_names(args.only)
+    only: list[str] = []
+    for flag in args.only or ():  # a symbol may have a comma of its own
+        only += [flag] if flag in bars.symbols else split_names([flag])
     if absent := set(only).difference(bars.symbols):
         raise InputError(f"there is no symbol {min(absent)!r:.80} to report on")
-    labelled = label_prices(bars.only(only) if only else bars, config, signals=signals)
+    chosen = bars.only(only) if only else bars
+    labelled = label_prices(chosen, config, signals=signals, offsets=offsets)
 
     # The page is made to be passed on, so it does not name the user's folders.
     for path in history.inputs:
@@ -95,9 +99,10 @@ def _from_files(args: argparse.Namespace) -> "LabelledPrices":
     if "actions" in options:
         options["actions"] = [_without_folder(name) for name in options["actions"]]
     names = [_without_folder(name) for name in args.files]
-    labelled.source = BarsOrigin(
-        names, options, only, args.signals and _without_folder(args.signals)
-    )
+    labelled.source = BarsOrigin(names, options, only, page=args.output.stem)
+    if args.signals:
+        labelled.source.signals = _without_folder(args.signals)
+        labelled.source.signals_timezone = args.signals_timezone
     labelled.notes.append(f"R{summary[1:]}.")
     return labelled
 

@@ -13,7 +13,7 @@ each setting has a pass of its own.
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import partial, reduce
-from itertools import chain, product
+from itertools import chain, cycle, product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -52,20 +52,22 @@ def sweep_columns(
     horizons: Sequence[Horizon],
     threads: int | None = None,
     signals: BarColumns | None = None,
+    same_entries: bool = True,
 ) -> dict[str, Column]:
     """Sums by widths, horizon and symbol, over the entries that are complete under every horizon.
 
     They are the counts of `labels`, `profits`, `stops` and `ambiguous`; of the labels that are
     `positive` and `negative`; and the sums of `bars`, `ret`, `net` if there is a cost
-    and, with `weights`, `uniqueness`.
+    and, with `weights`, `uniqueness`. Without `same_entries`, each horizon counts the entries
+    that are complete under it.
     """
     if signals is not None:
         config = config.replace(events="signal")
-    runs = _Runs(bars, config, widths, horizons, threads, signals)
+    runs = _Runs(bars, config, widths, horizons, threads, signals, same_entries)
     shape = (len(widths), len(horizons), len(bars.symbols))
     counts = np.zeros((*shape, len(_COUNTS)), np.int64)
     totals: dict[str, Column] = {name: counts[..., place] for place, name in enumerate(_COUNTS)}
-    totals["labels"] = np.tile(runs.by_symbol(runs.counted).astype(np.int64), (*shape[:2], 1))
+    totals["labels"] = np.broadcast_to(runs.entries(), shape).astype(np.int64)
     totals["ret"] = np.zeros(shape)
     if config.weights:
         totals["uniqueness"] = np.zeros(shape)
@@ -110,6 +112,7 @@ class _Runs:
         horizons: Sequence[Horizon],
         threads: int | None,
         signals: BarColumns | None,
+        same_entries: bool,
     ) -> None:
         self._config = config.replace(weights=False, excursions=False, indicators=())
         self._widths = widths
@@ -139,8 +142,20 @@ class _Runs:
         #: Where each symbol's rows start.
         self.bounds = np.zeros(1, np.int64)
         self._kept: dict[tuple[int, ...], list[Run]] = {}
-        #: The rows that are complete under every horizon.
-        self.counted: Column = reduce(np.logical_and, self._complete())
+        #: The rows that count: those complete under every horizon, or else a set for each.
+        self._counted: list[Column]
+        if same_entries:
+            self._counted = [reduce(np.logical_and, self._complete())]
+        else:
+            complete = dict(zip(chain(*self.groups), self._complete(), strict=True))
+            self._counted = [complete[place] for place in range(len(horizons))]
+
+    def _counted_under(self, place: int) -> Column:
+        return self._counted[place % len(self._counted)]
+
+    def entries(self) -> Column:
+        """How many count, by horizon and symbol. One row stands for all horizons."""
+        return np.array([self.by_symbol(rows) for rows in self._counted])
 
     def _in_passes(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
         return (items[first : first + self._most] for first in range(0, len(items), self._most))
@@ -182,8 +197,8 @@ class _Runs:
     def timeouts(self, places: tuple[int, ...]) -> list[tuple[Column, ...]]:
         """For each horizon, each window's `_TIMEOUT` if nothing touches it; 0 if not counted."""
         verticals = self._kept.pop(places, None) or self._verticals(places)
-        left_out = np.flatnonzero(~self.counted)
-        for run in verticals:
+        for place, run in zip(places, verticals, strict=True):
+            left_out = np.flatnonzero(~self._counted_under(place))
             run["bars"][run["outcome"] != TIMEOUT] = MAX_HORIZON_BARS
             for name in _TIMEOUT:
                 run[name][left_out] = 0
@@ -192,7 +207,7 @@ class _Runs:
     def endings(self, horizon: Horizon) -> Iterator[tuple[int, Config, tuple[Column, ...]]]:
         """For each pair of widths: its place, its rules, and each window's `_ENDING`."""
         rules = [self._rules(widths, horizon) for widths in self._widths]
-        joined = tuple(np.empty(len(self.counted), output_dtype(name)) for name in _ENDING)
+        joined = tuple(np.empty(len(self._counted[0]), output_dtype(name)) for name in _ENDING)
         for plan in self._plans():
             needed = list(dict.fromkeys(chain(*plan.values())))
             runs = self._run([self._rules(widths, horizon) for widths in needed], _FOUND)
@@ -232,24 +247,25 @@ class _Runs:
         [every] = self._run([self._rules(self._widths[0], self._horizons[0])], ["signal"], False)
         self._job.options["keeps_repeats"] = False
         fields = ["signal", *_ENDING, *["net"] * self.has_costs, *["uniqueness"] * self._weights]
-        for widths, horizon in product(self._widths, self._horizons):
+        for widths, (place, horizon) in product(self._widths, enumerate(self._horizons)):
             [run] = self._run([self._rules(widths, horizon, weights=self._weights)], fields)
-            yield run, self.counted[np.isin(every["signal"], run["signal"])]
+            yield run, self._counted_under(place)[np.isin(every["signal"], run["signal"])]
 
     def costs(self) -> Column:
         """Each symbol's sum over the windows that are counted."""
         cost = self._config.cost
         if "cost" not in self._given:
-            return self.by_symbol(self.counted) * cost
+            return self.entries() * cost
         [run] = self._run([self._rules(self._widths[0], self._horizons[0])], ["cost"], False)
-        return self.by_symbol(np.where(self.counted, np.nan_to_num(run["cost"], nan=cost), 0))
+        costs = np.nan_to_num(run["cost"], nan=cost)
+        return np.array([self.by_symbol(np.where(rows, costs, 0)) for rows in self._counted])
 
     def uniqueness(self) -> Iterator[Column]:
         """By widths, then horizon. It depends on all of a setting's barriers together."""
         grid = product(self._widths, self._horizons)
         configs = [self._rules(widths, horizon, weights=True) for widths, horizon in grid]
-        for run in self._run(configs, ["uniqueness"]):
-            yield self.by_symbol(np.where(self.counted, run["uniqueness"], 0))
+        for run, rows in zip(self._run(configs, ["uniqueness"]), cycle(self._counted)):
+            yield self.by_symbol(np.where(rows, run["uniqueness"], 0))
 
     def by_symbol(self, values: Column) -> Column:
         return np.diff(np.append(0, np.cumsum(values))[self.bounds])

@@ -19,6 +19,7 @@ from streamlabel.engine.columns import BarColumns
 from streamlabel.errors import BarError, InputError
 from streamlabel.files import ordering
 from streamlabel.files.actions import Actions
+from streamlabel.files.offsets import Offsets, read_offsets
 from streamlabel.files.options import ReadKeywords, ReadOptions
 from streamlabel.files.ordering import FEATURE, LINES_PER_FILE, ORIGIN, RAW, with_column
 from streamlabel.files.prices import fields_of, with_fields
@@ -213,6 +214,12 @@ class History:
     def file_zone(self) -> str:
         """The same, but "" for stamps that count as UTC only because they have no zone."""
         return self._summary.zone or ""
+
+    def offsets(self) -> Offsets | None:
+        """If `zone` is only the first of several. It reads the stamps again."""
+        if self.options.timezone or not self.zone.startswith(("+", "-")):
+            return None
+        return read_offsets(self._sources, self.options)
 
     @property
     def share_done(self) -> float:

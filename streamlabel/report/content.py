@@ -8,15 +8,16 @@ import numpy as np
 
 from streamlabel.charts.paths import LEVELS, box_columns
 from streamlabel.config import Config
+from streamlabel.engine.checks import why_too_few
 from streamlabel.engine.columns import Column
 from streamlabel.report import thinning
-from streamlabel.report.calls import calls
+from streamlabel.report.calls import calls, narrowing
 from streamlabel.report.equity import equity_figures
 from streamlabel.report.figures import describe, unlabelled
 from streamlabel.report.grid import SweepGrid, balance_grid, has_own_terms
 from streamlabel.report.labelled_prices import LabelledPrices, take
 from streamlabel.report.packing import pack_column, shortened
-from streamlabel.schema import OUTCOMES
+from streamlabel.schema import OUTCOMES, REASONS
 from streamlabel.times import format_duration
 
 #: Symbols with a chart and figures of their own. The totals count all.
@@ -39,20 +40,35 @@ def page_content(
     shown = shown[sizes[shown] > 0]
     budget = thinning.SINGLE_BARS - _BARS_PER_SYMBOL * (len(shown) - 1)
     most = thinning.allowance(sizes[shown], budget)
+    lacking = np.bincount(labelled.windows["symbol"], minlength=len(sizes))
+    most_listed = thinning.allowance(lacking[shown], thinning.SINGLE_BARS)
     scopes = _Scopes(labelled)
 
     symbols = []
     candles = []
     boxes = []
+    lists = []
     for code in shown.tolist():
         rows = scopes.spans[code]
         labels = labelled.labels_in(rows)
         at = None if focus is None else int(np.searchsorted(prices.time[rows], focus))
         starts, kept = thinning.thin(prices, rows, labels, most, at)
         base = _base(labels)
-        candles.append(_candles(labelled, rows, starts, base))
+        candle = _candles(labelled, rows, starts, base)
+        dropped = np.delete(labels["first"], kept) - rows.start
+        candle["dropped"] = np.diff(np.searchsorted(dropped, starts), append=len(dropped))
+        candles.append(candle)
         boxes.append(_boxes(labelled, rows, take(labels, kept), base))
-        chart = {"focus": at, "candles": len(starts), "boxes": len(kept), "base": base}
+        windows = labelled.windows_of(code)
+        listed = thinning.listed(windows, most_listed, focus)
+        lists.append(_unlabelled(labelled, rows, take(windows, listed)))
+        chart: dict[str, Any] = {
+            "candles": len(starts),
+            "boxes": len(kept),
+            "listed": len(listed),
+            "base": base,
+        }
+        chart |= {"focus": at, "focusNote": clock.outside(focus, prices.time[rows])}
         chart["quoted"] = prices.has_quotes(rows)
         symbols.append({"name": prices.symbols[code], **chart, **scopes.of_symbol(code)})
 
@@ -63,6 +79,7 @@ def page_content(
         "hasBars": labelled.bars is not None,
         "ownTerms": has_own_terms(labelled),
         "adjusted": prices.adjustment is not None,
+        "reasons": REASONS,
         "notes": labelled.notes,
         "findings": labelled.findings,
         "whyNoLabels": labelled.why_no_labels,
@@ -74,7 +91,7 @@ def page_content(
         "symbols": symbols,
         "all": scopes.of_all() if len(shown) > 1 else None,
     }
-    return figures, {"candles": _packed(candles), "boxes": _packed(boxes)}
+    return figures, {"candles": _packed(candles), "boxes": _packed(boxes), "listed": _packed(lists)}
 
 
 class _Scopes:
@@ -88,12 +105,17 @@ class _Scopes:
         self._leading = np.array([self._bars_before_first(code) for code in range(len(self.spans))])
 
     def of_symbol(self, code: int) -> dict[str, Any]:
-        windows = self._labelled.windows_of(code)
-        return self._figures(slice(code, code + 1), self.spans[code], windows)
+        labelled = self._labelled
+        figures = self._figures(slice(code, code + 1), self.spans[code], labelled.windows_of(code))
+        bars = figures["bars"]
+        is_short = not figures["labels"] and why_too_few(labelled.config, bars, bars)
+        name = labelled.prices.symbols[code] if len(self.spans) > 1 else None
+        return figures | {"isShort": bool(is_short), "narrowing": narrowing(labelled.source, name)}
 
     def of_all(self) -> dict[str, Any]:
-        rows = slice(0, len(self._labelled.prices.time))
-        return self._figures(slice(None), rows, self._labelled.windows)
+        labelled = self._labelled
+        figures = self._figures(slice(None), slice(0, len(labelled.prices.time)), labelled.windows)
+        return figures | {"narrowing": narrowing(labelled.source, None)}
 
     def _figures(self, codes: slice, rows: slice, windows: dict[str, Column]) -> dict[str, Any]:
         prices = self._labelled.prices
@@ -169,6 +191,18 @@ def _boxes(
     }
 
 
+def _unlabelled(
+    labelled: LabelledPrices, rows: slice, windows: dict[str, Column]
+) -> dict[str, Column]:
+    """A signal that opened no window stands at the first bar from its time on."""
+    next_bar = np.searchsorted(labelled.prices.time[rows], windows["time"])
+    return {
+        "bar": np.where(windows["first"] < 0, next_bar, windows["first"] - rows.start),
+        "time": labelled.clock.page_times(windows["time"]),
+        **{name: windows[name].astype(np.int64) for name in ("side", "reason")},
+    }
+
+
 def _packed(pieces: list[dict[str, Column]]) -> dict[str, dict[str, str]]:
     return {name: pack_column(np.concatenate([p[name] for p in pieces])) for name in pieces[0]}
 
@@ -187,5 +221,5 @@ def _settings(config: Config) -> dict[str, Any]:
 
 def _axes(grid: SweepGrid, labelled: LabelledPrices) -> dict[str, Any]:
     horizons = [format_duration(h) if isinstance(h, timedelta) else h for h in grid.horizons]
-    cells = [[calls(labelled.source, config) for config in row] for row in grid.configs]
+    cells = [[calls(labelled.source, own, is_cell=True) for own in row] for row in grid.configs]
     return {"widths": grid.widths, "horizons": horizons, "calls": cells}

@@ -1,4 +1,4 @@
-"""The class balance that other widths and horizons would give on the same entries."""
+"""The class balance that other widths and horizons would give."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -24,7 +24,7 @@ class SweepGrid:
     horizons: list[int | timedelta]
     #: By width and horizon.
     configs: list[list[Config]]
-    #: By symbol, width, horizon and class (+1, -1, 0).
+    #: By symbol, width, horizon and class (+1, -1, 0), as `label(complete=True)` counts them.
     counts: Column
 
 
@@ -54,9 +54,16 @@ def balance_grid(labelled: LabelledPrices) -> SweepGrid | None:
         for profit, stop in widths
     ]
     rules = config.replace(weights=False)
-    totals = sweep_columns(bars, rules, widths, horizons, signals=labelled.signals)
-    zeros = totals["labels"] - totals["positive"] - totals["negative"]
-    counts = np.stack([totals["positive"], totals["negative"], zeros], axis=-1)
+
+    def count(pairs: list[tuple[float, float]]) -> Column:
+        signals = labelled.signals
+        totals = sweep_columns(bars, rules, pairs, horizons, signals=signals, same_entries=False)
+        zeros = totals["labels"] - totals["positive"] - totals["negative"]
+        return np.stack([totals["positive"], totals["negative"], zeros], axis=-1)
+
+    # Without a horizon, which entries are complete depends on the widths too.
+    parts = [widths] if all(horizons) else [[pair] for pair in widths]
+    counts = np.concatenate([count(pairs) for pairs in parts])
     return SweepGrid(widths, horizons, configs, np.moveaxis(counts, 2, 0))
 
 

@@ -12,7 +12,9 @@ from streamlabel.config import Config
 from streamlabel.engine.arrange import in_nanoseconds
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns
 from streamlabel.errors import InputError
+from streamlabel.files.offsets import Offsets
 from streamlabel.findings.checker import Checker
+from streamlabel.names import listed
 from streamlabel.portfolio.bets import Bets, bets_of
 from streamlabel.report.calls import BarsOrigin
 from streamlabel.report.market_clock import MarketClock
@@ -24,8 +26,8 @@ from streamlabel.tables.shapes import read_table
 from streamlabel.tables.signals import with_signals
 
 COLUMNS = (*LABEL_COLUMNS[1:], "meta", "gapped", "nth", "known", "uniqueness", "mae", "mfe")
-#: What is kept of a window without a label, beside its `symbol` and `reason`.
-WINDOW_COLUMNS = ("start", "bars", "entry", "upper", "lower")
+#: What is kept of a window without a label, beside its `symbol`, `reason` and `time`.
+WINDOW_COLUMNS = ("start", "side", "bars", "entry", "upper", "lower")
 _PLACES = ("row", "end_row", "deadline_row", "complete")
 _QUIETLY: dict[str, Any] = {"with_unresolved": True, "on_no_labels": lambda cause: None}
 
@@ -40,8 +42,8 @@ class LabelledPrices:
     #: `prices`, and a label is `complete` if its whole horizon lies within them. With `trail`,
     #: `stop_distance` is how far from the entry its stop began.
     labels: dict[str, Column]
-    #: Likewise the windows and signals without a label. `reason` indexes `schema.REASONS`, and a
-    #: signal that found no bar has -1 as its `first`.
+    #: Likewise the windows and signals without a label. `reason` indexes `schema.REASONS`, `time`
+    #: is the signal's or else the start, and a signal that found no bar has -1 as its `first`.
     windows: dict[str, Column]
     #: What to label again under other rules. The bars are None if the source lacks some.
     bars: BarColumns | None = None
@@ -84,9 +86,11 @@ def label_prices(
     adjust: bool = True,
     signals: Any = None,
     features: Iterable[str] | None = None,
+    offsets: Offsets | None = None,
 ) -> LabelledPrices:
-    """Label the bars. The arguments are those of `label`."""
-    if {"start", "entry", "exit"} <= set(getattr(bars, "columns", ())):
+    """Label the bars. The arguments are those of `label`, and the `offsets` of their files."""
+    names = getattr(bars, "column_names", getattr(bars, "columns", ()))  # Arrow's, or a frame's
+    if {"start", "entry", "exit"} <= set(names):
         raise InputError("these are labels: pass the bars, and the settings that you gave label()")
     table = read_table(bars, as_names(features), symbol, fields, adjust, whole=True)
     check_bars(table, config)
@@ -98,13 +102,15 @@ def label_prices(
     is_traded = (config.takes_signals or "side" in table.fields) and config.returns != "difference"
     if is_traded:
         wanted.append("net")
+    if config.takes_signals:
+        wanted.append("signal_time")
     found = label_table(
         table, config, wanted, signals=given, with_unresolved=True, on_no_labels=causes.append
     )
     checker.add_labels(found)
     columns = in_nanoseconds(table.bar_columns(config))
     prices = trace_paths(columns, config)
-    clock = MarketClock(table.clock, prices, config, table.file_zone)
+    clock = MarketClock(table.clock, prices, config, offsets or table.file_zone)
     labels, windows = _placed(found, prices)
     if config.trail:
         fixed = config.replace(trail=False)
@@ -116,6 +122,7 @@ def label_prices(
     labelled = LabelledPrices(config, prices, clock, labels, windows, columns, given)
     if is_traded and len(labels["ret"]):
         labelled.bets = bets_of(found, config.returns == "log")
+    labelled.source.is_pandas = table.library == "pandas"
     labelled.findings = checker.texts()
     labelled.why_no_labels = next(iter(causes), None)
     if dropped := len(columns) - len(prices.time):
@@ -123,8 +130,12 @@ def label_prices(
         if config.session:
             which = "Rows outside the session, with no close, or that repeat the row before"
         labelled.notes.append(f"{which}: {dropped:,}.")
-    if strays := np.count_nonzero(windows["symbol"] >= len(prices.symbols)):
-        labelled.notes.append(f"Signals for symbols that have no bars: {strays:,}.")
+    strays = windows["symbol"][windows["symbol"] >= len(prices.symbols)]
+    if len(strays):
+        names = listed([str(found.symbols[code]) for code in np.unique(strays)])
+        labelled.notes.append(
+            f"Signals for symbols that have no bars: {len(strays):,}, of {names}."
+        )
     return labelled
 
 
@@ -133,11 +144,13 @@ def _placed(found: LabelColumns, prices: Paths) -> tuple[dict[str, Column], dict
     rows = {"symbol": found.codes, **found.fields}
     for name in ("start", "end", "known"):
         rows[name] = rows[name] * found.tick
+    time = rows.pop("signal_time", found.fields["start"]) * found.tick
     rows["first"] = prices.rows_of(rows.pop("row"))
     has_label = rows["outcome"] < len(OUTCOMES)
     windows = {
         name: rows[name][~has_label] for name in ("symbol", "reason", "first", *WINDOW_COLUMNS)
     }
+    windows["time"] = time[~has_label]
 
     labels = take(rows, has_label)
     labels["last"] = prices.rows_of(labels.pop("end_row"))

@@ -10,6 +10,7 @@ from streamlabel.charts.paths import Paths
 from streamlabel.config import Config
 from streamlabel.engine.columns import Column
 from streamlabel.errors import InputError
+from streamlabel.files.offsets import Offsets
 from streamlabel.sessions import session_zone
 from streamlabel.tables.clock import FrameClock
 from streamlabel.times import DAY, SECOND, parse_zone, to_nanoseconds
@@ -18,21 +19,23 @@ _HOUR = 3600 * SECOND
 
 
 class MarketClock:
-    """For stamps in UTC, the zone is that of the session, or else the one `written` in a file."""
+    """For stamps in UTC, the zone is that of the session, or else what was `written` in a file."""
 
     def __init__(
-        self, clock: FrameClock, prices: Paths, config: Config, written: str | None
+        self, clock: FrameClock, prices: Paths, config: Config, written: str | Offsets | None
     ) -> None:
         self.frame = clock
         #: False if the times are plain integers.
         self.is_dated = clock.unit is not None
-        self.zone = clock.zone
+        self.zone: tzinfo | str | Offsets | None = clock.zone
         self._time = prices.time
         self._is_daily = _is_daily(prices)
         # Midnights in UTC are plain dates, whatever the market.
         if str(self.zone) == "UTC" and (self._time % DAY).any():
             if config.session:
                 self.zone = session_zone(config.session)
+            elif isinstance(written, Offsets):
+                self.zone = written
             elif written:
                 self.zone = self._with_summer_time(parse_zone(written))
         #: How many characters of a time's ISO text are worth showing.
@@ -51,14 +54,18 @@ class MarketClock:
             parsed = pd.Timestamp(moment)
         except (TypeError, ValueError):
             raise InputError(f"the time {moment!r:.40} is not a date such as 2024-01-31") from None
-        if parsed.tzinfo is None:
-            parsed = parsed.tz_localize(self.zone, True, "shift_forward")
-        return to_nanoseconds(parsed)
+        if parsed.tzinfo is not None:
+            return to_nanoseconds(parsed)
+        if isinstance(self.zone, Offsets):
+            return self.zone.utc(to_nanoseconds(parsed))
+        return to_nanoseconds(parsed.tz_localize(self.zone, True, "shift_forward"))
 
     def local(self, stamps: Column) -> Column:
         """Without a zone."""
         if not self.is_dated:
             return stamps
+        if isinstance(self.zone, Offsets):
+            return self.zone.local(stamps).view("M8[ns]")
         return wall_times(pd.Series(FrameClock("ns", self.zone).times(stamps)))
 
     def page_times(self, stamps: Column) -> Column:
@@ -76,6 +83,14 @@ class MarketClock:
         if " " in text and self.zone is not None:
             return f"{text} {self.zone}"
         return text
+
+    def outside(self, focus: int | None, stamps: Column) -> str | None:
+        """A sentence, if the stamp `focus` is not within the span of these."""
+        if focus is None or stamps.min() <= focus <= stamps.max():
+            return None
+        side = "before the first" if focus < stamps.min() else "after the last"
+        edge = self.text(int(np.clip(focus, stamps.min(), stamps.max())))
+        return f"The focus, {self.text(focus)}, is {side} bar, which is that of {edge}."
 
     def _with_summer_time(self, zone: tzinfo) -> tzinfo:
         """A file's first offset may be winter's, by which summer's midnights are 23:00."""

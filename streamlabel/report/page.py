@@ -1,6 +1,7 @@
 """The report: one HTML file that holds its data, its code and its chart library."""
 
 import html
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from importlib import metadata
@@ -12,12 +13,15 @@ import msgspec
 
 from streamlabel import charts
 from streamlabel.config import Config, Rules, resolve
+from streamlabel.names import listed
 from streamlabel.report.content import page_content
 from streamlabel.report.labelled_prices import LabelledPrices, label_prices
 from streamlabel.report.packing import pack_text
 from streamlabel.saving import replace_file
 
-_SCRIPTS = ("unpack.js", "search.js", "panels.js", "tables.js", "main.js")
+_SCRIPTS = ("unpack.js", "search.js", "days.js", "panels.js", "tables.js", "address.js", "main.js")
+
+log = logging.getLogger("streamlabel")
 
 
 def write_report(
@@ -67,6 +71,10 @@ def render(labelled: LabelledPrices, title: str | None = None, focus: Any = None
     title = title.encode(errors="replace").decode()  # a file's name need not be valid text
     stamp = None if focus is None else labelled.clock.stamp(focus)
     figures, columns = page_content(labelled, title, stamp)
+    if outside := labelled.clock.outside(stamp, labelled.prices.time):
+        log.warning("%s", outside)
+    if (short := [own["name"] for own in figures["symbols"] if own["isShort"]]) and figures["all"]:
+        log.warning("too few bars for volatility to warm up, and so no labels: %s", listed(short))
     page = Template(charts.assets(__package__, "page.html")).substitute(
         title=html.escape(title),
         version=metadata.version("streamlabel"),

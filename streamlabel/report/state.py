@@ -116,6 +116,8 @@ def _window_columns(windows: list[Window], symbols: "pd.Index[str]") -> dict[str
     fields = as_columns(windows)
     columns = {name: fields[name] for name in WINDOW_COLUMNS}
     columns["symbol"] = symbols.get_indexer(pd.Index([window.symbol for window in windows]))
+    times = [w.start if w.signal_time is None else w.signal_time for w in windows]
+    columns["time"] = np.array(times, np.int64)
     reasons = [REASONS.index(window.reason or "open") for window in windows]
     columns["reason"] = np.array(reasons, np.int8)
     return take(columns, np.lexsort((columns["start"], columns["symbol"])))

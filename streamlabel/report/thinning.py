@@ -75,6 +75,17 @@ def thin(
     return np.flatnonzero(starts), np.flatnonzero(single[first] & whole | notable)
 
 
+def listed(windows: dict[str, Column], most: int, focus: int | None) -> Column:
+    """Which windows and signals without a label are kept, by time.
+
+    They are the nearest to the stamp `focus` or else the last, and those with a side come first.
+    """
+    time = windows["time"]
+    distance = -time if focus is None else np.abs(time - float(focus))
+    kept = np.sort(np.lexsort((distance, windows["side"] == 0))[:most])
+    return kept[np.argsort(time[kept], kind="stable")]
+
+
 def _rare(labels: dict[str, Column], most: int) -> Column:
     """The last label of each kind that can be searched for, and the last `most` ambiguous ones."""
     kinds = [labels["outcome"] == code for code in range(len(OUTCOMES))]

@@ -73,10 +73,8 @@ def test_each_cell_of_the_grid_is_what_those_settings_give(written, settings):
         for profit, stop in widths
         for horizon in horizons
     ]
-    common = set.intersection(*(set(labels.start) for labels in tables))
-    assert common
     cells = [cell for row in figures["symbols"][1]["grid"] for cell in row]
-    assert cells == [by_class(labels[labels.start.isin(common)]) for labels in tables]
+    assert cells == [by_class(labels) for labels in tables]
 
 
 def test_a_symbol_with_closes_alone_adds_no_gapped_touches(written):

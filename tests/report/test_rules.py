@@ -210,7 +210,7 @@ def test_signals_with_price_barriers(written):
     (symbol,) = figures["symbols"]
     assert [symbol["box"][name].item() for name in ("bar", "upper", "lower")] == [1, 107, 95]
     assert symbol["windows"] == {"crossed": 1, "waiting": 1}
-    assert "Signals for symbols that have no bars: 1." in figures["notes"]
+    assert "Signals for symbols that have no bars: 1, of 'other'." in figures["notes"]
     exec(figures["call"]["python"], names := {"sl": sl, "bars": bars, "signals": signals})
     assert names["labels"].iloc[0].equals(label)
 

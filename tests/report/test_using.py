@@ -33,7 +33,7 @@ def folder(tmp_path, monkeypatch):
     ("written_in", "flags", "named"),
     [
         ("Asia/Tokyo", [], "UTC+09:00"),
-        ("Europe/Berlin", [], "UTC+02:00"),
+        ("Europe/Berlin", [], "UTC+01:00 and UTC+02:00"),
         (None, ["--timezone", "Europe/Berlin"], "Europe/Berlin"),
     ],
 )
@@ -127,10 +127,11 @@ def test_the_calls_give_the_labels_that_the_page_shows(open_page, tmp_path):
     report.page.locator("#grid button").first.press("Enter")
     for place, rules in {"#call": {}, "#cell": {"profit": 1, "stop": 1, "horizon": 2}}.items():
         expected = sl.label(own, halflife=5, **rules)
+        counted = sl.label(own, halflife=5, complete=bool(rules), **rules)
         python, command = report.page.locator(f"{place} pre").all_inner_texts()
         exec(python, names := {"sl": sl})
-        assert names["labels"].start.tolist() == expected.start.tolist()
-        np.testing.assert_allclose(names["labels"].ret, expected.ret)
+        assert names["labels"].start.tolist() == counted.start.tolist()
+        np.testing.assert_allclose(names["labels"].ret, counted.ret)
         assert main([*shlex.split(command)[1:], "-o", "again.html"]) == 0
         (symbol,) = read_page(tmp_path / "again.html")["symbols"]
         np.testing.assert_allclose(symbol["box"]["exit"], expected.exit, rtol=1e-6)

@@ -18,6 +18,9 @@ const view = {
   margin: MARGIN.l,
   // The barriers as they are drawn: level or upright lines, each with its window's row.
   lines: [],
+  // The bars of signals that have no label, and the one whose reason shows: its `bar` and `text`.
+  crosses: [],
+  explained: null,
   // What the panel says if nothing is picked, and what it adds to the count if something is.
   excuse: "",
   remark: "",
@@ -148,6 +151,21 @@ function entryAndExit(box) {
   };
 }
 
+// The signals without a label, and a note that points at the one that is explained.
+function crossParts(quote, { place }) {
+  const { symbol, left, right, explained } = view;
+  const { close } = pricesOf(symbol, quote);
+  const closeAt = (bar) => close[candleAt(symbol, bar)];
+  const isInView = (bar) => bar >= left && bar <= right;
+  const slice = (bar) => Math.floor((bar * MOST_POINTS) / (right - left));
+  const x = [...new Map(view.crosses.filter(isInView).map((bar) => [slice(bar), bar])).values()];
+  const marker = { symbol: "x", size: 12, color: colour("accent"), line: { width: 1, color: colour("card") } };
+  const trace = { type: "scatter", name: "no label", mode: "markers", hoverinfo: "skip", x, y: x.map(closeAt), marker };
+  const look = { ax: 0, ay: -40, standoff: 6, arrowcolor: colour("accent"), bgcolor: colour("accent"), font: { color: colour("on-colour") } };
+  const note = ({ bar, text }) => ({ ...look, name: "explained", text, x: bar, y: place(closeAt(bar)) });
+  return { traces: x.length ? [trace] : [], annotations: explained && isInView(explained.bar) ? [note(explained)] : [] };
+}
+
 // The barriers above and below, each with where it began and where it last stood.
 function barriersOf(box) {
   return [box.upper, box.lower].map((level, below) => {
@@ -243,17 +261,18 @@ async function drawPrices() {
   const parts = visible ? boxParts(box, barriers, scale) : { shapes: [], annotations: [], traces: [] };
   view.lines = [...pickedLines(parts.shapes, barriers), ...lines.profit, ...lines.stop];
   view.margin = marginFor(scale, parts.annotations);
+  const crosses = crossParts(quote, scale);
   const candles = symbol.ranges && !symbol.closesOnly && (right - left) * PIXELS_PER_CANDLE < plotWidth();
   const traces = [...(candles ? candleTraces(points) : pathTraces(points, 1.4)), ...ribbonTraces(), hoverTrace(points, scale.digits)];
   const stripName = { text: "labels", xref: "paper", x: 0, xanchor: "right", xshift: -5, yref: "y2", y: 0.5, showarrow: false };
   const quoteName = { text: `<b>${quote || "mean of bid and ask"}</b>`, xref: "paper", x: 0, xanchor: "left", yref: "paper", y: 1, showarrow: false };
-  await draw("price", [...traces, ...open, ...parts.traces], {
+  await draw("price", [...traces, ...open, ...crosses.traces, ...parts.traces], {
     margin: margins(),
     barmode: "overlay",
     hovermode: "x",
     hoverdistance: -1,
     shapes: parts.shapes,
-    annotations: [...parts.annotations, stripName, ...(symbol.quoted ? [quoteName] : [])],
+    annotations: [...parts.annotations, ...crosses.annotations, stripName, ...(symbol.quoted ? [quoteName] : [])],
     xaxis: { ...timeAxis(symbol, left, right, plotWidth()), fixedrange: false, anchor: "y2", showline: false },
     yaxis: { ...scale.axis, domain: [PRICES_FROM, 1] },
     yaxis2: { domain: [0, 0.045], range: [0, 1], visible: false, fixedrange: true },

@@ -3,7 +3,8 @@
 const scopes = report.all ? [report.all, ...report.symbols] : report.symbols;
 const chosenScope = () => scopes[byId("symbol").selectedIndex];
 
-function showScope() {
+// With all symbols in scope, the chart has the `preferred` one.
+function showScope(preferred = view.symbol) {
   const scope = chosenScope();
   const zone = report.zone ? `, ${report.zone}` : "";
   const amount = report.hasBars ? `${plural(scope.bars, "bar")}, ` : "";
@@ -14,15 +15,16 @@ function showScope() {
   if (!byId("backtest").hidden) drawEquity(report.backtest);
   showGrid(scope);
   showUnlabelled(scope);
+  byId("call").replaceChildren(...callParts(report.call, scope));
   if (scope.labels) {
     drawOverTime(scope);
     drawDistributions(scope);
     showOutcomes(scope);
   }
-  const charted = scope === report.all ? (view.symbol ?? report.symbols.find((s) => s.labels) ?? report.symbols[0]) : scope;
-  if (charted !== view.symbol) return chartSymbol(charted);
+  const charted = scope === report.all ? (preferred ?? report.symbols.find((s) => s.labels) ?? report.symbols[0]) : scope;
+  if (charted !== view.symbol) return Promise.all([chartSymbol(charted), goToChosenDay()]);
   listChoices();
-  describePicked();
+  if (view.picked >= 0) describePicked();
   return showBars(view.left, view.right);
 }
 
@@ -49,10 +51,11 @@ for (const legend of document.querySelectorAll("[data-legend]")) {
 }
 if (report.all) showSymbols();
 showSettings();
-await showScope();
+await showAddress();
 
 connectChart(step);
 connectSearch();
-byId("symbol").onchange = showScope;
-matchMedia("screen and (prefers-color-scheme: dark)").onchange = showScope;
+connectAddress();
+byId("symbol").onchange = () => showScope();
+matchMedia("screen and (prefers-color-scheme: dark)").onchange = () => showScope();
 document.body.classList.add("ready");

@@ -8,7 +8,7 @@ function scopeSentence(scope) {
 
 function showHeadline(scope) {
   const open = `${whole(scope.windows.open ?? 0)} still open`;
-  if (!scope.labels) return byId("headline").replaceChildren(tile("Labels", "0", report.whyNoLabels ? `because ${report.whyNoLabels}.` : open));
+  if (!scope.labels) return byId("headline").replaceChildren(tile("Labels", "0", whyNoLabels(scope) ? `because ${whyNoLabels(scope)}.` : open));
   const touchTile = (name, field, meaning) =>
     tile(name, percent(scope[field], scope.touches), scope.closesOnly ? "only closes count" : `${whole(scope[field])} ${meaning}`);
   const weighed = "effective" in scope;

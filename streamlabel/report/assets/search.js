@@ -1,4 +1,4 @@
-// Finding a label by kind or date, over one symbol or all.
+// Finding a label by kind, over one symbol or all.
 
 // How to tell a label of each kind, and how many of them a scope has, thinned out or not.
 const KINDS = {
@@ -19,10 +19,16 @@ function listChoices() {
   const count = chosenKind().count(scope) ?? 0;
   const where = scope === report.all ? "over all symbols" : "in all";
   view.remark = count > view.choices.length ? `, and ${whole(count)} ${where}` : "";
-  view.excuse = count
-    ? `There are ${whole(count)} ${where}, but this page has no room for them. Make a report with --only or --focus.`
-    : "There is no such label.";
-  if (report.whyNoLabels) view.excuse = `There are no labels: ${report.whyNoLabels}.`;
+  view.excuse = count ? "This symbol has no such label. Step to one that has." : "There is no such label.";
+  if (chosenKind().count(view.symbol)) view.excuse = "This page has no room for these labels. Make a report with --only or --focus.";
+  if (whyNoLabels(view.symbol)) view.excuse = `There are no labels: ${whyNoLabels(view.symbol)}.`;
+}
+
+function whyNoLabels(scope) {
+  const bars = plural(scope.bars, "bar");
+  if (scope.isShort) return `volatility cannot warm up on ${bars}. Lower span, or give volatility as a number`;
+  const hasNoWindow = isEveryBar && !scope.entryBars;
+  return report.whyNoLabels ?? (hasNoWindow ? `no window opened on ${bars}: volatility was warming up or too low, or they have no side` : null);
 }
 
 // The nearest symbol in that direction that has labels of the chosen kind, if all are in scope.
@@ -50,35 +56,9 @@ function chooseKind() {
   return pick(nearest(bar));
 }
 
-// Why the day that starts at `time` has nothing to pick. Its candles are `first` up to `last`.
-function whyNoLabel(time, first, last) {
-  const { candle, box, bars, leading } = view.symbol;
-  const start = candle.bar[first] ?? bars;
-  const end = candle.bar[last] ?? bars;
-  const isMerged = (i) => i >= 0 && (candle.bar[i + 1] ?? bars) - candle.bar[i] > 1;
-  const thinned = `This page has no room for that day's labels: make a report with --focus ${isoText(time).slice(0, 10)}.`;
-  if (box.bar.some((bar) => bar >= start && bar < end)) return `None of that day's labels is among "${byId("kind").value}".`;
-  if (first === last) return isMerged(first - 1) ? thinned : "There is no bar on that day.";
-  if (end <= leading) return "That day is before the first window: volatility was warming up, or there was no event.";
-  if (view.symbol.boxes < view.symbol.labels) return thinned;
-  return "No window opened on that day, or it is still open or was censored.";
-}
-
-function goToDay(time) {
-  const { candle, box, bars } = view.symbol;
-  const first = bisect(candle.time, time);
-  const last = bisect(candle.time, time + DAY);
-  const start = candle.bar[first] ?? bars;
-  const row = view.choices.find((row) => box.bar[row] >= start && box.bar[row] < (candle.bar[last] ?? bars));
-  if (row !== undefined) return pick(row, true);
-  view.picked = -1;
-  view.excuse = `No label to show for ${isoText(time).slice(0, 10)}. ${whyNoLabel(time, first, last)}`;
-  describePicked();
-  return showBars(start - 20, start + 20);
-}
-
 function chartNote(symbol) {
   const notes = [];
+  if (view.crosses.length) notes.push(`A cross marks a ${opener} without a label.`);
   if (symbol.candles < symbol.bars) {
     notes.push(
       `This history is long, so ${whole(symbol.boxes)} of its ${whole(symbol.labels)} labels can be picked, in stretches` +
@@ -93,6 +73,10 @@ function chartNote(symbol) {
 
 function useSymbol(symbol) {
   view.symbol = symbol;
+  view.crosses = isEveryBar ? [] : [...symbol.unlabelled.bar].filter((_, row) => symbol.unlabelled.side[row]);
+  view.explained = null;
+  byId("day").replaceChildren();
+  byId("focus-note").textContent = symbol.focusNote ?? "";
   byId("charted").textContent = report.symbolCount > 1 ? symbol.name : "";
   byId("chart-note").textContent = chartNote(symbol);
   if (clock.dated) [byId("goto").min, byId("goto").max] = symbol.span.map((time) => isoText(time).slice(0, 10));
@@ -112,9 +96,6 @@ function chartSymbol(symbol) {
 
 function connectSearch() {
   byId("goto").hidden = !clock.dated;
-  byId("goto").onchange = ({ target }) => {
-    // While a year is being typed, it is the year 2, then 20, then 200.
-    if (target.value >= "1000") goToDay(target.valueAsNumber);
-  };
+  byId("goto").onchange = goToChosenDay;
   byId("kind").onchange = chooseKind;
 }

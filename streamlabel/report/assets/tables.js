@@ -9,6 +9,9 @@ function showOutcomes(scope) {
   byId("by-outcome").replaceChildren(table(["", "labels", "mean", "median", "lowest", "highest", "mean bars"], rows));
 }
 
+// The name of the grid's cell whose call shows.
+let chosenCell;
+
 function showGrid(scope) {
   if (!report.grid) {
     byId("grid").parentNode.querySelector(".legend").hidden = true;
@@ -17,6 +20,7 @@ function showGrid(scope) {
       : "This needs the bars, and the state file no longer holds them all. Make a report from a file of bars to see it.";
     return;
   }
+  byId("cell").replaceChildren();
   const { widths, horizons } = report.grid;
   const width = (multiple) => (multiple ? String(Number(multiple.toPrecision(4))) : "off");
   const rows = widths.map(([profit, stop], row) => [
@@ -25,7 +29,9 @@ function showGrid(scope) {
       const bar = balanceBar(scope.grid[row][column], "no complete entry");
       bar.classList.toggle("current", profit === rules.profit && stop === rules.stop && horizon === rules.horizon);
       const name = `profit ${width(profit)}, stop ${width(stop)}, horizon ${horizonText(horizon)}`;
-      const cell = button(bar, () => showCell(name, report.grid.calls[row][column]), name);
+      const show = () => showCell(name, scope.grid[row][column], callParts(report.grid.calls[row][column], scope));
+      if (name === chosenCell) show();
+      const cell = button(bar, show, name);
       cell.ariaLabel = `${name}. ${bar.title}`;
       return cell;
     }),
@@ -33,16 +39,19 @@ function showGrid(scope) {
   const headings = horizons.map((horizon) => (horizon ? horizonText(horizon) : "no timeout"));
   byId("grid").replaceChildren(table(["profit / stop", ...headings], rows));
   byId("grid-note").textContent =
-    `Each cell counts the same ${whole(sum(scope.grid[0][0]))} entries, which are complete under the longest horizon.` +
+    "Each cell counts the entries whose whole horizon lies within the data, so a longer horizon has fewer." +
     " The outlined one has this report's settings. Choose a cell for its call.";
 }
 
-function callParts({ python, command }) {
-  return [python, command].filter(Boolean).map((text) => element("pre", "", text));
+function callParts(call, { narrowing }) {
+  return ["python", "command"].filter((kind) => call[kind]).map((kind) => element("pre", "", call[kind] + narrowing[kind]));
 }
 
-function showCell(name, call) {
-  byId("cell").replaceChildren(element("h3", "", `The labels with ${name}`), ...callParts(call));
+function showCell(name, counts, parts) {
+  chosenCell = name;
+  const classes = LEFT_TO_RIGHT.map((code) => `${whole(counts[code])} (${CLASSES[code]})`);
+  const figures = element("p", "soft", `${plural(sum(counts), "label")} on complete entries: ${classes.join(", ")}.`);
+  byId("cell").replaceChildren(element("h3", "", `The labels with ${name}`), figures, ...parts);
 }
 
 const touchColumn = (name) => [name, (s) => s[name] / s.touches || 0, (s) => percent(s[name], s.touches)];
@@ -54,7 +63,7 @@ const SYMBOL_COLUMNS = [
   ["symbol", (s) => -report.symbols.indexOf(s), (s) => button(s.name, () => chooseFromTable(s))],
   ["bars", (s) => s.bars, (s) => (report.hasBars ? whole(s.bars) : "–")],
   ["labels", (s) => s.labels, (s) => whole(s.labels)],
-  ["class balance", commonestShare, (s) => balanceBar(s.classes ?? [])],
+  ["class balance", commonestShare, (s) => balanceBar(s.classes ?? [], s.isShort ? "too short to warm up" : "no labels")],
   ["effective size", (s) => s.effective ?? 0, (s) => ("effective" in s ? whole(s.effective) : "–")],
   ["median bars", (s) => s.medianBars ?? 0, (s) => (s.labels ? tenths(s.medianBars) : "–")],
   touchColumn("ambiguous"),
@@ -77,38 +86,27 @@ function showSymbols(sorted = 0, direction = 1) {
     (some ? ` These are the ${whole(report.symbols.length)} with the most bars; the totals count all ${whole(report.symbolCount)}.` : "");
 }
 
-const REASONS = {
-  open: "Still open where the data ends",
-  gap: "Censored: bars were missing",
-  misprint: "Censored: a bar was a misprint",
-  split: "Censored: a step may be an unlisted split",
-  revised: "Censored: a bar was revised after it had counted",
-  idle: "Censored: the symbol was idle too long",
-  closed: "Censored: the symbol was closed",
-  empty: "Censored: no bar came before the deadline",
-  crossed: "Censored: a barrier's price was on the wrong side of the entry",
-  warmup: "Signals while volatility warmed up",
-  waiting: "Signals that no bar follows",
-  repeat: "Signals that repeat another",
-  no_side: "Signals without a side",
-};
+// Bars that opened no window. With signals that is most of them, and says nothing.
+function barsWithoutWindow({ bars, leading, entryBars }) {
+  if (!report.hasBars || opener === "signal") return [];
+  const isPlain = isEveryBar && !rules.every;
+  return [
+    [isPlain ? "Bars before the first window, while volatility warmed up" : "Bars before the first event", leading],
+    [isPlain ? "Bars with no side, or with volatility too low or warming up again" : "Bars with no event", bars - leading - entryBars],
+  ].filter(([, count], place) => count || !place);
+}
 
 function showUnlabelled(scope) {
   const open = scope.windows.open ?? 0;
-  const everyBar = rules.events === "every_bar" && !rules.every;
-  const fromBars = [
-    [everyBar ? "Before the first window, while volatility warmed up" : "Before the first event", scope.leading],
-    [everyBar ? "No window: no side, or volatility too low or warming up again" : "No event on the bar", scope.bars - scope.leading - scope.entryBars],
-  ];
+  const lacking = sum(Object.values(scope.windows));
+  const reasons = Object.entries({ open, ...scope.windows }).map(([reason, count]) => [REASONS[reason], count]);
   const rows = [
-    ...(report.hasBars ? fromBars.filter(([, count], place) => count || !place) : []),
-    ...Object.entries({ open, ...scope.windows }).map(([reason, count]) => [REASONS[reason] ?? `Censored: ${reason}`, count]),
-    ["Labelled", scope.labels],
+    ...barsWithoutWindow(scope).map(([name, count]) => [name, whole(count), ""]),
+    ...[...reasons, ["Labelled", scope.labels]].map(([name, count]) => [name, whole(count), percent(count, lacking + scope.labels)]),
   ];
-  const total = sum(rows.map(([, count]) => count));
-  byId("unlabelled").replaceChildren(
-    table(["", "count", "share"], rows.map(([name, count]) => [name, whole(count), percent(count, total)])),
-  );
+  byId("unlabelled").replaceChildren(table(["", "count", `of ${opener}s`], rows));
+  const symbols = scope === report.all ? report.symbols : [scope];
+  if (opener === "signal") listUnlabelled("signals", "Signals without a label", symbols.flatMap(unlabelledOf), lacking);
   const named = (cells) => (scope === report.all ? cells : cells.slice(1));
   const oldest = scope.oldestOpen.map(([name, start, bars, entry, upper, lower]) => {
     const levels = [entry, upper, lower].map((level) => price(level, digitsFor({ entry, upper, lower })));
@@ -122,5 +120,4 @@ function showSettings() {
   const all = Object.entries(report.settings).filter(([, { value }]) => value !== null && String(value));
   const rows = all.map(([name, { value, changed, meaning }]) => [name, element(changed ? "b" : "span", "", String(value)), meaning]);
   byId("settings").replaceChildren(table(null, rows));
-  byId("call").replaceChildren(...callParts(report.call));
 }

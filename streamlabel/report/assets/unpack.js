@@ -47,18 +47,21 @@ async function unpackPage() {
   document.head.append(library);
   const figures = await (await inflate(byId("packed-figures").text)).json();
   const columns = JSON.parse(byId("packed-columns").text);
-  const [candles, boxes] = await Promise.all([columns.candles, columns.boxes].map(unpackTable));
+  const [candles, boxes, listed] = await Promise.all([columns.candles, columns.boxes, columns.listed].map(unpackTable));
   let candle = 0;
   let box = 0;
+  let unlabelled = 0;
   for (const symbol of figures.symbols) {
     symbol.candle = sliceTable(candles, candle, symbol.candles);
     symbol.box = sliceTable(boxes, box, symbol.boxes);
+    symbol.unlabelled = sliceTable(listed, unlabelled, symbol.listed);
     if (symbol.base) {
-      addBase(symbol.candle, Object.keys(candles).filter((name) => name !== "bar" && name !== "time"), symbol.base);
+      addBase(symbol.candle, Object.keys(candles).filter((name) => !["bar", "time", "dropped"].includes(name)), symbol.base);
       addBase(symbol.box, ["entry", "exit", "upper", "lower"], symbol.base);
     }
     candle += symbol.candles;
     box += symbol.boxes;
+    unlabelled += symbol.listed;
   }
   return figures;
 }
