@@ -207,6 +207,7 @@ def test_one_of_ten_thousand_symbols_is_found(served, open_live):
 def test_the_chart_draws_the_quote_that_decided_the_label(served, open_live):
     bars = with_quotes(random_bars(5, 60, "A"))
     served.start(sl.Config()).replay(bars)
+    served.state()
     live = open_live()
     labels = sl.label(bars)
     live.until(lambda: number(live.headline()["Labels"][0]) == len(labels))
