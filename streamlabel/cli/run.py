@@ -185,6 +185,8 @@ def _say_scores(pipeline: "Pipeline") -> None:
 
 def _summary(pipeline: "Pipeline", seconds: float) -> str:
     bars = pipeline.progress
+    if not bars.number:  # the counts come only at the end
+        return f"stopped after {seconds:.1f} s, before the end of the files"
     text = f"{bars.counted:,} bars in {seconds:.1f} s; {pipeline.open_windows:,} windows are open"
     if bars.skipped:
         text += f"; skipped {bars.skipped:,} bars that the state already had"

@@ -53,8 +53,8 @@ class Services:
             if status.problem:
                 return status.problem
         return (
-            "the service does not answer; if the broker limits the size of a message, "
-            "set --packet-bytes below that"
+            "the service does not answer: it may be filling a hole. Or, if the broker limits the "
+            "size of a message, set --packet-bytes below that"
         )
 
     def _is_awaited(self, status: Status, symbols: Set[str]) -> bool:
