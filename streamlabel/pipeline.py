@@ -83,6 +83,7 @@ class Pipeline:
     open_windows: int = field(default=0, init=False)
     _process: "LearnerProcess | None" = field(default=None, init=False)
     _labels_read: int = field(default=0, init=False)
+    _is_done: bool = field(default=False, init=False)
 
     async def run(self) -> None:
         async with AsyncExitStack() as stack:
@@ -171,7 +172,8 @@ class Pipeline:
 
             port, secret = access.choose("page", settings.web_port)
             try:
-                await stack.enter_async_context(live_page(service, port, secret=secret))
+                page = live_page(service, port, secret=secret, has_finished=lambda: self._is_done)
+                await stack.enter_async_context(page)
                 access.save()
                 print(f"the live page is at {access.describe('page')}", file=sys.stderr)
             except MissingExtraError as error:
@@ -197,6 +199,7 @@ class Pipeline:
         else:
             parts.append(self._replay(service, self.source))
         await until_one_ends(*parts)
+        self._is_done = isinstance(self.source, Replay)
 
     async def _listen(self, service: Service, on_label: Callable[[LoggedLabel], object]) -> None:
         async with aclosing(subscribe(service.settings, offset=self._labels_read)) as labels:

@@ -23,12 +23,17 @@ class Report:
     def text(self, selector):
         return self.page.inner_text(selector)
 
+    def _each(self, selector, function):
+        """In one step, since a refresh may replace the elements between two."""
+        return self.page.evaluate(
+            f"s => [...document.querySelectorAll(s)].map({function})", selector
+        )
+
     def rows(self, selector):
-        script = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText))"
-        return self.page.eval_on_selector_all(f"{selector} tbody tr", script)
+        return self._each(f"{selector} tbody tr", "row => [...row.cells].map(td => td.innerText)")
 
     def headline(self):
-        tiles = self.page.locator("#headline > div").all_inner_texts()
+        tiles = self._each("#headline > div", "tile => tile.innerText")
         return {name: rest for name, *rest in (re.split(r"\n+", tile) for tile in tiles)}
 
     def picked(self):

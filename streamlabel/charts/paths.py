@@ -191,12 +191,15 @@ def place_logged(labels: dict[str, Column], bars: BarColumns, config: Config) ->
         indicators=(),
         weights=False,
     )
-    bars = _without_bets(bars, rules)
+    given = bars.fields
+    bars, rows = _without_bets(bars, rules)
     paths = trace_paths(bars, rules)
     first, last = _first_and_last(paths, labels, config)
 
     wanted = ("row", "deadline_row", "complete")
-    windows = label_columns(bars, rules, wanted, with_unresolved=True).fields
+    windows = label_columns(
+        bars, rules, wanted, with_unresolved=True, on_no_labels=lambda cause: None
+    ).fields
     opened = paths.rows_of(windows["row"])
     found = np.full(len(paths.time), NO_DEADLINE)
     found[opened] = paths.rows_of(windows["deadline_row"])
@@ -212,18 +215,42 @@ def place_logged(labels: dict[str, Column], bars: BarColumns, config: Config) ->
     labels["complete"] = complete[first]
     for name in LEVELS:
         labels[name] = paths.adjusted(labels[name], last)
-    if config.trail:  # a signal's own width is not at hand
-        unit = 1 if config.returns == "difference" else labels["entry"]
-        labels["stop_distance"] = config.stop * labels["volatility"] * unit
+    if config.trail:
+        entry_rows = rows[paths.source_rows[first]]
+        own = {name: given[name][entry_rows] for name in given.keys() & {"stop", "stop_price"}}
+        labels["stop_distance"] = _stop_distances(labels, own, paths, config)
     return paths
 
 
-def _without_bets(bars: BarColumns, config: Config) -> BarColumns:
-    """Also without the few that only a stream can take, such as those before a stray stamp."""
+def _stop_distances(
+    labels: dict[str, Column], own: dict[str, Column], paths: Paths, config: Config
+) -> Column:
+    """How far from the entry each trailing stop began. `own` has its bar's own terms."""
+    absent = np.full(len(labels["ret"]), np.nan)
+    width = np.nan_to_num(own.get("stop", absent), nan=config.stop) * labels["volatility"]
+    if config.takes_signals:
+        # Their own widths are not kept. But a score is the return over a width, unless it is ±1.
+        score = labels["score"]
+        has_profit = np.isfinite(np.where(labels["side"] > 0, labels["upper"], labels["lower"]))
+        tells = (score != 0) & (abs(score) < 1) & ((score < 0) | ~has_profit)
+        np.divide(labels["ret"], score, out=width, where=tells)
+    if config.returns == "log":
+        width = abs(np.expm1(-labels["side"] * width))
+    by_width = width if config.returns == "difference" else width * labels["entry"]
+    by_price = abs(labels["entry"] - paths.adjusted(own.get("stop_price", absent), labels["first"]))
+    return np.where(np.isnan(by_price), by_width, by_price)
+
+
+def _without_bets(bars: BarColumns, config: Config) -> tuple[BarColumns, Column]:
+    """Also without the few that only a stream can take, such as those before a stray stamp.
+
+    Returns their rows too.
+    """
     fields = {name: values for name, values in bars.fields.items() if name not in _BET}
     rows, bounds = admitted(BarColumns(bars.symbols, bars.codes, fields), config, refused=[])
     codes = np.repeat(np.arange(len(bars.symbols)), np.diff(bounds))
-    return BarColumns(bars.symbols, codes, {name: values[rows] for name, values in fields.items()})
+    kept = {name: values[rows] for name, values in fields.items()}
+    return BarColumns(bars.symbols, codes, kept), rows
 
 
 def _first_and_last(

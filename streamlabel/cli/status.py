@@ -49,13 +49,15 @@ def run(args: argparse.Namespace) -> int:
     learners = []
     with suppress(DeniedError):  # a login may be allowed only the services' topics
         learners = broker.run_async(learner_statuses(settings))
+    if settings.instance:
+        learners = [one for one in learners if one.learns_from(found[0])]
     for status in found:
         symbols = []
         if args.symbols and status.online:
             symbols = broker.run_async(symbol_statuses(settings, status.instance))
         if args.json:
             fields = asdict(status)
-            fields["learners"] = [one for one in learners if one.name in (None, *status.names)]
+            fields["learners"] = [one for one in learners if one.learns_from(status)]
             if args.symbols:
                 fields["by_symbol"] = symbols
             print(encode(fields).decode())
@@ -63,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
         print(*map(printable, _describe(status)), sep="\n")
         if symbols:
             print()
+            symbols.sort(key=lambda symbol: (0, symbol.time) if symbol.idle else (1, ""))
             print_table(_HEADINGS, [_symbol_row(symbol) for symbol in symbols], _TEXT)
     for learner in () if args.json else learners:
         print(*map(printable, _describe_learner(learner)), sep="\n")
@@ -70,6 +73,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _describe_learner(status: "LearnerStatus") -> list[str]:
+    if status.is_last_will:
+        return [
+            f"learner {status.model}: offline, {status.problem}",
+            "  It left no scores. Those up to its last checkpoint come back when it restarts.",
+        ]
     state = "online" if status.online else "offline"
     if status.online and (status.problem or status.catching_up):
         state += f", {status.problem or 'catching up'}"
@@ -95,7 +103,9 @@ def _symbol_row(status: "SymbolStatus") -> list[str]:
     from streamlabel.cli.listing import age_text, number_text, time_text
 
     volatility = number_text(status.volatility, 3)
-    if status.volatility is None and status.time is not None:
+    if status.idle:
+        volatility = "idle"
+    elif status.volatility is None and status.time is not None:
         volatility = f"warming up ({status.bars:,})"
     refused = status.refused.count if status.refused else 0
     reasons = [status.refused.reason, *status.notes] if status.refused else status.notes

@@ -22,12 +22,16 @@ _CLOCKS_A_SECOND = 100
 Due = tuple[list[Bar], dict[str, int]]
 
 
-async def when_due(pieces: Iterator[list[Bar]], speed: float | None) -> AsyncIterator[Due]:
-    """Bars as they fall due, and after them the clocks by symbol. Flat out, nothing is silent."""
+def check_speed(speed: float | None) -> None:
     if speed is not None and not 0 < speed < float("inf"):
         raise ConfigError("speed: must be a number above 0")
+
+
+async def when_due(pieces: Iterator[list[Bar]], speed: float | None) -> AsyncIterator[Due]:
+    """Bars as they fall due, and after them the clocks by symbol. Flat out, nothing is silent."""
+    check_speed(speed)
     if speed is None:
-        while piece := await _read(pieces):
+        while piece := await read_piece(pieces):
             yield piece, {}
         return
 
@@ -52,7 +56,7 @@ async def when_due(pieces: Iterator[list[Bar]], speed: float | None) -> AsyncIte
             yield bars, clocks
 
 
-async def _read(pieces: Iterator[list[Bar]]) -> list[Bar] | None:
+async def read_piece(pieces: Iterator[list[Bar]]) -> list[Bar] | None:
     """Reading a file blocks, and the connection must stay alive meanwhile."""
     return await asyncio.to_thread(next, pieces, None)
 
@@ -68,7 +72,7 @@ class _Schedule:
 
     async def fill(self, pieces: Iterator[list[Bar]]) -> None:
         while not self._is_read and len(self.bars) < _LOOK_AHEAD:
-            piece = await _read(pieces) or []
+            piece = await read_piece(pieces) or []
             self._is_read = not piece
             self.bars += piece
             for bar in piece:

@@ -12,7 +12,7 @@ from streamlabel.wire import entries, mqtt, presence, topics
 from streamlabel.wire.broker import BrokerSettings
 from streamlabel.wire.errors import BrokerError, DeniedError, ServiceError
 from streamlabel.wire.predictions import LearnerStatus, read_learner_status
-from streamlabel.wire.protocol import HEARTBEAT, Status, encode
+from streamlabel.wire.protocol import HEARTBEAT, LOST, Status, encode
 from streamlabel.wire.reconnect import Reconnector
 from streamlabel.wire.transport import Link, Session
 
@@ -70,7 +70,7 @@ class Announcer:
             async with reconnector:
                 async with mqtt.connect(self._broker) as probe:
                     await self._refuse_same_name(probe)
-                will = encode(replace(self._status(), online=False))
+                will = encode(replace(self._status(), online=False, problem=LOST))
                 session = Session(f"sl-learner-{self._model}", self._topic, will, probe.version5)
                 async with mqtt.connect(self._broker, session) as link:
                     await link.subscribe([topics.status(self._broker.instance)], qos=0)

@@ -94,6 +94,8 @@ class LearnerProcess:
         self._batches = learner.follow_in_batches(
             broker, checkpoint, symbols, name, start, patience, True, _AT_ONCE, function
         )
+        self._instance = broker.instance
+        self._symbols = symbols
         self._checkpoint = checkpoint
         self._retention_mb = retention_mb
         self._on_prediction = on_prediction
@@ -131,6 +133,16 @@ class LearnerProcess:
             drifting=drift > DRIFT_ALARM,
             problem=self._lack_of_bars() or follower.problem,
             versions={version: _published(scores) for version, scores in versions},
+            instances=self._instances(),
+        )
+
+    def _instances(self) -> list[str]:
+        if self._instance is not None:
+            return [self._instance]
+        return sorted(
+            name
+            for name, service in self.announcer.services.items()
+            if not (self._symbols and service.owns and service.owns.isdisjoint(self._symbols))
         )
 
     def _lack_of_bars(self) -> str | None:

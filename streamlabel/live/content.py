@@ -2,10 +2,10 @@
 
 import heapq
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from streamlabel.charts.paths import LEVELS, as_columns, box_columns, place_logged
 from streamlabel.engine.columns import BarColumns
@@ -32,6 +32,10 @@ class PageChoices(Struct):
     find: str = ""
     sort: str = "symbol"
     reverse: bool = False
+    #: Differs between any two open pages.
+    page: Annotated[str, Meta(max_length=40)] = ""
+    #: A hidden tab wants the status alone, for its title.
+    hidden: bool = False
 
 
 def totals(journal: Journal, name: str) -> dict[str, Any]:
@@ -43,15 +47,20 @@ def totals(journal: Journal, name: str) -> dict[str, Any]:
         "outcomes": counts.sum(axis=1).tolist(),
         "censored": sum(count for (own, _), count in activity.censored.items() if own == name),
         "open": journal.intake.table.labelers.engines[name].open_count,
+        "idle": len(activity.idle),
     }
 
 
 def symbol_rows(journal: Journal, name: str, request: PageChoices, now: int) -> dict[str, Any]:
     symbols = list(queries.known_symbols(journal))
-    if find := request.find.casefold():
+    if find := request.find.strip().casefold():
         symbols = [symbol for symbol in symbols if find in symbol.casefold()]
     first = heapq.nlargest if request.reverse else heapq.nsmallest
     shown = first(ROWS, symbols, key=_sort_key(journal, name, request.sort))
+    if find:
+        exact = [symbol for symbol in symbols if symbol.casefold() == find]
+        exact.sort(key=lambda symbol: symbol != request.find.strip())
+        shown = list(dict.fromkeys(exact + shown))[:ROWS]
     rows = [queries.symbol_status(journal, symbol, name, now) for symbol in shown]
     return {"rows": rows, "found": len(symbols)}
 
@@ -61,8 +70,11 @@ def _sort_key(journal: Journal, name: str, sort: str) -> Callable[[str], Any]:
     states = journal.intake.table.states
     classes = journal.intake.activity.by_symbol[name]
     refused = journal.intake.activity.refused
+    idle = journal.intake.activity.idle
 
     def stamp(symbol: str) -> tuple[int, str]:
+        if symbol in idle:
+            return idle[symbol][0], symbol
         return states[symbol].time if symbol in states else EARLIEST, symbol
 
     def labels(symbol: str) -> tuple[int, str]:
@@ -81,17 +93,17 @@ def _sort_key(journal: Journal, name: str, sort: str) -> Callable[[str], Any]:
 
 def chart(recent: RecentActivity, engine: Engine) -> dict[str, Any] | None:
     """A symbol's candles, and the labels and open windows that began on them. None without bars."""
+    config = engine.config
     bars: list[Bar] = []
-    for bar in recent.bars:
+    for bar in recent.bars[config.name]:
         while bars and place_of(bars[-1]) >= place_of(bar):  # as a misprint is, they were replaced
             bars.pop()
         bars.append(bar)
     if not bars:
         return None
-    config = engine.config
     times = [int(bar.time) for bar in bars]
-    logged = entries.read_labels(entries.as_array(recent.lines))
-    records: list[Label | Window] = [label for label in logged if label.name == config.name]
+    records: list[Label | Window] = []
+    records += entries.read_labels(entries.as_array(recent.lines[config.name]))
     records += recent.labels[config.name].records()
     records += engine.windows(recent.symbol)[-RECENT_BARS:]
     shown = [record for record in records if record.start >= times[0]]
@@ -101,6 +113,8 @@ def chart(recent: RecentActivity, engine: Engine) -> dict[str, Any] | None:
     labels["symbol"] = np.zeros(len(shown), np.int64)
     labels["end"][labels["outcome"] == len(OUTCOMES)] = times[-1]
     columns = BarColumns.from_bars(bars, [recent.symbol] * len(bars), times)
+    if config.session and "seq" in columns.fields:  # the bars that are left out are no holes
+        columns.fields["seq"] = np.arange(len(bars))
     paths = place_logged(labels, columns, config)
     if not len(paths.time):
         return None

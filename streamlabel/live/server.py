@@ -1,5 +1,6 @@
 """Serves the page, and the one document of state that it asks for each second."""
 
+import asyncio
 import hashlib
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -32,21 +33,31 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+#: A page asks each second. One that has not for so many is taken to be closed.
+_PAGE_SILENCE = 2.5
+_PAUSE = 0.05
 
 Learners = Callable[[], Sequence[LearnerStatus]]
 
 
 @asynccontextmanager
 async def live_page(
-    service: Service, port: int = 0, learners: Learners | None = None, secret: str | None = None
+    service: Service,
+    port: int = 0,
+    learners: Learners | None = None,
+    secret: str | None = None,
+    has_finished: Callable[[], bool] = lambda: False,
 ) -> AsyncIterator[str]:
     """Serve the page during the block, on the service's event loop, and yield its address.
+
+    Unless an error ends the block, the pages that are open are told of the end.
 
     Args:
         service: the one to show. It need not be connected yet.
         port: on 127.0.0.1; 0 takes any that is free.
         learners: gives the statuses of the learners to show. By default they come from the broker.
         secret: if given, a browser must once open the address with `?token=` and this.
+        has_finished: says whether the input has come to its end.
 
     Raises:
         ConfigError: if the port is taken.
@@ -62,7 +73,12 @@ async def live_page(
         stack.push_async_callback(state.watcher.close)
         app.router.add_get("/state", state.answer)
         port = await stack.enter_async_context(listening(app, _ADDRESS, port, "web_port"))
-        yield f"http://{_ADDRESS}:{port}/"
+        try:
+            yield f"http://{_ADDRESS}:{port}/"
+        except asyncio.CancelledError:
+            await state.tell_pages("stopped")
+            raise
+        await state.tell_pages("finished" if has_finished() else "stopped")
 
 
 @web.middleware
@@ -98,7 +114,9 @@ def _secret_only(secret: str) -> Middleware:
 
 def _add_files(app: web.Application) -> None:
     page = charts.assets(__package__, "page.html").replace("$style", charts.style(__package__))
-    script = charts.script(__package__, "tables.js", "chart.js", "main.js")
+    script = charts.script(
+        __package__, "request.js", "tables.js", "chart.js", "steady.js", "main.js"
+    )
     app.router.add_get("/", _file(page.encode(), "text/html"))
     app.router.add_get("/page.js", _file(script.encode(), "text/javascript"))
     library = charts.chart_library("the live page")
@@ -118,6 +136,19 @@ class _State:
         self._learners = learners
         self._budget = Budget()
         self.watcher = Watcher(service.journal, self._budget)
+        self._ended: str | None = None
+        #: When each page that is yet to hear of the end last asked.
+        self._pages: dict[str, float] = {}
+
+    async def tell_pages(self, ended: str) -> None:
+        """Wait until each open page has asked once more, so that it takes this for no crash."""
+        self._ended = ended
+        while self._open_pages():
+            await asyncio.sleep(_PAUSE)
+
+    def _open_pages(self) -> dict[str, float]:
+        since = time.monotonic() - _PAGE_SILENCE
+        return {page: asked for page, asked in self._pages.items() if asked > since}
 
     async def answer(self, request: web.Request) -> web.Response:
         try:
@@ -126,26 +157,38 @@ class _State:
             raise web.HTTPBadRequest(text=f"{error}\n") from None
         async with self._budget.turn():
             body = msgspec.json.encode(self._describe(chosen))
+        if self._ended:
+            self._pages.pop(chosen.page, None)
+        elif chosen.page:
+            self._pages = self._open_pages() | {chosen.page: time.monotonic()}
         return web.Response(body=body, content_type="application/json")
 
     def _describe(self, request: content.PageChoices) -> dict[str, Any]:
+        status = msgspec.structs.replace(self._service.status(), owns=None)
+        if request.hidden and not self._ended:
+            return {"status": status}
         journal = self._service.journal
         table = journal.intake.table
         engines = table.labelers.engines
         engine = engines.get(request.name) or next(iter(engines.values()))
         name = engine.config.name
         now = time.time_ns()
-        state = {
-            "status": msgspec.structs.replace(self._service.status(), owns=None),
+        state: dict[str, Any] = {
+            "status": status,
+            "ended": self._ended,
             "rules": engine.config.model_dump(mode="json"),
             "totals": content.totals(journal, name),
             "symbols": content.symbol_rows(journal, name, request, now),
-            "learners": [own for own in self._learners() if own.name in (None, name)],
+            "learners": [
+                msgspec.structs.asdict(own) | {"is_last_will": own.is_last_will}
+                for own in self._learners()
+                if own.learns_from(status) and own.name in (None, name)
+            ],
         }
         symbol = request.symbol or min(table.states, default="")
         if symbol:
             state["chosen"] = queries.symbol_status(journal, symbol, name, now)
-        if symbol in table.states:
+        if symbol in table.states or symbol in table.activity.idle:
             state["chart"] = content.chart(self.watcher.recent(symbol), engine)
             state["reading"] = self.watcher.is_reading(symbol)
         return state

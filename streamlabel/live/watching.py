@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import islice, zip_longest
+from itertools import chain
 
 from streamlabel.errors import StateError
 from streamlabel.live.budget import Budget
@@ -66,9 +66,11 @@ class Watcher:
         # The file as it is now ends just where the collecting begins.
         store = Store(self._journal.store.path, read_only=True)
         store.freeze()
-        recent = self._watched[symbol] = RecentActivity(symbol)
-        wanted = min(RECENT_BARS, self._journal.intake.table.states[symbol].bars)
-        reader = self._readers[symbol] = asyncio.create_task(self._read(store, recent, wanted))
+        table = self._journal.intake.table
+        configs = [engine.config for engine in table.labelers.engines.values()]
+        recent = self._watched[symbol] = RecentActivity(symbol, configs)
+        stored = table.find(symbol).bars
+        reader = self._readers[symbol] = asyncio.create_task(self._read(store, recent, stored))
         reader.add_done_callback(lambda _: store.close())
 
     def _stop(self, symbol: str) -> None:
@@ -76,11 +78,11 @@ class Watcher:
         self._timers.pop(symbol).cancel()
         self._readers.pop(symbol).cancel()
 
-    async def _read(self, store: Store, recent: RecentActivity, wanted: int) -> None:
+    async def _read(self, store: Store, recent: RecentActivity, stored: int) -> None:
         give_up = time.monotonic() + _LONGEST_READ
-        bars = _older_bars(store, recent, wanted)
-        labels = _older_labels(store, recent, wanted)
-        steps = zip_longest(bars, labels)
+        bars = _older_bars(store, recent, stored)
+        labels = _older_labels(store, recent)
+        steps = chain(bars, labels)
         try:
             with closing(bars), closing(labels):
                 while time.monotonic() < give_up:
@@ -92,13 +94,18 @@ class Watcher:
             logging.getLogger("streamlabel").warning("the live page lacks older bars: %s", error)
 
 
-def _older_bars(store: Store, recent: RecentActivity, wanted: int) -> Generator[None, None, None]:
-    """Puts them before those that `recent` has, and yields after each row of the file."""
+def _older_bars(store: Store, recent: RecentActivity, stored: int) -> Generator[None, None, None]:
+    """Puts them before those that `recent` has, and yields after each row of the file.
+
+    The symbol has had `stored` bars.
+    """
     for row in bar_log.rows_newest_first(store):
         for run in reversed(bar_log.runs_in(store, row, containing=recent.symbol.encode())):
-            room = RECENT_BARS - len(recent.bars)
-            recent.bars.extendleft(islice(_own_bars(run, recent.symbol), room))
-        if len(recent.bars) >= wanted:
+            for bar in _own_bars(run, recent.symbol):
+                stored -= 1
+                for session in recent.sessions:
+                    session.add_older(bar)
+        if stored <= 0 or all(len(bars) == RECENT_BARS for bars in recent.bars.values()):
             return
         yield
 
@@ -109,17 +116,21 @@ def _own_bars(run: BarsCounted, symbol: str) -> Iterator[Bar]:
     return reversed(run.bars_at(places))
 
 
-def _older_labels(store: Store, recent: RecentActivity, wanted: int) -> Generator[None, None, None]:
-    """As `_older_bars`, back to the first that ended before those bars."""
+def _older_labels(store: Store, recent: RecentActivity) -> Generator[None, None, None]:
+    """As `_older_bars`, back to each set of rules' first label that ended before those bars."""
+    since = {name: int(bars[0].time) for name, bars in recent.bars.items() if bars}
     for (value,) in store.rows("SELECT value FROM labels ORDER BY first DESC"):
         data = store.unseal(value)
         if recent.prefix in data or data.startswith(label_blocks.MARK):
             own = [line for line in lines_in(data, recent.symbol) if line.startswith(recent.prefix)]
-            recent.lines.extendleft(islice(reversed(own), RECENT_LABELS - len(recent.lines)))
-            if len(recent.lines) == RECENT_LABELS:
-                return
-            if own and recent.bars and len(recent.bars) >= wanted:
-                (oldest,) = entries.read_labels(entries.as_array(own[:1]))
-                if oldest.end < int(recent.bars[0].time):
-                    return
+            labels = entries.read_labels(entries.as_array(own))
+            for line, label in zip(reversed(own), reversed(labels), strict=True):
+                if label.name not in since:
+                    continue
+                if label.end < since[label.name] or len(recent.lines[label.name]) == RECENT_LABELS:
+                    del since[label.name]
+                else:
+                    recent.lines[label.name].appendleft(line)
+        if not since:
+            return
         yield

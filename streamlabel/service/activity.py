@@ -7,15 +7,19 @@ from operator import add, attrgetter
 
 import numpy as np
 
+from streamlabel.config import Config
 from streamlabel.engine.columns import BarColumns, LabelColumns
 from streamlabel.errors import BarError, LookAheadError, SignalError, StaleBarError
 from streamlabel.schema import OUTCOMES, Bar, CensorReason, Label, Window
 from streamlabel.service.losses import Account, Losses
+from streamlabel.service.market_hours import MarketHours
 from streamlabel.service.processing.symbol_state import EARLIEST, InputState
 from streamlabel.wire.protocol import Refused, encode
 
 #: Refusals are remembered for this many symbols, since anyone can make up more.
 MAX_REFUSED_SYMBOLS = 20_000
+#: So many of the symbols that fell idle last are listed.
+MAX_IDLE_SYMBOLS = 10_000
 #: How many of a watched symbol's latest bars and labels are kept.
 RECENT_BARS = 300
 RECENT_LABELS = 1000
@@ -69,18 +73,56 @@ class RecentLabels:
         return self._records
 
 
+class RecentBars:
+    """A symbol's latest bars, without the middle of each run of them outside the rules' session.
+
+    Two stay at either end of a run, since it takes a bar's neighbours to tell a misprint.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.bars: deque[Bar] = deque(maxlen=RECENT_BARS)
+        self._hours = MarketHours([config]) if config.session else None
+
+    def add(self, bar: Bar) -> None:
+        self._thin(bar, (-1, -2, -3, -4))
+        self.bars.append(bar)
+
+    def add_older(self, bar: Bar) -> None:
+        if len(self.bars) < RECENT_BARS:
+            self._thin(bar, (0, 1, 2, 3))
+            self.bars.appendleft(bar)
+
+    def _thin(self, bar: Bar, nearest: tuple[int, ...]) -> None:
+        """`nearest` are the places next to where the bar will go."""
+        bars = self.bars
+        is_fifth = self._is_spare(bar) and len(bars) >= len(nearest)
+        if is_fifth and all(self._is_spare(bars[place]) for place in nearest):
+            del bars[nearest[1]]
+
+    def _is_spare(self, bar: Bar) -> bool:
+        if self._hours is None or self._hours.is_open(int(bar.time)):
+            return False
+        return not ((bar.split or 1) != 1 or bar.dividend or bar.roll)
+
+
 class RecentActivity:
     """A watched symbol's latest bars and labels, oldest first."""
 
-    def __init__(self, symbol: str) -> None:
+    def __init__(self, symbol: str, configs: Sequence[Config]) -> None:
         self.symbol = symbol
         #: What its lines begin with.
         self.prefix = b'{"symbol":%b,' % encode(symbol)
-        self.bars: deque[Bar] = deque(maxlen=RECENT_BARS)
-        #: The log's lines for its labels from before it was watched.
-        self.lines: deque[bytes] = deque(maxlen=RECENT_LABELS)
-        #: Those since, by the name of the rules.
+        shared = {(config.session, config.stamped): RecentBars(config) for config in configs}
+        self.sessions = list(shared.values())
+        #: By the name of the rules: its bars, the log's lines for its labels from before it was
+        #: watched, and its labels since.
+        self.bars = {c.name: shared[c.session, c.stamped].bars for c in configs}
+        self.lines = {c.name: deque[bytes](maxlen=RECENT_LABELS) for c in configs}
         self.labels: defaultdict[str, RecentLabels] = defaultdict(RecentLabels)
+
+    def add(self, bar: Bar) -> None:
+        for session in self.sessions:
+            session.add(bar)
 
 
 class Activity:
@@ -105,6 +147,8 @@ class Activity:
         self.notes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         #: The symbols and kinds of the notes that are yet to be logged, oldest first.
         self.news: dict[tuple[str, str], None] = {}
+        #: The stamp and close of each idle symbol's last bar. The last to fall idle comes last.
+        self.idle: dict[str, tuple[int, float]] = {}
         #: The symbols that a live page shows.
         self.watched: dict[str, RecentActivity] = {}
 
@@ -174,13 +218,20 @@ class Activity:
     def note_bars(self, bars: Sequence[Bar]) -> None:
         watched = self.watched
         for bar in [bar for bar in bars if bar.symbol in watched]:
-            watched[bar.symbol].bars.append(bar)
+            watched[bar.symbol].add(bar)
+
+    def note_idle(self, symbol: str, state: InputState) -> None:
+        if state.last is not None:
+            self.idle[symbol] = state.time, state.last.close
+        if len(self.idle) > MAX_IDLE_SYMBOLS:
+            del self.idle[next(iter(self.idle))]
 
     def forget(self, symbol: str, reason: CensorReason) -> None:
         """The symbol has left the service's memory."""
         release = self.losses.forget if reason == "closed" else self.losses.leave
         for name in (None, *self.by_symbol):
             release(Account(symbol, name))
+        self.idle.pop(symbol, None)
         self.revisions.pop(symbol, None)
         for kind in self.notes.pop(symbol, ()):
             self.news.pop((symbol, kind), None)

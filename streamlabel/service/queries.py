@@ -49,9 +49,10 @@ def answer(
 
 
 def known_symbols(journal: Journal) -> Set[str]:
-    """Those in memory, and the others that have had input refused or go without labels."""
+    """Those in memory, and the others that are idle, refused or without labels."""
     activity = journal.intake.activity
-    return journal.intake.table.states.keys() | activity.refused.keys() | activity.losses.symbols
+    others = activity.idle.keys() | activity.refused.keys() | activity.losses.symbols
+    return journal.intake.table.states.keys() | others
 
 
 def newest_stamp(journal: Journal) -> int | None:
@@ -81,6 +82,11 @@ def symbol_status(journal: Journal, symbol: str, name: str, now: int) -> SymbolS
         if position.bars and not math.isnan(position.volatility):
             status.volatility = position.volatility
         status.open_windows = position.open_windows
+    elif symbol in intake.activity.idle:
+        time, status.close = intake.activity.idle[symbol]
+        status.time = stamp_text(time)
+        status.age = (now - time) / SECOND
+        status.idle = True
     return status
 
 

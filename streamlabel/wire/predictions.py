@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from streamlabel.verdicts import Verdict
+from streamlabel.wire.protocol import LOST, Status
 
 #: By default, a learner keeps its newest predictions up to this size.
 RETENTION_MB = 256.0
@@ -74,10 +75,21 @@ class LearnerStatus(Struct, kw_only=True):
     #: By how many standard errors the model has got worse of late, and whether that is no chance.
     drift: float | None
     drifting: bool
-    #: Why some symbol gets no predictions.
+    #: Why some symbol gets no predictions, or why it is offline.
     problem: str | None = None
     #: The scores of the latest few fits, the oldest first.
     versions: dict[str, PublishedScores] = {}
+    #: The services that it learns from. Empty until it knows them.
+    instances: list[str] = []
+
+    @property
+    def is_last_will(self) -> bool:
+        """If so, its figures are from when it connected."""
+        return self.problem == LOST
+
+    def learns_from(self, service: Status) -> bool:
+        is_followed = not self.instances or service.instance in self.instances
+        return is_followed and self.name in (None, *service.names)
 
 
 _statuses = msgspec.json.Decoder(LearnerStatus)

@@ -200,10 +200,12 @@ class SymbolStatus(Struct, kw_only=True):
 
     symbol: str
     name: str
-    #: Its last bar's stamp, the seconds since that, and its close. None without a bar in memory.
+    #: Its last bar's stamp, the seconds since that, and its close. None without a bar.
     time: str | None = None
     age: float | None = None
     close: float | None = None
+    #: It has left memory, since the others have moved on by `max_idle`.
+    idle: bool = False
     #: Bars since it last started afresh.
     bars: int = 0
     #: None while it warms up.

@@ -20,7 +20,7 @@ class ServedPage:
         self.broker, self.folder, self.port = broker, folder, free_port()
         self._stack = AsyncExitStack()
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever)
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
     def spawn(self, work):
@@ -29,9 +29,9 @@ class ServedPage:
     def run(self, work):
         return self.spawn(work).result(3 * PATIENCE)
 
-    def start(self, *configs, learners=None):
+    def start(self, *configs, learners=None, **settings):
         enter = self._stack.enter_async_context
-        self.service = self.run(enter(service(self.broker, self.folder, *configs)))
+        self.service = self.run(enter(service(self.broker, self.folder, *configs, **settings)))
         self.url = self.run(enter(live_page(self.service, self.port, learners)))
         return self
 
@@ -44,8 +44,8 @@ class ServedPage:
         self._thread.join()
         self._loop.close()
 
-    def replay(self, bars):
-        self.run(sl.replay(bars, self.broker))
+    def replay(self, bars, **options):
+        self.run(sl.replay(bars, self.broker, **options))
 
     def send(self, topic, body, **options):
         async def send():

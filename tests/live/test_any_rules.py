@@ -31,7 +31,7 @@ def assert_on_their_bars(labels, time, first, last, deadline):
 @pytest.mark.parametrize("seed", range(16))
 async def test_each_label_stands_on_its_bars(tmp_path, seed):
     config, bars = untidy_case(seed)
-    config = config.replace(max_idle=None)  # an idle symbol leaves the page
+    config = config.replace(max_idle=None)  # which would censor windows for a time
     sent = as_sent(bars.drop(columns="final", errors="ignore"))
     next(bar for bar in sent[::-1] if bar["symbol"] == "B")["final"] = True
     with Offline(tmp_path / "s.db", config) as service:
@@ -53,7 +53,8 @@ async def test_each_label_stands_on_its_bars(tmp_path, seed):
     box = {name: np.array(values) for name, values in chart["box"].items()}
     done = box["outcome"] < len(OUTCOMES)
     first, length, horizon = (box[name][done].astype(int) for name in ("bar", "length", "horizon"))
-    own = [label for label in labels if label.symbol == "A" and label.start >= recent.bars[0].time]
+    since = recent.bars[config.name][0].time
+    own = [label for label in labels if label.symbol == "A" and label.start >= since]
     time = np.array(chart["candle"]["time"]) * 10**6
     assert_on_their_bars(own, time, first, first + length, first + horizon)
 

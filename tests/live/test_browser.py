@@ -9,36 +9,12 @@ from streamlabel.learn.process import LearnerProcess
 from streamlabel.verdicts import VERDICTS
 from streamlabel.wire.broker import as_broker
 from tests.markets import random_bars
-from tests.pages import Report, assert_draws_its_quote, number, with_quotes
+from tests.pages import assert_draws_its_quote, number, with_quotes
 from tests.service.helpers import bar
 
 pytestmark = pytest.mark.slow
 BARS = random_bars(2, 500, "AB").drop(columns="side")
 EARLY = BARS[:800]
-
-
-@pytest.fixture
-def open_live(browser, served):
-    """The test fails if the page raises an error, or asks for anything from elsewhere."""
-    contexts, errors, requests = [], [], []
-
-    def open_page(width=1280, **device):
-        context = browser.new_context(viewport={"width": width, "height": 1100}, **device)
-        contexts.append(context)
-        context.on("weberror", lambda failure: errors.append(str(failure.error)))
-        context.on("console", lambda line: "net::ERR" in line.text or errors.append(line.text))
-        context.on("request", lambda request: requests.append(request.url))
-        page = Report(context.new_page())
-        page.page.goto(served.url)
-        page.until(lambda: errors or page.page.locator("body.ready").count())
-        assert not errors
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert not errors
-    assert all(request.startswith(served.url) for request in requests)
 
 
 def start_of(label):
@@ -60,7 +36,9 @@ def test_labels_appear_as_they_resolve(served, open_live):
         label = newest(bars, "A")
         live.until(lambda label=label: live.picked().get("start") == start_of(label))
         assert number(live.picked()["exit"]) == pytest.approx(label.exit, rel=1e-5)
-        assert number(live.headline()["Labels"][0]) == len(sl.label(bars))
+        own = len(sl.label(bars))
+        total, note = live.headline()["Labels"]
+        assert (number(total), number(note)) == (own + len(sl.label(bars, profit=5)), own)
     windows = sl.label(BARS, unresolved=True).query("symbol == 'A' and outcome == 'open'")
     assert live.traces()["open profit"]["y"][::3] == windows.upper.tolist()
 
@@ -116,13 +94,13 @@ def test_by_touch_on_a_phone(served, open_live):
     live.until(lambda: live.text("#charted") == "B")
 
 
-def test_it_says_when_it_has_lost_the_service(served, open_live):
+def test_it_says_when_the_service_has_stopped(served, open_live):
     served.start(sl.Config()).replay(EARLY)
     live = open_live()
     assert (live.text("#health"), live.page.is_visible("#alert")) == ("healthy", False)
     served.stop()
-    live.until(lambda: "does not answer" in live.text("#alert"))
-    assert live.page.title() == "main: lost"
+    live.until(lambda: "told to stop" in live.text("#alert"))
+    assert live.page.title() == "main: stopped"
     served.start(sl.Config()).replay(BARS)
     live.until(lambda: live.picked().get("start") == start_of(newest(BARS, "A")))
     assert (live.text("#health"), live.page.is_visible("#alert")) == ("healthy", False)
@@ -169,7 +147,7 @@ def test_a_learners_verdict_stands_before_its_scores(served, open_live):
         margin = f"{100 * scores.margin:+.2f} ± {100 * scores.error:.2f} points"
         margin = margin.replace("-", "\N{MINUS SIGN}")
         cells = [scores.verdict, margin, "accuracy", str(scores.scored), *shares]
-        return cells in [row[3:] for row in live.rows("#learners")]
+        return cells in [row[3:-1] for row in live.rows("#learners")]
 
     live.until(is_shown)
     assert set(live.page.locator("#learners b").all_inner_texts()) <= set(VERDICTS)

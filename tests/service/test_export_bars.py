@@ -159,7 +159,7 @@ def test_a_misprint_that_was_put_right_is_left_out(offline):
 
 def test_the_report_and_the_live_chart_leave_replaced_bars_out_too(offline, tmp_path):
     service = offline()
-    recent = service.journal.intake.activity.watched["A"] = RecentActivity("A")
+    recent = service.journal.intake.activity.watched["A"] = RecentActivity("A", service.configs)
     for one in [bar(0, 101), *map(bar, range(5)), bar(5, 10), *map(bar, range(5, 10))]:
         service.send("bars/A", one | {"closed": True})
     assert main(["report", str(service.path), "-o", str(tmp_path / "report.html")]) == 0

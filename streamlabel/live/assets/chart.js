@@ -54,11 +54,15 @@ function carryOver(before) {
 
 function chartNote({ chosen, chart, reading }) {
   if (!chosen) return "The chart appears with the first bar.";
-  if (!chart && !reading) return `The service has no bars of this symbol to show. ${chosen.refused?.reason ?? ""}`;
+  if (reading) return "Reading older bars and labels from the state file.";
+  const inside = rules.session ? " inside the session" : "";
+  if (!chart) return `The service has no bars of this symbol${inside} to show. ${chosen.refused?.reason ?? ""}`;
+  const leftOut = chosen.open_windows - chart.box.outcome.filter((outcome) => outcome === OPEN).length;
   return [
-    reading && "Reading older bars from the state file.",
-    chart && "Thin lines are the barriers of open windows, and the strip shows each label at its entry. Click to pick one, or step with the arrow keys.",
-    chart?.adjusted && "Prices are adjusted for later splits, dividends and rolls.",
+    `These are the last ${plural(chart.candle.time.length, "bar")}${inside}, with the windows that began on them.`,
+    leftOut > 0 && `Not drawn: ${plural(leftOut, "older open window")}, which the command "streamlabel windows" lists.`,
+    "Thin lines are the barriers of open windows, and the strip shows each label at its entry. Click to pick one, or step with the arrow keys.",
+    chart.adjusted && "Prices are adjusted for later splits, dividends and rolls.",
   ].filter(Boolean).join(" ");
 }
 
@@ -70,7 +74,7 @@ async function showChart(state) {
   const before = view.symbol;
   view.symbol = asSymbol(`${rules.name} ${state.chosen.symbol}`, state.chart);
   view.choices = [...view.symbol.box.bar.keys()];
-  view.excuse = state.chosen.volatility === null ? "No window has opened: volatility is warming up." : "No window has opened on these bars.";
+  view.excuse = state.chosen.volatility === null && !state.chosen.idle ? "No window has opened: volatility is warming up." : "No window that began on these bars is open or has a label.";
   clock.length = stampLength(view.symbol.candle.time);
   await (before?.name === view.symbol.name ? carryOver(before) : follow());
   byId("follow").setAttribute("aria-pressed", !view.byHand && view.right >= view.symbol.bars - 1);

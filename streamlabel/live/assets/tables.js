@@ -1,8 +1,7 @@
 // The headline and the tables.
 
-// What the page asks the service for.
-const request = { name: "", symbol: "", find: "", sort: "symbol", reverse: false };
 const SORTABLE = ["symbol", "age", "labels", "class balance", "refused"];
+const NO_LABELS = "none since the start";
 
 function ageText(seconds) {
   const [unit, length] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, n]) => Math.abs(seconds) >= 2 * n) ?? ["s", 1];
@@ -10,6 +9,10 @@ function ageText(seconds) {
 }
 
 const timeText = (iso) => iso.replace("T00:00:00Z", "").replace("T", " ").slice(0, 19);
+
+// A status has its time in whole seconds, so this is kept for the run, lest it flicker.
+const starts = {};
+const startOf = ({ run, time, uptime }) => (starts[run] ??= new Date(Date.parse(time) - uptime * SECOND).toISOString());
 
 // Bars a second, since the state before.
 function rateText(status, before) {
@@ -19,17 +22,22 @@ function rateText(status, before) {
 
 function showHeadline({ status, totals }, before) {
   const { counts, labels } = status;
+  const counted = sum(totals.classes);
+  const isPart = counted !== labels.end;
+  const part = `${whole(counted)} ${status.names.length > 1 ? "under these rules " : ""}since the start`;
+  const notes = (...texts) => texts.filter(Boolean).join(", ");
   byId("headline").replaceChildren(
-    tile("Labels", whole(sum(totals.classes)), `${whole(labels.end - labels.published)} not yet published`),
-    tile("Class balance", balanceBar(totals.classes), classLegend()),
-    tile("Bars", whole(counts.bars), rateText(status, before?.status)),
-    tile("Symbols", whole(status.symbols), `${whole(status.held)} with a bar held`),
+    tile("Labels", whole(labels.end), notes(isPart && part, `${whole(labels.end - labels.published)} not yet published`)),
+    tile("Class balance", balanceBar(totals.classes, NO_LABELS), classLegend()),
+    tile("Bars", whole(counts.bars), notes("since the start", rateText(status, before?.status))),
+    tile("Symbols", whole(status.symbols), notes(`${whole(status.held)} with a bar held`, totals.idle && `${whole(totals.idle)} more idle`)),
     tile("Open windows", whole(totals.open), `${whole(totals.censored)} censored`),
     tile("Refused", whole(counts.refused), `${whole(counts.skipped)} skipped`),
   );
 }
 
-function volatilityText({ time, volatility, bars }) {
+function volatilityText({ time, volatility, bars, idle }) {
+  if (idle) return "idle";
   if (time === null) return "–";
   return volatility === null ? `warming up, ${plural(bars, "bar")}` : size(volatility);
 }
@@ -44,16 +52,26 @@ function symbolCells(row) {
     ...last,
     volatilityText(row),
     whole(row.open_windows),
-    whole(sum(row.classes)),
-    balanceBar(row.classes),
+    ...(row.idle ? ["–", "–"] : [whole(sum(row.classes)), balanceBar(row.classes, NO_LABELS)]),
     whole(row.refused?.count ?? 0),
     reasonCell(row),
   ];
 }
 
-function reasonCell({ unlabelled, refused }) {
-  const text = unlabelled ? `${unlabelled.cause}. ${unlabelled.remedy}` : refused?.reason;
+function reasons(...texts) {
+  const text = texts.filter(Boolean).join("; ");
   return text ? element("span", "reason", text) : "";
+}
+
+function reasonCell({ unlabelled, refused, notes, idle }) {
+  if (unlabelled) return reasons(`${unlabelled.cause}. ${unlabelled.remedy}`);
+  return reasons(idle && "no bar has come for max_idle", refused?.reason, ...notes);
+}
+
+// In a narrow window a row wraps, and each cell then shows its column's name.
+function showTable(id, names, rows, headings = names) {
+  replaceTable(id, headings, rows);
+  for (const cell of byId(id).querySelectorAll("td")) cell.dataset.name = names[cell.cellIndex];
 }
 
 function heading(name) {
@@ -63,9 +81,10 @@ function heading(name) {
   return button(name + arrow, () => ask({ sort: name, reverse: isSorted && !request.reverse }), `sort by ${name}`);
 }
 
-function showSymbols({ rows, found }) {
+function showSymbols({ symbols: { rows, found }, status }) {
   const names = ["symbol", "last bar", "age", "close", "volatility", "open", "labels", "class balance", "refused", "reason"];
-  replaceTable("symbols", names.map(heading), rows.map(symbolCells));
+  showTable("symbols", names, rows.map(symbolCells), names.map(heading));
+  byId("since").textContent = `counted since the start, at ${timeText(startOf(status))}`;
   const none = request.find ? "No symbol has that in its name." : "No bar has come yet.";
   const some = rows.length < found ? `${whole(rows.length)} of ${whole(found)} symbols; search or sort for the others. ` : "";
   byId("symbols-note").textContent = found ? `${some}Choose a symbol to chart it.` : none;
@@ -88,20 +107,27 @@ function scoreCells(span, scores) {
   const text = (value) => (value === null ? "–" : scores.metric === "accuracy" ? percent(value, 1) : threeDigits(value));
   const verdict = element("b", "verdict", scores.verdict);
   verdict.dataset.verdict = scores.verdict;
-  if (scores.reason) verdict.title = `${whole(scores.in_sample)} labels are left out: ${scores.reason}`;
   const figures = [scores.model, scores.majority, scores.last_label].map(text);
   return [span, verdict, marginText(scores), scores.metric, whole(scores.scored), ...figures];
 }
 
+function learnerRows(learner) {
+  const { model, online, problem, time, total, rolling } = learner;
+  if (learner.is_last_will) return [[model, "offline", ...Array(8).fill(""), reasons(problem, "it left no scores")]];
+  return Object.entries({ "all so far": total, recent: rolling }).map(([span, scores]) => [
+    model,
+    learnerState(learner),
+    ...scoreCells(span, scores),
+    reasons(
+      problem,
+      !online && `these scores are from ${timeText(time)}`,
+      scores.reason && `${whole(scores.in_sample)} labels are left out: ${scores.reason}`,
+    ),
+  ]);
+}
+
 function showLearners(learners) {
   byId("learners-card").hidden = !learners.length;
-  const rows = learners.flatMap((learner) =>
-    Object.entries({ "all so far": learner.total, recent: learner.rolling }).map(([span, scores]) => [
-      learner.model,
-      learnerState(learner),
-      ...scoreCells(span, scores),
-    ]),
-  );
-  const names = ["learner", "state", "span", "verdict", "margin", "score", "labels", "model", "majority", "last label"];
-  replaceTable("learners", names, rows);
+  const names = ["learner", "state", "span", "verdict", "margin", "score", "labels", "model", "majority", "last label", "note"];
+  showTable("learners", names, learners.flatMap(learnerRows));
 }

@@ -38,7 +38,9 @@ class Intake:
         self.table = table
         self.counts = ServiceCounts()
         # What recovery has replayed was counted by an earlier process.
-        self.activity = output.activity = Activity(table.states)
+        self.activity = Activity(table.states)
+        self.activity.idle = output.activity.idle
+        output.activity = self.activity
         #: For the caller to act on and clear: refused input, senders that await an answer, and
         #: what has been taken since the last commit.
         self.refusals: list[Refusal] = []

@@ -198,6 +198,7 @@ class SymbolTable:
             case changes.FellIdle():
                 self._evicted[symbol] = self._save(symbol)
                 self._free(symbol, "idle", state)
+                self.activity.note_idle(symbol, state)
                 state.phase = Phase.IDLE
                 state.reported = True
             case changes.Woke():
@@ -367,6 +368,7 @@ class SymbolTable:
         state.phase = Phase.LIVE
         self.states[symbol] = state
         self._evicted.pop(symbol, None)
+        self.activity.idle.pop(symbol, None)
         if self.max_idle is not None:
             self.idle_watch.add(symbol)
 

@@ -15,10 +15,12 @@ import msgspec
 from msgspec import Struct
 
 from streamlabel.schema import Bar, Window, label_id
+from streamlabel.service.activity import MAX_IDLE_SYMBOLS, Activity
 from streamlabel.service.delivery import Deliveries, Memory
 from streamlabel.service.processing.changes import Change
 from streamlabel.service.processing.intake import Intake
 from streamlabel.service.processing.output import STREAMS, LogOutput, UncommittedEntries
+from streamlabel.service.processing.symbol_state import Phase
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.storage import format1
 from streamlabel.service.storage.checkpoint import Checkpoint
@@ -114,6 +116,8 @@ def recover(store: Store, checkpoint: Checkpoint) -> Recovered:
     table.clock = checkpoint.memory.clock
     for symbol, stored in store.live_symbols():
         table.restore(symbol, stored)
+    if table.max_idle is not None:
+        _list_idle(store, output.activity)
     recovered = Recovered(table, output, checkpoint.memory)
 
     logs = {stream: Log(store, stream, "") for stream in STREAMS}
@@ -139,6 +143,13 @@ def recover(store: Store, checkpoint: Checkpoint) -> Recovered:
             *(store.path, len(in_doubt), min(in_doubt)),
         )
     return recovered
+
+
+def _list_idle(store: Store, activity: Activity) -> None:
+    departed = store.departed_symbols(MAX_IDLE_SYMBOLS)
+    for symbol, state in reversed([(symbol, stored.state) for symbol, stored in departed]):
+        if state.phase is Phase.IDLE:
+            activity.note_idle(symbol, state)
 
 
 def _replay_changes(store: Store, _: Checkpoint, recovered: Recovered) -> Iterator[set[str]]:

@@ -162,6 +162,12 @@ class Store:
         for symbol, value in self.rows("SELECT symbol, value FROM symbols WHERE live = 1"):
             yield symbol, self._decode_symbol(symbol, value)
 
+    def departed_symbols(self, count: int) -> Iterator[tuple[str, StoredSymbol]]:
+        """The last so many to have left memory, the latest first."""
+        query = "SELECT symbol, value FROM symbols WHERE live = 0 ORDER BY rowid DESC LIMIT ?"
+        for symbol, value in self.rows(query, count):
+            yield symbol, self._decode_symbol(symbol, value)
+
     def stored_symbol(self, symbol: str) -> StoredSymbol | None:
         # No other symbol is ever admitted, and SQLite cannot take a lone surrogate.
         if not symbol.isprintable():
