@@ -39,6 +39,16 @@ widths = 2 * close.pct_change().ewm(span=20, min_periods=20).std().to_numpy()
 labels = vbt.BOLB.run(close, 10, widths, widths, engine="rust").labels
 print(labels.astype(int).tolist()[20:120])
 """
+_TOOLS = f"""{_PRICES}{_SERIES}
+import streamlabel as sl
+from streamlabel.learn import sequential_bootstrap
+labels = sl.label(close)
+sl.sweep(close, profit=[1, 2, 3], stop=[1, 2, 3])
+sl.label_trends(close)
+sl.backtest(labels, close)
+sequential_bootstrap(labels)
+sl.build_bars(close.to_frame("price"), "tick:10")
+"""
 _HELP_SECONDS = 0.3
 
 
@@ -81,12 +91,34 @@ class FirstLabel:
         cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=workers.scratch)} if is_first else {}
         script = self.script
         if self.from_wheel:
-            script = f"import sys; sys.path.insert(0, {_installed(workers.scratch)!r})\n{script}"
+            script = _on_wheel(script, workers.scratch)
         ours, our_labels = _run(workers, "ours", "-c", script, **cache)
         theirs, their_labels = _run(workers, "vectorbt", "-c", _VECTORBT, **cache)
         if our_labels != their_labels:
             raise DisagreementError(f"we printed {our_labels} and vectorbt {their_labels}")
         return ours, theirs
+
+
+@dataclass(frozen=True)
+class FirstTools:
+    """The research tools from a wheel, on an empty cache and then on whatever they left there."""
+
+    header = FirstLabel.header
+
+    key: str
+
+    def measure(self, workers: Workers) -> list[str]:
+        script = _on_wheel(_TOOLS, workers.scratch)
+        _run(workers, "ours", "-c", script, NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=workers.scratch))
+        cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=workers.scratch)}
+        first, later = (_run(workers, "ours", "-c", script, **cache)[0] for _ in range(2))
+        work = "new process through five research tools, first after an install"
+        ratio = f"{figure(first / later)}x the time of a later run"
+        return [work, "", duration(first), ratio, verdict(first / later, 1.5, at_most=True)]
+
+
+def _on_wheel(script: str, scratch: Path) -> str:
+    return f"import sys; sys.path.insert(0, {_installed(scratch)!r})\n{script}"
 
 
 @functools.cache
@@ -112,12 +144,13 @@ class Help:
         return [f"`{' '.join(words)}`", "", duration(seconds), "", f"{_HELP_SECONDS} s {result}"]
 
 
-def starts() -> Iterator[FirstLabel | Help]:
+def starts() -> Iterator[FirstLabel | FirstTools | Help]:
     for key, call, script in (("label", "`label`", _FRAME), ("update", "`update`", _STREAM)):
         work = f"new process to first label by {call}"
         yield FirstLabel(f"warm-{key}", f"{work}, any later run", script, target=2)
         yield FirstLabel(f"wheel-{key}", f"{work}, first after an install", script, True, True, 1)
         yield FirstLabel(f"cold-{key}", f"{work}, where it must compile", script, True)
+    yield FirstTools("wheel-tools")
     yield Help("help", ())
     yield Help("help-label", ("label",))
     yield Help("help-serve", ("serve",))

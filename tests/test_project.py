@@ -128,6 +128,34 @@ def test_help_loads_nothing_heavy(command):
     assert not re.findall(r"\| +(numpy|pandas|numba|pyarrow|matplotlib)$", run.stderr, re.M)
 
 
+RESEARCH = """
+import numpy as np, pandas as pd, polars as pl, streamlabel as sl
+from streamlabel.learn import sequential_bootstrap, uniqueness
+
+close = 50 * np.exp(np.random.default_rng(0).normal(0, 0.01, 900).cumsum())
+days = pd.date_range("2020-01-01", periods=300).repeat(3)
+panel = pd.DataFrame({"time": days, "symbol": ["A", "B", "C"] * 300, "close": close})
+panel = panel.assign(open=close, high=close * 1.01, low=close * 0.99, volume=100)
+panel.to_csv("bars.csv", index=False)
+one = panel[panel.symbol == "A"].drop(columns="symbol").set_index("time")
+for bars in (panel, one, sl.read_bars("bars.csv"), pl.from_pandas(panel)):
+    for rules in ({}, {"returns": "log"}, {"entry": "next_open", "cost": 0.001}):
+        sl.sweep(bars, profit=[1, 2], stop=[1, 2.5], horizon=[3, 20], **rules)
+        labels = sl.label(bars, unresolved=True, **rules)
+        sl.backtest(labels, bars, 0.5, max_gross=2, **rules)
+    sl.sweep(bars, horizon=["3D", "9D"], weights=True)
+    sl.label_trends(bars, (4, 9))
+    sl.label_trends(bars, returns="log")
+    sequential_bootstrap(labels, 50)
+    sequential_bootstrap(labels, 50, bars=bars)
+    uniqueness(labels)
+trades = panel[["time", "symbol"]].assign(price=close, size=7)
+for spec in ("time:5D", "volume:50", "dollar:900"):
+    sl.build_bars(trades, spec)
+sl.build_bars(panel[["time", "symbol"]].assign(bid=close, ask=close + 0.1), "time:5D")
+"""
+
+
 @pytest.mark.slow
 def test_the_wheel_runs_the_demo_outside_the_checkout_and_compiles_nothing(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "-d", tmp_path]
@@ -145,6 +173,8 @@ def test_the_wheel_runs_the_demo_outside_the_checkout_and_compiles_nothing(tmp_p
     demo = run("-m", "streamlabel", "demo")
     assert len(demo.stdout.splitlines()) > 10
     assert "compiling" not in demo.stderr
+    assert "compiling" not in run("-c", RESEARCH).stderr
+    assert not list((tmp_path / "cache").rglob("*.bin"))
     one_sort = "from streamlabel.engine.arrange import counting_order as f; f([1, 0], 2)"
     assert "compiling" not in run("-c", one_sort).stderr
     assert "compiling" in run("-c", one_sort, NUMBA_CPU_NAME="generic").stderr
