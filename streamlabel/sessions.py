@@ -1,5 +1,6 @@
 """When a market is open: from an exchange's calendar, or from the same hours on every day."""
 
+import contextlib
 import difflib
 import functools
 import importlib
@@ -159,6 +160,9 @@ def _from_calendar(session: str) -> tuple[Any, ZoneInfo]:
 
 def _exchange_calendar(name: str) -> Any:
     """Beyond the years for which holidays are recorded, it has the usual hours on every weekday."""
-    recorded = type(_library("exchange_calendars").get_calendar(name))
+    library = _library("exchange_calendars")
+    with contextlib.suppress(ValueError):  # it has such bounds
+        return library.get_calendar(name, _FIRST_DAY, _LAST_DAY)
+    recorded = type(library.get_calendar(name))
     no_bounds = dict.fromkeys(("bound_min", "bound_max"), classmethod(lambda _: None))
     return type(name, (recorded,), no_bounds)(_FIRST_DAY, _LAST_DAY)
