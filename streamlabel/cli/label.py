@@ -1,6 +1,8 @@
 """`streamlabel label`: files of bars to a file of labels."""
 
 import argparse
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Iterator
@@ -55,6 +57,8 @@ def run(args: argparse.Namespace) -> int:
     from streamlabel.files.threads import one_ahead
     from streamlabel.files.writer import TableWriter
 
+    # On its way out Python would walk all of numba's and pandas' objects, several times.
+    atexit.register(gc.freeze)
     with _cleaning_up_when_terminated(), open_history(args) as history:
         signals = None
         if args.signals:

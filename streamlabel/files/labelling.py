@@ -300,4 +300,6 @@ class Labelling:
             kept &= complete
         self.tally.add(outcome, reason, complete, kept)
         shown = [name for name in windows.column_names if name not in _OWN.values()]
-        return windows.select(shown).filter(kept)
+        # A column copies whole runs of rows, where a table would pick them one by one.
+        mask = pa.array(kept)
+        return pa.table({name: windows[name].filter(mask) for name in shown})

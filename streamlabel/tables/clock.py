@@ -127,9 +127,12 @@ def _as_datetimes(values: Any) -> Any:
 def _as_text(values: Any) -> pa.ChunkedArray | None:
     """None unless the column holds text, and nothing else."""
     if not isinstance(values, pa.ChunkedArray):
-        cells = values.to_numpy() if values.dtype == object else values.array
+        are_objects = values.dtype == object
+        cells = values.to_numpy() if are_objects else values.array
+        # Without a type, Arrow would first look at every object to find one.
+        kind = pa.string() if are_objects else None
         try:
-            values = pa.table({"time": pa.array(cells, from_pandas=True)})["time"]
+            values = pa.table({"time": pa.array(cells, kind, from_pandas=True)})["time"]
         except (pa.ArrowException, TypeError, OverflowError):
             return None
     if pa.types.is_dictionary(values.type):

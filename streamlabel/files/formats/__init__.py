@@ -63,7 +63,8 @@ def open_grid(source: FileSource, options: ReadOptions) -> Grid:
 
 def _encoding(start: bytes) -> str:
     # The detector knows prose, which rows of numbers would outweigh. UTF-16 has no such words.
-    words = (word for word in dict.fromkeys(_WORD.findall(start)) if not word.isascii())
+    found = () if start.isascii() else _WORD.findall(start)
+    words = (word for word in dict.fromkeys(found) if not word.isascii())
     prose = start if b"\0" in start else b" ".join(words)
     if encoding := chardet.detect(prose, include_encodings=_ENCODINGS)["encoding"]:
         return encoding
