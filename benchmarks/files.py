@@ -12,13 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
 import streamlabel as sl
 from benchmarks.environments import DEFAULT_FOLDER, ROOT, Environments
-from benchmarks.inputs import MINUTE, walk
+from benchmarks.inputs import MINUTE, in_new_york, walk
 from benchmarks.tables import duration, figure, table
 
 #: A child's peak memory starts at its parent's, so it has to report its own.
@@ -69,6 +70,41 @@ def read_csv(folder: Path, symbols: int, rows: int, grouped: bool) -> list[str]:
     )
     timings = map(duration, (ours, arrow, framed))
     return [f"{rows:,} bars, {shape}", *timings, f"{ours / arrow:.2f}x", f"{ours / framed:.2f}x"]
+
+
+def read_folder(folder: Path, files: int, days: int = 2520) -> list[str]:
+    """Polars first only joins the files, and then also names and orders the bars as we do."""
+    (folder := folder / "daily").mkdir()
+    dates = pd.bdate_range("2010-01-01", periods=days).strftime("%Y-%m-%d")
+    for symbol, bars in bars_frame(files, files * days).groupby("symbol"):
+        pl.from_pandas(bars.drop(columns="symbol").assign(time=dates)).write_csv(
+            folder / f"{symbol}.csv"
+        )
+    scan = partial(pl.scan_csv, folder / "*.csv", try_parse_dates=True)
+
+    def in_order() -> pl.DataFrame:
+        return scan(include_file_paths="symbol").sort("time", "symbol").collect()
+
+    if not np.array_equal(sl.read_bars(folder).close, in_order()["close"]):
+        sys.exit("read_bars and Polars gave other prices")
+    ours, joined, ordered = best_of(
+        lambda: sl.read_bars(folder), lambda: scan().collect(), in_order, repeats=5
+    )
+    timings = map(duration, (ours, joined, ordered))
+    work = f"{files} files of {days:,} daily bars"
+    return [work, *timings, f"{ours / joined:.2f}x", f"{ours / ordered:.2f}x"]
+
+
+def label_in_session(folder: Path, rows: int) -> list[str]:
+    source, target = folder / "bars.parquet", folder / "labels.parquet"
+    in_new_york(rows).long_frame().to_parquet(source, index=False)
+    command = [sys.executable, "-m", "streamlabel", "label", source, "-o", target]
+    command += ["--columns", "label"]
+    run = partial(subprocess.run, check=True, capture_output=True)
+    plain, in_session = best_of(
+        lambda: run(command), lambda: run([*command, "--session", "XNYS"]), repeats=3
+    )
+    return [f"{rows:,}", duration(plain), duration(in_session), f"{in_session / plain:.2f}x"]
 
 
 def write_parquet(path: Path, symbols: int, rows: int) -> None:
@@ -133,7 +169,12 @@ def main() -> None:
         header = ["clean CSV", "`read_bars`", "pyarrow", "pyarrow to pandas"]
         rows = [read_csv(folder, *shape) for shape in [*shapes, (1, 5000, False)]]
         print(table([*header, "over pyarrow", "over pyarrow to pandas"], rows), end="\n\n")
+        header = ["folder of CSV", "`read_bars`", "Polars", "Polars, with symbols and in order"]
+        header += ["over Polars", "over Polars in order"]
+        print(table(header, [read_folder(folder, 400 * scale // 10**6)]), end="\n\n")
         label_parquet(folder, 1, 10**5)  # compiles, if need be
+        header = ["bars, `--columns label`", "without a session", "`--session XNYS`", "ratio"]
+        print(table(header, [label_in_session(folder, scale // 2)]), end="\n\n")
         header = ["bars of 500 symbols", "`streamlabel label`", "pandas and `sl.label`"]
         header += ["Polars and ml4t-engineer", "over the script", "over the peer"]
         rows = [label_beside_scripts(folder, 5 * scale, s, peer_python) for s in ("parquet", "csv")]

@@ -98,6 +98,9 @@ def overheads(scale: float) -> Iterator[Overhead]:
     few = partial(walk, 1, bars // 20, ranges=True)
     yield Overhead("update-quotes", few, Entry("ours", "update"), quotes, 2)
 
+    for dtype in ("str", "object"):
+        yield Overhead(f"dates-{dtype}", market, Entry("ours", "dated"), {"dates": dtype}, 2.5)
+
     panel = partial(walk, 500, bars // 100, ranges=True)
     yield Overhead("update-many", panel, Entry("ours", "panel"), {"call": "update_many"}, 1.5)
     stocks = partial(walk, 100, bars // 100, ranges=True)

@@ -81,6 +81,14 @@ def panel(market: Market, call: str = "label") -> Job:
     return Job(lambda: sl.label(bars) if call == "label" else sl.Labeler().update_many(bars))
 
 
+def dated(market: Market, dates: str | None = None) -> Job:
+    """With `dates`, the times are text of that dtype, as `read_csv` gives them."""
+    bars = market.frame().reset_index(names="time")
+    if dates:
+        bars["time"] = bars["time"].dt.tz_localize(None).astype(str).astype(dates)
+    return Job(lambda: sl.label(bars))
+
+
 def hedged(market: Market, **hedge: Any) -> Job:
     """With any of `hedge`'s arguments, the labels are of the hedged bars."""
     bars = market.long_frame()
