@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
-from operator import add, attrgetter
+from operator import attrgetter
 
 import numpy as np
 
@@ -172,12 +172,10 @@ class Activity:
         for cell in np.flatnonzero(cells).tolist():
             self.by_outcome[name][OUTCOMES[cell // 3]][cell % 3] += int(cells[cell])
         by_symbol = self.by_symbol[name]
-        cells = np.bincount(
-            3 * labels.codes.astype(np.int64) + classes, minlength=3 * len(labels.symbols)
-        )
-        for symbol, added in zip(labels.symbols, cells.reshape(-1, 3).tolist(), strict=True):
-            if any(added):
-                by_symbol[symbol] = list(map(add, by_symbol[symbol], added))
+        cells = np.bincount(3 * labels.codes.astype(np.int64) + classes)
+        filled = np.flatnonzero(cells)
+        for cell, count in zip(filled.tolist(), cells[filled].tolist(), strict=True):
+            by_symbol[labels.symbols[cell // 3]][cell % 3] += count
 
     def note_censored(self, name: str, windows: Sequence[Window]) -> None:
         for (symbol, reason), own in groupby(sorted(windows, key=_by_symbol), _by_cause):

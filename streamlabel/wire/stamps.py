@@ -32,7 +32,8 @@ class Memo(dict[K, V]):
 _DATE_TEXTS = Memo[int, str](lambda days: format_stamp(days * DAY + DAY - 1)[:10], 2**12)
 _CLOCK_TEXTS = Memo[int, str](lambda rest: format_stamp(rest)[10:], 2**15)
 _DATES = Memo[str, int](to_nanoseconds, 2**12)
-_CLOCKS = Memo[str, int](lambda text: to_nanoseconds("1970-01-01" + text), 2**15)
+#: It has room for every second of a day.
+_CLOCKS = Memo[str, int](lambda text: to_nanoseconds("1970-01-01" + text), 90_000)
 
 
 def stamp_text(stamp: int) -> str:

@@ -13,7 +13,7 @@ from streamlabel.wire import topics
 from streamlabel.wire.protocol import CONFIRM
 from tests.markets import as_frame, assert_identical, by_start
 from tests.service.helpers import FIXED, assert_right, bar, expected_labels, minute
-from tests.service.offline import message, records
+from tests.service.offline import Offline, message, records
 from tests.test_project import ROOT
 
 HOUR_LONG = sl.Config(horizon=60, profit=7, stop=7)
@@ -273,6 +273,24 @@ def test_bars_that_wait_are_still_labelled_as_columns(offline, monkeypatch, sett
     for numbers in ([1], [2], [4], [5, 9, 11, 12, 20, 30]):
         service.send("bars", [bar(n, symbol=symbol) for n in numbers for symbol in symbols])
     assert len(service.labels) == 70 * 8
+
+
+@pytest.mark.parametrize("reorder", [0, 3, 20])
+def test_a_long_array_with_irregular_stamps_counts_as_its_single_bars_do(tmp_path, reorder):
+    rng = np.random.default_rng(reorder)
+    minutes = np.cumsum(rng.choice([1, 1, 1, 2, 7], 150)).tolist()
+    symbols = np.repeat(["A", "B", "A", "B", "A"], [70, 1, 30, 24, 25]).tolist()
+    bars = [bar(n, symbol=symbol) for n, symbol in zip(minutes, symbols, strict=True)]
+    with (
+        Offline(tmp_path / "array.db", reorder=reorder) as array,
+        Offline(tmp_path / "singly.db", reorder=reorder) as singly,
+    ):
+        array.send("bars", bars, pause=0)
+        for one in bars:
+            singly.send("bars", one, pause=0)
+        assert array.states == singly.states
+        assert [label.id for label in array.labels] == [label.id for label in singly.labels]
+        assert len(array.labels) > 100
 
 
 def test_an_unfit_bar_among_many_does_not_wait(offline):

@@ -11,6 +11,10 @@ from streamlabel.service.processing.symbol_state import EARLIEST, Held, InputSta
 from streamlabel.service.processing.symbol_table import SymbolTable
 from streamlabel.service.processing.tally import ItemTally
 
+#: Bars of one symbol in a row fill its queue this far before the gate is asked. Later bars only
+#: ever end a wait, so the same ones pass, and the gate's answer is quick for all but the newest.
+_JUDGED_TOGETHER = 10
+
 
 class Run:
     """Bars of one sender, from one message or many, of which only the values are unchecked.
@@ -43,8 +47,12 @@ class Run:
         start = len(passed)
         taken = []
         other = None
+        unjudged = None
         for bar in bars:
             state = reached.get(bar.symbol) or self._reach(bar.symbol)
+            if unjudged and (state is not unjudged or len(unjudged.held) >= _JUDGED_TOGETHER):
+                self._pass(unjudged)
+                unjudged = None
             time: int = bar.time  # type: ignore[assignment]
             if (
                 state is None
@@ -66,11 +74,16 @@ class Run:
                 state.last = bar
                 passed.append(bar)
             elif 0 < time - (queue[-1].time if (queue := state.held) else state.time) <= max_jump:
-                self._pass(bar.symbol, state, Held(bar, None, self.sender, now, bar.closed is True))
+                if not unjudged:
+                    queue = self._own_queue(bar.symbol, state)
+                    unjudged = state
+                queue.append(Held(bar, None, self.sender, now, bar.closed is True))
             else:
                 other = bar
                 break
             taken.append(bar)
+        if unjudged:
+            self._pass(unjudged)
         if taken:
             self.size += len(taken)
             self.parts.append((tally, now, taken, len(passed) - start))
@@ -84,7 +97,8 @@ class Run:
     def release(self, symbol: str) -> None:
         """Pass the bars of a plain symbol that need not wait."""
         if state := self._reach(symbol):
-            self._pass(symbol, state)
+            self._own_queue(symbol, state)
+            self._pass(state)
 
     def newly_held(self) -> list[Bar]:
         """The run's own bars that are left waiting."""
@@ -102,12 +116,14 @@ class Run:
         self.reached.clear()
         self.queued.clear()
 
-    def _pass(self, symbol: str, state: InputState, *new: Held) -> None:
+    def _own_queue(self, symbol: str, state: InputState) -> list[Held]:
         if symbol not in self.queued:
             self.queued[symbol] = state
             state.held = state.held.copy()  # only now, since most symbols never need one
+        return state.held
+
+    def _pass(self, state: InputState) -> None:
         queue = state.held
-        queue += new
         while queue and not self._gate.waits(queue, state):
             bar: Any = queue.pop(0).bar
             state.note_step(bar.time - state.time)
