@@ -10,6 +10,7 @@ from streamlabel.kernel import one_bar, packing
 from streamlabel.kernel.layout import Bar, Queue, State, Window
 from streamlabel.kernel.runtime.memory import address_of
 
+_WORDS = State.words()
 _SEEN, _BARS, _LIVE = map(State.word, ("seen", "bars", "live"))
 _SIGNALS, _OUTSIDE = map(State.word, ("signals", "outside"))
 _ADDRESS, _OLDEST, _LENGTH = map(Queue.word, ("address", "oldest", "length"))
@@ -26,9 +27,11 @@ class SymbolState:
     def __init__(self, work: int) -> None:
         """`work` is the address of a `Work` record with the symbol's rules."""
         self._work = work
-        self.record = np.zeros(1, State.dtype)
-        self.address = address_of(self.record)
-        self.words = self.record.view(np.int64).data
+        # As plain words, since NumPy walks a record's fields to make it and to give its address.
+        words = np.zeros(_WORDS, np.int64)
+        self.address = address_of(words)
+        self.words = words.data
+        self.record = np.frombuffer(self.words, State.dtype)
         self.features: HeldFeatures | None = None
 
     @property
