@@ -22,7 +22,9 @@ def run(args: argparse.Namespace) -> int:
     from streamlabel.files.signals import read_signal_file
 
     with open_history(args) as history, progress_bar("reading") as history.on_progress:
-        signals = read_signal_file(args.signals, history.options) if args.signals else None
+        signals = None
+        if args.signals:
+            signals = read_signal_file(args.signals, history.options, args.signals_timezone)
         labelling = Labelling(history, config, ["outcome"], signals=signals)
         until_settled(lambda: deque(labelling.tables(), maxlen=0))
     print(history.summary(), file=sys.stderr)

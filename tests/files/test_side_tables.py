@@ -66,14 +66,15 @@ def test_a_spreadsheets_error_is_named_and_its_totals_are_skipped(tmp_path):
         assert sl.read_signals(file).values.tolist() == known.values.tolist()
 
 
-@pytest.mark.parametrize("command", ["label", "sweep", "report"])
+@pytest.mark.parametrize("command", ["label", "check", "sweep", "report"])
 def test_signals_with_no_zone_beside_bars_with_one(tmp_path, capsys, command):
     words = [command, EAST, "--signals", str(DIRTY / "east_signals.csv")]
     words += ["-o", str(tmp_path / "out.html")] if command == "report" else []
     assert main(words) == 1
     assert "their times have no zone, but the bars' are in +08:00" in capsys.readouterr().err
-    if command == "label":
+    if command in ("label", "check"):
         assert main([*words, "--signals-timezone", "Asia/Shanghai"]) == 0
+    if command == "label":
         (start,) = pd.read_csv(io.StringIO(capsys.readouterr().out)).start
         assert pd.Timestamp(start) == pd.Timestamp("2024-04-08", tz="Asia/Shanghai")
 
