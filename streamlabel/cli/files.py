@@ -30,21 +30,16 @@ def add_file_arguments(
     without: Collection[str] = (),
 ) -> None:
     """`args.files`, positional or behind `flag`, and the reading options except `without`."""
-    destination: dict[str, Any] = {"dest": "files"} if flag else {}
-    parser.add_argument(
-        flag or "files", nargs=nargs, metavar="FILE", help=_FILES_HELP, **destination
-    )
     without = {*without, "fields", "session", "returns"}  # the last two are the rules' own flags
     names = [name for name in ReadOptions.model_fields if name not in without]
-    add_flags(parser, ReadOptions, "reading files", only=set(names) - {"dayfirst"})
-    group = parser.add_argument_group()
+    add = add_flags(parser, ReadOptions, "reading files", only=set(names) - {"dayfirst"})
     fields = ReadOptions.model_fields
-    group.add_argument(
-        "--dayfirst", action=argparse.BooleanOptionalAction, help=fields["dayfirst"].description
-    )
-    group.add_argument(
-        "--map", action="append", metavar="FIELD=COLUMN", help=fields["fields"].description
-    )
+    add("--dayfirst", action=argparse.BooleanOptionalAction, help=fields["dayfirst"].description)
+    add("--map", action="append", metavar="FIELD=COLUMN", help=fields["fields"].description)
+    if flag:
+        add(flag, dest="files", nargs=nargs, metavar="FILE", help=f"earlier bars: {_FILES_HELP}")
+    else:
+        parser.add_argument("files", nargs=nargs, metavar="FILE", help=_FILES_HELP)
     parser.set_defaults(file_options=names)
 
 
@@ -67,7 +62,7 @@ def split_names(flags: list[str] | None) -> list[str]:
 
 
 def add_feature_bars(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    parser.add_argument_group("feature function").add_argument(
         "--feature-bars",
         type=int,
         metavar="N",

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from streamlabel.cli.help import add_help_all
 from streamlabel.errors import StreamlabelError
 
 COMMANDS = {
@@ -59,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         if words[:1] == [name]:
             module = import_module(f"streamlabel.cli.{name}")
+            add_help_all(command)
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     args = parser.parse_args(words)

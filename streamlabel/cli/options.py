@@ -7,7 +7,7 @@ them, `[service]` holds the service's own settings, and `[[inputs]]` others' for
 import argparse
 import os
 import tomllib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -23,8 +23,11 @@ def add_flags(
     model: type[Settings],
     title: str,
     only: Collection[str] | None = None,
-) -> None:
-    """One flag for each of the model's settings. Pydantic checks the values."""
+) -> Callable[..., argparse.Action]:
+    """One flag for each of the model's settings. Pydantic checks the values.
+
+    Returns the function that adds another flag under the same title.
+    """
     group = parser.add_argument_group(title)
     for name, field in model.model_fields.items():
         if only is not None and name not in only:
@@ -37,8 +40,10 @@ def add_flags(
         elif get_origin(field.annotation) in (list, tuple):
             options["action"] = "append"
         shown = isinstance(field.default, str | int | float) and field.annotation is not bool
-        text = f"{field.description or ''}{f' (default: {field.default})' if shown else ''}"
+        default = f" (default: {field.default})" if shown and field.default != "" else ""
+        text = (field.description or "") + default
         group.add_argument("--" + name.replace("_", "-"), help=text.replace("%", "%%"), **options)
+    return group.add_argument
 
 
 def add_config_file(parser: argparse.ArgumentParser) -> None:

@@ -16,13 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     own = ServiceSettings.model_fields.keys() - BrokerSettings.model_fields.keys()
     broker.add_broker(parser)
     options.add_flags(parser, ServiceSettings, "service", own - {"inputs"})
-    group = parser.add_argument_group("standby")
-    group.add_argument(
+    parser.add_argument(
         "--standby",
         action="store_true",
         help="wait until the instance's name and state file are free, and then take over",
     )
-    group.add_argument(
+    parser.add_argument(
         "--replica",
         metavar="URL",
         help="where Litestream keeps the state for other machines, such as s3://bucket/labels",

@@ -225,5 +225,5 @@ def test_a_late_refusal_leaves_standard_output_empty(source, capsys):
 @pytest.mark.parametrize("command", ["label", "replay", "report"])
 def test_commands_share_their_reading_options(command, capsys):
     with pytest.raises(SystemExit):
-        main([command, "--help"])
+        main([command, "--help-all"])
     assert {"--map", "--no-adjust", "--actions"} <= set(capsys.readouterr().out.split())
