@@ -81,7 +81,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_have_the_flags_that_the_manual_gives_them(page):
-    script = "\n".join(blocks(page, "sh"))
+    script = "\n".join(blocks(page, "sh")).replace("\\\n", "")
     for line in re.findall(r"^streamlabel ([^>|\n]*)", script, re.M):
         command, *words = shlex.split(line, comments=True)
         parser = ArgumentParser(allow_abbrev=False)

@@ -10,11 +10,12 @@ import pytest
 
 from tests.test_project import ROOT
 
-STEP = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
+STEP = re.compile(r"^```(python|sh|toml)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
 STEPS = STEP.findall((ROOT / "docs/tutorial.md").read_text())
 # A command with no output shown installs something, or runs until it is stopped.
 RUNNABLE = [(language, code, shown) for language, code, shown in STEPS if shown or language != "sh"]
-FIRST_COMMAND = [language for language, _, _ in RUNNABLE].index("sh")
+FIRST_FILE = [language for language, _, _ in RUNNABLE].index("toml")
+FILE_NAME = re.compile(r"# (\w+\.(?:py|toml))\n")
 
 
 def run_commands(commands):
@@ -26,20 +27,24 @@ def run_commands(commands):
 @pytest.mark.parametrize(
     "steps",
     [
-        pytest.param(RUNNABLE[:FIRST_COMMAND], id="up to the service"),
+        pytest.param(RUNNABLE[:FIRST_FILE], id="first half"),
         pytest.param(RUNNABLE, id="whole", marks=pytest.mark.slow),
     ],
 )
 def test_the_output_shown_is_the_output_given(steps, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")
+    monkeypatch.syspath_prepend(tmp_path)
     scope = {}
     for language, code, shown in steps:
-        if language == "python":
+        if named := FILE_NAME.match(code):
+            (tmp_path / named[1]).write_text(code)
+        elif language == "python":
             exec(code, scope)
         else:
             assert run_commands(code) == 0, capfd.readouterr().out
         given = capfd.readouterr().out
         is_same = doctest.OutputChecker().check_output(shown, given, doctest.ELLIPSIS)
         assert is_same, f"{code}\ngives\n\n{given}"
-    assert len(scope["predictions"]) > 1000
+    sys.modules.pop("research", None)
+    assert len(scope["labels"]) > 1000

@@ -53,6 +53,6 @@ def test_the_manual(monkeypatch):
     names = {"bars": runpy.run_path(ROOT / "examples" / "market.py")["load"]()}
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/learning.md").read_text(), re.S):
         exec(code, names)
-    assert names["window"].upper == pytest.approx(181.8)
+    assert names["units"] == pytest.approx(1000)
     assert set(names["baseline"].bars) == {5} and set(names["baseline"].label) == {-1, 0, 1}
     assert names["learner"].scores.model > names["learner"].scores.majority
