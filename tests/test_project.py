@@ -103,7 +103,7 @@ def load(*words):
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("configs/*.toml")), ids=lambda file: file.name)
 def test_the_example_settings_label(file):
-    bars = random_bars(0, 4000, "A")
+    bars = random_bars(0, 6000, "A")
     bars["time"] = pd.date_range("2024-01-02", periods=len(bars), freq="min", tz="UTC")
     for config in load("--config", file):
         assert config != sl.Config()
