@@ -112,8 +112,6 @@ class Decoder:
         self._kind = kind
         #: For our own keys, and for the latest that had others beside them, which mean nothing.
         self._decoders = [_decoder(kind, ())]
-        if issubclass(kind, Bar):
-            self._decoders.insert(0, _decoder(kind, (("close", float),)))
 
     def decode(
         self,
@@ -267,14 +265,10 @@ def _decoder(kind: Any, shapes: tuple[tuple[str, Any], ...]) -> Callable[[bytes]
     rename = {f"other{place}": key for place, (key, _) in enumerate(shapes) if key not in own}
     fields = [(key, own[key]) for key, _ in shapes if key in own]
     fields += [(name, dict(shapes)[key] | None) for name, key in rename.items()]
-    # A bar with a close needs none made from its quotes. The hook that does so takes a quarter of
-    # the time to decode it, so a builtin that does nothing to the bar stands in.
-    has_close = issubclass(kind, Bar) and "close" in dict(shapes)
     exact: Any = msgspec.defstruct(
         kind.__name__,
         fields,
         bases=(kind,),
-        namespace={"__post_init__": type} if has_close else None,
         rename=rename,
         kw_only=True,
         forbid_unknown_fields=True,
