@@ -8,7 +8,7 @@ import numpy as np
 
 from streamlabel.config import Config
 from streamlabel.engine import arrange, checks, pieces, unresolved
-from streamlabel.engine.chunk import Written, run
+from streamlabel.engine.chunk import Chunk, Written, run
 from streamlabel.engine.columns import BarColumns, Column, LabelColumns, fields_under
 from streamlabel.engine.signals import SignalTable
 from streamlabel.engine.workspace import encode_rules, kernel_names, needs_nanoseconds
@@ -155,37 +155,78 @@ class TableJob:
         self.bars = bars
         self.signals = None if signals is None else SignalTable(signals, bars.symbols, config)
         self._config = config
-        self._threads = 1 if self.signals else threads
+        self._threads = threads
         #: Fields of the kernel's `Job`.
-        self.options = {
-            "lists_open": lists_open,
-            "screened": False,
-            **(self.signals.job if self.signals else {}),
-        }
+        self.options = {"lists_open": lists_open, "screened": False}
         self.chunk = arrange.group(bars)
+        self._as_terms = None
+        if self.signals and _PRICES.issuperset(bars.fields) and not checks.uses_clock(config):
+            self._as_terms = self.signals.as_terms(self.chunk)
 
     def run(
         self, outputs: Iterable[str], touches: bool = True, configs: Sequence[Config] = ()
     ) -> Written:
         """Under the job's own rules, or in one pass under these, of other widths and horizons."""
-        config, *others = configs or [self._config]
+        outputs = list(outputs)
+        configs = configs or [self._config]
+        if written := self._run_as_terms(outputs, touches, configs):
+            return written
+        self._as_terms = None
+        # Most tables are tidy, so try that first.
+        while not (written := self._try(self.chunk, outputs, touches, configs, self.signals)):
+            self.chunk = arrange.admit(encode_rules(configs[0], self.bars.tick, touches), self.bars)
+            self.options["screened"] = True
+        return written
+
+    def _run_as_terms(
+        self, outputs: list[str], touches: bool, configs: Sequence[Config]
+    ) -> Written | None:
+        """A signal enters as if its bar had carried its terms, and bars that do are far quicker.
+
+        None if some bar does not count, since its signal would then wait for the next.
+        """
+        # A bar's window that is censored at once would show the next open for its entry.
+        shows_entry = self.options.get("shows_open") and self._config.entry == "next_open"
+        if self._as_terms is None or shows_entry:
+            return None
+        chunk, positions = self._as_terms
+        wants_signals = "signal" in outputs
+        written = self._try(chunk, outputs + ["position"] * wants_signals, touches, configs)
+        if not written or written.counted < chunk.size:
+            return None
+        if wants_signals:
+            numbers = np.zeros(chunk.size, np.int64)
+            numbers[positions] = np.arange(1, len(positions) + 1)
+            for table in written.tables():
+                table["signal"] = numbers[table["position"]]
+        return written
+
+    def _try(
+        self,
+        chunk: Chunk,
+        outputs: list[str],
+        touches: bool,
+        configs: Sequence[Config],
+        signals: SignalTable | None = None,
+    ) -> Written | None:
+        """None if the bars need to be screened first."""
+        config, *others = configs
         rules = encode_rules(config, self.bars.tick, touches)
-        written = Written(self.chunk, outputs, self.signals.size if self.signals else 0)
+        written = Written(chunk, outputs, signals.size if signals else 0)
         for other in others:
             written.add_variant(encode_rules(other, self.bars.tick, touches))
-        threads = self._threads or pieces.default_threads(self.chunk.size)
-        is_plain = threads > 1 and _PRICES.issuperset(self.bars.fields)
+        threads = 1 if signals else self._threads or pieces.default_threads(chunk.size)
+        is_plain = threads > 1 and _PRICES.issuperset(chunk.columns)
         is_plain = is_plain and not (self.options["screened"] or checks.uses_clock(config))
-        shares = pieces.by_position(
-            self.chunk.bounds, config, threads, len(written.all_columns()), is_plain
-        )
-        # Most tables are tidy, so try that first.
-        if run(rules, self.chunk, written, shares, None, None, **self.options):
-            written.trim()
-            return written
-        self.chunk = arrange.admit(rules, self.bars)
-        self.options["screened"] = True
-        return self.run(outputs, touches, configs)
+        columns = len(written.all_columns())
+        shares = pieces.by_position(chunk.bounds, config, threads, columns, is_plain)
+        if self.signals:  # threads that shared a symbol would count some of its bars twice
+            shares = pieces.by_symbol(chunk.bounds, threads)
+        job = {**self.options, **(signals.job if signals else {})}
+        if not run(rules, chunk, written, shares, None, None, **job):
+            return None
+        written.trim()
+        return written
 
     def vertical_barriers(self, endings: Column, with_rows: bool) -> dict[str, Column]:
         """Run the same windows again, with no price able to end one."""

@@ -1,6 +1,9 @@
 """A table of signals, as the kernel takes it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,11 @@ from streamlabel.errors import SignalError
 from streamlabel.kernel.layout import Bar
 from streamlabel.kernel.rules import admission
 from streamlabel.kernel.runtime.memory import address_of
+from streamlabel.schema import BAR, MISSING
+
+#: With fewer signals than these, columns of terms cost more than they save.
+_BARS_PER_SIGNAL = 30
+_SIGNALS_PER_SYMBOL = 5
 
 
 class SignalTable:
@@ -36,15 +44,52 @@ class SignalTable:
         self.codes = np.empty(self.size, np.int64)
         self.codes[given.rows(np.arange(self.size))] = np.repeat(own, np.diff(given.bounds))
 
-        rows = np.lexsort((self.fields["time"], self.codes))
-        rows = rows[self.is_bet[rows]]
+        self._rows = np.lexsort((self.fields["time"], self.codes))
+        self._symbols_of_bars = len(symbols)
+
+    @cached_property
+    def job(self) -> dict[str, int]:
+        """The fields of the kernel's job that point to them."""
+        rows = self._rows[self.is_bet[self._rows]]
         self._records = np.repeat(np.frombuffer(ABSENT_BAR, Bar.dtype), len(rows) + 1)
         for name, values in self.fields.items():
             self._records[name][:-1] = values[rows]
         self._records["seq"][:-1] = rows + 1
-        self._bounds = np.searchsorted(self.codes[rows], np.arange(len(symbols) + 1))
-        #: The fields of the kernel's job that point to them.
-        self.job = {"signals": address_of(self._records), "signal_bounds": address_of(self._bounds)}
+        self._bounds = np.searchsorted(self.codes[rows], np.arange(self._symbols_of_bars + 1))
+        return {"signals": address_of(self._records), "signal_bounds": address_of(self._bounds)}
+
+    def as_terms(self, chunk: Chunk) -> tuple[Chunk, Column] | None:
+        """The bars with these as their own terms, and each signal's position among them.
+
+        None unless each has the stamp of a bar to itself and no deadline, and they are many.
+        """
+        if self.size < chunk.size / _BARS_PER_SIGNAL + chunk.symbols * _SIGNALS_PER_SYMBOL:
+            return None
+        horizons = self.fields.get("horizon", np.empty(0))
+        if len(self.symbols) > chunk.symbols or ((horizons < 0) & (horizons != MISSING)).any():
+            return None
+        stamps = chunk.in_order("time")
+        codes = self.codes[self._rows]
+        time = self.fields["time"][self._rows]
+        edges = np.searchsorted(codes, np.arange(chunk.symbols + 1)).tolist()
+        found = np.empty(self.size, np.int64)
+        for code, (first, last) in enumerate(pairwise(chunk.bounds.tolist())):
+            own = slice(edges[code], edges[code + 1])
+            found[own] = first + stamps[first:last].searchsorted(time[own])
+        if (found == chunk.bounds[codes + 1]).any() or (stamps[found] != time).any():
+            return None
+        if (found[1:] == found[:-1]).any():
+            return None
+
+        positions = np.empty_like(found)
+        positions[self._rows] = found
+        rows = chunk.rows(positions)
+        columns = dict(chunk.columns)
+        for name in self.fields.keys() - {"time"}:
+            absent = np.nan if BAR[name].is_float else MISSING
+            columns[name] = np.full(len(columns["time"]), absent)
+            columns[name][rows] = self.fields[name]
+        return replace(chunk, columns=columns), positions
 
     @property
     def is_bet(self) -> Column:
@@ -57,11 +102,12 @@ class SignalTable:
         return not np.diff(keys[:, np.lexsort(keys)]).any(axis=0).all()
 
     def _check(self, config: Config) -> None:
-        """Judge each as a symbol's first bar that carries its terms."""
+        """Judge each as a bar that carries its terms. Their order does not matter."""
         price = np.ones(self.size)
-        each = Chunk({**self.fields, "open": price, "close": price}, np.arange(self.size + 1))
-        verdicts = screen(encode_rules(config), each, None, np.zeros(self.size, np.int8))
-        for row in np.flatnonzero(verdicts)[:1]:
+        bars = Chunk({**self.fields, "open": price, "close": price}, np.array([0, self.size]))
+        verdicts = screen(encode_rules(config), bars, None, np.zeros(1, np.int8))
+        is_unfit = (verdicts > admission.REPEAT) & ~np.isin(verdicts, admission.STALE)
+        for row in np.flatnonzero(is_unfit)[:1]:
             raise SignalError(
                 f"the signal in row {row} is refused: {admission.CAUSES[verdicts[row]]}"
             )

@@ -63,7 +63,7 @@ class Frame:
         return np.concatenate([as_floats(self.column(place)) for place in places])
 
     def of_numbers(self, places: Sequence[int]) -> list[int]:
-        kinds = self.kinds
+        kinds = self.kinds if places else ()  # pandas is slow to list its types
         if set(kinds) <= set("iuf"):
             return list(places)
         return [place for place in places if kinds[place] in "iuf"]
