@@ -103,6 +103,15 @@ def overheads(scale: float) -> Iterator[Overhead]:
 
     panel = partial(walk, 500, bars // 100, ranges=True)
     yield Overhead("update-many", panel, Entry("ours", "panel"), {"call": "update_many"}, 1.5)
+    days = partial(walk, 400, bars // 4000, ranges=True)
+    for key, call in (("day-frames", "update"), ("day-values", "values")):
+        yield Overhead(key, days, Entry("ours", "days", {"call": call}), {"call": "update_many"}, 1)
+    signals = {"signals": bars // 5}
+    yield Overhead("signals", market, Entry("ours", "signalled"), signals, 2)
+    yield Overhead(
+        "signals-early", market, Entry("ours", "signalled"), {**signals, "early": "1s"}, 2
+    )
+    yield Overhead("suspect", market, Entry("ours", "jumping"), {"factor": 100})
     stocks = partial(walk, 100, bars // 100, ranges=True)
     yield Overhead("hedge", stocks, Entry("ours", "hedged"), {"against": "S00000"})
     yield Overhead("hedge-span", stocks, Entry("ours", "hedged"), {"against": "S00000", "span": 60})

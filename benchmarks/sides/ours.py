@@ -95,6 +95,44 @@ def hedged(market: Market, **hedge: Any) -> Job:
     return Job(lambda: sl.label(sl.hedge(bars, **hedge) if hedge else bars))
 
 
+def days(market: Market, call: str) -> Job:
+    """A bar of each symbol at a time. `update` takes them from the same frames, or as `values`."""
+    bars = market.long_frame()[["symbol", "time", "close", "open", "high", "low"]]
+    frames = [day for _, day in bars.groupby("time")]
+    values = list(bars.astype({"time": "int64"}).itertuples(index=False, name=None))
+
+    def run() -> None:
+        labeler = sl.Labeler()
+        if call == "values":
+            for bar in values:
+                labeler.update(*bar)
+        elif call == "update":
+            for frame in frames:
+                for bar in frame.itertuples(index=False, name=None):
+                    labeler.update(*bar)
+        else:
+            for frame in frames:
+                labeler.update_many(frame)
+
+    return Job(run)
+
+
+def signalled(market: Market, signals: int = 0, early: str = "0s") -> Job:
+    """With so many `signals`, stamped so much before their bars."""
+    bars = market.frame()
+    random = np.random.default_rng(4)
+    times = bars.index[np.sort(random.choice(len(bars), signals, replace=False))]
+    sides = pd.Series(random.choice([1, -1], signals), times - pd.Timedelta(early))
+    return Job(lambda: sl.label(bars, signals=sides if signals else None, threads=1))
+
+
+def jumping(market: Market, factor: float = 1) -> Job:
+    """Halfway, prices rise by this factor for good."""
+    bars = market.frame().copy()
+    bars.iloc[len(bars) // 2 :] *= factor
+    return Job(lambda: sl.label(bars, threads=1))
+
+
 def dollar_bars(market: Market, size: float) -> Job:
     return _built_bars(market, f"dollar:{size}")
 
