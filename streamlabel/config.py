@@ -3,7 +3,9 @@
 import difflib
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self, TypedDict
 
@@ -34,6 +36,17 @@ _NOT_SETTINGS = {
     **dict.fromkeys(("side", *BARRIER_PRICES), "it is a column of the bars or the signals"),
     "timezone": "give it to read_bars, or to a frame's times by tz_localize",
 }
+_are_widths_derived = ContextVar("are_widths_derived", default=False)
+
+
+@contextmanager
+def derived_widths() -> Iterator[None]:
+    """Rules made in here warn of no odd width, since it comes from rules that already did."""
+    token = _are_widths_derived.set(True)
+    try:
+        yield
+    finally:
+        _are_widths_derived.reset(token)
 
 
 class Settings(BaseModel):
@@ -268,7 +281,7 @@ class Config(Settings):
 
     def _question_widths(self) -> None:
         # Only a warning, since stored states have such settings and must still open.
-        if not self.estimates_volatility:
+        if not self.estimates_volatility or _are_widths_derived.get():
             return
         for name, width in (("profit", self.profit), ("stop", self.stop)):
             if 0 < width <= NARROWEST_WIDTH:
@@ -361,9 +374,12 @@ class Config(Settings):
         own["timeout"] = self.timeout
         if self.timeout == _implied_timeout(own):
             del own["timeout"]
-        if self._costs_everything and "cost" not in settings:
-            return self.layered(own, settings, {"cost": 0}).model_copy(update={"cost": self.cost})
-        return self.layered(own, settings)
+        keeps_widths = settings.keys().isdisjoint({"profit", "stop", "volatility"})
+        with derived_widths() if keeps_widths else nullcontext():
+            if self._costs_everything and "cost" not in settings:
+                free = self.layered(own, settings, {"cost": 0})
+                return free.model_copy(update={"cost": self.cost})
+            return self.layered(own, settings)
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """Each setting that differs, with its value here and in `other`.

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamlabel.config import Config
+from streamlabel.config import Config, derived_widths
 
 _SIGNAL_OPTIONS = ("timezone", "dayfirst")
 
@@ -84,6 +84,7 @@ def _page_name(own: str, config: Config) -> str:
     return re.sub(r"[^\w.-]", "_", name)
 
 
+@derived_widths()
 def _changed_rules(config: Config) -> dict[str, Any]:
     """The fewest settings that give these rules. Some defaults depend on other settings."""
     defaults = Config().model_dump(mode="json")

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from streamlabel.config import MAX_HORIZON, MAX_HORIZON_BARS, Config
+from streamlabel.config import MAX_HORIZON, MAX_HORIZON_BARS, Config, derived_widths
 from streamlabel.engine.columns import Column
 from streamlabel.engine.sweep import sweep_columns
 from streamlabel.report.labelled_prices import LabelledPrices
@@ -41,6 +41,7 @@ def has_own_terms(labelled: LabelledPrices) -> bool:
     return any(not _OWN_TERMS.isdisjoint(table.fields) for table in tables)
 
 
+@derived_widths()
 def balance_grid(labelled: LabelledPrices) -> SweepGrid | None:
     """None if there are no bars to label again, or nothing to vary."""
     bars = labelled.bars
