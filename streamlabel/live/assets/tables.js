@@ -28,7 +28,7 @@ function showHeadline({ status, totals }, before) {
   const notes = (...texts) => texts.filter(Boolean).join(", ");
   byId("headline").replaceChildren(
     tile("Labels", whole(labels.end), notes(isPart && part, `${whole(labels.end - labels.published)} not yet published`)),
-    tile("Class balance", balanceBar(totals.classes, NO_LABELS), classLegend()),
+    tile(isPart ? "Class balance since the start" : "Class balance", balanceBar(totals.classes, NO_LABELS), classLegend()),
     tile("Bars", whole(counts.bars), notes("since the start", rateText(status, before?.status))),
     tile("Symbols", whole(status.symbols), notes(`${whole(status.held)} with a bar held`, totals.idle && `${whole(totals.idle)} more idle`)),
     tile("Open windows", whole(totals.open), `${whole(totals.censored)} censored`),
