@@ -140,13 +140,16 @@ def _read(history: "History", read: Callable[[], T]) -> T:
     return bars
 
 
-def load_signals(args: argparse.Namespace, history: "History") -> Any:
-    """The table in `args.signals`, if any, for bars that have been read."""
+def load_signals(
+    args: argparse.Namespace, history: "History", left_out: Collection[str] = ()
+) -> Any:
+    """The table in `args.signals`, if any, for bars that have been read, less some symbols."""
     from streamlabel.files.signals import read_signal_file
 
     if not args.signals:
         return None
-    return read_signal_file(args.signals, history.options, args.signals_timezone).rows
+    file = read_signal_file(args.signals, history.options, args.signals_timezone)
+    return file.rows_without(left_out)
 
 
 def bar_chunks(args: argparse.Namespace) -> Iterator["Table"]:

@@ -83,13 +83,13 @@ def _from_files(args: argparse.Namespace) -> "LabelledPrices":
         bars = read_whole(history)
         offsets = None if config.session else history.offsets()
     summary = history.summary()
-    signals = load_signals(args, history)
     only: list[str] = []
     for flag in args.only or ():  # a symbol may have a comma of its own
         only += [flag] if flag in bars.symbols else split_names([flag])
     if absent := set(only).difference(bars.symbols):
         raise InputError(f"there is no symbol {min(absent)!r:.80} to report on")
     chosen = bars.only(only) if only else bars
+    signals = load_signals(args, history, set(bars.symbols).difference(chosen.symbols))
     labelled = label_prices(chosen, config, signals=signals, offsets=offsets)
 
     # The page is made to be passed on, so it does not name the user's folders.

@@ -1,5 +1,6 @@
 """A file of signals, whose times and numbers are read as those of bars are."""
 
+from collections.abc import Collection
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
@@ -30,6 +31,12 @@ _SIDE_WORDS = dict(BAR["side"].values.words)
 class SignalFile(NamedTuple):
     rows: pa.Table
     table: Table
+
+    def rows_without(self, symbols: Collection[str]) -> pa.Table:
+        codes = [code for code, symbol in enumerate(self.table.symbols) if symbol in symbols]
+        if not codes:
+            return self.rows
+        return self.rows.filter(~np.isin(self.table.symbol_codes(), codes))
 
 
 def read_signals(

@@ -64,6 +64,22 @@ def test_a_file(tmp_path, capsys):
     assert f"wrote report.html: {figures['all']['labels']} labels" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("only", "count"), [("A", 3), ("A,B", 6), ("C", 0)])
+def test_only_leaves_out_the_signals_of_the_other_symbols(only, count, caplog):
+    signals = BARS[BARS.symbol != "C"].groupby("symbol").nth([40, 60, 80])[["symbol", "time"]]
+    signals.assign(side=1).rename(columns={"symbol": "ticker"}).to_csv("signals.csv", index=False)
+    assert main(f"report bars.csv --map side= --signals signals.csv --only {only}".split()) == 0
+    figures = read_page(Path("report.html"))
+    assert sum(symbol["labels"] for symbol in figures["symbols"]) == count
+    assert "no bars" not in caplog.text + str(figures["notes"])
+
+
+@pytest.mark.parametrize(("profit", "count"), [("0.05", 1), ("0.1", 0)])
+def test_only_the_width_that_was_given_is_questioned_and_once(profit, count, caplog):
+    assert main(["report", "bars.csv", "--profit", profit, "--trail"]) == 0
+    assert caplog.text.count("counts volatilities") == count
+
+
 def in_tokyo(frame):
     return frame.assign(time=frame.time.dt.tz_convert("Asia/Tokyo").dt.tz_localize(None))
 
