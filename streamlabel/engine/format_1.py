@@ -18,7 +18,7 @@ from streamlabel.engine import snapshot
 from streamlabel.engine.features import HeldFeatures
 from streamlabel.engine.snapshot import LABELER, SYMBOL, Layout, Packed
 from streamlabel.errors import StateError
-from streamlabel.kernel.layout import KeptState, Window
+from streamlabel.kernel.layout import KeptState, WindowRecord
 from streamlabel.schema import MISSING, Features
 from streamlabel.times import DAY, duration_nanoseconds
 
@@ -68,11 +68,11 @@ def load_symbol(data: bytes, config: Config) -> Packed:
 
     tables = snapshot.rearrange(stored, _LAYOUT, config)
     state = tables["state"].view(KeptState.dtype)[0, 0]
-    whole = np.zeros((len(tables["windows"]), Window.words()), np.int64)
+    whole = np.zeros((len(tables["windows"]), WindowRecord.words()), np.int64)
     in_use = whole[:, : tables["windows"].shape[1]]
     in_use[:] = tables["windows"]
     tables["windows"] = in_use
-    windows = whole.view(Window.dtype)[:, 0]
+    windows = whole.view(WindowRecord.dtype)[:, 0]
     windows["signal_time"] = windows["start"]
     windows["profit_price"] = windows["stop_price"] = np.nan
     state["previous_time"] = state["time"] - 1

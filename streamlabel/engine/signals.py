@@ -15,7 +15,7 @@ from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.engine.symbols import as_key
 from streamlabel.engine.workspace import ABSENT_BAR, encode_rules
 from streamlabel.errors import SignalError
-from streamlabel.kernel.layout import Bar
+from streamlabel.kernel.layout import BarRecord
 from streamlabel.kernel.rules import admission
 from streamlabel.kernel.runtime.memory import address_of
 from streamlabel.schema import BAR, MISSING
@@ -51,7 +51,7 @@ class SignalTable:
     def job(self) -> dict[str, int]:
         """The fields of the kernel's job that point to them."""
         rows = self._rows[self.is_bet[self._rows]]
-        self._records = np.repeat(np.frombuffer(ABSENT_BAR, Bar.dtype), len(rows) + 1)
+        self._records = np.repeat(np.frombuffer(ABSENT_BAR, BarRecord.dtype), len(rows) + 1)
         for name, values in self.fields.items():
             self._records[name][:-1] = values[rows]
         self._records["seq"][:-1] = rows + 1

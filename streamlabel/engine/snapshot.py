@@ -19,14 +19,22 @@ from streamlabel.engine.features import HeldFeatures
 from streamlabel.engine.workspace import ABSENT_BAR, window_words
 from streamlabel.envelope import Envelope
 from streamlabel.errors import ConfigError, StateError
-from streamlabel.kernel.layout import NEVER, Bar, KeptState, Past, Recent, Running, Window
+from streamlabel.kernel.layout import (
+    NEVER,
+    BarRecord,
+    KeptState,
+    Past,
+    Recent,
+    Running,
+    WindowRecord,
+)
 from streamlabel.schema import MISSING
 
 FORMAT = 2
 SYMBOL = Envelope(b"SLSY", FORMAT, "snapshot")
 LABELER = Envelope(b"SLAB", FORMAT, "snapshot")
 _DAMAGE = (ValueError, OverflowError, LookupError, msgspec.DecodeError, zlib.error)
-_ABSENT = dict(zip(Bar.names(), np.frombuffer(ABSENT_BAR, np.int64).tolist(), strict=True))
+_ABSENT = dict(zip(BarRecord.names(), np.frombuffer(ABSENT_BAR, np.int64).tolist(), strict=True))
 _encode = msgspec.msgpack.encode
 
 #: The names of the words of each part.
@@ -59,12 +67,12 @@ def layout_of(config: Config) -> Layout:
     """The parts in the order in which `kernel.packing` has them."""
     return {
         "state": KeptState.names(),
-        "windows": Window.names()[: window_words(config)],
+        "windows": WindowRecord.names()[: window_words(config)],
         "past": Past.names(),
         "recent": Recent.names(),
         "running": Running.names(),
-        "waiting": Bar.names(),
-        "suspect": Bar.names(),
+        "waiting": BarRecord.names(),
+        "suspect": BarRecord.names(),
     }
 
 

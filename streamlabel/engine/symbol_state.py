@@ -7,7 +7,7 @@ import numpy as np
 from streamlabel.engine.columns import Column
 from streamlabel.engine.features import HeldFeatures
 from streamlabel.kernel import one_bar, packing
-from streamlabel.kernel.layout import Bar, Queue, State, Window
+from streamlabel.kernel.layout import BarRecord, Queue, State, WindowRecord
 from streamlabel.kernel.runtime.memory import address_of
 
 _WORDS = State.words()
@@ -84,7 +84,7 @@ class SymbolState:
 
     def newest_windows(self, count: int) -> Column:
         """A copy of the newest open windows, oldest first."""
-        windows = np.zeros(min(count, self.live), Window.dtype)
+        windows = np.zeros(min(count, self.live), WindowRecord.dtype)
         packing.copy_newest_windows(self._work, self.address, address_of(windows), len(windows))
         return windows
 
@@ -98,9 +98,11 @@ class SymbolState:
         return self._bars_in(_SUSPECT_QUEUE)
 
     def _bars_in(self, queue: int) -> Column:
-        size = Bar.dtype.itemsize
+        size = BarRecord.dtype.itemsize
         start = self.words[queue + _ADDRESS] + self.words[queue + _OLDEST] * size
-        return np.frombuffer(ctypes.string_at(start, self.words[queue + _LENGTH] * size), Bar.dtype)
+        return np.frombuffer(
+            ctypes.string_at(start, self.words[queue + _LENGTH] * size), BarRecord.dtype
+        )
 
     def needed_features(self) -> HeldFeatures | None:
         """Those of open windows, of waiting signals, and of the bars that may yet open a window."""

@@ -41,10 +41,10 @@ def _getter(record: type[Record], *fields: str) -> Any:
 
 
 _POSITION = _getter(layout.State, "time", "seq", "close", "estimate", "bars", "live")
-_KEYS = _getter(layout.Window, "number", "ordinal", "signal")
+_KEYS = _getter(layout.WindowRecord, "number", "ordinal", "signal")
 #: The fields that a `Window` takes from the kernel's as they are.
-_SHOWN = [name for name in Window.__struct_fields__ if name in layout.Window.hints]
-_SHOWN_VALUES = _getter(layout.Window, *_SHOWN)
+_SHOWN = [name for name in Window.__struct_fields__ if name in layout.WindowRecord.hints]
+_SHOWN_VALUES = _getter(layout.WindowRecord, *_SHOWN)
 
 
 class Symbols:

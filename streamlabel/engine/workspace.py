@@ -19,9 +19,9 @@ from streamlabel.kernel.layout import (
     Bars,
     Job,
     Output,
-    Rules,
+    RulesRecord,
     Setup,
-    Window,
+    WindowRecord,
     Windows,
     Work,
 )
@@ -34,7 +34,7 @@ from streamlabel.times import DAY, MAX_STAMP, duration_nanoseconds
 JOB = {name: Work.word("job") + Job.word(name) for name in Job.hints}
 #: What the kernel can write without working out returns.
 _WITHOUT_RETURNS = frozenset(
-    {*Window.hints, "outcome", "label", "ambiguous", "gapped", "position", "end_position"}
+    {*WindowRecord.hints, "outcome", "label", "ambiguous", "gapped", "position", "end_position"}
 )
 #: Bytes before the record, so that its columns start on a line of the cache. That is 5% faster.
 _PADDING = -Work.word("bars") * WORD % 64
@@ -44,7 +44,7 @@ _EXTRAS = frozenset({"known", "net", "mae", "mfe", "moment"})
 _COLUMN_NUMBERS = {name: number for number, name in enumerate(Windows.hints)}
 _BAR_COLUMN_NUMBERS = {name: number for number, name in enumerate(Bars.hints)}
 ABSENT_BAR = np.array(
-    tuple(np.nan if BAR[name].is_float else MISSING for name in BAR_FIELDS), layout.Bar.dtype
+    tuple(np.nan if BAR[name].is_float else MISSING for name in BAR_FIELDS), layout.BarRecord.dtype
 ).tobytes()
 
 
@@ -55,7 +55,7 @@ def _bytes_of(name: str) -> slice:
 
 _RULES = _bytes_of("rules")
 _BAR_PLACES = {name: (_bytes_of(name), Work.word(name)) for name in ("given", "revision")}
-_BAR_WORDS = {name: layout.Bar.word(name) for name in BAR_FIELDS}
+_BAR_WORDS = {name: layout.BarRecord.word(name) for name in BAR_FIELDS}
 
 
 @functools.cache
@@ -90,7 +90,7 @@ def needs_nanoseconds(config: Config, tick: int) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def encode_rules(config: Config, tick: int = 1, touches: bool = True) -> bytes:
-    """The `Rules` record, for stamps that count `tick` nanoseconds.
+    """The `RulesRecord`, for stamps that count `tick` nanoseconds.
 
     Without `touches` no price reaches a barrier, which shows where the vertical ones stand.
     """
@@ -112,8 +112,10 @@ def encode_rules(config: Config, tick: int = 1, touches: bool = True) -> bytes:
         **_time_rules(config, tick),
         **_indicator_rules(config),
     }
-    row = tuple(derived[name] if name in derived else getattr(config, name) for name in Rules.hints)
-    return np.array(row, Rules.dtype).tobytes()
+    row = tuple(
+        derived[name] if name in derived else getattr(config, name) for name in RulesRecord.hints
+    )
+    return np.array(row, RulesRecord.dtype).tobytes()
 
 
 def _time_rules(config: Config, tick: int) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from streamlabel.kernel.layout import (
     REPLACED,
     TOUCH_HIGH_LOW,
     UNSUSPECTED,
-    Bar,
+    BarRecord,
     State,
     Work,
 )
@@ -33,7 +33,7 @@ from streamlabel.kernel.runtime.memory import address_in, move_bytes
 from streamlabel.kernel.settle import LABELLED, settle_chain, settle_fresh
 from streamlabel.schema import MISSING
 
-_BAR_BYTES = Bar.dtype.itemsize
+_BAR_BYTES = BarRecord.dtype.itemsize
 #: As a tile's first number, it lets no bar reach a horizon.
 _UNCOUNTED = -(2**62)
 

@@ -1,19 +1,15 @@
 """Compiles the kernel's entry points now, and not on their first call.
 
-`python -m streamlabel.kernel.build` fills the cache. Given a folder, it also copies there what a
-wheel carries.
+`python -m streamlabel.kernel.build` fills the cache.
 """
 
 import inspect
 import logging
-import shutil
-import sys
 from typing import Any
 
 from numba import types
 
 from streamlabel.kernel import many_bars, one_bar, packing
-from streamlabel.kernel.runtime import cache
 from streamlabel.kernel.runtime.jit import without_dispatch
 
 ENTRY_POINTS: tuple[Any, ...] = (
@@ -40,7 +36,3 @@ def compile_all() -> None:
 if __name__ == "__main__":
     logging.disable()
     compile_all()
-    for folder in sys.argv[1:]:
-        for function in ENTRY_POINTS:
-            if file := cache.cached_file(function, *function.signatures):
-                shutil.copy(file, folder)

@@ -10,7 +10,7 @@ from streamlabel.kernel.layout import (
     NEVER,
     REVISED,
     TILE,
-    Bar,
+    BarRecord,
     Bars,
     State,
     Work,
@@ -25,18 +25,18 @@ from streamlabel.schema import MISSING
 
 
 @inlined
-def counted_bar(state: State) -> Bar:
+def counted_bar(state: State) -> BarRecord:
     """The latest bar that counted. Others, outside the session, may have come since."""
-    return state.counted if state.outside else record_at(address_in(state), Bar)
+    return state.counted if state.outside else record_at(address_in(state), BarRecord)
 
 
 @inlined
-def load(bar: Bar, bars: Bars) -> None:
+def load(bar: BarRecord, bars: Bars) -> None:
     load_at(bar, bars, 0)
 
 
 @inlined
-def load_at(bar: Bar, bars: Bars, i: int) -> None:
+def load_at(bar: BarRecord, bars: Bars, i: int) -> None:
     for field in range(BAR_WORDS):
         words_of(bars)[field * COLUMN + i] = words_of(bar)[field]
 

@@ -1,6 +1,6 @@
 """The records that the kernel works on.
 
-Snapshots store `KeptState`, `Window` and the records in its queues by the names of their fields. A
+Snapshots store `KeptState`, `WindowRecord` and its queues' records by the names of their fields. A
 field that is new to a snapshot starts at 0 or, if it is a bar's, as absent.
 """
 
@@ -44,7 +44,7 @@ Int = TypeVar("Int")
 Float = TypeVar("Float")
 
 
-class Rules(Record):
+class RulesRecord(Record):
     """A `Config`. Durations are in the unit of the stamps, and a setting of 0 is off."""
 
     estimator: int
@@ -174,7 +174,7 @@ class BarFields(Record, Generic[Int, Float]):
         __annotations__ = {name: Float if BAR[name].is_float else Int for name in BAR_FIELDS}
 
 
-class Bar(BarFields[int, float]):
+class BarRecord(BarFields[int, float]):
     """One bar. Or a signal, whose `seq` says which of its symbol's signals it is."""
 
 
@@ -247,7 +247,7 @@ class WindowFields(Record, Generic[Int, Float]):
         __annotations__.update(dict.fromkeys(INDICATOR_FIELDS, Float))
 
 
-class Window(WindowFields[int, float]):
+class WindowRecord(WindowFields[int, float]):
     """One open window."""
 
 
@@ -390,7 +390,7 @@ class Queue(Record):
     length: int
 
 
-class KeptState(Bar):
+class KeptState(BarRecord):
     """What a snapshot keeps of a symbol. It starts with the latest bar, as that was given."""
 
     #: Bars and signals taken in all.
@@ -399,7 +399,7 @@ class KeptState(Bar):
     #: How many bars have come since the last that counted, which is here. They lay outside the
     #: session, or were misprints.
     outside: int
-    counted: Bar
+    counted: BarRecord
     #: The stamp of the last bar before the latest on which a window could open.
     previous_time: int
     #: No bar stamped at or before `clock` is still to come.
@@ -590,9 +590,9 @@ class Setup(Record):
     """What to do. A variant has no more than this."""
 
     job: Job
-    rules: Rules
+    rules: RulesRecord
     #: The fields of a bar or signal that are not arguments of the call.
-    given: Bar
+    given: BarRecord
     spare: State
 
 
@@ -613,10 +613,10 @@ class Work(Setup):
     levels: Annotated[Cells[int], 2]
     trail_levels: Annotated[Cells[int], 2]
     #: Another version of the bar in `given`.
-    revision: Bar
+    revision: BarRecord
     #: While the tile is a suspect: what becomes of it, and the next bar, which has shown that.
     fate: int
-    deciding: Bar
+    deciding: BarRecord
     deciding_ordinal: int
     bars: Bars
     #: In its first cells, the symbol's latest bar, for what happens between two bars.
@@ -632,5 +632,5 @@ class Work(Setup):
 
 
 #: How many words every window uses, and how many come before the indicators.
-CORE_WORDS = Window.word("signal")
-FULL_WORDS = Window.word(INDICATOR_FIELDS[0])
+CORE_WORDS = WindowRecord.word("signal")
+FULL_WORDS = WindowRecord.word(INDICATOR_FIELDS[0])

@@ -14,7 +14,7 @@ from streamlabel.kernel.layout import (
     FIRST_PRICE,
     STILL_OPEN,
     TILE,
-    Bar,
+    BarRecord,
     Moments,
     State,
     Work,
@@ -83,7 +83,7 @@ def _begin_symbol(work: Work, state: State, symbol: int, symbols: int, position:
         starts = ints_at(job.signal_bounds, symbols + 1)
         waiting.make_room(state, starts[symbol + 1] - starts[symbol])
         for index in range(starts[symbol], starts[symbol + 1]):
-            signal = record_in(job.signals, Bar, index, starts[symbols])
+            signal = record_in(job.signals, BarRecord, index, starts[symbols])
             if not waiting.holds(state, signal):
                 waiting.add(state, signal)
 

@@ -7,7 +7,7 @@ from streamlabel.kernel.find import open_windows, trail_tree
 from streamlabel.kernel.find.restatements import restate_window
 from streamlabel.kernel.find.slots import NO_ROW, is_open, window_at
 from streamlabel.kernel.interruptions import forget
-from streamlabel.kernel.layout import KeptState, Queue, Rules, State, Window, Work
+from streamlabel.kernel.layout import KeptState, Queue, RulesRecord, State, WindowRecord, Work
 from streamlabel.kernel.one_bar import SPARE_ROWS
 from streamlabel.kernel.rules.indicators import RECENT_BYTES, RUNNING_BYTES
 from streamlabel.kernel.rules.misprints import BAR_BYTES
@@ -19,11 +19,11 @@ from streamlabel.kernel.runtime.records import WORD
 from streamlabel.kernel.waiting import SIGNAL_BYTES, index_all
 
 _STATE_BYTES = KeptState.dtype.itemsize
-_WINDOW_BYTES = Window.dtype.itemsize
+_WINDOW_BYTES = WindowRecord.dtype.itemsize
 
 
 @routine
-def _copy_newest(rules: Rules, state: State, target: int, stride: int, count: int) -> None:
+def _copy_newest(rules: RulesRecord, state: State, target: int, stride: int, count: int) -> None:
     slot = state.used
     while count:
         slot -= 1
@@ -38,7 +38,7 @@ def _copy_newest(rules: Rules, state: State, target: int, stride: int, count: in
 
 @brief
 def copy_newest_windows(work: int, symbol: int, target: int, count: int) -> None:
-    """Copy the newest `count` of the symbol's open windows into whole `Window`s, oldest first."""
+    """Copy the newest `count` of the symbol's open windows into whole records, oldest first."""
     state = record_at(symbol, State)
     _copy_newest(record_at(work, Work).rules, state, target, _WINDOW_BYTES, min(count, state.live))
 

@@ -13,7 +13,16 @@ import math
 from streamlabel.kernel import latest
 from streamlabel.kernel.find import open_windows, trail_tree
 from streamlabel.kernel.find.slots import NO_SLOT, chain, is_open, window_at
-from streamlabel.kernel.layout import ASK, BID, REVISED, Bars, Rules, State, Window, Work
+from streamlabel.kernel.layout import (
+    ASK,
+    BID,
+    REVISED,
+    Bars,
+    RulesRecord,
+    State,
+    WindowRecord,
+    Work,
+)
 from streamlabel.kernel.rules import clock, prices, quotes
 from streamlabel.kernel.rules.actions import after_split, cash
 from streamlabel.kernel.rules.touch import touches
@@ -97,7 +106,7 @@ def _has_new_action(bar: Bars) -> bool:
 
 
 @inlined
-def _has_new_range(rules: Rules, bar: Bars) -> bool:
+def _has_new_range(rules: RulesRecord, bar: Bars) -> bool:
     """Whether it might change a window that was open over the bar, wherever its barriers stand."""
     rise = bar.top[NEW] - bar.top[OLD]
     fall = bar.bottom[OLD] - bar.bottom[NEW]
@@ -107,7 +116,7 @@ def _has_new_range(rules: Rules, bar: Bars) -> bool:
 
 
 @inlined
-def _is_in_session(rules: Rules, time: int) -> bool:
+def _is_in_session(rules: RulesRecord, time: int) -> bool:
     if not rules.parts:
         return True
     return clock.is_inside(rules, clock.part_at(rules, time - rules.stamp_shift), time)
@@ -123,7 +132,7 @@ def _newest_entry_before(state: State, time: int) -> int:
 
 
 @inlined
-def _is_reached(window: Window, bar: Bars) -> bool:
+def _is_reached(window: WindowRecord, bar: Bars) -> bool:
     """By a price beyond the old range. The window outlived that, wherever its stop then stood."""
     top = bar.top[NEW] if bar.top[NEW] > bar.top[OLD] else math.nan
     bottom = bar.bottom[NEW] if bar.bottom[NEW] < bar.bottom[OLD] else math.nan
@@ -131,7 +140,7 @@ def _is_reached(window: Window, bar: Bars) -> bool:
 
 
 @routine
-def _has_another_stop(rules: Rules, window: Window, bar: Bars, is_latest: bool) -> bool:
+def _has_another_stop(rules: RulesRecord, window: WindowRecord, bar: Bars, is_latest: bool) -> bool:
     """Whether the revision moves a trailing stop, or sets one that has since been crossed."""
     side = window.side
     bests = bar.top if side > 0 else bar.bottom

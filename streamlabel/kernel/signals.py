@@ -5,7 +5,7 @@ import math
 from streamlabel.kernel import latest, waiting
 from streamlabel.kernel.find.restatements import restate_window
 from streamlabel.kernel.find.slots import is_open, window_at
-from streamlabel.kernel.layout import Bar, State, Work
+from streamlabel.kernel.layout import BarRecord, State, Work
 from streamlabel.kernel.rules.admission import ACCEPTED, terms_fault
 from streamlabel.kernel.rules.arithmetic import or_else
 from streamlabel.kernel.rules.entries import set_up_windows
@@ -29,7 +29,7 @@ def enter_those_due(work: Work, state: State) -> None:
 
 
 @routine
-def take(work: Work, state: State, signal: Bar) -> int:
+def take(work: Work, state: State, signal: BarRecord) -> int:
     """Take a signal as it arrives."""
     rules = work.rules
     latest.load(signal, work.latest)
@@ -73,7 +73,7 @@ def _is_on_latest(state: State, slot: int) -> bool:
 
 
 @routine
-def _has_entered(work: Work, state: State, signal: Bar) -> bool:
+def _has_entered(work: Work, state: State, signal: BarRecord) -> bool:
     """Whether a late signal is one that came in time before, and is still open."""
     for slot in range(state.used - 1, -1, -1):
         window = window_at(state, slot)
@@ -93,7 +93,7 @@ def _has_entered(work: Work, state: State, signal: Bar) -> bool:
 
 
 @inlined
-def _is_before_the_bars(work: Work, state: State, signal: Bar) -> bool:
+def _is_before_the_bars(work: Work, state: State, signal: BarRecord) -> bool:
     """Whether the latest bar is the symbol's first, and too late to be the signal's own.
 
     A week allows for a signal that came over a weekend or a holiday.
@@ -104,7 +104,7 @@ def _is_before_the_bars(work: Work, state: State, signal: Bar) -> bool:
 
 
 @routine
-def _enter(work: Work, state: State, signal: Bar) -> int:
+def _enter(work: Work, state: State, signal: BarRecord) -> int:
     """Open a window on the latest bar, as if that had carried the signal's terms."""
     bars = latest.recall(work, state)
     fresh = work.fresh

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from streamlabel.kernel.layout import NEVER, Bar, State
+from streamlabel.kernel.layout import NEVER, BarRecord, State
 from streamlabel.kernel.runtime import queues
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import (
@@ -25,8 +25,8 @@ from streamlabel.kernel.runtime.memory import (
 )
 from streamlabel.schema import BAR, TERMS
 
-SIGNAL_BYTES = Bar.dtype.itemsize
-_FLOAT_TERMS = tuple(Bar.word(name) for name in TERMS if BAR[name].is_float)
+SIGNAL_BYTES = BarRecord.dtype.itemsize
+_FLOAT_TERMS = tuple(BarRecord.word(name) for name in TERMS if BAR[name].is_float)
 _LONGEST_SEARCH = 16
 #: In place of a copy's `seq`: the place was never used; its signal has entered.
 _UNUSED, _ENTERED = 0, -1
@@ -35,17 +35,17 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @inlined
-def _at(state: State, index: int) -> Bar:
-    return record_at(queues.item(state.waiting, index, SIGNAL_BYTES), Bar)
+def _at(state: State, index: int) -> BarRecord:
+    return record_at(queues.item(state.waiting, index, SIGNAL_BYTES), BarRecord)
 
 
 @inlined
-def _copy(target: Bar, source: Bar) -> None:
+def _copy(target: BarRecord, source: BarRecord) -> None:
     move_bytes(address_in(target), address_in(source), SIGNAL_BYTES)
 
 
 @inlined
-def first(state: State) -> Bar:
+def first(state: State) -> BarRecord:
     return _at(state, 0)
 
 
@@ -55,7 +55,7 @@ def next_time(state: State) -> int:
 
 
 @routine
-def holds(state: State, signal: Bar) -> bool:
+def holds(state: State, signal: BarRecord) -> bool:
     """Whether one with this time and these terms waits. Ask before you `add` it."""
     length = state.waiting.length
     for index in range(-1 if state.copies else length - 1, -1, -1):
@@ -71,7 +71,7 @@ def holds(state: State, signal: Bar) -> bool:
 
 
 @routine
-def add(state: State, signal: Bar) -> None:
+def add(state: State, signal: BarRecord) -> None:
     index = state.waiting.length
     if state.copies:
         if 4 * state.copies_used >= 3 * state.copy_capacity:
@@ -125,27 +125,27 @@ def index_all(state: State) -> None:
     state.copy_capacity = capacity
     state.copies_used = 0
     for place in range(capacity):
-        record_in(copies, Bar, place, capacity).seq = _UNUSED
+        record_in(copies, BarRecord, place, capacity).seq = _UNUSED
     for index in range(state.waiting.length):
         _add_copy(state, _at(state, index))
 
 
 @inlined
-def _add_copy(state: State, signal: Bar) -> None:
+def _add_copy(state: State, signal: BarRecord) -> None:
     copy = _find_copy(state, signal)
     state.copies_used += copy.seq == _UNUSED
     _copy(copy, signal)
 
 
 @routine
-def _find_copy(state: State, signal: Bar) -> Bar:
+def _find_copy(state: State, signal: BarRecord) -> BarRecord:
     """The copy of an equal signal, or else the unused place for one."""
     place = _mix(_mix(0, signal.time), signal.horizon)
     for word in _FLOAT_TERMS:  # equal zeros and NaNs may differ in their bits
         place = _mix(place, words_of(signal)[word] if abs(floats_of(signal)[word]) > 0 else 0)
     while True:
         place &= state.copy_capacity - 1
-        copy = record_in(state.copies, Bar, place, state.copy_capacity)
+        copy = record_in(state.copies, BarRecord, place, state.copy_capacity)
         if copy.seq == _UNUSED or _equals(copy, signal):
             return copy
         place += 1
@@ -158,7 +158,7 @@ def _mix(digest: int, word: int) -> int:
 
 
 @inlined
-def _precedes(a: Bar, b: Bar) -> bool:
+def _precedes(a: BarRecord, b: BarRecord) -> bool:
     return a.time < b.time or (a.time == b.time and a.seq < b.seq)
 
 
@@ -168,7 +168,7 @@ def same(a: float, b: float) -> bool:
 
 
 @routine
-def _equals(a: Bar, b: Bar) -> bool:
+def _equals(a: BarRecord, b: BarRecord) -> bool:
     is_equal = a.time == b.time and a.horizon == b.horizon
     for word in _FLOAT_TERMS:
         is_equal &= same(floats_of(a)[word], floats_of(b)[word])

@@ -13,7 +13,7 @@ from itertools import chain
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.learn import stored
 from streamlabel.learn.knowledge import known_at
-from streamlabel.learn.live_features import LiveFeatures, RecentBars
+from streamlabel.learn.live_features import FeatureBars, LiveFeatures
 from streamlabel.learn.records import Prediction
 from streamlabel.learn.reorder_buffer import ReorderBuffer
 from streamlabel.learn.stored import State
@@ -68,7 +68,7 @@ class Follower:
         self.end_at: dict[str, int] | None = None
         #: What stands between the log and us if a function makes the features, and its bars.
         self.computed: LiveFeatures | None = None
-        self.bars = RecentBars()
+        self.bars = FeatureBars()
         self._other_names: set[str] = set()
         #: How far each symbol had been learned before this log, which may repeat that history.
         self._history: dict[str, int] = {}
@@ -115,7 +115,7 @@ class Follower:
             self._pending[_key(sample.prediction)] = sample
         self.unsent.extend(stored.record(Prediction, fields) for fields in state["unsent"])
         self.buffer.restore(state["buffer"])
-        self.bars = RecentBars(state.get("bars"))
+        self.bars = FeatureBars(state.get("bars"))
 
     async def follow(
         self,

@@ -37,7 +37,7 @@ _TIME = struct.Struct("=q")
 _log = logging.getLogger(__name__)
 
 
-class RecentBars:
+class FeatureBars:
     """Each symbol's latest bars, packed as `BARS`."""
 
     def __init__(self, packed: dict[str, bytes] | None = None) -> None:
@@ -75,7 +75,7 @@ class RecentBars:
 class LiveFeatures:
     """A window for which the function has failed is passed on with None for its features."""
 
-    def __init__(self, function: FeatureFunction, earlier: RecentBars, name: str | None) -> None:
+    def __init__(self, function: FeatureFunction, earlier: FeatureBars, name: str | None) -> None:
         self.function = function
         #: Why each symbol's latest windows have no features, and how many have had none.
         self.faults: dict[str, str] = {}
@@ -84,7 +84,7 @@ class LiveFeatures:
         self.error: str | None = None
         #: Records that have been read, and are not passed on yet.
         self.waiting = 0
-        self._bars = RecentBars(earlier.state())
+        self._bars = FeatureBars(earlier.state())
         self._name = name
         self._latest = math.inf
 

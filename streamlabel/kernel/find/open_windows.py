@@ -22,7 +22,7 @@ from streamlabel.kernel.layout import (
     NEVER,
     Bars,
     Node,
-    Rules,
+    RulesRecord,
     State,
     TrailNode,
     Windows,
@@ -40,7 +40,7 @@ _FEW = 64
 
 
 @routine
-def reindex(rules: Rules, state: State, first: int, last: int) -> None:
+def reindex(rules: RulesRecord, state: State, first: int, last: int) -> None:
     """After a change to these slots. Several must reach to the last one that is used."""
     for quote in range(tree_count(state)):
         tree.reindex(state, quote, first, last)
@@ -49,7 +49,7 @@ def reindex(rules: Rules, state: State, first: int, last: int) -> None:
 
 
 @inlined
-def start_quotes(rules: Rules, state: State) -> None:
+def start_quotes(rules: RulesRecord, state: State) -> None:
     """At the symbol's first bar with quotes, its shorts move to trees of their own."""
     state.has_quotes = 1
     if state.capacity:
@@ -57,7 +57,7 @@ def start_quotes(rules: Rules, state: State) -> None:
 
 
 @inlined
-def make_room(rules: Rules, state: State, more: int) -> None:
+def make_room(rules: RulesRecord, state: State, more: int) -> None:
     """Leave `more` free slots at the end, and give memory back if few windows are open."""
     needed = state.live + more
     if state.used + more > state.capacity or state.capacity > 8 * needed + 32:
@@ -65,7 +65,7 @@ def make_room(rules: Rules, state: State, more: int) -> None:
 
 
 @routine
-def _move_to_new_slots(rules: Rules, state: State, wanted: int) -> None:
+def _move_to_new_slots(rules: RulesRecord, state: State, wanted: int) -> None:
     capacity = 16
     while capacity < wanted:
         capacity *= 2
@@ -106,7 +106,7 @@ def append(state: State, row: int) -> int:
 
 
 @inlined
-def copy_in(rules: Rules, state: State, slot: int, windows: Windows, k: int) -> None:
+def copy_in(rules: RulesRecord, state: State, slot: int, windows: Windows, k: int) -> None:
     words = words_of(window_at(state, slot))
     for field in range(CORE_WORDS):  # a loop of known length unrolls
         words[field] = words_of(windows)[field * COLUMN + k]
@@ -115,7 +115,7 @@ def copy_in(rules: Rules, state: State, slot: int, windows: Windows, k: int) -> 
 
 
 @inlined
-def copy_out(rules: Rules, state: State, slot: int, windows: Windows, k: int) -> None:
+def copy_out(rules: RulesRecord, state: State, slot: int, windows: Windows, k: int) -> None:
     if state.restatements.length:
         restatements.restate_window(rules, state, slot)
     words = words_of(window_at(state, slot))
@@ -177,7 +177,7 @@ def take_ended(work: Work, state: State, is_latest: bool, count: int, number: in
 
 @routine
 def _take_ended_following(
-    rules: Rules,
+    rules: RulesRecord,
     state: State,
     quote: int,
     bars: Bars,
@@ -205,7 +205,7 @@ def _take_ended_following(
 
 
 @routine
-def take_spanning(rules: Rules, state: State, time: int) -> int:
+def take_spanning(rules: RulesRecord, state: State, time: int) -> int:
     """As `take_ended`, for the windows that a bar with this stamp lies in. NEVER lies in all."""
     if rules.follows:
         trail_tree.catch_up_all(rules, state)
@@ -232,7 +232,7 @@ def move_vertical_barriers(state: State, last_bar: int, earliest: int, shift: in
 
 
 @routine
-def rescale(rules: Rules, state: State, factor: float, shift: float) -> None:
+def rescale(rules: RulesRecord, state: State, factor: float, shift: float) -> None:
     """Restate the open windows, for prices that become `price * factor - shift`."""
     restatements.add(state, factor, shift)
     if not rules.follows and state.live > _FEW and state.restatements.length < _FEW * state.live:

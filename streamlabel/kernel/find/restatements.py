@@ -9,7 +9,7 @@ it had missed none. Rounding keeps prices in order, so a node's nearest barrier 
 import math
 
 from streamlabel.kernel.find.slots import node_count, slot_at, window_at
-from streamlabel.kernel.layout import CORE_WORDS, DIFFERENCE, Node, Restatement, Rules, State
+from streamlabel.kernel.layout import CORE_WORDS, DIFFERENCE, Node, Restatement, RulesRecord, State
 from streamlabel.kernel.runtime import queues
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import ints_at, record_at
@@ -54,7 +54,7 @@ def restate_node(state: State, node: Node, place: int, count: int) -> None:
 
 
 @routine
-def restate_window(rules: Rules, state: State, slot: int) -> None:
+def restate_window(rules: RulesRecord, state: State, slot: int) -> None:
     window = window_at(state, slot)
     for missed in range(slot_at(state, slot).restated, state.restatements.length):
         factor = _at(state, missed).factor

@@ -1,6 +1,6 @@
 """Where a symbol's open windows lie: in slots, in the order in which they opened."""
 
-from streamlabel.kernel.layout import BID, Slot, State, Window
+from streamlabel.kernel.layout import BID, Slot, State, WindowRecord
 from streamlabel.kernel.rules.quotes import exits_on
 from streamlabel.kernel.runtime.jit import inlined
 from streamlabel.kernel.runtime.memory import bytes_at, record_at
@@ -23,9 +23,9 @@ def slot_at(state: State, slot: int) -> Slot:
 
 
 @inlined
-def window_at(state: State, slot: int) -> Window:
+def window_at(state: State, slot: int) -> WindowRecord:
     """Only its first `Rules.window_words` words are there."""
-    return record_at(slot_address(state, slot) + HEADER_BYTES, Window)
+    return record_at(slot_address(state, slot) + HEADER_BYTES, WindowRecord)
 
 
 @inlined

@@ -19,7 +19,7 @@ from streamlabel.kernel.find.slots import (
     tree_of,
     window_at,
 )
-from streamlabel.kernel.layout import Bars, Rules, State, TrailNode, Window
+from streamlabel.kernel.layout import Bars, RulesRecord, State, TrailNode, WindowRecord
 from streamlabel.kernel.rules.arithmetic import larger, smaller
 from streamlabel.kernel.rules.touch import touches
 from streamlabel.kernel.rules.trailing import closes_through, lowered, raised, trailed
@@ -33,7 +33,7 @@ def _node(state: State, quote: int, index: int) -> TrailNode:
 
 
 @inlined
-def _tell(rules: Rules, node: TrailNode, top: float, bottom: float) -> None:
+def _tell(rules: RulesRecord, node: TrailNode, top: float, bottom: float) -> None:
     node.highest = larger(top, node.highest)
     node.lowest = smaller(bottom, node.lowest)
     node.lower = larger(trailed(rules.returns, top, node.long_trail), node.lower)
@@ -41,7 +41,7 @@ def _tell(rules: Rules, node: TrailNode, top: float, bottom: float) -> None:
 
 
 @inlined
-def follow(rules: Rules, state: State, quote: int, top: float, bottom: float) -> None:
+def follow(rules: RulesRecord, state: State, quote: int, top: float, bottom: float) -> None:
     """Every open window has seen this range."""
     _tell(rules, _node(state, quote, 1), top, bottom)
 
@@ -53,7 +53,7 @@ def _forget_prices(node: TrailNode) -> None:
 
 
 @routine
-def _pass_down(rules: Rules, state: State, quote: int, index: int) -> None:
+def _pass_down(rules: RulesRecord, state: State, quote: int, index: int) -> None:
     node = _node(state, quote, index)
     if node.highest >= node.lowest:
         _tell(rules, _node(state, quote, 2 * index), node.highest, node.lowest)
@@ -62,14 +62,14 @@ def _pass_down(rules: Rules, state: State, quote: int, index: int) -> None:
 
 
 @routine
-def _clear_path(rules: Rules, state: State, quote: int, slot: int) -> None:
+def _clear_path(rules: RulesRecord, state: State, quote: int, slot: int) -> None:
     leaf = state.capacity + slot
     for height in range(highest_bit(state.capacity), 0, -1):
         _pass_down(rules, state, quote, leaf >> height)
 
 
 @routine
-def catch_up(rules: Rules, state: State, slot: int) -> None:
+def catch_up(rules: RulesRecord, state: State, slot: int) -> None:
     """Bring one window's extremes, and with them its stop, up to date."""
     quote = tree_of(state, slot)
     _clear_path(rules, state, quote, slot)
@@ -88,7 +88,7 @@ def catch_up(rules: Rules, state: State, slot: int) -> None:
 
 
 @routine
-def catch_up_all(rules: Rules, state: State) -> None:
+def catch_up_all(rules: RulesRecord, state: State) -> None:
     for slot in range(state.used):
         if is_open(state, slot):
             catch_up(rules, state, slot)
@@ -103,7 +103,7 @@ def _tighter(a: float, b: float, is_long: bool) -> float:
 
 
 @routine
-def reindex(rules: Rules, state: State, quote: int, first: int, last: int) -> None:
+def reindex(rules: RulesRecord, state: State, quote: int, first: int, last: int) -> None:
     """For slots that are up to date. Several must reach to the last one that is used."""
     if first >= last:
         return
@@ -142,7 +142,7 @@ def reindex(rules: Rules, state: State, quote: int, first: int, last: int) -> No
 
 @inlined
 def _is_closed_through(
-    returns: int, window: Window, top: float, bottom: float, close: float
+    returns: int, window: WindowRecord, top: float, bottom: float, close: float
 ) -> bool:
     upper = lowered(returns, window.upper, window.entry, bottom, window.trail)
     lower = raised(returns, window.lower, window.entry, top, window.trail)
@@ -151,7 +151,7 @@ def _is_closed_through(
 
 @routine
 def move_reached_stops(
-    rules: Rules, state: State, quote: int, prices: Bars, i: int, number: int
+    rules: RulesRecord, state: State, quote: int, prices: Bars, i: int, number: int
 ) -> None:
     """Let `tree` know of the stops that the bar `i`, of this number, reaches or closes through."""
     returns = rules.returns

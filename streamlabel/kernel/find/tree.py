@@ -20,7 +20,7 @@ from streamlabel.kernel.find.slots import (
     tree_of,
     window_at,
 )
-from streamlabel.kernel.layout import NEVER, Bars, Node, State, Window
+from streamlabel.kernel.layout import NEVER, Bars, Node, State, WindowRecord
 from streamlabel.kernel.rules.arithmetic import larger, smaller
 from streamlabel.kernel.rules.barriers import expires
 from streamlabel.kernel.rules.touch import touches
@@ -50,7 +50,7 @@ def _empty(node: Node) -> None:
 
 
 @inlined
-def _add_window(node: Node, window: Window) -> None:
+def _add_window(node: Node, window: WindowRecord) -> None:
     node.upper = smaller(window.upper, node.upper)
     node.lower = larger(window.lower, node.lower)
     node.last_bar = min(window.last_bar, node.last_bar)

@@ -18,10 +18,10 @@ from streamlabel.kernel.layout import (
     OWN,
     SIGNAL,
     USUAL_BITS,
-    Bar,
+    BarRecord,
     Bars,
     PriceColumns,
-    Rules,
+    RulesRecord,
     State,
     Work,
 )
@@ -99,7 +99,7 @@ _EVENTS = tuple(map(BAR_FIELDS.index, ("side", "dividend", "roll", "final", *HOL
 # The three kinds of fault select rather than return, so that a tile is checked in vector lanes.
 # NaN is an absent value, and fails every comparison.
 @inlined
-def _price_fault(rules: Rules, bars: Bars, i: int, least: float, needs_open: bool) -> int:
+def _price_fault(rules: RulesRecord, bars: Bars, i: int, least: float, needs_open: bool) -> int:
     time = bars.time[i]
     fault = BAD_TIME if (time < rules.earliest) | (time > rules.latest) else ACCEPTED
     fault = NO_OPEN if needs_open & math.isnan(bars.open[i]) else fault
@@ -122,7 +122,7 @@ def _range_fault(prices: PriceColumns, i: int, least: float, fault: int) -> int:
 
 
 @inlined
-def _least_price(rules: Rules, is_last: bool) -> float:
+def _least_price(rules: RulesRecord, is_last: bool) -> float:
     """A symbol's last bar may have prices of 0."""
     if rules.returns == DIFFERENCE:
         return -math.inf
@@ -144,7 +144,7 @@ def _is_no_width(width: float) -> bool:
 
 
 @inlined
-def terms_fault(rules: Rules, bars: Bars, i: int) -> int:
+def terms_fault(rules: RulesRecord, bars: Bars, i: int) -> int:
     side = abs(bars.side[i])
     profit = rules.profit if math.isnan(bars.profit[i]) else bars.profit[i]
     stop = rules.stop if math.isnan(bars.stop[i]) else bars.stop[i]
@@ -171,7 +171,7 @@ def terms_fault(rules: Rules, bars: Bars, i: int) -> int:
 
 
 @routine
-def _repeats(rules: Rules, last: Bar, bars: Bars, i: int) -> bool:
+def _repeats(rules: RulesRecord, last: BarRecord, bars: Bars, i: int) -> bool:
     """Whether the bar equals the symbol's last in every field that counts, but `seq`."""
     for field in range(BAR_INTEGERS):
         if field != _SEQ and words_of(bars)[field * COLUMN + i] != words_of(last)[field]:
@@ -207,7 +207,7 @@ def verdict(work: Work, state: State, i: int, may_share_stamp: bool) -> int:
 
     time = bars.time[i]
     seq = bars.seq[i]
-    last = misprints.suspect_of(state) if has_suspect else record_at(address_in(state), Bar)
+    last = misprints.suspect_of(state) if has_suspect else record_at(address_in(state), BarRecord)
     numbered = seq != MISSING and last.seq != MISSING
     if time < last.time or (time == last.time and numbered and seq < last.seq):
         return OLDER

@@ -2,7 +2,7 @@
 
 import math
 
-from streamlabel.kernel.layout import CROSSED, EMPTY, WARMUP, Rules, Windows
+from streamlabel.kernel.layout import CROSSED, EMPTY, WARMUP, RulesRecord, Windows
 from streamlabel.kernel.rules import trailing
 from streamlabel.kernel.rules.arithmetic import change, move_all
 from streamlabel.kernel.runtime.jit import inlined, routine, usual
@@ -17,7 +17,7 @@ def expires(number: int, reached: int, last_bar: int, last_time: int) -> bool:
 
 
 @usual
-def place_barriers(rules: Rules, windows: Windows, count: int, has_prices: bool) -> None:
+def place_barriers(rules: RulesRecord, windows: Windows, count: int, has_prices: bool) -> None:
     """Around each window's entry. With `has_prices`, some may have been given as prices."""
     for k in range(count):
         volatility = windows.volatility[k]
@@ -37,7 +37,7 @@ def place_barriers(rules: Rules, windows: Windows, count: int, has_prices: bool)
 
 
 @routine
-def _take_prices(rules: Rules, windows: Windows, count: int) -> None:
+def _take_prices(rules: RulesRecord, windows: Windows, count: int) -> None:
     for k in range(count):
         entry = windows.entry[k]
         volatility = windows.volatility[k]
@@ -58,7 +58,7 @@ def _take_prices(rules: Rules, windows: Windows, count: int) -> None:
 
 
 @inlined
-def why_no_bars(rules: Rules, windows: Windows, k: int) -> int:
+def why_no_bars(rules: RulesRecord, windows: Windows, k: int) -> int:
     """The reason for censoring a window that ends on its own entry bar."""
     if not windows.volatility[k] > rules.min_volatility:
         return WARMUP

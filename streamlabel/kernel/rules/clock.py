@@ -1,6 +1,6 @@
 """What a stamp says: which session and period it lies in, and which bars can no longer come."""
 
-from streamlabel.kernel.layout import NEVER, Bars, Part, Rules, State
+from streamlabel.kernel.layout import NEVER, Bars, Part, RulesRecord, State
 from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import record_in
 from streamlabel.schema import MISSING
@@ -11,7 +11,7 @@ LONG_PAUSE_STEPS = 10
 
 
 @routine
-def part_at(rules: Rules, moment: int) -> Part:
+def part_at(rules: RulesRecord, moment: int) -> Part:
     """The first part of a session that has not closed by this moment."""
     low = 0
     high = rules.part_count - 1
@@ -25,7 +25,7 @@ def part_at(rules: Rules, moment: int) -> Part:
 
 
 @inlined
-def part_of(rules: Rules, state: State, time: int) -> Part:
+def part_of(rules: RulesRecord, state: State, time: int) -> Part:
     """The same for a bar. A symbol's own record of its session stands, if the calendar changes."""
     moment = time - rules.stamp_shift
     if state.bars and moment < state.part.close:
@@ -34,18 +34,18 @@ def part_of(rules: Rules, state: State, time: int) -> Part:
 
 
 @inlined
-def is_inside(rules: Rules, part: Part, time: int) -> bool:
+def is_inside(rules: RulesRecord, part: Part, time: int) -> bool:
     return time - rules.stamp_shift >= part.open
 
 
 @inlined
-def last_stamp(rules: Rules, end: int) -> int:
+def last_stamp(rules: RulesRecord, end: int) -> int:
     """The last stamp of a bar that lies before this moment."""
     return end - 1 + rules.stamp_shift
 
 
 @routine
-def period_last(rules: Rules, part: Part, time: int) -> int:
+def period_last(rules: RulesRecord, part: Part, time: int) -> int:
     """The last stamp of the period that this one lies in."""
     moment = time - rules.stamp_shift
     origin = 0
@@ -59,7 +59,7 @@ def period_last(rules: Rules, part: Part, time: int) -> int:
 
 
 @inlined
-def clock_change(rules: Rules, step: int) -> int:
+def clock_change(rules: RulesRecord, step: int) -> int:
     """The hour, of either sign, by which a step between daily bars misses whole days; or 0."""
     hour = rules.day // 24
     if step == rules.day or step < rules.day - hour:
@@ -71,12 +71,12 @@ def clock_change(rules: Rules, step: int) -> int:
 
 
 @inlined
-def is_daily(rules: Rules, state: State) -> bool:
+def is_daily(rules: RulesRecord, state: State) -> bool:
     return not (state.is_intraday or rules.parts)
 
 
 @inlined
-def leeway(rules: Rules, state: State) -> int:
+def leeway(rules: RulesRecord, state: State) -> int:
     """How much later than usual a change of the clocks may stamp the symbol's next bar."""
     if is_daily(rules, state) and state.time % rules.day != 0:
         return rules.day // 24
@@ -84,7 +84,7 @@ def leeway(rules: Rules, state: State) -> int:
 
 
 @routine
-def next_due(rules: Rules, state: State, time: int) -> tuple[int, int]:
+def next_due(rules: RulesRecord, state: State, time: int) -> tuple[int, int]:
     """The first and last stamp that the bar after this one may have, with `interval`."""
     due = min(time, NEVER - rules.interval - rules.day) + rules.interval
     if not rules.parts:
@@ -98,30 +98,30 @@ def next_due(rules: Rules, state: State, time: int) -> tuple[int, int]:
 
 
 @inlined
-def first_due(rules: Rules, part: Part) -> int:
+def first_due(rules: RulesRecord, part: Part) -> int:
     """The last stamp that a part's first bar may have."""
     return last_stamp(rules, min(part.open + rules.interval, part.close))
 
 
 @inlined
-def is_idle(rules: Rules, last_time: int, time: int) -> bool:
+def is_idle(rules: RulesRecord, last_time: int, time: int) -> bool:
     return (rules.idle_from != 0) & (time - rules.idle_from >= last_time)
 
 
 @inlined
-def starts_afresh(rules: Rules, state: State, time: int) -> bool:
+def starts_afresh(rules: RulesRecord, state: State, time: int) -> bool:
     """Whether a bar with this stamp would be as good as the symbol's first."""
     return not state.seen or state.final > 0 or is_idle(rules, state.time, time)
 
 
 @inlined
-def _longest_usual_step(rules: Rules, longest: int) -> int:
+def _longest_usual_step(rules: RulesRecord, longest: int) -> int:
     longest = min(longest, NEVER // LONG_PAUSE_STEPS)
     return max(LONG_PAUSE_DAYS * rules.day, LONG_PAUSE_STEPS * longest)
 
 
 @inlined
-def long_pause_after(rules: Rules, state: State) -> int:
+def long_pause_after(rules: RulesRecord, state: State) -> int:
     """A bar stamped later than this follows a long pause. A symbol's first step is never one."""
     step = _longest_usual_step(rules, state.longest_step)
     return min(state.time, NEVER - step) + step if state.longest_step else NEVER
@@ -133,7 +133,7 @@ def _exceeds(step: int, limit: int) -> bool:
 
 
 @routine
-def bars_until_long_pause(rules: Rules, state: State, bars: Bars, count: int) -> int:
+def bars_until_long_pause(rules: RulesRecord, state: State, bars: Bars, count: int) -> int:
     """How many of the first `count` bars come before the next that follows one."""
     time = bars.time
     longest = 0
@@ -160,7 +160,9 @@ def note_longest_step(state: State, time: int) -> None:
 
 
 @routine
-def note_steps(rules: Rules, state: State, bars: Bars, count: int, wants_reached: bool) -> None:
+def note_steps(
+    rules: RulesRecord, state: State, bars: Bars, count: int, wants_reached: bool
+) -> None:
     """Learn the symbol's rhythm from a tile, and fill in `bars.reached`."""
     shortest = bars.time[0] - state.time if state.bars else NEVER
     note_longest_step(state, bars.time[0])
@@ -182,7 +184,7 @@ def note_steps(rules: Rules, state: State, bars: Bars, count: int, wants_reached
 
 
 @inlined
-def may_share_stamp(rules: Rules, state: State, seq: int) -> bool:
+def may_share_stamp(rules: RulesRecord, state: State, seq: int) -> bool:
     """Whether a deadline on a bar's own stamp must wait to see if the next bar has it too."""
     is_unsure = (state.shares_stamps != 0) | (seq != MISSING)
     return is_unsure & (rules.interval == 0) & (rules.strict != 0)

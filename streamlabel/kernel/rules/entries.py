@@ -11,7 +11,7 @@ from streamlabel.kernel.layout import (
     NEVER,
     SIGNAL,
     Bars,
-    Rules,
+    RulesRecord,
     State,
     Windows,
     Work,
@@ -86,7 +86,7 @@ def set_up_windows(
 
 
 @routine
-def _enter_at_quotes(rules: Rules, bars: Bars, fresh: Windows, count: int) -> None:
+def _enter_at_quotes(rules: RulesRecord, bars: Bars, fresh: Windows, count: int) -> None:
     for k in range(count):
         i = fresh.opened[k]
         quote = quotes.enters_on(fresh.side[k])
@@ -117,7 +117,7 @@ def _set_horizon(fresh: Windows, k: int, horizon: int, to_horizon: int) -> None:
 
 
 @routine
-def _fill_in_the_rest(rules: Rules, bars: Bars, fresh: Windows, count: int) -> None:
+def _fill_in_the_rest(rules: RulesRecord, bars: Bars, fresh: Windows, count: int) -> None:
     words = words_of(fresh)
     for field in range(CORE_WORDS, FULL_WORDS):
         for k in range(count):

@@ -2,14 +2,14 @@
 
 import math
 
-from streamlabel.kernel.layout import CUSUM, EVERY_BAR, Bars, Rules, State, Windows
+from streamlabel.kernel.layout import CUSUM, EVERY_BAR, Bars, RulesRecord, State, Windows
 from streamlabel.kernel.rules.arithmetic import larger, smaller
 from streamlabel.kernel.runtime.jit import inlined, usual
 from streamlabel.kernel.runtime.memory import cells_from
 
 
 @usual
-def choose_events(rules: Rules, state: State, bars: Bars, count: int, fresh: Windows) -> int:
+def choose_events(rules: RulesRecord, state: State, bars: Bars, count: int, fresh: Windows) -> int:
     """List in `fresh.opened` the bars that open a window, and return how many do."""
     if rules.events == CUSUM:
         return _cusum(rules, state, bars, count, fresh)
@@ -36,7 +36,7 @@ def _opens(events: int, floor: float, bars: Bars, i: int) -> bool:
 
 
 @inlined
-def _cusum(rules: Rules, state: State, bars: Bars, count: int, fresh: Windows) -> int:
+def _cusum(rules: RulesRecord, state: State, bars: Bars, count: int, fresh: Windows) -> int:
     floor = rules.min_volatility
     multiple = rules.cusum
     rise = state.rise

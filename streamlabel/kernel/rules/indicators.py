@@ -14,7 +14,7 @@ from streamlabel.kernel.layout import (
     VOLUME,
     Bars,
     Recent,
-    Rules,
+    RulesRecord,
     Running,
     State,
 )
@@ -50,7 +50,7 @@ def _column(bars: Bars, index: int) -> Cells[float]:
 
 
 @routine
-def compute(rules: Rules, state: State, bars: Bars, count: int) -> None:
+def compute(rules: RulesRecord, state: State, bars: Bars, count: int) -> None:
     while state.running.length < rules.indicator_count:
         words = words_of(record_at(queues.push(state.running, RUNNING_BYTES), Running))
         for field in range(_RUNNING_WORDS):
@@ -91,7 +91,7 @@ def compute(rules: Rules, state: State, bars: Bars, count: int) -> None:
 
 @inlined
 def _returns(
-    rules: Rules, state: State, length: int, bars: Bars, result: Cells[float], count: int
+    rules: RulesRecord, state: State, length: int, bars: Bars, result: Cells[float], count: int
 ) -> None:
     for i in range(min(length, count)):
         result[i] = math.nan
@@ -104,7 +104,7 @@ def _returns(
 
 @inlined
 def _deviation(
-    rules: Rules, running: Running, length: int, bars: Bars, result: Cells[float], count: int
+    rules: RulesRecord, running: Running, length: int, bars: Bars, result: Cells[float], count: int
 ) -> None:
     alpha = 1 / (1 + (length - 1) / 2)
     if rules.estimator == EWM and rules.alpha == alpha and rules.warmup == length:
@@ -255,7 +255,9 @@ def _follow_range(
 
 
 @inlined
-def _time_of_day(rules: Rules, state: State, bars: Bars, result: Cells[float], count: int) -> None:
+def _time_of_day(
+    rules: RulesRecord, state: State, bars: Bars, result: Cells[float], count: int
+) -> None:
     """From 0 to 1 over the session or, without one, over the day in UTC."""
     start = state.part.session_open
     length = state.part.session_close - start if rules.parts else rules.day
@@ -266,7 +268,7 @@ def _time_of_day(rules: Rules, state: State, bars: Bars, result: Cells[float], c
 
 
 @routine
-def recall(rules: Rules, state: State, latest: Bars) -> None:
+def recall(rules: RulesRecord, state: State, latest: Bars) -> None:
     """Give the first of `latest` the values of the symbol's latest bar."""
     for index in range(rules.indicator_count):
         is_known = index < state.running.length
@@ -274,7 +276,7 @@ def recall(rules: Rules, state: State, latest: Bars) -> None:
 
 
 @routine
-def rescale(rules: Rules, state: State, factor: float, shift: float, split: float) -> None:
+def rescale(rules: RulesRecord, state: State, factor: float, shift: float, split: float) -> None:
     """Restate what is remembered, for prices that become `price * factor - shift`."""
     for back in range(1, state.recent.length + 1):
         recent = _recent(state, back)

@@ -7,7 +7,17 @@ starts a symbol afresh, its own open stands in for the close before. Bids are co
 asks with asks, so a wide spread is no move either.
 """
 
-from streamlabel.kernel.layout import ASK, BID, OWN, Bar, Bars, PriceColumns, Rules, State, Work
+from streamlabel.kernel.layout import (
+    ASK,
+    BID,
+    OWN,
+    BarRecord,
+    Bars,
+    PriceColumns,
+    RulesRecord,
+    State,
+    Work,
+)
 from streamlabel.kernel.rules import clock
 from streamlabel.kernel.rules.actions import before_actions, restated
 from streamlabel.kernel.rules.arithmetic import or_else
@@ -18,13 +28,13 @@ from streamlabel.kernel.runtime.jit import inlined, routine
 from streamlabel.kernel.runtime.memory import address_in, record_at
 from streamlabel.schema import MISSING
 
-BAR_BYTES = Bar.dtype.itemsize
+BAR_BYTES = BarRecord.dtype.itemsize
 
 
 @inlined
-def suspect_of(state: State) -> Bar:
+def suspect_of(state: State) -> BarRecord:
     """The bar that waits for the next. The symbol must have one."""
-    return record_at(queues.item(state.suspect, 0, BAR_BYTES), Bar)
+    return record_at(queues.item(state.suspect, 0, BAR_BYTES), BarRecord)
 
 
 @inlined
@@ -34,7 +44,7 @@ def _last_quote(work: Work) -> int:
 
 
 @inlined
-def _close_on(bar: Bar, quote: int) -> float:
+def _close_on(bar: BarRecord, quote: int) -> float:
     return or_else(prices_of(bar, quote).close, bar.close)
 
 
@@ -56,7 +66,7 @@ def is_suspect(work: Work, state: State, i: int) -> bool:
     is_far = False
     for quote in range(OWN, _last_quote(work) + 1):
         prices = columns_of(bars, quote)
-        before = _close_on(record_at(address_in(state), Bar), quote)
+        before = _close_on(record_at(address_in(state), BarRecord), quote)
         if has_more:
             before = restated(before, bars.split[i], bars.dividend[i], bars.roll[i])
         is_far |= _is_far(rules.misprint, prices, i, prices.open[i] if is_first else before)
@@ -103,16 +113,16 @@ def replaces_suspect(state: State, bars: Bars, i: int) -> bool:
 
 
 @inlined
-def _close_before_suspect(rules: Rules, state: State, quote: int) -> float:
+def _close_before_suspect(rules: RulesRecord, state: State, quote: int) -> float:
     suspect = suspect_of(state)
     if clock.starts_afresh(rules, state, suspect.time):
         return or_else(prices_of(suspect, quote).open, suspect.open)
-    close = _close_on(record_at(address_in(state), Bar), quote)
+    close = _close_on(record_at(address_in(state), BarRecord), quote)
     return restated(close, suspect.split, suspect.dividend, suspect.roll)
 
 
 @routine
-def shows_misprint(rules: Rules, state: State, bars: Bars, i: int) -> bool:
+def shows_misprint(rules: RulesRecord, state: State, bars: Bars, i: int) -> bool:
     """Whether the suspect is a misprint, if this is the bar after it."""
     factor = rules.misprint
     for quote in range(OWN, ASK + 1):
@@ -126,20 +136,22 @@ def shows_misprint(rules: Rules, state: State, bars: Bars, i: int) -> bool:
 
 
 @routine
-def close_before(rules: Rules, state: State, bars: Bars, i: int, quote: int) -> float:
+def close_before(rules: RulesRecord, state: State, bars: Bars, i: int, quote: int) -> float:
     """The last true close before this bar, in the terms of the bar before it.
 
     That of a bid or an ask may be NaN.
     """
     if not state.suspect.length or replaces_suspect(state, bars, i):
-        return prices_of(record_at(address_in(state), Bar), quote).close
+        return prices_of(record_at(address_in(state), BarRecord), quote).close
     if shows_misprint(rules, state, bars, i):
         return _close_before_suspect(rules, state, quote)
     return prices_of(suspect_of(state), quote).close
 
 
 @inlined
-def closes_before(rules: Rules, state: State, bars: Bars, i: int) -> tuple[float, float, float]:
+def closes_before(
+    rules: RulesRecord, state: State, bars: Bars, i: int
+) -> tuple[float, float, float]:
     """`close_before` of its own prices, of the bid and of the ask."""
     own = close_before(rules, state, bars, i, OWN)
     return own, close_before(rules, state, bars, i, BID), close_before(rules, state, bars, i, ASK)

@@ -12,7 +12,7 @@ from streamlabel.kernel.layout import (
     TIE_PROFIT,
     TIMEOUT,
     Bars,
-    Rules,
+    RulesRecord,
     State,
     Windows,
     Work,
@@ -57,7 +57,7 @@ def take_closes(state: State, bars: Bars, windows: Windows, count: int) -> None:
 
 
 @routine
-def decide(rules: Rules, windows: Windows, count: int) -> None:
+def decide(rules: RulesRecord, windows: Windows, count: int) -> None:
     """Find each window's outcome from those prices. Only the tie `path` needs the close."""
     tie_is_profit = rules.tie == TIE_PROFIT
     by_path = rules.tie == TIE_PATH
@@ -91,7 +91,7 @@ def decide(rules: Rules, windows: Windows, count: int) -> None:
 
 
 @routine
-def measure(rules: Rules, first_number: int, windows: Windows, count: int) -> None:
+def measure(rules: RulesRecord, first_number: int, windows: Windows, count: int) -> None:
     """Add the return and what follows from it. `first_number` is the first bar's."""
     for k in range(count):
         close = windows.close[k]
@@ -126,7 +126,7 @@ def measure(rules: Rules, first_number: int, windows: Windows, count: int) -> No
 
 
 @routine
-def add_extras(rules: Rules, bars: Bars, windows: Windows, count: int) -> None:
+def add_extras(rules: RulesRecord, bars: Bars, windows: Windows, count: int) -> None:
     """After `measure`: when each label could first be known, and its return after cost."""
     cost = rules.cost
     counts_periods = rules.every != 0
@@ -142,7 +142,9 @@ def add_extras(rules: Rules, bars: Bars, windows: Windows, count: int) -> None:
 
 
 @routine
-def censor_those_without_bars(rules: Rules, first_number: int, windows: Windows, count: int) -> int:
+def censor_those_without_bars(
+    rules: RulesRecord, first_number: int, windows: Windows, count: int
+) -> int:
     """Returns how many ended on their own entry bar."""
     censored = 0
     for k in range(count):

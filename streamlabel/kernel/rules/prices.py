@@ -2,7 +2,7 @@
 
 import math
 
-from streamlabel.kernel.layout import TOUCH_CLOSE, Bars, Rules
+from streamlabel.kernel.layout import TOUCH_CLOSE, Bars, RulesRecord
 from streamlabel.kernel.rules.arithmetic import change_all, larger, smaller
 from streamlabel.kernel.runtime.jit import inlined, routine, usual
 
@@ -25,7 +25,7 @@ def completed(
 
 
 @usual
-def complete_bars(rules: Rules, bars: Bars, count: int, previous: float) -> None:
+def complete_bars(rules: RulesRecord, bars: Bars, count: int, previous: float) -> None:
     """`previous` is the close before the first, or NaN."""
     bars.previous[0] = previous
     for i in range(1, count):
@@ -41,7 +41,7 @@ def complete_bars(rules: Rules, bars: Bars, count: int, previous: float) -> None
 
 
 @routine
-def limit_touches(rules: Rules, bars: Bars, count: int) -> None:
+def limit_touches(rules: RulesRecord, bars: Bars, count: int) -> None:
     """Leave only the close able to touch a barrier, or nothing."""
     keeps_close = rules.touch == TOUCH_CLOSE
     for i in range(count):

@@ -18,11 +18,11 @@ from streamlabel.kernel.layout import (
     DIFFERENCE,
     OWN,
     TOUCH_HIGH_LOW,
-    Bar,
+    BarRecord,
     Bars,
     PriceColumns,
     Prices,
-    Rules,
+    RulesRecord,
     State,
     Work,
 )
@@ -33,7 +33,7 @@ from streamlabel.kernel.runtime.memory import address_in, cells_from, floats_of,
 from streamlabel.kernel.runtime.records import WORD
 
 _PRICES = Prices.words()
-_FIRST_BID = Bar.word("bid_open")
+_FIRST_BID = BarRecord.word("bid_open")
 
 
 @inlined
@@ -44,7 +44,7 @@ def columns_of(bars: Bars, quote: int) -> PriceColumns:
 
 
 @inlined
-def prices_of(bar: Bar, quote: int) -> Prices:
+def prices_of(bar: BarRecord, quote: int) -> Prices:
     return record_at(address_in(bar) + (_FIRST_BID + quote * _PRICES) * WORD, Prices)
 
 
@@ -86,7 +86,7 @@ def are_among(bars: Bars, count: int) -> bool:
 
 
 @routine
-def take_means(rules: Rules, bars: Bars, count: int) -> None:
+def take_means(rules: RulesRecord, bars: Bars, count: int) -> None:
     """Once for each bar, before anything else looks at it."""
     for i in range(count):
         bid = bars.bid_close[i]
@@ -100,7 +100,7 @@ def take_means(rules: Rules, bars: Bars, count: int) -> None:
 
 
 @inlined
-def _take_mean(rules: Rules, bars: Bars, price: int, count: int) -> None:
+def _take_mean(rules: RulesRecord, bars: Bars, price: int, count: int) -> None:
     """Of the opens, the highs or the lows. A quote that lacks one takes the bar's own, if any."""
     own = cells_from(floats_of(columns_of(bars, OWN)), price * COLUMN)
     bids = cells_from(floats_of(columns_of(bars, BID)), price * COLUMN)
@@ -116,14 +116,14 @@ def _take_mean(rules: Rules, bars: Bars, price: int, count: int) -> None:
 
 
 @inlined
-def _filled(rules: Rules, given: float, own: float, close: float, mean: float) -> float:
+def _filled(rules: RulesRecord, given: float, own: float, close: float, mean: float) -> float:
     """The bar's own price, moved as far as this quote's close is from the mean."""
     moved = own + (close - mean) if rules.returns == DIFFERENCE else own * (close / mean)
     return math.nan if math.isnan(close) else or_else(given, moved)
 
 
 @routine
-def complete(work: Work, bars: Bars, count: int, last: Bar) -> None:
+def complete(work: Work, bars: Bars, count: int, last: BarRecord) -> None:
     """Fill `work.bid` and `work.ask` from completed bars. `last` is the bar before, if any."""
     for quote in range(ASK + 1):
         given = columns_of(bars, quote)

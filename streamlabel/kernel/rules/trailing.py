@@ -2,7 +2,7 @@
 
 import math
 
-from streamlabel.kernel.layout import DIFFERENCE, STOP, TIMEOUT, Rules, Windows
+from streamlabel.kernel.layout import DIFFERENCE, STOP, TIMEOUT, RulesRecord, Windows
 from streamlabel.kernel.rules.arithmetic import change_all, larger, move_all, smaller
 from streamlabel.kernel.rules.touch import least_touching, most_touching
 from streamlabel.kernel.runtime.jit import inlined, routine
@@ -39,7 +39,7 @@ def closes_through(
 
 
 @routine
-def start_following(rules: Rules, windows: Windows, count: int) -> None:
+def start_following(rules: RulesRecord, windows: Windows, count: int) -> None:
     if rules.trail:  # `trail` is the stop of a window whose best price is the neutral one
         neutral = 0.0 if rules.returns == DIFFERENCE else 1.0
         for k in range(count):
@@ -53,7 +53,7 @@ def start_following(rules: Rules, windows: Windows, count: int) -> None:
 
 
 @routine
-def move_stops(rules: Rules, windows: Windows, first_number: int, count: int) -> None:
+def move_stops(rules: RulesRecord, windows: Windows, first_number: int, count: int) -> None:
     """A last bar that touches no barrier moves the stop, and may then close through it."""
     returns = rules.returns
     for k in range(count):
@@ -99,7 +99,7 @@ def take_in_last_bar(windows: Windows, first_number: int, count: int) -> None:
 
 
 @routine
-def measure_excursions(rules: Rules, windows: Windows, count: int) -> None:
+def measure_excursions(rules: RulesRecord, windows: Windows, count: int) -> None:
     change_all(rules.returns, windows.entry, windows.highest, windows.mfe, count)
     change_all(rules.returns, windows.entry, windows.lowest, windows.mae, count)
     for k in range(count):

@@ -11,7 +11,7 @@ from streamlabel.kernel.layout import (
     Bars,
     Moments,
     Past,
-    Rules,
+    RulesRecord,
     State,
 )
 from streamlabel.kernel.rules.arithmetic import add_exactly, change, larger, smaller
@@ -26,7 +26,7 @@ _NEGLIGIBLE = 1e-130
 
 
 @usual
-def estimate(rules: Rules, state: State, bars: Bars, count: int) -> None:
+def estimate(rules: RulesRecord, state: State, bars: Bars, count: int) -> None:
     if rules.estimator == FIXED:
         for i in range(count):
             bars.estimate[i] = rules.fixed_volatility
@@ -97,7 +97,7 @@ def _unbias(weight: float, squares: float) -> float:
 
 
 @routine
-def _daily_changes(rules: Rules, state: State, bars: Bars, count: int) -> None:
+def _daily_changes(rules: RulesRecord, state: State, bars: Bars, count: int) -> None:
     """The return since the last bar that is strictly more than a day older."""
     for i in range(count):
         day_ago = bars.time[i] - rules.day
@@ -110,7 +110,7 @@ def _daily_changes(rules: Rules, state: State, bars: Bars, count: int) -> None:
 
 
 @routine
-def _average_true_range(rules: Rules, state: State, bars: Bars, count: int) -> None:
+def _average_true_range(rules: RulesRecord, state: State, bars: Bars, count: int) -> None:
     total = state.range_sum
     rest = state.range_rest
     for i in range(count):
@@ -131,7 +131,7 @@ def _average_true_range(rules: Rules, state: State, bars: Bars, count: int) -> N
 
 
 @routine
-def rescale(rules: Rules, state: State, factor: float, shift: float) -> None:
+def rescale(rules: RulesRecord, state: State, factor: float, shift: float) -> None:
     """Restate what is remembered, for prices that become `price * factor - shift`."""
     total = 0.0
     rest = 0.0

@@ -20,7 +20,7 @@ a single bar has under a microsecond, and a new process should label within a se
 
    A file's name is a digest of the source, the signature, numba's and Python's versions and the
    processor, and its content has a checksum. So code that is stale, foreign or damaged is never
-   run: it counts as absent. `kernel/build.py` makes the wheel's files.
+   run: it counts as absent. `streamlabel/precompile.py` makes the wheel's files.
 
 4. Results. `output` writes the windows that have ended to the caller's columns. For a single bar,
    `boxing` makes the `Label` objects too, before the call returns.
