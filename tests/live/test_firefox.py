@@ -101,4 +101,4 @@ def test_the_live_page(firefox, served):
     served.replay(BARS)
     firefox.until(f"headline.innerText.includes('{len(LABELS)}')")
     served.stop()
-    firefox.until("health.innerText === 'lost'")
+    firefox.until("health.innerText === 'stopped'")
