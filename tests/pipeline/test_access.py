@@ -25,8 +25,8 @@ from tests.markets import random_bars
 from tests.pipeline.secrets import addresses, browser, secrets_file
 from tests.service.helpers import FIXED, bar, plain, take, whole_log
 
-#: At real time, the run waits a year for its second bar.
-SLOW = "symbol,time,close\nS,2020-01-01,1\nS,2021-01-01,1\n"
+#: At real time, each start sends the next bar and then waits a year.
+SLOW = "symbol,time,close\n" + "".join(f"S,{year}-01-01,1\n" for year in range(2015, 2021))
 
 
 @pytest.fixture(autouse=True)
