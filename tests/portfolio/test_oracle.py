@@ -94,12 +94,11 @@ def earns_of_bet(bet, size, path, earns, config, bars, close, split, cash, stays
     factors = []
     symbols = bars["symbol"].to_numpy()
     for before, row in pairwise(path):
-        factor, last = 1.0, close[before]
+        restated = close[before]
         for between in range(before + 1, row + 1):
             if symbols[between] == bet.symbol:
-                factor *= (last / split[between] - cash[between]) / last
-                last = close[between]
-        factors.append(factor)
+                restated = restated / split[between] - cash[between]
+        factors.append(restated / close[before])
     has_label = bet.outcome not in ("open", "censored")
     entry = bet.entry / np.prod(factors)
     quoted, opening = bars.loc[path[1]], "ask_open" if bet.side > 0 else "bid_open"
@@ -108,6 +107,8 @@ def earns_of_bet(bet, size, path, earns, config, bars, close, split, cash, stays
         entry = close_at(bars, path[0], bet.side)
     elif quoted.filter(items=[*QUOTED_CLOSES, opening]).count() == 3:
         entry = quoted[opening] / factors[0]
+    elif quoted.filter(items=QUOTED_CLOSES).count() < 2 and pd.notna(quoted.get("open")):
+        entry = quoted["open"] / factors[0]
     elif bet.outcome == "timeout":
         entry *= close_at(bars, path[-1], -bet.side) / bet.exit
     mark = entry
@@ -125,7 +126,7 @@ def earns_of_bet(bet, size, path, earns, config, bars, close, split, cash, stays
 COLUMNS = ["end", "bars", "side", "entry", "exit", "ret", "net", "row"]
 
 
-@pytest.mark.parametrize("seed", [*range(26), 29, 50, 123, 689])
+@pytest.mark.parametrize("seed", [*range(22), 29, 50, 55, 123, 151, 236, 492, 689])
 def test_untidy_panels_earn_what_a_brute_force_portfolio_does(seed):
     config, bars = untidy_case(seed, size=70, symbols=("A", "B", "C"))
     if config.returns == "difference":
