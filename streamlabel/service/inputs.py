@@ -31,7 +31,7 @@ _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 #: The good items, and for each bad one its symbol, if that can be read, and the reason.
 Decoded = tuple[list[Any], list[tuple[str, str]]]
-_PLACE = ("symbol", "time", "closed")
+_PLACE = ("symbol", "time", "seq", "closed")
 
 
 class SentBar(Bar, kw_only=True, gc=False):
@@ -44,6 +44,8 @@ class RefusedBar(Bar, kw_only=True, gc=False):
     """Stands in the place of a bar that is refused or unfinished, if its time can be read."""
 
     close: float = math.nan
+    #: It may be out of range.
+    seq: int | None = None
     #: It is no plain bar, so it ends a run.
     final: bool | None = True
 
@@ -212,7 +214,10 @@ class Decoder:
                 fields = keys.renamed(self._kind, item, topic_has_symbol)
         if isinstance(item, dict):
             fields = _with_closed(fields, item)
-        return _with_symbol_as_text({k: v for k, v in fields.items() if k in _PLACE})
+        place = {name: fields[name] for name in _PLACE if name in fields}
+        if type(place.get("seq")) is not int:  # it may be the fault
+            place.pop("seq", None)
+        return _with_symbol_as_text(place)
 
     def _note_keys(self, item: Any) -> None:
         """The next message is likely to have the same keys."""

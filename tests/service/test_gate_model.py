@@ -115,6 +115,8 @@ class Model:
         if item.get("closed") is False:
             return None if time in self.counted else self.miss(time)
         if item.get("close", 0) is None:
+            if time in self.counted:
+                return None
             self.miss(time)
             self.queue = [one for one in self.queue if one.time != time]
             return self.release()

@@ -103,7 +103,10 @@ def test_an_older_bar_is_a_repeat_a_revision_or_late(offline, checkpoint):
     assert service.journal.intake.counts.revisions == 3
 
 
-@pytest.mark.parametrize("fault", [{"close": -1}, {"close": None}, {"low": "x"}, {"side": 7}])
+@pytest.mark.parametrize(
+    "fault",
+    [{"close": -1}, {"close": None}, {"low": "x"}, {"side": 7}, {"seq": "x"}, {"seq": 2**70}],
+)
 @pytest.mark.parametrize("is_sent_again", [False, True])
 def test_a_refused_bar_is_a_hole_unless_it_comes_again(offline, fault, is_sent_again):
     service = offline(SLOW)
@@ -112,6 +115,25 @@ def test_a_refused_bar_is_a_hole_unless_it_comes_again(offline, fault, is_sent_a
     service.send("bars/A", [*[bar(2, 90)] * is_sent_again, bar(3, 110)])
     assert [x.outcome for x in service.labels] == ["stop", "stop", "profit"] * is_sent_again
     assert starts(service.censored) == [0, 1] * (not is_sent_again)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"close": 0}, {"close": None}, {"high": 1, "low": 2}, {"volume": "n/a"}, {"features": 3}],
+)
+@pytest.mark.parametrize("number", [1, 4])
+@pytest.mark.parametrize("is_numbered", [False, True])
+def test_a_malformed_copy_of_a_bar_that_counted_is_no_hole(offline, fault, number, is_numbered):
+    service = offline(SLOW)
+    bars = [bar(n, 110 if n == 5 else 100) | ({"seq": n} if is_numbered else {}) for n in range(6)]
+    service.send("bars/A", bars[:5])
+    assert len(service.send("bars/A", bars[number] | fault)) == 1
+    service.restart()
+    service.send("bars/A", bars[5])
+    assert (starts(service.labels), service.censored) == ([0, 1, 2, 3, 4], [])
+    with StateReader(service.path) as state:
+        (exported,) = state.bar_frames()
+    assert_identical(by_start(as_frame(service.labels)), expected_labels(exported, SLOW))
 
 
 def test_a_slow_wall_clock_turns_no_stop_into_a_profit(offline):

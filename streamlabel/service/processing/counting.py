@@ -92,6 +92,7 @@ class Counting:
             if _repeats_last(item, state):
                 return
             if resumes and not self._table.labelers.has_suspect(item.symbol):
+                self._check_values(item)
                 cause = "it has the stamp of the symbol's last bar but differs from it"
                 raise stale_error(item, "refused", cause)  # as in a file adjusted since
             counted = state.last

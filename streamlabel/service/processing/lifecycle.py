@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import cast
 
-from streamlabel.errors import InputError
+from streamlabel.errors import InputError, StaleBarError
 from streamlabel.schema import Bar
 from streamlabel.service.inputs import RefusedBar, check_symbol
 from streamlabel.service.processing import changes
@@ -36,7 +36,7 @@ class Lifecycle(Signals):
             self._clock(item)
             return
         if type(item) is RefusedBar:
-            self._leave_hole(item)
+            self._take_unfit(item)
             return
         try:
             if item.symbol not in self._table.states:
@@ -50,7 +50,8 @@ class Lifecycle(Signals):
         except InputError as error:
             self.tally.refuse(error, item.symbol)
             if isinstance(item, Bar):
-                self._leave_hole(item)
+                is_late = isinstance(error, StaleBarError)
+                (self._leave_hole if is_late else self._take_unfit)(item)
 
     def apply_bars(self, bars: Iterable[Bar], sender: str, until_old: bool = False) -> None:
         """As `apply` on each in turn, but plain bars join a run, and are in the tally at `flush`.

@@ -71,14 +71,21 @@ class Queues(Counting):
                 self._miss(stray.bar.symbol, stray.time)
         return queue
 
+    def _take_unfit(self, bar: Bar) -> None:
+        """It is malformed or unfinished, so it has no say about a version that has counted."""
+        state = self._table.find(bar.symbol)
+        if state.is_in_place_of_last(bar):
+            return
+        if not (state.may_have_had(bar) and self._table.counted.version_of(bar)):
+            self._leave_hole(bar)
+
     def _leave_hole(self, bar: Bar) -> None:
         """It is refused or unfinished, and so is no bar unless a sound version follows."""
         symbol = bar.symbol
         time = int(bar.time)
         state = self._table.find(symbol)
         if not bar.closed:
-            is_old = state.may_have_had(bar)
-            if not (is_old and (time == state.time or self._table.counted.version_of(bar))):
+            if time != state.time:
                 self._miss(symbol, time, is_refused=False)
             return
         self._miss(symbol, time)
