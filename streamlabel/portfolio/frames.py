@@ -16,7 +16,7 @@ from streamlabel.engine.columns import BarColumns, Column
 from streamlabel.errors import ConfigError, InputError
 from streamlabel.names import DEFAULT_SYMBOL
 from streamlabel.portfolio import book
-from streamlabel.portfolio.bets import NO_DIFFERENCES, Bets, read_bets, read_sizes
+from streamlabel.portfolio.bets import NO_DIFFERENCES, ROUNDING, Bets, read_bets, read_sizes
 from streamlabel.portfolio.placing import Placed, place
 from streamlabel.portfolio.result import Backtest
 from streamlabel.schema import TERMS
@@ -67,6 +67,8 @@ def backtest(
     if not (isinstance(max_gross, Real) and float(max_gross) > 0):
         raise ConfigError(f"max_gross: must be a number above 0, not {max_gross!r:.40}")
     bets = read_bets(labels)
+    if "cost" in settings:
+        _refuse_unpaid_cost(bets, config.cost)
     sizes = read_sizes(size, labels, len(bets.codes))
     table = read_table(bars, fields=fields, adjust=adjust, whole=True).without_terms()
     if len(table.symbols) == len(bets.symbols) == 1 and table.symbols[0] == DEFAULT_SYMBOL:
@@ -132,6 +134,16 @@ def _marking_rules(config: Config) -> Config:
 def _has_spread(paths: Paths, placed: Placed) -> Column:
     is_quoted: Column = paths.tested(1).close != paths.tested(-1).close
     return np.asarray(is_quoted[placed.first] | is_quoted[placed.last])
+
+
+def _refuse_unpaid_cost(bets: Bets, cost: float) -> None:
+    """A stress test at another cost would otherwise give the same result, and seem passed."""
+    paid = bets.cost[~np.isnan(bets.cost)]
+    if len(paid) and not (np.abs(paid - cost) <= ROUNDING).any():
+        raise ConfigError(
+            f"cost: the labels have paid another cost than {cost:g}, such as {paid[0]:.6g}. To "
+            "trade them all at this one, pass labels.drop(columns='net')"
+        )
 
 
 def _costs(bets: Bets, placed: Placed, setting: float) -> Column:

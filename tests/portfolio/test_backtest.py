@@ -191,3 +191,14 @@ def test_other_mistakes_are_refused_by_name(bars, labels):
     for trials in (0, 2.5, [1.0], [1.0, np.nan], "many"):
         with pytest.raises(sl.ConfigError, match="trials"):
             sl.backtest(labels, bars).deflated(trials)
+
+
+def test_another_cost_is_paid_or_refused_and_never_ignored():
+    bars = random_bars(2, 200, "AB")
+    cheap, dear = (sl.label(bars, cost=cost) for cost in (0.001, 0.003))
+    for cost in (0, 0.003):
+        with pytest.raises(sl.ConfigError, match=r"another cost .* 0\.001\. .*drop"):
+            sl.backtest(cheap, bars, cost=cost)
+    stressed = sl.backtest(cheap.drop(columns="net"), bars, cost=0.003).returns
+    np.testing.assert_allclose(stressed, sl.backtest(dear, bars, cost=0.003).returns, atol=1e-12)
+    assert stressed.sum() < sl.backtest(cheap, bars).returns.sum()
