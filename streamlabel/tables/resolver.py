@@ -305,7 +305,7 @@ def _refuse_ticker_as_price(header: Header, free: list[int], fields: Places) -> 
     if not fields.keys().isdisjoint(("close", "adj_close")) or {"high", "low"} <= fields.keys():
         return
     places = [place for place in free if not _ROW_NUMBERS.fullmatch(header.names[place])]
-    is_panel = len(places) > len(fields) + 1 and all(header.names[p].isupper() for p in places)
+    is_panel = len(places) > len(fields) and all(header.names[p].isupper() for p in places)
     if is_panel and _are_tickers(header, fields) and header.of_numbers(places) == places:
         field, other = ("price", "close") if "price" in fields else ("bid", "bid")
         name = header.names[fields["price" if "price" in fields else "bid_close"]]

@@ -119,11 +119,12 @@ def test_sides_as_a_level_of_the_columns():
         np.testing.assert_array_equal(labels(bars), labels(QUOTED))
 
 
-def test_bid_and_ask_among_tickers_are_not_taken_in_silence():
-    panel = pd.DataFrame(dict.fromkeys(["AA", "ASK", "BID", "KO"], TRADED["close"]))
+@pytest.mark.parametrize("tickers", [["AA", "ASK", "BID", "KO"], ["ASK", "BID", "XOM"]])
+def test_bid_and_ask_among_tickers_are_not_taken_in_silence(tickers):
+    panel = pd.DataFrame(dict.fromkeys(tickers, TRADED["close"]))
     with pytest.raises(sl.InputError, match="--map bid=BID or --map bid="):
         sl.label(panel)
-    assert sl.label(panel, fields={"bid": None})["symbol"].nunique() == 4
+    assert sl.label(panel, fields={"bid": None})["symbol"].nunique() == len(tickers)
 
 
 def test_oandas_reply(tmp_path):
