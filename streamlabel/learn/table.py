@@ -24,6 +24,7 @@ from streamlabel.schema import FEATURE_COLUMNS, OUTCOMES, Features
 
 #: Rows become Python objects this many at a time, so that memory follows the open windows.
 _BLOCK = 8192
+_NO_WINDOW = ("warmup", "waiting", "repeat", "no_side")
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +34,21 @@ def replay(
 ) -> pd.DataFrame:
     """Each row's prediction and baselines, with the index and order of `labels`."""
     require_columns(labels, ("start", "end"))
+    shown = labels[[name for name in ("symbol", "start", "end", task.target) if name in labels]]
+    shown.attrs.pop(FEATURE_COLUMNS, None)
+    # A live learner never sees a signal that opens no window.
+    opens = ~labels["reason"].isin(_NO_WINDOW).to_numpy(bool) if "reason" in labels else None
+    if opens is None or opens.all():
+        return shown.assign(**_answer(trainer, task, training, labels))
+    said = pd.DataFrame(_answer(trainer, task, training, labels[opens]), np.flatnonzero(opens))
+    said = said.reindex(range(len(labels)))
+    said["scored"] = said["scored"].eq(True)
+    return shown.assign(**{str(name): column.array for name, column in said.items()})
+
+
+def _answer(
+    trainer: Trainer, task: Task, training: TrainingPeriod, labels: pd.DataFrame
+) -> dict[str, Any]:
     resolved = _read_resolved(labels)
     ends = labels["end"].where(resolved, labels["start"])
     start, end, has_dates = read_spans(labels.assign(end=ends))
@@ -67,13 +83,11 @@ def replay(
         if trainer.refits.failure:
             raise InputError(f"no fit succeeded, and {trainer.refits.failure}")
         _log.warning("no fit had labels to learn from: shorten refit, or give more history")
-    shown = labels[[name for name in ("symbol", "start", "end", task.target) if name in labels]]
-    shown.attrs.pop(FEATURE_COLUMNS, None)
     columns = answers.columns(labels[task.target].where(resolved))
     columns["scored"] &= start > trainer.scored_after
     if trainer.refits:
         columns["version"] = answers.versions()
-    return shown.assign(**columns)
+    return columns
 
 
 def _one_by_one(

@@ -129,6 +129,19 @@ def test_it_takes_the_features_that_label_copied_and_no_column_added_later():
         Learner(boosted(), refit="4D").run(sl.label(bars).assign(answer=1.0))
 
 
+def test_a_signal_that_opens_no_window_gets_no_prediction_and_changes_no_other():
+    bars = market(1, 400, symbols=3, edge=1).assign(side=1)
+    bars = bars[(bars.symbol != "S2") | (bars.row > 300)]
+    labels = sl.label(bars, events="signal", features=FEATURES, unresolved=True)
+    labels = labels.sample(frac=1, random_state=0)
+    is_early = labels.reason.isin(["warmup"])
+    assert (labels.symbol[is_early] == "S2").any()
+    said, expected = (Learner(boosted(), refit="4D").run(x) for x in (labels, labels[~is_early]))
+    assert said.probability[is_early].isna().all() and not said.scored[is_early].any()
+    assert expected.scored.sum() > 100
+    pd.testing.assert_frame_equal(said[~is_early], expected)
+
+
 def untidy(seed):
     rng = np.random.default_rng(seed)
     bars = market(seed, 500, symbols=[1, 4, 3][seed % 3], missing=0.2)
