@@ -8,10 +8,11 @@ import subprocess
 import pandas as pd
 import pytest
 
+from streamlabel.demo import sample_bars
 from tests.brokers import PATIENCE, Mosquitto, free_port, wait_for
 
 BUILDAH = os.environ["STREAMLABEL_TEST_BUILDAH"].split()
-KNOWN_ANSWER = {"profit": 1344, "stop": 1024, "timeout": 369}
+KNOWN_ANSWER = {"profit": 532, "stop": 377, "timeout": 116}
 
 
 def buildah(*words):
@@ -47,9 +48,8 @@ def container():
 
 
 @pytest.fixture
-def bars(market_data):
-    bars = pd.read_csv(market_data / "aapl_daily.csv", dtype=str).assign(symbol="AAPL")
-    return bars[bars["Date"] < "2010-12-30"].to_csv(index=False)
+def bars():
+    return sample_bars().to_csv(index=False)
 
 
 def read(text):
