@@ -314,7 +314,9 @@ def test_a_ticker_named_like_a_close_hides_no_other(tmp_path, ticker):
             load()
     assert set(read(tmp_path, text, fields={"price": None}).symbol) == {"AAPL", ticker, "KO"}
     assert set(read(tmp_path, text, fields={"close": ticker}).close) == {7}
-    assert set(read(tmp_path, f"Date,{ticker},SHARES\n2024-03-05,1,2\n").symbol) == {"X"}
+    with pytest.raises(sl.InputError, match="may be the close, or a ticker"):
+        read(tmp_path, f"Date,{ticker},KO\n2024-03-05,1,2\n")
+    assert set(read(tmp_path, f"Date,{ticker},Shares\n2024-03-05,1,2\n").symbol) == {"X"}
 
 
 @pytest.mark.parametrize(
