@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+#: A test's later seeds are slow tests, so that `make test` stays short.
+QUICK_SEEDS = 6
+
 
 @pytest.fixture(scope="session")
 def market_data():
@@ -26,6 +29,14 @@ def own_log_level():
     """A command that runs in this process sets the level, which the next test must not inherit."""
     yield
     logging.getLogger("streamlabel").setLevel(logging.NOTSET)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        seed = item.callspec.params.get("seed") if hasattr(item, "callspec") else None
+        if isinstance(seed, int) and seed >= QUICK_SEEDS:
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

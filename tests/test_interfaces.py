@@ -222,6 +222,7 @@ def test_without_a_broker(interface, config, tmp_path):
     assert_agrees(INTERFACES[interface](config, tmp_path), config)
 
 
+@pytest.mark.slow
 async def test_through_the_embedded_broker(config, tmp_path):
     async with embedded_broker() as url:
         assert_agrees(await through(url, config, tmp_path), config)

@@ -121,6 +121,7 @@ def test_flags_win_over_the_environment_and_that_over_the_file(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.slow
 def test_help_loads_nothing_heavy(command):
     words = [sys.executable, "-X", "importtime", "-m", "streamlabel", command, "--help"]
     run = subprocess.run(words, capture_output=True, text=True, check=True)

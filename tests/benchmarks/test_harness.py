@@ -26,6 +26,7 @@ def workers(tmp_path_factory):
     workers.stop()
 
 
+@pytest.mark.slow
 def test_a_row_has_both_times_and_its_verdict(workers):
     work, beside, theirs, ours, _, target, *_, agreed = comparison().measure(workers)
     assert (work, beside, target) == ("some bars", "plain Python", "1000x **missed**")
@@ -47,6 +48,7 @@ def test_wide_and_long_frames_hold_the_same_bars(workers):
     assert set(wide["at"] // 100) == {0, 1, 2}
 
 
+@pytest.mark.slow
 def test_a_disagreement_fails_the_run_and_gives_no_figure(monkeypatch, capsys):
     monkeypatch.setattr(cases, "targets", lambda scale: [comparison(width=2.001)])
     assert command.main(["--only", "targets"]) == 1

@@ -157,6 +157,7 @@ def test_no_window_opens_in_a_flat_market(volatility):
 
 @pytest.mark.parametrize("flat", [0, 20_000])
 @pytest.mark.parametrize("settings", [{}, {"span": 3}, {"entry": "next_open", "trail": True}])
+@pytest.mark.slow
 def test_threads_that_start_volatility_late_give_the_same_bits(flat, settings, monkeypatch):
     bars = random_bars(2, size=60_000, symbols="A").drop(columns="side")
     bars.loc[25_000 : 25_000 + flat, ["open", "high", "low", "close"]] = 100

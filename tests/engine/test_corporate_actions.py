@@ -77,6 +77,7 @@ def test_nothing_that_a_model_may_take_shows_a_later_action(seed):
 
 
 @pytest.mark.parametrize("returns", ["simple", "difference"])
+@pytest.mark.slow
 def test_hundreds_of_open_windows_through_many_rolls(returns):
     """So many take their rolls late. A snapshot makes them catch up, and must change no bit."""
     bars = random_bars(3, 700, symbols=["A"])

@@ -184,6 +184,7 @@ def test_it_agrees_with_brute_force(seed):
 
 
 @pytest.mark.parametrize(("lag", "excess"), [(0, 1.2), (3, 2)])
+@pytest.mark.slow
 def test_few_trailing_stops_are_censored_for_want_of_history(lag, excess):
     _, bars = untidy_case(1, 60, ("A",))
     bars = bars[["symbol", "time", *PRICES, "side"]].dropna(subset="side", ignore_index=True)

@@ -89,6 +89,7 @@ def ctrl_c_at(call):
 
 
 @pytest.mark.parametrize("way", ["bars", "chunks", "threads"])
+@pytest.mark.slow
 def test_ctrl_c_anywhere_loses_no_label(way, monkeypatch):
     in_chunks = way != "bars"
     if way == "threads":

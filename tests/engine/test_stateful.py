@@ -120,6 +120,7 @@ class Calls(RuleBasedStateMachine):
             assert_close(by_start(pd.concat(parts)), by_start(expected))
 
 
+@pytest.mark.slow
 def test_any_order_of_calls():
     until = time.monotonic() + 60 * float(os.environ.get("STREAMLABEL_TEST_MINUTES", 0))
     quick = settings(

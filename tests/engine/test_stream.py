@@ -150,6 +150,7 @@ def test_shared_stamps_in_chunks(labeler, rule, refusals):
     assert (len(refused), labeler.position("A").bars) == (refusals, 4 - refusals)
 
 
+@pytest.mark.slow
 def test_memory_follows_the_open_windows():
     def traced():
         gc.collect()

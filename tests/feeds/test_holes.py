@@ -255,6 +255,7 @@ async def test_a_hole_after_bars_without_seq_censors_their_windows():
 
 @pytest.mark.parametrize("kind", EVERY_VENDOR)
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 async def test_any_mix_of_passing_faults_gives_the_true_bars(kind, seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(feed, "SLICE_BARS", rng.choice([4, 2000]))

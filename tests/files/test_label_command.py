@@ -187,6 +187,7 @@ def random_signals(seed):
         ({"indicators": ["ret:2"]}, 1),
     ],
 )
+@pytest.mark.slow
 def test_it_does_all_that_label_does(source, rules, seed, more, rows):
     more = dict.fromkeys(more, True)
     signals = file = None

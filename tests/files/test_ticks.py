@@ -167,6 +167,7 @@ def test_one_trade_at_a_time_across_snapshots(trades, spec):
 
 @pytest.mark.parametrize("spec", SPECS)
 @pytest.mark.parametrize(("rows", "step"), [(97, 1), (97, -1), (10_000, -1)])
+@pytest.mark.slow
 def test_files_in_any_chunks_and_either_direction(tmp_path, trades, spec, rows, step):
     trades[::step].to_csv(tmp_path / "t.csv", index=False)
     known = by_symbol(sl.build_bars(trades, spec))

@@ -235,6 +235,7 @@ async def test_a_service_that_logs_no_bars_is_named(broker, tmp_path):
     ("function", "said"),
     [(lambda bars: bars.shift(-1), "look ahead"), (lambda bars: bars.cumsum(), "need more")],
 )
+@pytest.mark.slow
 async def test_the_trial_happens_live(broker, tmp_path, function, said):
     async def learn():
         options = {"features": function, "feature_bars": 30, "symbols": ["S0"]}

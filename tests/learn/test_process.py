@@ -116,6 +116,7 @@ async def test_only_the_latest_bar_of_now_is_not_catching_up(broker, tmp_path):
         ("open", 20, None, False),  # as a session's daily bar, it comes before its length is over
     ],
 )
+@pytest.mark.slow
 async def test_an_hourly_bar_is_timely_for_seven_minutes_after_its_close(
     stamped, stamp_age, closed_ago, catching_up, broker, tmp_path
 ):

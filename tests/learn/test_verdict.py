@@ -84,6 +84,7 @@ def coin_against_coin(seed, bars, symbols, horizon, step):
     ("bars", "symbols", "horizon", "step"),
     [(300, 5, 1, "s"), (300, 5, 5, "B"), (1200, 2, 25, "bh"), (1500, 2, 10, "W")],
 )
+@pytest.mark.slow
 def test_the_error_is_the_spread_of_the_margin(bars, symbols, horizon, step):
     runs = [coin_against_coin(seed, bars, symbols, horizon, step) for seed in range(150)]
     margins, errors, _ = np.array([run for run in runs if not math.isnan(run.error)]).T

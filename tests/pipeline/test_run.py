@@ -160,6 +160,7 @@ def candles(symbol, times, trend):
 
 
 @pytest.mark.parametrize(("trend", "least", "most"), [(0, 0.46, 0.54), (0.6, 0.68, 1)])
+@pytest.mark.slow
 async def test_chance_on_a_random_walk_and_well_above_it_on_trends(trend, least, most):
     now = Clock().now() // MINUTE * MINUTE
     times = range(now - 2100 * MINUTE, now + 60 * MINUTE, MINUTE)

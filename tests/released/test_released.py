@@ -106,6 +106,7 @@ def test_a_learner_from_before_hides_each_stamps_labels_from_then_on(name, tmp_p
 
 @pytest.mark.usefixtures("released_order")
 @pytest.mark.parametrize("name", archive.names("service"))
+@pytest.mark.slow
 async def test_a_state_file(name, tmp_path):
     """All but "stopped" were left by kill -9. "killed" has an offset file and a learner too."""
     following, expected = archive.unpack(name, tmp_path)

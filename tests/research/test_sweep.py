@@ -102,6 +102,7 @@ def test_a_numpy_scalar_is_one_value():
 
 
 @pytest.mark.parametrize("settings", [{}, {"trail": True}, {"tie": "profit"}])
+@pytest.mark.slow
 def test_brute_force_agrees_on_windows_that_span_tiles(settings):
     bars = random_bars(1, size=1300, symbols=["A"]).drop(columns="side")
     grid = {"profit": [0.5, 4, 20], "stop": [0.5, 15], "horizon": [7, 200]}

@@ -72,6 +72,7 @@ def test_the_clock_finishes_a_time_bar_only_when_its_interval_is_over(offline):
     ],
 )
 @pytest.mark.parametrize("has_clocks", [False, True])
+@pytest.mark.slow
 def test_daily_bars_of_trades_are_those_of_the_table(offline, spec, session, zone, has_clocks):
     times = pd.date_range("2024-03-05", periods=203, freq="90min", tz="UTC")
     trades = pd.DataFrame({"symbol": "A", "time": times, "price": range(100, 303), "size": 1})

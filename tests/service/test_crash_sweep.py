@@ -177,6 +177,7 @@ def quick_and_with_checkpoints(monkeypatch):
     monkeypatch.setattr(journal, "JOURNAL_BYTES", 4000)
 
 
+@pytest.mark.slow
 async def test_every_crash_leaves_the_labels_of_an_uninterrupted_run(tmp_path):
     calm = World(0, ())
     wanted = await live_through(calm, tmp_path / "calm.db")

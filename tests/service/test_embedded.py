@@ -52,6 +52,7 @@ async def flood(url):
             client.messages.clear()
 
 
+@pytest.mark.slow
 async def test_it_is_dropped_and_costs_little_memory():
     async with embedded_broker() as url, suspended(url, "tail") as (reader, writer):
         tracemalloc.start()
@@ -64,6 +65,7 @@ async def test_it_is_dropped_and_costs_little_memory():
         writer.close()
 
 
+@pytest.mark.slow
 async def test_the_service_is_waited_for_but_holds_up_no_shutdown():
     async with asyncio.timeout(PATIENCE):
         async with embedded_broker(instance="x") as url, suspended(url, "streamlabel-x") as streams:

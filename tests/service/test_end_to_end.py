@@ -42,6 +42,7 @@ async def test_a_replay_gives_the_labels_of_the_frame(any_url, tmp_path):
         assert_right(await whole_log(any_url), expected)
 
 
+@pytest.mark.slow
 async def test_plain_clients_need_nothing_of_ours(any_url, tmp_path):
     async with service(any_url, tmp_path), plain(any_url, "labels/#") as client:
         await client.send("bars/BTC%2FUSDT", {"time": 1704067200, "close": 100}, retain=True)
@@ -103,6 +104,7 @@ async def test_real_prices_give_the_known_answer(mosquitto, tmp_path, market_dat
         "databento_ohlcv_1s",
     ],
 )
+@pytest.mark.slow
 async def test_vendor_files_replay_as_they_label(mosquitto, tmp_path, market_data, name):
     bars = sl.read_bars(market_data / "formats" / f"{name}.csv")
     async with service(mosquitto.url, tmp_path, sl.Config()):
@@ -177,6 +179,7 @@ async def test_a_publisher_takes_the_values_of_numpy_and_pandas(mosquitto, tmp_p
     assert (label.end, label.features) == (stamp.value + 1, {"x": 0.5, "row": [0, 1]})
 
 
+@pytest.mark.slow
 async def test_listed_symbols_come_in_either_spelling_or_on_the_bare_topic(any_url, tmp_path):
     async with (
         service(any_url, tmp_path, symbols="BTC/USDT,BRK.B") as running,
@@ -241,6 +244,7 @@ async def test_a_learner_sees_entries_labels_and_marks_in_order(mosquitto, tmp_p
     assert end.closed and end.offset == 5
 
 
+@pytest.mark.slow
 async def test_two_instances_split_the_symbols(mosquitto, tmp_path):
     url, bars, config = mosquitto.url, random_bars(5, 200, "ABC"), sl.Config()
     async with (
@@ -264,6 +268,7 @@ async def test_two_instances_split_the_symbols(mosquitto, tmp_path):
     assert (done.counted, done.skipped, done.unowned) == (600, 0, 0)
 
 
+@pytest.mark.slow
 async def test_instances_can_take_feeds_under_different_prefixes(mosquitto, tmp_path):
     url, bars = mosquitto.url, random_bars(6, 50)
     async with (

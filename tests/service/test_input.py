@@ -222,6 +222,7 @@ _MESSAGE = st.one_of(
 
 @given(st.lists(st.tuples(_MESSAGE, st.sampled_from([None, None, False, True])), max_size=12))
 @settings(derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck))
+@pytest.mark.slow
 def test_any_input_has_the_same_effect_with_and_without_restarts(offline, script):
     configs = FIXED.replace(max_idle="2D"), SIGNALS.replace(name="bets", max_idle="1D")
     with (

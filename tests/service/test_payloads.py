@@ -134,6 +134,7 @@ def telegraf(bar):
 
 
 @pytest.mark.parametrize("vendor", [binance, alpaca, polygon, telegraf])
+@pytest.mark.slow
 async def test_the_examples_give_the_labels_of_the_bars(tuned, tmp_path, vendor):
     args = Namespace(config=ROOT / f"configs/inputs/{vendor.__name__}.toml")
     config = options.load_config(args)

@@ -221,6 +221,7 @@ class AnyRules(Machine):
 
 
 @pytest.mark.parametrize(("machine", "examples"), [(LaggingFeeds, 10), (AnyRules, 8)])
+@pytest.mark.slow
 def test_kills_and_restarts_leave_the_labels_of_the_reference(caplog, machine, examples):
     deadline = time.monotonic() + 60 * float(os.environ.get("STREAMLABEL_TEST_MINUTES", 0))
     limits = settings(

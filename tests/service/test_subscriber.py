@@ -50,6 +50,7 @@ async def test_100000_bars_through_a_default_mosquitto_to_a_slow_reader(mosquitt
         assert_right(await reading, expected)
 
 
+@pytest.mark.slow
 async def test_lost_last_labels_are_noticed_without_a_later_one(tmp_path):
     """Under MQTT 3.1.1 this broker confirms, and drops, every label of the symbol `lost`."""
     rules = tmp_path / "acl"

@@ -95,6 +95,7 @@ async def test_every_label_once_through_ten_kills_of_the_writer(target, url, tmp
     target.assert_holds(labels)
 
 
+@pytest.mark.slow
 async def test_two_writers_and_two_instances(target, url, tmp_path, monkeypatch):
     monkeypatch.setattr(writing, "BATCH_LABELS", 37)
     wide = sl.Config(min_periods=5, profit=4)
@@ -111,6 +112,7 @@ async def test_two_writers_and_two_instances(target, url, tmp_path, monkeypatch)
     assert len({label.id for label in labels}) < len(labels)
 
 
+@pytest.mark.slow
 async def test_a_restored_service_adds_only_what_is_new(target, url, tmp_path):
     state, copy = tmp_path / "state.db", tmp_path / "copy.db"
     async with following(target, url):
@@ -156,6 +158,7 @@ async def test_each_name_has_offsets_of_its_own(target, url, tmp_path):
             await catches_up(target, await whole_log(url))
 
 
+@pytest.mark.slow
 async def test_a_sink_that_is_dropped_fills_again(target, url, tmp_path):
     async with service(url, tmp_path, CONFIG), following(target, url):
         await sl.replay(BARS[:200], url)
@@ -197,6 +200,7 @@ async def test_a_folder_has_the_columns_of_a_single_export(target, url, tmp_path
     assert_identical(pd.read_parquet(target.path), single)
 
 
+@pytest.mark.slow
 async def test_the_labels_of_a_repair_are_stored_once(target, url, tmp_path):
     bars = BARS.sort_values("time", kind="stable").reset_index(drop=True)
     bars["seq"] = bars.groupby("symbol").cumcount()

@@ -44,6 +44,7 @@ def comparable(labels):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("adjust", [True, False])
+@pytest.mark.slow
 def test_every_real_export_gives_the_files_labels_or_is_refused(market_data, adjust):
     readers = {
         "pandas": lambda path: pd.read_csv(path, float_precision="round_trip"),
