@@ -49,9 +49,10 @@ class Lifecycle(Signals):
                 self._bar_or_trade(item, sender)
         except InputError as error:
             self.tally.refuse(error, item.symbol)
-            if isinstance(item, Bar):
-                is_late = isinstance(error, StaleBarError)
-                (self._leave_hole if is_late else self._take_unfit)(item)
+            if isinstance(item, Bar) and isinstance(error, StaleBarError):
+                self._leave_hole(item)
+            elif isinstance(item, Bar):
+                self._take_unfit(item)
 
     def apply_bars(self, bars: Iterable[Bar], sender: str, until_old: bool = False) -> None:
         """As `apply` on each in turn, but plain bars join a run, and are in the tally at `flush`.
