@@ -18,9 +18,11 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 CENSOR_REASONS: tuple[CensorReason, ...] = get_args(CensorReason)
 #: How a window can end. Censored windows share the labels' way out of the kernel.
 ENDINGS = (*OUTCOMES, *CENSOR_REASONS, "open")
+#: Why a signal has entered on no bar.
+NOT_ENTERED = ("waiting", "repeat", "no_side")
 #: The `outcome` and the `reason` in a table that has rows for windows and signals without a label.
 ALL_OUTCOMES = (*OUTCOMES, "open", "censored")
-REASONS = (*CENSOR_REASONS, "open", "waiting", "repeat", "no_side")
+REASONS = (*CENSOR_REASONS, "open", *NOT_ENTERED)
 Features = dict[str, Any]
 #: On the wire, ISO 8601 text or an epoch number. Handed to a `Publisher`, an int is nanoseconds.
 Time = int | float | str

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamlabel.engine.columns import Column, LabelColumns
 from streamlabel.engine.signals import SignalTable
-from streamlabel.schema import ALL_OUTCOMES, ENDINGS, LABEL, OUTCOMES, REASONS, Window
+from streamlabel.schema import ALL_OUTCOMES, ENDINGS, LABEL, NOT_ENTERED, OUTCOMES, REASONS, Window
 
 #: What only a label has.
 _RESULTS = [*(name for name in LABEL if name not in Window.__struct_fields__), "end_row"]
@@ -34,7 +34,7 @@ def add_signals(labels: LabelColumns, signals: SignalTable, entered: Column) -> 
     is_bet = signals.is_bet[rows]
     # One that opened nothing either has no bar yet, or repeats one that did.
     is_waiting = is_bet & ~_has_twin(signals, rows, entered)
-    reasons = [REASONS.index(name) for name in ("waiting", "repeat", "no_side")]
+    reasons = [REASONS.index(name) for name in NOT_ENTERED]
     known = {
         "outcome": np.where(is_waiting, _OPEN, _CENSORED),
         "reason": np.select([is_waiting, is_bet, ~is_bet], reasons),

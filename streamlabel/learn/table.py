@@ -20,11 +20,11 @@ from streamlabel.learn.task import AT_ENTRY, Task, absent_features
 from streamlabel.learn.trainer import ENTRY, LATER_RESOLUTION, RESOLUTION, Sample, Trainer
 from streamlabel.learn.training_period import TrainingPeriod
 from streamlabel.learn.walk_forward import OrderedWindows, walk_forward
-from streamlabel.schema import FEATURE_COLUMNS, OUTCOMES, Features
+from streamlabel.schema import FEATURE_COLUMNS, NOT_ENTERED, OUTCOMES, Features
 
 #: Rows become Python objects this many at a time, so that memory follows the open windows.
 _BLOCK = 8192
-_NO_WINDOW = ("warmup", "waiting", "repeat", "no_side")
+_NO_WINDOW = ("warmup", *NOT_ENTERED)
 
 _log = logging.getLogger(__name__)
 
